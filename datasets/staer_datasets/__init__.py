@@ -1,0 +1,8 @@
+"""Files to samples, and samples to a stream of tasks."""
+
+from .dataset import Dataset, Split
+from .errors import DataError
+from .load import load_dataset
+from .settings import DataSettings
+
+__all__ = ["DataError", "DataSettings", "Dataset", "Split", "load_dataset"]

@@ -1,0 +1,114 @@
+"""Samples with labels. Selections share the frames that they were made from."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from .labels import in_order
+from .preparation import Preparation
+
+
+class Frames(Protocol):
+    """An array of samples, in memory or on disk."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Split:
+    frames: Frames
+    rows: np.ndarray
+    labels: np.ndarray  # text
+    origins: np.ndarray  # samples cut from one recording share a number
+
+    @classmethod
+    def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
+        texts = np.array(list(labels), dtype=str)
+        rows = np.arange(len(texts))
+        return cls(frames, rows, texts, rows if origins is None else origins)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def classes(self) -> list[str]:
+        return in_order(np.unique(self.labels))
+
+    def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Samples as uint8 `[N, F, C, H, W]`."""
+        return self.frames[self.rows[positions]]
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        for start in range(0, len(self), size):
+            yield self.read(slice(start, start + size))
+
+    def targets(self, classes: list[str]) -> np.ndarray:
+        """Each sample's position in `classes`."""
+        names, inverse = np.unique(self.labels, return_inverse=True)
+        return np.array([classes.index(name) for name in names], np.int64)[inverse]
+
+    def select(self, positions: np.ndarray | slice) -> Self:
+        return replace(
+            self,
+            rows=self.rows[positions],
+            labels=self.labels[positions],
+            origins=self.origins[positions],
+        )
+
+    def of_classes(self, classes: Iterable[str]) -> Self:
+        return self.select(np.isin(self.labels, list(classes)))
+
+    def limit(self, per_class: int | None) -> Self:
+        """The first `per_class` samples of each class."""
+        return self if per_class is None else self.select(self._rank_in_class() < per_class)
+
+    def spread(self, count: int | None) -> Self:
+        """`count` samples, taken from each class in turn."""
+        if count is None:
+            return self
+        return self.select(np.sort(np.argsort(self._rank_in_class(), kind="stable")[:count]))
+
+    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
+        """Divide by origin into (kept, held out), with `share` of each class held out.
+
+        A class is divided alike whichever other classes are present, so that scoring a merged
+        folder later meets no training sample.
+        """
+        origins, first = np.unique(self.origins, return_index=True)
+        held: list[int] = []
+        for label in self.classes:
+            members = origins[self.labels[first] == label]
+            count = min(max(1, round(share * len(members))), max(0, len(members) - 1))
+            rng = np.random.default_rng([seed, zlib.crc32(label.encode())])
+            held.extend(rng.permutation(members)[:count])
+        is_held = np.isin(self.origins, held)
+        return self.select(~is_held), self.select(is_held)
+
+    def _rank_in_class(self) -> np.ndarray:
+        ranks = np.zeros(len(self), np.int64)
+        for label in self.classes:
+            members = self.labels == label
+            ranks[members] = np.arange(members.sum())
+        return ranks
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    preparation: Preparation
+    train: Split
+    test: Split  # empty when the source has none, until `load_dataset` holds some out
+    scored_on: str = "test"  # or "held-out" or "validation"
+
+    def fingerprint(self) -> str:
+        """A hash of the samples and labels: the same wherever the files lie."""
+        digest = hashlib.sha256()
+        for split in (self.train, self.test):
+            digest.update("\0".join([str(len(split)), *split.labels]).encode())
+            for batch in split.batches(256):
+                digest.update(batch.tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,2 @@
+class DataError(ValueError):
+    """Data that can't be used. The message names the file, the cause and the remedy."""

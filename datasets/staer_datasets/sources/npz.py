@@ -1,0 +1,45 @@
+"""An .npz with `x_train` and `y_train` (or `x` and `y`), and perhaps `x_test` and `y_test`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from ..dataset import Dataset
+from ..errors import DataError
+from ..limits import check_unpacked_size
+from .arrays import from_arrays
+from .request import Request
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Every array of an .npz, by its name in lower case. Pickled objects are never loaded."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        with np.load(path, allow_pickle=False) as stored:
+            return {name.lower(): np.asarray(stored[name]) for name in stored.files}
+    except DataError:
+        raise
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"{path}: can't be read ({error}). Save it again with numpy.savez, from arrays of "
+            "numbers or strings, not of objects."
+        ) from error
+
+
+def load(path: Path, request: Request) -> Dataset:
+    arrays = read_arrays(path)
+
+    def pair(x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+        if x not in arrays or y not in arrays:
+            raise DataError(
+                f"{path}: holds {sorted(arrays)}. A data set needs x_train and y_train, and may "
+                "have x_test with y_test."
+            )
+        return arrays[x], arrays[y]
+
+    train = pair("x", "y") if set(arrays) == {"x", "y"} else pair("x_train", "y_train")
+    has_test = "x_test" in arrays or "y_test" in arrays
+    return from_arrays(request, train, pair("x_test", "y_test") if has_test else None)

@@ -1,0 +1,6 @@
+"""The framework-free graph of a trained network, its writers, and the bundle that holds them."""
+
+from .bundle import Bundle, open_bundle
+from .errors import BundleError, ExportError
+
+__all__ = ["Bundle", "BundleError", "ExportError", "open_bundle"]

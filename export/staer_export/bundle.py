@@ -1,0 +1,59 @@
+"""A bundle: one trained network in every format asked for, needing nothing outside itself."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from .errors import BundleError, IncompleteBundleError
+from .graph import Graph
+from .manifest import MANIFEST, Manifest, file_record, read_manifest
+from .storage import load_graph
+
+WEIGHTS = "weights.safetensors"
+GRAPH = "graph.safetensors"
+PROBES = "probes.safetensors"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle whose files have been checked against its manifest."""
+
+    path: Path
+    manifest: Manifest
+
+    def file(self, name: str) -> Path:
+        if name not in self.manifest.files:
+            raise BundleError(f"{self.path}: has no {name}. Export it again with `staer export`.")
+        return self.path / name
+
+    @cached_property
+    def graph(self) -> Graph:
+        return load_graph(self.file(GRAPH), Graph)
+
+
+def open_bundle(path: str | os.PathLike[str]) -> Bundle:
+    """Check every file's size and hash. Nothing in a bundle is ever run as code."""
+    folder = Path(path)
+    manifest = read_manifest(folder)
+    for name, record in manifest.files.items():
+        file = folder / name
+        if not file.is_file() or file.stat().st_size < record.size:
+            state = "cut short" if file.is_file() else "missing"
+            raise IncompleteBundleError(f"{file}: is {state}. Copy the bundle again.")
+    for name, record in manifest.files.items():
+        if file_record(folder / name) != record:
+            raise BundleError(
+                f"{folder / name}: doesn't match its hash in the manifest. Copy the bundle again."
+            )
+    return Bundle(folder, manifest)
+
+
+def bundles_in(folder: Path) -> list[Path]:
+    """The bundles in a folder or a run, oldest first; none if `folder` is itself a bundle."""
+    if (folder / "bundles").is_dir():
+        folder = folder / "bundles"
+    if not folder.is_dir() or (folder / MANIFEST).exists():
+        return []
+    found = (path.parent for path in folder.glob(f"[!.]*/{MANIFEST}"))
+    return sorted(found, key=lambda path: (len(path.name), path.name))  # task-99, task-100

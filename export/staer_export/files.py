@@ -1,0 +1,92 @@
+"""Files and folders that appear whole or not at all, and that carry a format number."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from .errors import BundleError
+
+FORMAT = 1
+
+
+def check_format(path: Path, stored: object) -> None:
+    number = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(number, int) or number < 1:
+        raise BundleError(f"{path}: has no format number, so it is not ours, or it is damaged.")
+    if number > FORMAT:
+        raise BundleError(
+            f"{path}: has format {number}, and this version reads up to {FORMAT}. "
+            "Upgrade staer-neuro."
+        )
+
+
+def write_file(path: Path, data: bytes) -> None:
+    # The name is fixed so that what a killed writer left behind is overwritten, not piled up.
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder to fill, which then takes the place of `path`."""
+    path = path.resolve()
+    partial, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
+    for leftover in (partial, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if path.exists():
+            path.rename(old)
+        partial.rename(path)
+    finally:
+        for leftover in (partial, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False)
+    write_file(path, f"{text}\n".encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BundleError(f"{path}: is damaged ({error}). Restore it from a copy.") from error
+    check_format(path, content)
+    return content
+
+
+def write_tensors(path: Path, tensors: dict[str, np.ndarray], **details: Any) -> None:
+    # One metadata key: safetensors writes several in an order that changes from run to run.
+    metadata = {"staer": json.dumps({"format": FORMAT, **details})}
+    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    write_file(path, safetensors.numpy.save(contiguous, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            details = json.loads((file.metadata() or {}).get("staer", "{}"))
+            check_format(path, details)
+            return {name: file.get_tensor(name) for name in file.keys()}, details  # noqa: SIM118
+    except (SafetensorError, json.JSONDecodeError) as error:
+        raise BundleError(f"{path}: is damaged ({error}). Restore it from a copy.") from error

@@ -1,0 +1,77 @@
+"""`manifest.json`: what a bundle's network means, and what its files must hash to."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from .errors import BundleError, IncompleteBundleError
+from .files import FORMAT, check_format, write_json
+
+MANIFEST = "manifest.json"
+
+
+class FileRecord(BaseModel):
+    size: int
+    sha256: str
+
+
+class Description(BaseModel):
+    """What the trainer knows about a network, and its graph doesn't."""
+
+    classes: list[str]  # in logit order
+    tasks: list[list[str]]
+    steps: int
+    input: dict[str, Any]  # how a file becomes a sample
+    split: dict[str, Any]  # how test samples were held out, so that scoring finds the same ones
+    network: dict[str, Any]  # what it takes to build the torch network again
+    method: str
+    previous: str | None  # the hash of the bundle before
+
+
+class Manifest(Description):
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], FileRecord]
+    hash: str
+
+
+def file_record(path: Path) -> FileRecord:
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return FileRecord(size=path.stat().st_size, sha256=sha256)
+
+
+def write_manifest(folder: Path, content: dict[str, Any]) -> None:
+    """Record every file now in `folder`, and seal the whole with its hash."""
+    paths = sorted(path for path in folder.iterdir() if path.name != MANIFEST)
+    files = {path.name: file_record(path).model_dump() for path in paths}
+    content = {"format": FORMAT, **content, "files": files}
+    write_json(folder / MANIFEST, {**content, "hash": _hash(content)})
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise IncompleteBundleError(
+            f"{folder}: has no {MANIFEST}. Give a bundle, such as RUN/bundles/task-01."
+        )
+    data = path.read_bytes()
+    try:
+        content = json.loads(data)
+    except ValueError as error:
+        kind = BundleError if data.endswith(b"\n}\n") else IncompleteBundleError
+        raise kind(f"{path}: is cut short or damaged. Copy the bundle again.") from error
+    check_format(path, content)
+    if content.get("hash") != _hash(content):
+        raise BundleError(f"{path}: doesn't match its own hash. Copy the bundle again.")
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise BundleError(f"{path}: `{place}` is not valid. Export the bundle again.") from error
+
+
+def _hash(content: dict[str, Any]) -> str:
+    sealed = {key: value for key, value in content.items() if key != "hash"}
+    return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()

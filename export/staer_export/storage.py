@@ -1,0 +1,57 @@
+"""Graphs in safetensors: the arrays as tensors, and the structure as JSON beside them."""
+
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .errors import BundleError
+from .files import read_tensors, write_tensors
+from .graph import Conv, Graph, Layer, Lif, LinearHead, Relu, Skip
+
+# These names and the classes' fields are the stored format.
+_NODES = {node.__name__: node for node in (Graph, Layer, Conv, Skip, Lif, Relu, LinearHead)}
+
+Stored = TypeVar("Stored")
+
+
+def save_graph(graph: object, path: Path) -> None:
+    tensors: dict[str, np.ndarray] = {}
+
+    def encode(value: Any, place: str) -> Any:
+        if isinstance(value, np.ndarray):
+            tensors[place] = value
+            return {"tensor": place}
+        if isinstance(value, tuple):
+            return [encode(item, f"{place}.{i}") for i, item in enumerate(value)]
+        if is_dataclass(value):
+            parts = {
+                f.name: encode(getattr(value, f.name), f"{place}.{f.name}") for f in fields(value)
+            }
+            return {"node": type(value).__name__, **parts}
+        return value
+
+    structure = encode(graph, "graph")
+    write_tensors(path, tensors, graph=structure)
+
+
+def load_graph(path: Path, kind: type[Stored]) -> Stored:
+    tensors, details = read_tensors(path)
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(decode(item) for item in value)
+        if not isinstance(value, dict):
+            return value
+        if "tensor" in value:
+            return tensors[value["tensor"]]
+        return _NODES[value.pop("node")](**{name: decode(part) for name, part in value.items()})
+
+    try:
+        graph = decode(details["graph"])
+        if not isinstance(graph, kind):
+            raise TypeError(f"it holds a {type(graph).__name__}")
+    except (KeyError, TypeError, ValueError) as error:
+        raise BundleError(f"{path}: is not a valid graph ({error}). Export it again.") from error
+    return graph

@@ -1,0 +1,36 @@
+"""Our small C kernels are built on first use, where there is a compiler. None is required."""
+
+import ctypes
+import hashlib
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from staer_datasets.locations import cache_folder
+from staer_datasets.progress import log
+
+_FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
+
+
+def load_library(source: Path, *flags: str) -> ctypes.CDLL | None:
+    """`source` built for this processor, or None where that can't be done."""
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *flags]
+    try:
+        # The macros name the compiler and the instruction set: a cache may be shared by machines.
+        macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull])
+        key = hashlib.sha256(macros + source.read_bytes() + shlex.join(command).encode())
+        library = cache_folder() / "kernels" / f"{source.stem}-{key.hexdigest()[:16]}.so"
+        if not library.exists():
+            library.parent.mkdir(parents=True, exist_ok=True)
+            partial = library.with_suffix(f".{os.getpid()}")
+            _run([*command, "-shared", str(source), "-o", str(partial), "-lm"])
+            partial.replace(library)
+        return ctypes.CDLL(str(library))
+    except (OSError, subprocess.CalledProcessError) as error:
+        log.debug(f"{source.name} is not compiled: {error}")
+        return None
+
+
+def _run(command: list[str]) -> bytes:
+    return subprocess.run(command, check=True, capture_output=True).stdout

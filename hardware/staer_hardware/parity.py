@@ -1,0 +1,94 @@
+"""Whether a runtime runs the same network as its reference, spike by spike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from staer_datasets import Split
+
+from .runtimes import Output, Runtime
+from .scoring import batches, percent
+
+MIN_ONNX_AGREEMENT = 99.5
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    layer: str
+    step: int  # counted from 0
+
+
+@dataclass(frozen=True)
+class Verification:
+    runtime: str
+    reference: str
+    samples: int
+    agreement: float  # percent of predictions
+    spike_mismatches: int
+    first_mismatch: Mismatch | None
+    max_logit_difference: float
+    accuracy: float
+    reference_accuracy: float
+    criterion: str
+    passed: bool
+
+
+class Comparison:
+    """Differences between two runtimes, gathered batch by batch."""
+
+    def __init__(self) -> None:
+        self.max_logit_difference = 0.0
+        self._differing: dict[str, np.ndarray] = {}  # by layer, in order: a count for each step
+
+    def add(self, output: Output, expected: Output) -> None:
+        difference = float(np.abs(output.logits - expected.logits).max())
+        self.max_logit_difference = max(self.max_logit_difference, difference)
+        for layer, spikes in expected.spikes.items():
+            differing = output.spikes[layer] != spikes
+            counts = [np.count_nonzero(step) for step in differing.swapaxes(0, 1)]
+            self._differing[layer] = self._differing.get(layer, 0) + np.array(counts)
+
+    @property
+    def spike_mismatches(self) -> int:
+        return sum(int(counts.sum()) for counts in self._differing.values())
+
+    @property
+    def first_mismatch(self) -> Mismatch | None:
+        """The earliest layer that differs, since later ones only inherit its differences."""
+        for layer, counts in self._differing.items():
+            if counts.any():
+                return Mismatch(layer, int(np.flatnonzero(counts)[0]))
+        return None
+
+
+def compare(
+    runtime: Runtime, reference: Runtime, split: Split, classes: list[str]
+) -> tuple[Verification, np.ndarray]:
+    """The verdict, and the runtime's time-mean logits."""
+    comparison = Comparison()
+    logits, expected_predictions = [], []
+    for batch in batches(split, runtime.batch_size, f"Verifying {runtime.name}"):
+        output, expected = runtime.run(batch, spikes=True), reference.run(batch, spikes=True)
+        comparison.add(output, expected)
+        logits.append(output.logits.mean(axis=1))
+        expected_predictions.append(expected.logits.mean(axis=1).argmax(axis=1))
+    scores, wanted = np.concatenate(logits), np.concatenate(expected_predictions)
+    predicted, targets = scores.argmax(axis=1), split.targets(classes)
+    agreement = percent(predicted == wanted)
+    accuracy, reference_accuracy = percent(predicted == targets), percent(wanted == targets)
+    criterion = f"{MIN_ONNX_AGREEMENT}% of predictions are equal"
+    passed = agreement >= MIN_ONNX_AGREEMENT
+    verification = Verification(
+        runtime=runtime.name,
+        reference=reference.name,
+        samples=len(split),
+        agreement=agreement,
+        spike_mismatches=comparison.spike_mismatches,
+        first_mismatch=comparison.first_mismatch,
+        max_logit_difference=comparison.max_logit_difference,
+        accuracy=accuracy,
+        reference_accuracy=reference_accuracy,
+        criterion=criterion,
+        passed=passed,
+    )
+    return verification, scores

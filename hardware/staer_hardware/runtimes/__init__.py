@@ -1,0 +1,19 @@
+"""One file per runtime. Each is imported only when it is asked for."""
+
+from importlib import import_module
+
+from staer_export import Bundle
+
+from ..errors import RuntimeFailure
+from .base import Output, Runtime
+
+__all__ = ["Output", "Runtime", "open_runtime"]
+
+# Each runtime, and the one that it is held to.
+REFERENCES = {"onnx": "torch"}
+
+
+def open_runtime(name: str, bundle: Bundle, threads: int | None = None) -> Runtime:
+    if name not in REFERENCES:
+        raise RuntimeFailure(f"No such runtime: {name}. Choose from {', '.join(REFERENCES)}.")
+    return import_module(f".{name}", __name__).from_bundle(bundle, threads)

@@ -1,0 +1,52 @@
+"""What every runtime does."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from staer_datasets import DataError
+
+# Activations of one batch at one layer: few enough to stay in the processor's cache.
+_BATCH_NEURONS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: np.ndarray  # float32 [N, T, classes]
+    spikes: dict[str, np.ndarray] = field(default_factory=dict)  # bool [N, T, C, H, W] by layer
+
+
+class Runtime(ABC):
+    """Samples in, logits at each step out. No state is kept between calls."""
+
+    name: str
+    steps: int
+    input_shape: tuple[int, ...]
+    batch_size: int  # how many samples it best takes at once
+
+    def run(self, samples: np.ndarray, spikes: bool = False) -> Output:
+        """Run integers 0-255 of shape `[N, F, C, H, W]`: F is 1 for images, 2T for recordings."""
+        samples = np.asarray(samples)
+        shapes = [(frames, *self.input_shape) for frames in (1, 2 * self.steps)]
+        if samples.shape[1:] not in shapes or not len(samples):
+            raise DataError(
+                f"Samples of shape {samples.shape} don't fit this model. Give one or more, "
+                f"each {shapes[0]} for an image or {shapes[1]} for a recording."
+            )
+        return self._run(as_bytes(samples), spikes)
+
+    @abstractmethod
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output: ...
+
+
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    if values.dtype != np.uint8 and not np.isin(values, np.arange(256)).all():
+        raise DataError("Input must be whole numbers from 0 to 255: plain pixels or counts.")
+    return values.astype(np.uint8, copy=False)
+
+
+def batch_size_for(shapes: Iterable[tuple[int, ...]]) -> int:
+    return max(1, min(256, _BATCH_NEURONS // max(map(math.prod, shapes))))

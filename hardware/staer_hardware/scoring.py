@@ -1,0 +1,73 @@
+"""Accuracy of a runtime on labelled samples. Labels are used only after it has answered."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from staer_datasets import DataError, DataSettings, Split, load_dataset
+from staer_datasets.load import Source
+from staer_datasets.preparation import parse_preparation
+from staer_datasets.progress import log, track
+from staer_export import Bundle
+
+from .runtimes import Runtime
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    runtime: str
+    samples: int
+    accuracy: float  # percent, Class-IL
+    per_class: dict[str, float]
+    per_task: list[float | None]
+
+
+def batches(split: Split, size: int, description: str) -> Iterator[np.ndarray]:
+    return track(split.batches(size), description, -(-len(split) // size))
+
+
+def mean_logits(runtime: Runtime, split: Split) -> np.ndarray:
+    """Time-mean logits, `[N, classes]`."""
+    pending = batches(split, runtime.batch_size, f"Scoring on {runtime.name}")
+    return np.concatenate([runtime.run(batch).logits.mean(axis=1) for batch in pending])
+
+
+def percent(hits: np.ndarray) -> float:
+    return 100 * int(hits.sum()) / len(hits)
+
+
+def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
+    classes = bundle.manifest.classes
+    hits = mean_logits(runtime, split).argmax(axis=1) == split.targets(classes)
+    tasks = [hits[np.isin(split.labels, labels)] for labels in bundle.manifest.tasks]
+    return Evaluation(
+        runtime=runtime.name,
+        samples=len(split),
+        accuracy=percent(hits),
+        per_class={c: percent(hits[split.labels == c]) for c in classes if c in split.labels},
+        per_task=[percent(task) if len(task) else None for task in tasks],
+    )
+
+
+def load_test_split(bundle: Bundle, data: Source, test_limit: int | None = None) -> Split:
+    """The test samples of `data`, prepared and held out as in the bundle's training."""
+    manifest = bundle.manifest
+    settings = DataSettings(**manifest.split, test_limit=test_limit)
+    preparation = parse_preparation(manifest.input)
+    return load_dataset(data, settings, steps=manifest.steps, preparation=preparation).test
+
+
+def known_samples(bundle: Bundle, split: Split, count: int | None = None) -> Split:
+    """The samples of the classes that the bundle has learnt; at most `count` of them."""
+    if count is not None and count < 1:
+        raise DataError(f"`samples` is {count}. Ask for 1 or more.")
+    known = split.of_classes(bundle.manifest.classes)
+    if not len(known):
+        raise DataError(
+            f"{bundle.path}: knows the classes {bundle.manifest.classes}, but the test data has "
+            f"{split.classes}. Give data with the same labels."
+        )
+    if len(known) < len(split):
+        log.info(f"Leaving out {len(split) - len(known)} samples of classes not learnt yet.")
+    return known.spread(count)

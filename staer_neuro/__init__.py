@@ -1,0 +1,63 @@
+"""Continual learning for spiking networks, exported and checked on neuromorphic runtimes.
+
+Names are imported on first use, so that a device without torch can import this package.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from staer_datasets import DataError, load_dataset
+    from staer_export import BundleError, ExportError, open_bundle
+    from staer_hardware import RuntimeFailure
+
+    from .bundles import evaluate, load_runtime, predict, verify
+    from .errors import RecipeError, RunError, TrainingDiverged
+    from .inspection import inspect
+    from .recipe import Recipe
+    from .runs.exporting import export
+    from .runs.pipeline import demo, train
+
+__all__ = [
+    "BundleError",
+    "DataError",
+    "ExportError",
+    "Recipe",
+    "RecipeError",
+    "RunError",
+    "RuntimeFailure",
+    "TrainingDiverged",
+    "demo",
+    "evaluate",
+    "export",
+    "inspect",
+    "load_dataset",
+    "load_runtime",
+    "open_bundle",
+    "predict",
+    "train",
+    "verify",
+]
+
+_HOMES = {
+    "staer_datasets": ("DataError", "load_dataset"),
+    "staer_export": ("BundleError", "ExportError", "open_bundle"),
+    "staer_hardware": ("RuntimeFailure",),
+    ".bundles": ("evaluate", "load_runtime", "predict", "verify"),
+    ".errors": ("RecipeError", "RunError", "TrainingDiverged"),
+    ".inspection": ("inspect",),
+    ".recipe": ("Recipe",),
+    ".runs.exporting": ("export",),
+    ".runs.pipeline": ("demo", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,77 @@
+"""The `staer` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import logging
+import sys
+from typing import NoReturn
+
+import typer
+
+from . import deploy, learn
+
+app = typer.Typer(
+    help="Continual learning for spiking networks, checked on neuromorphic runtimes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(learn.demo)
+app.command()(learn.train)
+app.command()(learn.export)
+app.command()(deploy.verify)
+app.command("eval")(deploy.evaluate)
+app.command()(deploy.predict)
+app.command()(deploy.inspect)
+
+# The extra that brings each optional package.
+_EXTRAS = dict.fromkeys(("torch", "torchvision", "norse", "sklearn"), "all")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time: a progress bar swaps it, to print above itself.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log, notes = logging.getLogger("staer"), _Notes()
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="staer")
+    except Exception as error:
+        _explain(error)
+    finally:
+        log.removeHandler(notes)
+
+
+def _explain(error: Exception) -> NoReturn:
+    """One message and no traceback for whatever a user can mend. Our own faults keep theirs."""
+    import staer_neuro as staer
+
+    status, message = 2, str(error)
+    if (
+        isinstance(error, ModuleNotFoundError)
+        and (name := str(error.name).split(".")[0]) in _EXTRAS
+    ):
+        message = (
+            f"This needs {name}, which is not installed. In the staer-neuro source folder, "
+            f'run: pip install ".[{_EXTRAS[name]}]"'
+        )
+    elif isinstance(error, OSError):
+        message = f"{error.filename}: {error.strerror}." if error.filename else message
+    elif isinstance(error, MemoryError):
+        message = "Out of memory. Lower the width, the batch size, the buffer or the input's size."
+    elif isinstance(error, staer.TrainingDiverged):
+        status = 1
+    elif not isinstance(
+        error,
+        staer.DataError
+        | staer.BundleError
+        | staer.ExportError
+        | staer.RecipeError
+        | staer.RunError
+        | staer.RuntimeFailure,
+    ):
+        raise error
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

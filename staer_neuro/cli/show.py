@@ -1,0 +1,94 @@
+"""Results on standard output, as JSON or as tables."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def pairs(content: dict[str, Any]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for key, value in content.items():
+        table.add_row(key.replace("_", " "), _cell(value))
+    _print(table)
+
+
+def result(content: Any, as_json: bool, plain: Callable[[Any], None] = pairs) -> None:
+    if as_json:
+        print(json.dumps(content))
+    else:
+        plain(content)
+
+
+def rows(content: list[dict[str, Any]], title: str | None = None) -> None:
+    """One row for each entry, leaving out nested tables."""
+    keys = list(dict.fromkeys(k for row in content for k in row if not isinstance(row[k], dict)))
+    table = Table(box=box.SIMPLE_HEAD, title=title and Text(title), title_justify="left")
+    for key in keys:
+        numeric = any(isinstance(row.get(key), int | float) for row in content)
+        header = Text(key.replace("_", " "))
+        table.add_column(header, justify="right" if numeric else "left", overflow="fold")
+    for row in content:
+        table.add_row(*(_cell(row.get(key, "")) for key in keys))
+    _print(table)
+
+
+def summary(content: dict[str, Any]) -> None:
+    pairs({key: value for key, value in content.items() if key != "metrics"})
+    if "metrics" in content:
+        metrics(content["metrics"])
+
+
+def metrics(content: dict[str, Any]) -> None:
+    """Each runtime's accuracy matrix, and then the runtimes side by side."""
+    for name, results in content["runtimes"].items():
+        matrix = results["class_il"]["matrix"]
+        table = [
+            {"after": f"task {k}", "labels": labels, **{str(n): a for n, a in enumerate(row, 1)}}
+            for k, (labels, row) in enumerate(zip(content["tasks"], matrix, strict=False), 1)
+        ]
+        rows(table, f"Class-IL accuracy on each task: {name}")
+    if content["runtimes"]:
+        rows([_overview(name, results) for name, results in content["runtimes"].items()])
+
+
+def _overview(name: str, results: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "runtime": name,
+        "samples": results["samples"],
+        "FAA": results["class_il"]["faa"],
+        "forgetting": results["class_il"]["forgetting"],
+        "Task-IL FAA": results["task_il"]["faa"],
+        "agreement": results.get("agreement", [""])[-1],
+    }
+
+
+def _print(table: Table) -> None:
+    console = Console()
+    if not console.is_terminal:  # a file or a pipe has no edge to wrap at
+        console.width = 240
+    console.print(table)
+
+
+def _cell(value: Any) -> Text:
+    """As `Text`, so that a label such as "[red]" is not read as markup."""
+    return Text(_words(value))
+
+
+def _words(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.2f}" if value == 0 or abs(value) >= 0.01 else f"{value:.1e}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_words(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        nested = any(isinstance(item, list) for item in value)
+        return (" | " if nested else ", ").join(map(_words, value))
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

@@ -1,0 +1,62 @@
+"""Settings that a recipe leaves open are chosen here, from the data, to suit a laptop."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from staer_datasets import Dataset, Split
+from staer_datasets.frames import to_steps
+from staer_datasets.preparation import ImageInput
+from staer_datasets.tasks import Task, default_classes_per_task
+
+from .errors import RecipeError
+from .recipe import Recipe
+
+IMAGE_STEPS = 2
+EVENT_STEPS = 4
+# Small data sets get enough epochs for about this many optimiser steps a task.
+_STEPS_PER_TASK = 250
+_MAX_EPOCHS = 30
+
+
+def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+    preparation = dataset.preparation
+    are_images = isinstance(preparation, ImageInput)
+    steps = recipe.steps or (IMAGE_STEPS if are_images else EVENT_STEPS)
+    # Only the first task's: a continual learner has not met the others yet.
+    mean, std = _channel_statistics(tasks[0].train.spread(2000), steps)
+    batches = np.mean([math.ceil(len(task.train) / recipe.batch_size) for task in tasks])
+    side = min(preparation.height, preparation.width)
+    chosen: dict[str, Any] = {
+        "steps": steps,
+        "mean": mean,
+        "std": std,
+        "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
+        "epochs": min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches)))),
+        "replay_batch_size": recipe.batch_size,
+        "augment.shift": side // 14,
+        "augment.rotate": 10.0 if are_images else 0.0,
+        "augment.zoom": 0.1 if are_images else 0.0,
+    }
+    stated = recipe.flat()
+    resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
+    for key in ("mean", "std"):
+        if len(getattr(resolved, key)) not in (1, preparation.channels):
+            raise RecipeError(
+                f"`{key}` has {len(getattr(resolved, key))} values, but {dataset.name} has "
+                f"{preparation.channels} channels. Give one value, or one a channel."
+            )
+    return resolved
+
+
+def _channel_statistics(split: Split, steps: int) -> tuple[list[float], list[float]]:
+    """Rounded, so that the last bits of a sum can't make two machines disagree."""
+    axes = (0, 1, 3, 4)
+    moments = np.zeros(())
+    for batch in split.batches(64):
+        inputs = to_steps(batch, steps).astype(np.float64)
+        moments = moments + len(batch) * np.array([inputs.mean(axes), (inputs**2).mean(axes)])
+    mean, square = moments / len(split)
+    std = np.sqrt(np.maximum(square - mean**2, 0))
+    return mean.round(4).tolist(), np.where(std < 1e-3, 1.0, std).round(4).tolist()

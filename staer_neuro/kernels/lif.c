@@ -1,0 +1,238 @@
+/* BN, the shortcut and every step of the LIF neuron, fused; forward and backward.
+ *
+ * Tensors are channels last, step after step. They are walked in tiles: a whole number of
+ * pixels, with the per-channel constants repeated along the tile, so that every inner loop is
+ * flat and vectorises at any width. Potentials are never stored: the backward pass computes
+ * them again from the convolution's output. Sums are added in thread order, so that a result
+ * depends on the thread count alone.
+ */
+#include <math.h>
+#include <omp.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define LANES _Pragma("omp simd") for (long i = 0; i < count; i++)
+
+enum { ARCTAN, SIGMOID, TRIANGLE, STRAIGHT_THROUGH };
+
+typedef struct {
+    long size; /* neurons in one step of the batch */
+    int channels, steps, is_static, is_bf16, hard_reset, surrogate, threads;
+    float decay, threshold, slope;
+} Layer;
+
+INLINE float load(const void *data, long i, int bf16) {
+    if (!bf16) return ((const float *)data)[i];
+    union { uint32_t bits; float value; } x = {(uint32_t)((const uint16_t *)data)[i] << 16};
+    return x.value;
+}
+
+INLINE void store(void *data, long i, float value, int bf16) {
+    union { float value; uint32_t bits; } x = {value};
+    if (bf16) ((uint16_t *)data)[i] = (x.bits + 0x7fff + (x.bits >> 16 & 1)) >> 16;
+    else ((float *)data)[i] = value;
+}
+
+static long tile_size(const Layer *l) { return (long)l->channels * (1 + 255 / l->channels); }
+static long drive_size(const Layer *l) { return l->is_static ? l->size : l->size * l->steps; }
+
+static void repeat(float *tile, const float *values, const Layer *l) {
+    for (long i = 0; i < tile_size(l); i += l->channels)
+        memcpy(tile + i, values, l->channels * sizeof(float));
+}
+
+static void add_by_channel(double *sums, const float *tile, const Layer *l) {
+    for (long i = 0; i < tile_size(l); i += l->channels)
+        for (int c = 0; c < l->channels; c++) sums[c] += tile[i + c];
+}
+
+/* This thread's tiles of `size` elements. */
+#define TILES(size)                                                                  \
+    const long tiles = ((size) + tile - 1) / tile, team = omp_get_num_threads();     \
+    for (long at = tiles * omp_get_thread_num() / team * tile, count,                \
+              end = tiles * (omp_get_thread_num() + 1) / team * tile;                \
+         count = (size) - at < tile ? (size) - at : tile, at < end; at += tile)
+
+/* Each loop is compiled twice, with the number format known. */
+#define IN_PARALLEL(function, ...)                     \
+    _Pragma("omp parallel num_threads(l->threads)") {  \
+        if (l->is_bf16) function(l, __VA_ARGS__, 1);   \
+        else function(l, __VA_ARGS__, 0);              \
+    }
+
+/* Sums about `origin`, a value near the mean, which keeps the variance accurate. */
+INLINE void moments(const Layer *l, const void *drive, const float *origin, double *sums, int bf16) {
+    const long tile = tile_size(l);
+    float centre[tile], first[tile], second[tile];
+    repeat(centre, origin, l);
+    memset(first, 0, sizeof first), memset(second, 0, sizeof second);
+    TILES(drive_size(l)) LANES {
+        float x = load(drive, at + i, bf16) - centre[i];
+        first[i] += x, second[i] += x * x;
+    }
+    sums += 2L * l->channels * omp_get_thread_num();
+    add_by_channel(sums, first, l), add_by_channel(sums + l->channels, second, l);
+}
+
+static void add_threads(const Layer *l, double *sums) {
+    for (long i = 2L * l->channels; i < 2L * l->channels * l->threads; i++)
+        sums[i % (2 * l->channels)] += sums[i];
+}
+
+/* From the potentials `before` (none at step 0) to those of step t. */
+INLINE void integrate(const Layer *l, const void *drive, const void *shortcut, const float *scale,
+                      const float *shift, const float *before, float *now, long at, long count,
+                      int t, int bf16) {
+    const long here = t * l->size + at, from = l->is_static ? at : here;
+    const float decay = l->decay, threshold = l->threshold, drop = threshold / decay;
+    if (shortcut)
+        { LANES now[i] = load(drive, from + i, bf16) * scale[i] + shift[i] + load(shortcut, here + i, bf16); }
+    else
+        { LANES now[i] = load(drive, from + i, bf16) * scale[i] + shift[i]; }
+    if (t > 0 && l->hard_reset)
+        { LANES now[i] += decay * (before[i] > threshold ? 0.f : before[i]); }
+    else if (t > 0)
+        { LANES now[i] += decay * (before[i] - (before[i] > threshold ? drop : 0.f)); }
+}
+
+INLINE void fire(const Layer *l, const void *drive, const void *shortcut, const float *folded,
+                 void *spikes, int bf16) {
+    const long tile = tile_size(l);
+    const float threshold = l->threshold;
+    float scale[tile], shift[tile], potentials[2][tile];
+    repeat(scale, folded, l), repeat(shift, folded + l->channels, l);
+    TILES(l->size) for (int t = 0; t < l->steps; t++) {
+        float *now = potentials[t & 1];
+        const long here = t * l->size + at;
+        integrate(l, drive, shortcut, scale, shift, potentials[~t & 1], now, at, count, t, bf16);
+        if (bf16) { LANES ((uint16_t *)spikes)[here + i] = now[i] > threshold ? 0x3f80 : 0; }
+        else { LANES ((float *)spikes)[here + i] = now[i] > threshold ? 1.f : 0.f; }
+    }
+}
+
+/* `folded` receives four rows for the backward pass: scale, shift, mean and 1/deviation. */
+void lif_forward(const Layer *l, const void *drive, const void *shortcut, const float *weight,
+                 const float *bias, float *running_mean, float *running_var, float *folded,
+                 void *spikes, int training, float momentum, float eps) {
+    const int channels = l->channels;
+    float *mean = folded + 2 * channels, *inverse = folded + 3 * channels;
+    if (training) {
+        double sums[2L * channels * l->threads], n = drive_size(l) / channels;
+        memset(sums, 0, sizeof sums);
+        for (int c = 0; c < channels; c++) mean[c] = load(drive, c, l->is_bf16);
+        IN_PARALLEL(moments, drive, mean, sums)
+        add_threads(l, sums);
+        for (int c = 0; c < channels; c++) {
+            double offset = sums[c] / n, variance = sums[channels + c] / n - offset * offset;
+            if (variance < 0) variance = 0;
+            mean[c] += offset, inverse[c] = 1 / sqrt(variance + eps);
+            running_mean[c] += momentum * (mean[c] - running_mean[c]);
+            running_var[c] += momentum * (variance * n / (n - 1) - running_var[c]);
+        }
+    } else {
+        for (int c = 0; c < channels; c++)
+            mean[c] = running_mean[c], inverse[c] = 1 / sqrtf(running_var[c] + eps);
+    }
+    for (int c = 0; c < channels; c++) {
+        folded[c] = weight[c] * inverse[c];
+        folded[channels + c] = bias[c] - mean[c] * folded[c];
+    }
+    IN_PARALLEL(fire, drive, shortcut, folded, spikes)
+}
+
+INLINE void surrogate(const Layer *l, const float *potential, float *out, long count) {
+    const float threshold = l->threshold, slope = l->slope;
+    if (l->surrogate == ARCTAN) {
+        LANES {
+            float z = (potential[i] - threshold) * (slope * 1.57079632679f);
+            out[i] = 0.5f * slope / (1 + z * z);
+        }
+    } else if (l->surrogate == SIGMOID) {
+        LANES {
+            float e = expf(-fabsf(slope * (potential[i] - threshold)));
+            out[i] = slope * e / ((1 + e) * (1 + e));
+        }
+    } else if (l->surrogate == TRIANGLE) {
+        LANES {
+            float height = 1 - slope * fabsf(potential[i] - threshold);
+            out[i] = height > 0 ? height : 0;
+        }
+    } else {
+        LANES out[i] = 1;
+    }
+}
+
+/* Back through time to the input current, with the two sums that BN's gradient needs. */
+INLINE void through_time(const Layer *l, const void *drive, const void *shortcut,
+                         const float *folded, const void *d_spikes, void *d_current, double *sums,
+                         float *scratch, int bf16) {
+    const long tile = tile_size(l);
+    const float decay = l->decay, gate = l->hard_reset ? l->threshold : INFINITY;
+    float scale[tile], shift[tile], mean[tile], first[tile], second[tile];
+    float slopes[tile], later[tile], total[tile];
+    float *potentials = scratch + tile * (l->steps + 1) * omp_get_thread_num() + tile;
+    repeat(scale, folded, l), repeat(shift, folded + l->channels, l);
+    repeat(mean, folded + 2 * l->channels, l);
+    memset(first, 0, sizeof first), memset(second, 0, sizeof second);
+    TILES(l->size) {
+        for (int t = 0; t < l->steps; t++) {
+            float *now = potentials + t * tile;
+            integrate(l, drive, shortcut, scale, shift, now - tile, now, at, count, t, bf16);
+        }
+        LANES later[i] = total[i] = 0;
+        for (int t = l->steps - 1; t >= 0; t--) {
+            const float *now = potentials + t * tile;
+            const long here = t * l->size + at, from = l->is_static ? at : here;
+            surrogate(l, now, slopes, count);
+            LANES {
+                float carried = later[i];
+                float d = load(d_spikes, here + i, bf16) * slopes[i] + decay * (now[i] > gate ? 0.f : carried);
+                later[i] = d, first[i] += d;
+                second[i] += d * (load(drive, from + i, bf16) - mean[i]);
+            }
+            if (l->is_static) { LANES total[i] += later[i]; }
+            else { LANES store(d_current, here + i, later[i], bf16); }
+        }
+        if (l->is_static) { LANES store(d_current, at + i, total[i], bf16); }
+    }
+    sums += 2L * l->channels * omp_get_thread_num();
+    add_by_channel(sums, first, l), add_by_channel(sums + l->channels, second, l);
+}
+
+INLINE void through_norm(const Layer *l, const void *drive, const void *d_current,
+                         const float *terms, void *d_drive, int bf16) {
+    const long tile = tile_size(l);
+    float a[tile], b[tile], c[tile];
+    repeat(a, terms, l), repeat(b, terms + l->channels, l), repeat(c, terms + 2 * l->channels, l);
+    TILES(drive_size(l)) LANES {
+        float d = a[i] * load(d_current, at + i, bf16) + b[i] * load(drive, at + i, bf16) + c[i];
+        store(d_drive, at + i, d, bf16);
+    }
+}
+
+/* `d_current` is the shortcut's gradient; with no shortcut it may be `d_drive` itself.
+ * Returns nonzero when out of memory. */
+int lif_backward(const Layer *l, const void *drive, const void *shortcut, const float *folded,
+                 const void *d_spikes, void *d_current, void *d_drive, float *d_weight,
+                 float *d_bias, int training) {
+    const int channels = l->channels;
+    double sums[2L * channels * l->threads], n = drive_size(l) / channels;
+    float terms[3 * channels];
+    float *scratch = malloc(sizeof(float) * tile_size(l) * (l->steps + 1) * l->threads);
+    if (!scratch) return 1;
+    memset(sums, 0, sizeof sums);
+    IN_PARALLEL(through_time, drive, shortcut, folded, d_spikes, d_current, sums, scratch)
+    free(scratch);
+    add_threads(l, sums);
+    for (int c = 0; c < channels; c++) {
+        const double scale = folded[c], mean = folded[2 * channels + c], inverse = folded[3 * channels + c];
+        d_bias[c] = sums[c], d_weight[c] = sums[channels + c] * inverse;
+        const double by_drive = training ? -scale * inverse * d_weight[c] / n : 0;
+        terms[c] = scale, terms[channels + c] = by_drive;
+        terms[2 * channels + c] = training ? -scale * sums[c] / n - by_drive * mean : 0;
+    }
+    IN_PARALLEL(through_norm, drive, d_current, terms, d_drive)
+    return 0;
+}

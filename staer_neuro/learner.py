@@ -1,0 +1,123 @@
+"""Everything that learning changes: the weights, their average, the memory and the optimiser."""
+
+import copy
+from enum import IntEnum
+
+import numpy as np
+import torch
+from torch import nn
+
+from staer_datasets import Split
+
+from .averaging import estimate_norms
+from .machine import device_for
+from .methods import method_named
+from .networks.build import Arrays, load_weights, training_network, weights_of
+from .networks.resnet import ResNet
+from .recipe import Recipe
+
+# BN is estimated on the memory, or on the task's samples where the memory is too small to tell.
+_MIN_NORM_SAMPLES = 16
+_MAX_NORM_SAMPLES = 1000
+
+
+class Stream(IntEnum):
+    """The separate uses of randomness."""
+
+    HEAD = 1
+    ORDER = 2
+    STEP = 3
+    END = 4
+
+
+class Learner:
+    def __init__(self, recipe: Recipe, channels: int) -> None:
+        self.recipe = recipe
+        self.network = training_network(recipe, channels, device_for(recipe))
+        self.average = copy.deepcopy(self.network)
+        self.method = method_named(recipe.method)(self.network, recipe)
+        self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
+        self.task = 0  # counted from 1
+        self.step = 0  # optimiser steps taken in this task
+
+    def rng(self, stream: Stream, index: int = 0) -> np.random.Generator:
+        """Randomness is a function of the seed and the position, so there is none to store."""
+        return np.random.default_rng([self.recipe.seed, stream, self.task, index])
+
+    @property
+    def tasks_done(self) -> int:
+        return self.task if self.optimiser is None else self.task - 1
+
+    @property
+    def deployed(self) -> ResNet:
+        """After a task, the network that is exported and scored."""
+        return self.average
+
+    def begin_task(self, classes: int) -> None:
+        self.task, self.step = self.task + 1, 0
+        self.network.grow_head(classes, self.rng(Stream.HEAD))
+        self.average.grow_head(classes, self.rng(Stream.HEAD))
+        self.optimiser = self._new_optimiser()
+        self.method.begin_task()
+
+    def end_task(self, train: Split) -> None:
+        self.optimiser = None
+        rng, memory = self.rng(Stream.END), self.method.memory
+        if not self.recipe.average:
+            load_weights(self.average, weights_of(self.network))
+        elif len(memory) >= _MIN_NORM_SAMPLES:
+            estimate_norms(self.average, memory.draw(_MAX_NORM_SAMPLES, rng)["samples"], rng)
+        else:
+            positions = rng.permutation(len(train))[:_MAX_NORM_SAMPLES]
+            estimate_norms(self.average, train.read(positions), rng)
+
+    def is_finite(self) -> bool:
+        tensors = [*self.network.state_dict().values(), *self.average.state_dict().values()]
+        return all(tensor.isfinite().all() for tensor in tensors)
+
+    def state(self) -> Arrays:
+        moments = {}
+        if self.optimiser is not None:
+            for name, parameter in self.network.named_parameters():
+                for key, value in self.optimiser.state.get(parameter, {}).items():
+                    moments[f"{name}/{key}"] = value.cpu().numpy()
+        parts = {
+            "network": weights_of(self.network),
+            "average": weights_of(self.average),
+            "memory": self.method.memory.state(),
+            "method": self.method.state,
+            "optimiser": moments,
+            "position": {
+                "task": np.array(self.task),
+                "step": np.array(self.step),
+                "in_task": np.array(self.optimiser is not None),
+            },
+        }
+        return {f"{part}/{k}": v for part, arrays in parts.items() for k, v in arrays.items()}
+
+    def restore(self, state: Arrays) -> None:
+        load_weights(self.network, part_of(state, "network"))
+        load_weights(self.average, part_of(state, "average"))
+        self.method.memory.restore(part_of(state, "memory"))
+        self.method.state = part_of(state, "method")
+        self.task, self.step = int(state["position/task"]), int(state["position/step"])
+        self.optimiser = self._new_optimiser() if state["position/in_task"] else None
+        if self.optimiser is not None:
+            for name, parameter in self.network.named_parameters():
+                for key, value in part_of(state, f"optimiser/{name}").items():
+                    self.optimiser.state[parameter][key] = _laid_out_like(parameter, value)
+
+    def _new_optimiser(self) -> torch.optim.Optimizer:
+        kind = torch.optim.Adam if self.recipe.optimiser == "adam" else torch.optim.SGD
+        return kind(self.network.parameters(), lr=self.recipe.learning_rate, fused=True)
+
+
+def part_of(state: Arrays, part: str) -> Arrays:
+    prefix = f"{part}/"
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+
+
+def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:
+    """The fused optimiser walks raw memory, so a moment must be channels last like its weight."""
+    tensor = torch.tensor(value, device=parameter.device)
+    return torch.empty_like(parameter).copy_(tensor) if value.ndim else tensor

@@ -1,0 +1,49 @@
+"""The replay memory: raw samples, their targets, and whatever a method stores beside them."""
+
+import numpy as np
+
+Fields = dict[str, np.ndarray]
+
+
+class Memory:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.size = 0
+        self.offered = 0
+        self._fields: Fields = {}
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._fields[name][: self.size]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Fields:
+        """Up to `count` different entries."""
+        slots = rng.choice(self.size, min(count, self.size), replace=False)
+        return {name: field[slots] for name, field in self._fields.items()}
+
+    def put(self, slots: np.ndarray, entries: Fields) -> None:
+        for name, values in entries.items():
+            if name not in self._fields:
+                self._fields[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+            self._fields[name][slots] = values
+        self.size = max(self.size, int(slots.max(initial=-1)) + 1)
+
+    def widen(self, name: str, classes: int) -> None:
+        """Give stored logits a column for each new class: NaN, since nothing was known of it."""
+        if name in self._fields:
+            field = self._fields[name]
+            widths = [(0, 0)] * (field.ndim - 1) + [(0, classes - field.shape[-1])]
+            self._fields[name] = np.pad(field, widths, constant_values=np.nan)
+
+    def state(self) -> Fields:
+        return {"offered": np.array(self.offered), **{name: self[name] for name in self._fields}}
+
+    def restore(self, state: Fields) -> None:
+        entries = dict(state)
+        self.offered, self.size, self._fields = int(entries.pop("offered")), 0, {}
+        self.put(np.arange(len(entries.get("targets", ()))), entries)

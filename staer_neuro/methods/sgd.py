@@ -1,0 +1,12 @@
+"""Fine-tuning with no memory: the lower bound."""
+
+from torch import Tensor
+
+from .base import Batch, Method, cross_entropy
+
+
+class Sgd(Method):
+    has_memory = False
+
+    def loss(self, batch: Batch) -> Tensor:
+        return cross_entropy(self.respond(batch), batch.targets)

@@ -1,0 +1,65 @@
+"""STAER (Gianferrari et al., 2026): replay, with each trace of logits held to its stored self.
+
+A sample is stored with its traces at T/2, T and 2T steps. When it is replayed, its present trace
+is aligned with all three by the Soft-DTW divergence.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..memory import Fields
+from ..networks.build import frozen
+from ..recipe import StaerSettings
+from ..softdtw import divergence
+from .base import Batch, Method, cross_entropy
+
+TRACES = ("contracted", "trace", "expanded")
+
+
+class Staer(Method):
+    def begin_task(self) -> None:
+        for name in TRACES:
+            self.memory.widen(name, self.network.classes)
+
+    def loss(self, batch: Batch) -> Tensor:
+        replayed = self.replay(batch)
+        logits = self.respond(batch, replayed)
+        loss = cross_entropy(logits, batch.targets, replayed["targets"])
+        if not len(replayed["targets"]):
+            return loss
+        traces = logits[len(batch.targets) :]
+        stored = (torch.from_numpy(replayed[name]).to(traces.device) for name in TRACES)
+        settings = self.recipe.staer
+        return loss + settings.beta * temporal_alignment(traces, *stored, settings=settings)
+
+    def record(self, samples: np.ndarray) -> Fields:
+        steps = self.network.steps
+        lengths = (max(1, steps // 2), steps, 2 * steps)
+        with frozen(self.network):
+            if samples.shape[1] == 1:  # an image's shorter traces are prefixes of its longest
+                longest = self.network(samples, 2 * steps)
+                traces = [longest[:, :length] for length in lengths]
+            else:
+                traces = [self.network(samples, length) for length in lengths]
+        return {name: trace.cpu().numpy() for name, trace in zip(TRACES, traces, strict=True)}
+
+
+def temporal_alignment(
+    traces: Tensor, contracted: Tensor, same: Tensor, expanded: Tensor, *, settings: StaerSettings
+) -> Tensor:
+    # A stored trace says nothing of classes that came after it, so those are left out.
+    traces = traces.masked_fill(same.isnan(), 0)
+
+    def distance(stored: Tensor, count: int) -> Tensor:
+        mean_length = (traces.shape[1] + stored.shape[1]) / 2
+        values = divergence(traces[:count], stored[:count].nan_to_num(), settings.gamma)
+        return values.mean() / mean_length
+
+    half = max(1, len(traces) // 2)
+    total = (
+        distance(same, len(traces))
+        + settings.alpha_contract * distance(contracted, half)
+        + settings.alpha_expand * distance(expanded, half)
+    )
+    return total / (1 + settings.alpha_contract + settings.alpha_expand)

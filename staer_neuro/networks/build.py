@@ -1,0 +1,66 @@
+"""Networks from settings, and their weights as numpy arrays."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..kernels import native
+from ..kernels.fused import FusedKernel
+from ..kernels.neuron import SURROGATES, Kernel, Neuron
+from ..recipe import NetworkSettings, Recipe
+from .resnet import ResNet
+
+Arrays = dict[str, np.ndarray]
+
+
+def neuron_of(settings: NetworkSettings) -> Neuron:
+    slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
+    return Neuron(settings.decay, settings.threshold, settings.reset, settings.surrogate, slope)
+
+
+def _plain_kernel(settings: NetworkSettings) -> Kernel:
+    from ..kernels.plain import PlainKernel  # importing Norse takes seconds
+
+    return PlainKernel(neuron_of(settings))
+
+
+def training_network(recipe: Recipe, channels: int, device: torch.device) -> ResNet:
+    if recipe.kernel == "plain":
+        kernel = _plain_kernel(recipe)
+    elif recipe.compiled and device.type == "cpu" and native.is_available():
+        kernel = native.NativeKernel(neuron_of(recipe))
+    else:
+        kernel = FusedKernel(neuron_of(recipe))
+    dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
+    return ResNet(recipe, channels, kernel, dtype, recipe.seed).to(device)
+
+
+def reference_network(settings: NetworkSettings, channels: int, weights: Arrays) -> ResNet:
+    """The definition: Norse's cell, in fp32, with BN not folded."""
+    network = ResNet(settings, channels, _plain_kernel(settings))
+    load_weights(network, weights)
+    return network.eval().requires_grad_(False)
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_weights(network: ResNet, weights: Arrays) -> None:
+    network.head = nn.Parameter(network.head.new_empty(weights["head"].shape))
+    network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """No gradient, and BN's statistics used but untouched."""
+    was_training = network.training
+    network.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        network.train(was_training)

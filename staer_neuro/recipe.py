@@ -1,0 +1,159 @@
+"""Every setting of a run. None means "choose from the data or the machine": see `defaults`."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from staer_datasets.limits import MAX_STEPS
+from staer_datasets.settings import DataSettings, Settings
+from staer_export.files import FORMAT, check_format
+
+from .errors import RecipeError
+
+
+def split_names(names: Any) -> Any:
+    """ "onnx,integer" as a list. `torch` is always scored, so naming it changes nothing."""
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",")]
+    if not isinstance(names, list | tuple):
+        return names
+    return list(dict.fromkeys(name for name in names if name not in ("", "none", "torch")))
+
+
+class NetworkSettings(Settings):
+    width: int = Field(16, ge=1, le=512)
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    stem_stride: int = Field(1, ge=1, le=8)
+    reset: Literal["hard", "soft"] = "hard"
+    decay: float = Field(0.5, gt=0, lt=1)
+    threshold: PositiveFloat = 1.0
+    surrogate: Literal["arctan", "sigmoid", "triangle", "straight-through"] = "arctan"
+    surrogate_slope: PositiveFloat | None = None
+    # For each channel, in the samples' own units: 0 to 255 for pixels, counts for events.
+    mean: list[float] | None = None
+    std: list[PositiveFloat] | None = None
+
+
+class Augmentation(Settings):
+    shift: NonNegativeInt | None = None  # pixels
+    rotate: float | None = Field(None, ge=0, le=180)  # degrees
+    zoom: float | None = Field(None, ge=0, lt=1)
+    flip: bool = False
+
+
+class StaerSettings(Settings):
+    beta: NonNegativeFloat = 1e-4
+    alpha_contract: NonNegativeFloat = 0.5
+    alpha_expand: NonNegativeFloat = 0.5
+    gamma: PositiveFloat = 1.0
+
+
+class Recipe(NetworkSettings, DataSettings):
+    method: str = "staer"
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    buffer: NonNegativeInt = 200
+    admit: Literal["last-epoch", "every-epoch"] = "last-epoch"
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt = 10
+    replay_batch_size: PositiveInt | None = None
+    optimiser: Literal["adam", "sgd"] = "adam"
+    learning_rate: PositiveFloat = 3e-3
+    schedule: Literal["cosine", "constant"] = "cosine"
+    # How far back the moving average of the weights reaches, as a share of a task; 0 is off.
+    average: NonNegativeFloat = 0.3
+
+    deploy: Annotated[list[Literal["onnx"]], BeforeValidator(split_names)] = Field(["onnx"])
+    checkpoint_minutes: NonNegativeFloat = 3.0
+
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    kernel: Literal["auto", "plain", "fast"] = "auto"
+    compiled: bool | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    threads: PositiveInt | None = None
+
+    augment: Augmentation = Augmentation()
+    staer: StaerSettings = StaerSettings()
+
+    @classmethod
+    def load(cls, source: "Recipe | str | os.PathLike[str] | None" = None, **settings: Any) -> Self:
+        """A recipe from a TOML file or another recipe, with `settings` overriding it."""
+        stated: dict[str, Any] = {}
+        if isinstance(source, Recipe):
+            stated = source.model_dump(exclude_unset=True)
+        elif source is not None:
+            stated = read_toml(Path(source))
+            check_format(Path(source), {"format": stated.pop("format", FORMAT)})
+        overrides = flatten({key: value for key, value in settings.items() if value is not None})
+        try:
+            return cls.model_validate(nest(flatten(stated) | overrides))
+        except ValidationError as error:
+            file = None if isinstance(source, Recipe) else source
+            problems = (_explain(problem, file, overrides) for problem in error.errors())
+            raise RecipeError(" ".join(problems)) from None
+
+    def stated(self) -> dict[str, Any]:
+        """What was asked for and not left to a default, by dotted key."""
+        return flatten(self.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(self.model_dump(mode="json"))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps({"format": FORMAT, **self.model_dump(mode="json", exclude_none=True)})
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise RecipeError(f"{path}: can't be read as TOML in UTF-8 ({error}).") from error
+
+
+def flatten(settings: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in value.items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def nest(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        table, _, inner = key.partition(".")
+        if inner and table not in flat:
+            nested.setdefault(table, {})[inner] = value
+        else:
+            nested[key] = value
+    return nested
+
+
+def _explain(problem: Any, file: object, overrides: dict[str, Any]) -> str:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    place = f"{file}: " if file and key not in overrides else ""
+    if problem["type"] != "extra_forbidden":
+        cause = problem["msg"].removeprefix("Value error, ")
+        if not key:
+            return f"{place}{cause}."
+        return f"{place}`{key}` can't be {problem['input']!r}: {cause[0].lower()}{cause[1:]}."
+    known = Recipe().flat()
+    near = [name for name in known if name.split(".")[-1] == problem["loc"][-1]]
+    near = near or difflib.get_close_matches(key, known, 1)
+    remedy = f"Did you mean `{near[0]}`?" if near else "docs/recipes.md lists them."
+    return f"{place}`{key}` is not a setting. {remedy}"

@@ -1,0 +1,1 @@
+"""A run on disk, and the loop that fills it: learn a task, export it, score it."""

@@ -1,0 +1,117 @@
+"""A run's folder. Nothing here needs torch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from staer_datasets.preparation import Preparation
+from staer_export.files import read_json, write_file, write_json
+
+from ..errors import RunError
+from ..recipe import Recipe
+
+
+class Stage(BaseModel):
+    """The tasks learnt from one data set."""
+
+    data: str
+    fingerprint: str
+    scored_on: str
+    tasks: list[list[str]]
+    settings: dict[str, Any]  # what was stated for this stage, by dotted key
+
+
+class Plan(BaseModel):
+    """`run.json`. The list of stages only grows."""
+
+    input: Preparation
+    stages: list[Stage]
+
+    @property
+    def tasks(self) -> list[list[str]]:
+        return [labels for stage in self.stages for labels in stage.tasks]
+
+    def classes(self, task: int) -> list[str]:
+        """In logit order, after `task` tasks."""
+        return list(dict.fromkeys(label for labels in self.tasks[:task] for label in labels))
+
+
+class Run:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.plan_file = self.path / "run.json"
+        self.recipe_file = self.path / "recipe.toml"
+        self.metrics_file = self.path / "metrics.json"
+        self.partial_checkpoint = self.path / "checkpoints" / "partial.safetensors"
+
+    @property
+    def exists(self) -> bool:
+        return self.plan_file.is_file()
+
+    @cached_property
+    def plan(self) -> Plan:
+        if not self.exists:
+            raise RunError(f"{self.path}: is not a run. Give the folder that `staer train` wrote.")
+        try:
+            return Plan.model_validate(read_json(self.plan_file))
+        except ValidationError as error:
+            raise RunError(f"{self.plan_file}: is damaged. Restore it from a copy.") from error
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.load(self.recipe_file)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        if not self.metrics_file.is_file():
+            return {"tasks": [], "runtimes": {}}
+        return read_json(self.metrics_file)
+
+    @property
+    def tasks_scored(self) -> int:
+        return len(self.metrics["tasks"])
+
+    def checkpoint(self, task: int) -> Path:
+        return self.path / "checkpoints" / f"task-{task:02}.safetensors"
+
+    def bundle(self, task: int) -> Path:
+        return self.path / "bundles" / f"task-{task:02}"
+
+    @property
+    def tasks_learnt(self) -> int:
+        tasks = range(1, len(self.plan.tasks) + 1)
+        return max((task for task in tasks if self.checkpoint(task).is_file()), default=0)
+
+    def create(self, recipe: Recipe, plan: Plan) -> None:
+        # The plan comes first: it marks the folder as ours, should we be killed in between.
+        self.save_plan(plan)
+        write_file(self.recipe_file, recipe.to_toml().encode())
+
+    def save_plan(self, plan: Plan) -> None:
+        write_json(self.plan_file, plan.model_dump(mode="json"))
+        self.plan = plan
+
+    def check_usable(self) -> None:
+        """A run is only ever started in an empty folder."""
+        if self.exists or not self.path.exists():
+            return
+        if not self.path.is_dir() or any(not p.name.startswith(".") for p in self.path.iterdir()):
+            raise RunError(f"{self.path}: holds something other than a run. Choose a new folder.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise RunError(
+                f"{self.path}: another process is writing this run. Wait for it, or stop it."
+            ) from None
+        with lock:
+            yield

@@ -1,0 +1,71 @@
+"""The training loop."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from staer_datasets import Split
+
+from .averaging import update_average
+from .errors import TrainingDiverged
+from .learner import Learner, Stream
+from .methods import Batch
+from .recipe import Recipe
+
+
+def steps_in_task(recipe: Recipe, samples: int) -> int:
+    return (recipe.epochs or 1) * math.ceil(samples / recipe.batch_size)
+
+
+def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[None]:
+    """Learn a task, or the rest of one. It yields after each step, where it can be checkpointed.
+
+    `classes` are all those seen so far, this task's included.
+    """
+    recipe, network, method = learner.recipe, learner.network, learner.method
+    if learner.optimiser is None:
+        learner.begin_task(len(classes))
+    optimiser = learner.optimiser
+    assert optimiser is not None
+    targets = train.targets(classes)
+    epochs, steps = recipe.epochs or 1, steps_in_task(recipe, len(train))
+    steps_per_epoch = steps // epochs
+    network.train()
+
+    for epoch in range(learner.step // steps_per_epoch, epochs):
+        order = learner.rng(Stream.ORDER, epoch).permutation(len(train))
+        optimiser.param_groups[0]["lr"] = _learning_rate(recipe, epoch / epochs)
+
+        for index in range(learner.step % steps_per_epoch, steps_per_epoch):
+            positions = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
+            rng = learner.rng(Stream.STEP, learner.step)
+            batch = Batch(train.read(positions), targets[positions], rng, epoch == epochs - 1)
+
+            loss = method.loss(batch)
+            if not np.isfinite(loss.item()):
+                raise diverged(learner, f"the loss is {loss.item()}")
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+            method.remember(batch)
+            if recipe.average:
+                update_average(learner.average, network, min(1, 1 / (recipe.average * steps)))
+            learner.step += 1
+            yield
+
+    learner.end_task(train)
+
+
+def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
+    return TrainingDiverged(
+        f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
+        "checkpoint is intact. Start a new run with a lower `learning_rate`."
+    )
+
+
+def _learning_rate(recipe: Recipe, progress: float) -> float:
+    if recipe.schedule == "constant":
+        return recipe.learning_rate
+    return recipe.learning_rate * (1 + math.cos(math.pi * progress)) / 2
