@@ -7,11 +7,14 @@ from pathlib import Path
 
 from .errors import BundleError, IncompleteBundleError
 from .graph import Graph
+from .integer import IntegerGraph
 from .manifest import MANIFEST, Manifest, file_record, read_manifest
+from .rounding import round_graph
 from .storage import load_graph
 
 WEIGHTS = "weights.safetensors"
 GRAPH = "graph.safetensors"
+INTEGER_GRAPH = "integer.safetensors"
 PROBES = "probes.safetensors"
 
 
@@ -30,6 +33,12 @@ class Bundle:
     @cached_property
     def graph(self) -> Graph:
         return load_graph(self.file(GRAPH), Graph)
+
+    @cached_property
+    def integer_graph(self) -> IntegerGraph:
+        if INTEGER_GRAPH not in self.manifest.files:
+            return round_graph(self.graph)  # which says why there is none
+        return load_graph(self.file(INTEGER_GRAPH), IntegerGraph)
 
 
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:

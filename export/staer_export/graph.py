@@ -54,6 +54,15 @@ class Lif:
 
 
 @dataclass(frozen=True)
+class IntegerLif:
+    """Lava's fixed-point neurons: `LIFReset` for a hard reset, and `ATRLIF` for a soft one."""
+
+    leak: int  # the 4096ths of the potential that each step takes away
+    threshold: int
+    reset: Literal["hard", "soft"]
+
+
+@dataclass(frozen=True)
 class Relu:
     pass
 
@@ -66,7 +75,7 @@ class Layer:
     conv: Conv
     shortcut: Conv | Skip | None
     bias: np.ndarray  # [out]
-    neuron: Lif | Relu
+    neuron: Lif | IntegerLif | Relu
 
     @property
     def synapses(self) -> tuple[Conv | Skip, ...]:
@@ -79,6 +88,44 @@ class LinearHead:
 
     weight: np.ndarray  # [classes, channels]
 
+    def logits(self, latents: np.ndarray) -> np.ndarray:
+        return latents @ self.weight.T
+
+
+@dataclass(frozen=True)
+class AlignedHead:
+    """A linear head that first moves latents down an energy, as far as a gate thinks them old.
+
+    The energy is a network of two hidden layers. The gate is logistic, and sees no label.
+    """
+
+    weight: np.ndarray  # [classes, channels]
+    hidden: tuple[np.ndarray, np.ndarray]  # [units, channels] and [units, units]
+    hidden_bias: tuple[np.ndarray, np.ndarray]
+    energy: np.ndarray  # [units]
+    gate: np.ndarray  # [channels]
+    gate_bias: float
+    descent_steps: int
+    step_size: float
+    leak: float
+
+    def align(self, latents: np.ndarray) -> np.ndarray:
+        (first, second), leak = self.hidden, np.float32(self.leak)
+        for _ in range(self.descent_steps):
+            inner = latents @ first.T + self.hidden_bias[0]
+            slopes = np.where(inner > 0, 1, leak)
+            outer = (inner * slopes) @ second.T + self.hidden_bias[1]
+            gradient = ((np.where(outer > 0, 1, leak) * self.energy) @ second * slopes) @ first
+            latents = latents - np.float32(self.step_size) * gradient
+        return latents
+
+    def logits(self, latents: np.ndarray) -> np.ndarray:
+        old = (1 + np.tanh((latents @ self.gate + self.gate_bias) / 2))[..., None] / 2
+        return (latents + old * (self.align(latents) - latents)) @ self.weight.T
+
+
+Head = LinearHead | AlignedHead
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -87,7 +134,7 @@ class Graph:
     input_shape: Shape
     steps: int
     layers: tuple[Layer, ...]
-    head: LinearHead
+    head: Head
     input_rms: float  # the input's typical size, which guides rounding
 
     def __post_init__(self) -> None:
@@ -96,15 +143,19 @@ class Graph:
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        shapes, previous = {INPUT: self.input_shape}, INPUT
-        for layer in self.layers:
-            outputs = {s.output_shape(shapes[s.source]) for s in layer.synapses}
-            shape = outputs.pop()
-            if outputs or layer.bias.shape != shape[:1] or layer.conv.source != previous:
-                raise ValueError(f"the inputs of layer {layer.name} don't match")
-            shapes[layer.name], previous = shape, layer.name
-        return shapes
+        return layer_shapes(self.input_shape, self.layers)
 
     @property
     def spiking(self) -> bool:
         return isinstance(self.layers[0].neuron, Lif)
+
+
+def layer_shapes(input_shape: Shape, layers: tuple[Layer, ...]) -> dict[str, Shape]:
+    shapes, previous = {INPUT: input_shape}, INPUT
+    for layer in layers:
+        outputs = {s.output_shape(shapes[s.source]) for s in layer.synapses}
+        shape = outputs.pop()
+        if outputs or layer.bias.shape != shape[:1] or layer.conv.source != previous:
+            raise ValueError(f"the inputs of layer {layer.name} don't match")
+        shapes[layer.name], previous = shape, layer.name
+    return shapes

@@ -32,6 +32,7 @@ class Description(BaseModel):
 
 
 class Manifest(Description):
+    loihi: dict[str, Any] | None = None  # what a loader of the integer network must be told
     files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], FileRecord]
     hash: str
 

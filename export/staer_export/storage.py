@@ -8,10 +8,18 @@ import numpy as np
 
 from .errors import BundleError
 from .files import read_tensors, write_tensors
-from .graph import Conv, Graph, Layer, Lif, LinearHead, Relu, Skip
+from .graph import AlignedHead, Conv, Graph, IntegerLif, Layer, Lif, LinearHead, Relu, Skip
+from .integer import IntegerGraph, IntegerHead
 
 # These names and the classes' fields are the stored format.
-_NODES = {node.__name__: node for node in (Graph, Layer, Conv, Skip, Lif, Relu, LinearHead)}
+_NODES = {
+    node.__name__: node
+    for family in (
+        (Graph, Layer, Conv, Skip, Lif, Relu, LinearHead, AlignedHead),
+        (IntegerGraph, IntegerLif, IntegerHead),
+    )
+    for node in family
+}
 
 Stored = TypeVar("Stored")
 

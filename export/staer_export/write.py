@@ -5,38 +5,77 @@ from pathlib import Path
 
 import numpy as np
 
-from .bundle import GRAPH, PROBES, WEIGHTS, Bundle, open_bundle
+from .bundle import GRAPH, INTEGER_GRAPH, PROBES, WEIGHTS, Bundle, open_bundle
 from .errors import ExportError
 from .files import new_folder, write_tensors
 from .graph import Graph
+from .integer import IntegerGraph
 from .manifest import MANIFEST, Description, read_manifest, write_manifest
+from .rounding import check_roundable, round_graph
 from .storage import save_graph
+from .writers.lava import write_lava
+from .writers.netx import write_netx
+from .writers.nir import write_nir
 from .writers.onnx import write_onnx
 
-FORMATS = ("onnx",)
+FORMATS = ("onnx", "integer", "nir", "lava", "netx")
+
+
+def check_formats(formats: Collection[str], spiking: bool, reset: str, decay: float) -> None:
+    """Refuse what no network of this kind can be written as."""
+    if unknown := sorted(set(formats) - set(FORMATS)):
+        raise ExportError(
+            f"No such format: {', '.join(unknown)}. Choose from {', '.join(FORMATS)}."
+        )
+    if spiking and reset == "soft" and (hard_only := sorted({"netx", "nir"} & set(formats))):
+        raise ExportError(
+            f"This network has a soft reset, and {hard_only[0]} has only a hard one. "
+            "Export it to lava or onnx, or train with --reset hard."
+        )
+    if set(formats) - {"onnx"}:
+        check_roundable(spiking, reset, decay)
+
+
+def rounded_for(graph: Graph, formats: Collection[str]) -> IntegerGraph | None:
+    """The integer network, where there is one. It is an error only if `formats` need it."""
+    neuron = graph.layers[0].neuron
+    check_formats(formats, graph.spiking, getattr(neuron, "reset", ""), getattr(neuron, "decay", 0))
+    try:
+        return round_graph(graph)
+    except ExportError:
+        if set(formats) - {"onnx"}:
+            raise
+        return None
 
 
 def write_bundle(
     path: Path,
     graph: Graph,
+    integer: IntegerGraph | None,
     description: Description,
     *,
     weights: dict[str, np.ndarray],
     probes: dict[str, np.ndarray],
-    formats: Collection[str] = (),
+    formats: Collection[str],
+    dt: float,
 ) -> Bundle:
-    """The bundle appears whole or not at all. It always holds the graph and the ONNX models."""
-    if unknown := sorted(set(formats) - set(FORMATS)):
-        raise ExportError(
-            f"No such format: {', '.join(unknown)}. Choose from {', '.join(FORMATS)}."
-        )
+    """The bundle appears whole or not at all. It always holds the graphs and the ONNX models."""
     _check_replaceable(path)
     with new_folder(path) as folder:
         write_tensors(folder / WEIGHTS, weights)
         write_tensors(folder / PROBES, probes)
         save_graph(graph, folder / GRAPH)
         write_onnx(graph, folder)
-        write_manifest(folder, description.model_dump())
+        if integer is not None:
+            save_graph(integer, folder / INTEGER_GRAPH)
+            if "nir" in formats:
+                write_nir(integer, folder, dt)
+            if "lava" in formats:
+                write_lava(integer, folder)
+            if "netx" in formats:
+                write_netx(integer, folder)
+        loihi = integer and integer.loader_settings()
+        write_manifest(folder, {**description.model_dump(), "loihi": loihi})
     return open_bundle(path)
 
 
@@ -45,5 +84,6 @@ def _check_replaceable(path: Path) -> None:
     if not path.exists():
         return
     ours = {MANIFEST, *read_manifest(path).files} if (path / MANIFEST).is_file() else set()
+    ours.add("__pycache__")  # left by importing load_lava.py
     if not path.is_dir() or any(file.name not in ours for file in path.iterdir()):
         raise ExportError(f"{path}: holds something other than a bundle. Choose a new folder.")

@@ -10,6 +10,7 @@ from .runtimes import Output, Runtime
 from .scoring import batches, percent
 
 MIN_ONNX_AGREEMENT = 99.5
+MAX_INTEGER_LOSS = 1.0  # points of accuracy
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,15 @@ def compare(
     predicted, targets = scores.argmax(axis=1), split.targets(classes)
     agreement = percent(predicted == wanted)
     accuracy, reference_accuracy = percent(predicted == targets), percent(wanted == targets)
-    criterion = f"{MIN_ONNX_AGREEMENT}% of predictions are equal"
-    passed = agreement >= MIN_ONNX_AGREEMENT
+    if reference.name == "integer":
+        criterion = "every spike and logit is equal"
+        passed = not comparison.spike_mismatches and not comparison.max_logit_difference
+    elif runtime.name == "integer":
+        criterion = f"accuracy is within {MAX_INTEGER_LOSS:g} point"
+        passed = round(abs(accuracy - reference_accuracy), 9) <= MAX_INTEGER_LOSS
+    else:
+        criterion = f"{MIN_ONNX_AGREEMENT}% of predictions are equal"
+        passed = agreement >= MIN_ONNX_AGREEMENT
     verification = Verification(
         runtime=runtime.name,
         reference=reference.name,

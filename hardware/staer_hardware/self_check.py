@@ -1,4 +1,4 @@
-"""A bundle holds a few synthetic samples with torch's logits, so a device can check itself."""
+"""A bundle holds a few synthetic samples with their logits, so a device can check itself."""
 
 import numpy as np
 
@@ -24,5 +24,8 @@ def probe_samples(sample_shape: tuple[int, ...], typical_value: float) -> np.nda
 def passes_self_check(runtime: Runtime, bundle: Bundle) -> bool:
     probes, _ = read_tensors(bundle.file(PROBES))
     logits = runtime.run(probes["samples"]).logits
+    if runtime.name == "integer":
+        # Sums of integers are exact, and an aligned head's floats nearly so.
+        return bool(np.allclose(logits, probes["integer_logits"], rtol=1e-5, atol=1e-4))
     errors = np.abs(logits - probes["logits"]).max(axis=(1, 2))
     return bool(np.median(errors) <= _TOLERANCE * max(1.0, np.abs(probes["logits"]).max()))

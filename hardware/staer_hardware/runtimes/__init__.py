@@ -10,7 +10,9 @@ from .base import Output, Runtime
 __all__ = ["Output", "Runtime", "open_runtime"]
 
 # Each runtime, and the one that it is held to.
-REFERENCES = {"onnx": "torch"}
+REFERENCES = {"onnx": "torch", "integer": "torch", "lava": "integer", "netx": "integer"}
+# These take seconds a sample, so they score a stated number and not a whole test set.
+SIMULATORS = ("lava", "netx")
 
 
 def open_runtime(name: str, bundle: Bundle, threads: int | None = None) -> Runtime:

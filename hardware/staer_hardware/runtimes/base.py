@@ -12,6 +12,8 @@ from staer_datasets import DataError
 # Activations of one batch at one layer: few enough to stay in the processor's cache.
 _BATCH_NEURONS = 1 << 19
 
+State = dict[str, np.ndarray]  # by layer
+
 
 @dataclass(frozen=True)
 class Output:
@@ -40,6 +42,26 @@ class Runtime(ABC):
 
     @abstractmethod
     def _run(self, samples: np.ndarray, spikes: bool) -> Output: ...
+
+
+class StreamingRuntime(Runtime):
+    """A runtime that can also take one step at a time, with its state held by the caller."""
+
+    @abstractmethod
+    def initial_state(self, batch: int = 1) -> State: ...
+
+    def step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        """Logits `[N, classes]` for one step's `[N, C, H, W]`, and the next state."""
+        frames = np.asarray(frames)
+        if frames.shape[1:] != self.input_shape or not len(frames):
+            raise DataError(f"A frame of shape {frames.shape[1:]} is not {self.input_shape}.")
+        wanted = {name: (len(frames), *v.shape[1:]) for name, v in self.initial_state(0).items()}
+        if {name: value.shape for name, value in state.items()} != wanted:
+            raise DataError("This state is not this model's. Start from `initial_state(batch)`.")
+        return self._step(as_bytes(frames), state)
+
+    @abstractmethod
+    def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]: ...
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:

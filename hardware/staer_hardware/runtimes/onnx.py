@@ -9,7 +9,7 @@ from staer_datasets.frames import to_steps
 from staer_export import Bundle
 from staer_export.graph import Graph
 
-from .base import Output, Runtime, batch_size_for
+from .base import Output, State, StreamingRuntime, batch_size_for
 
 
 def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSession:
@@ -20,18 +20,25 @@ def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSes
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-class OnnxRuntime(Runtime):
+class OnnxRuntime(StreamingRuntime):
     name = "onnx"
 
-    def __init__(self, model: bytes, graph: Graph, threads: int | None = None) -> None:
-        self._model, self._threads = model, threads
-        self._layers = [layer.name for layer in graph.layers] if graph.spiking else []
+    def __init__(
+        self, model: bytes, step_model: bytes, graph: Graph, threads: int | None = None
+    ) -> None:
+        self._model, self._step_model, self._threads = model, step_model, threads
+        spiking = graph.layers if graph.spiking else ()
+        self._layers = {layer.name: graph.shapes[layer.name] for layer in spiking}
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values())
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
         return start_session(self._model, self._threads)
+
+    @cached_property
+    def _step_session(self) -> onnxruntime.InferenceSession:
+        return start_session(self._step_model, self._threads)
 
     @cached_property
     def _probed_session(self) -> onnxruntime.InferenceSession:
@@ -56,6 +63,15 @@ class OnnxRuntime(Runtime):
         }
         return Output(logits, by_layer)
 
+    def initial_state(self, batch: int = 1) -> State:
+        return {name: np.zeros((batch, *shape), np.float32) for name, shape in self._layers.items()}
+
+    def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        feed = {f"state.{name}": np.asarray(value, np.float32) for name, value in state.items()}
+        logits, *after = self._step_session.run(None, {"frame": frames.astype(np.float32), **feed})
+        return logits, dict(zip(self._layers, after, strict=True))
+
 
 def from_bundle(bundle: Bundle, threads: int | None) -> OnnxRuntime:
-    return OnnxRuntime(bundle.file("model.onnx").read_bytes(), bundle.graph, threads)
+    model, step_model = (bundle.file(name).read_bytes() for name in ("model.onnx", "step.onnx"))
+    return OnnxRuntime(model, step_model, bundle.graph, threads)

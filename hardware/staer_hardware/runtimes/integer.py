@@ -1,0 +1,72 @@
+"""The 8-bit network with Loihi's arithmetic, fast enough for whole test sets."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from staer_datasets.frames import to_steps
+from staer_export import Bundle
+from staer_export.graph import INPUT
+from staer_export.integer import IntegerGraph
+
+from ..kernels import native
+from ..kernels.portable import PortableLayer
+from .base import Output, State, StreamingRuntime, batch_size_for
+
+
+class IntegerRuntime(StreamingRuntime):
+    name = "integer"
+
+    def __init__(
+        self, graph: IntegerGraph, threads: int | None = None, compiled: bool = True
+    ) -> None:
+        self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
+        compiled = compiled and native.is_available()
+        self._kernels = [
+            native.NativeLayer(layer, graph.shapes) if compiled else PortableLayer(layer)
+            for layer in graph.layers
+        ]
+        # numpy's matrix product has threads of its own.
+        self._threads = (threads or os.cpu_count() or 1) if compiled else 1
+        self._pool = ThreadPoolExecutor(self._threads)
+        self.batch_size = batch_size_for(graph.shapes.values()) * self._threads
+
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output:
+        def run_part(part: np.ndarray) -> Output:
+            return self._forward(to_steps(part, self.steps), self.steps, None, spikes)
+
+        if len(samples) == 1 or self._threads == 1:
+            return run_part(samples)
+        parts = np.array_split(samples, min(self._threads, len(samples)))
+        outputs = list(self._pool.map(run_part, parts))
+        return Output(
+            np.concatenate([output.logits for output in outputs]),
+            {name: np.concatenate([o.spikes[name] for o in outputs]) for name in outputs[0].spikes},
+        )
+
+    def initial_state(self, batch: int = 1) -> State:
+        shapes = {layer.name: self.graph.shapes[layer.name] for layer in self.graph.layers}
+        return {name: np.zeros((batch, 2, h, w, c), np.int32) for name, (c, h, w) in shapes.items()}
+
+    def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        state = {name: np.array(value, np.int32, order="C") for name, value in state.items()}
+        return self._forward(frames[:, None], 1, state, False).logits[:, 0], state
+
+    def _forward(self, frames: np.ndarray, steps: int, state: State | None, spikes: bool) -> Output:
+        inputs = self.graph.quantise_input(frames).transpose(0, 1, 3, 4, 2)
+        activity = {INPUT: np.ascontiguousarray(inputs)}
+        for layer, kernel in zip(self.graph.layers, self._kernels, strict=True):
+            sources = [activity[synapses.source] for synapses in layer.synapses]
+            last = activity[layer.name] = kernel(sources, steps, state[layer.name] if state else None)
+        logits = self.graph.logits(last.sum(axis=(2, 3), dtype=np.int32))
+        if not spikes:
+            return Output(logits)
+        del activity[INPUT]
+        return Output(
+            logits, {name: a.view(bool).transpose(0, 1, 4, 2, 3) for name, a in activity.items()}
+        )
+
+
+def from_bundle(bundle: Bundle, threads: int | None) -> IntegerRuntime:
+    return IntegerRuntime(bundle.integer_graph, threads)

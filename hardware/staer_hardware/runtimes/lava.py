@@ -1,0 +1,110 @@
+"""Stock Lava processes in fixed point, run by a worker in Lava's own environment."""
+
+import json
+import math
+import shutil
+import tempfile
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from staer_datasets.frames import to_steps
+from staer_datasets.progress import log
+from staer_export import Bundle
+from staer_export.integer import IntegerGraph, IntegerHead
+from staer_export.writers.lava import LAVA_MODEL, LOADER, write_lava
+
+from ..errors import RuntimeFailure
+from ..lava.environment import lava_python
+from ..lava.settings import LavaSettings
+from ..lava.supervisor import WORKER, supervise
+from .base import Output, Runtime
+
+# Each of Lava's channels is a ring of 64 messages, and a neuron is in about six of them.
+_SHARED_BYTES_PER_NEURON = 64 * 4 * 6
+
+
+class LavaRuntime(Runtime):
+    name = "lava"
+    batch_size = 50  # a worker takes seconds to start
+    model_name: ClassVar[str] = LAVA_MODEL
+
+    def __init__(self, graph: IntegerGraph, model: Path | None = None) -> None:
+        """With no `model` file, one is written from the graph for each run."""
+        self.graph, self._model = graph, model
+        self.steps, self.input_shape = graph.steps, graph.input_shape
+        self._settings = LavaSettings.from_environment()
+
+    def _write_model(self, folder: Path) -> None:
+        write_lava(self.graph, folder)
+
+    def _sums(self, readout: np.ndarray) -> np.ndarray:
+        return readout
+
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output:
+        graph, python = self.graph, lava_python(self._settings)
+        _check_shared_memory(sum(map(math.prod, graph.shapes.values())))
+        names = [layer.name for layer in graph.layers]
+        on_chip = isinstance(graph.head, IntegerHead)
+        tapped = range(len(names)) if spikes else [] if on_chip else [len(names) - 1]
+        shape = (len(samples), self.steps, *self.input_shape)
+        frames = np.broadcast_to(graph.quantise_input(to_steps(samples, self.steps)), shape)
+        count, loader = len(samples) * self.steps, graph.loader_settings()
+
+        def answers(by_step: np.ndarray, depth: int) -> np.ndarray:
+            return by_step[depth : depth + count].reshape(*shape[:2], *by_step.shape[1:])
+
+        with tempfile.TemporaryDirectory(prefix="staer-lava-") as temporary:
+            folder = Path(temporary)
+            if self._model is None:
+                self._write_model(folder)
+            job = {
+                **loader,
+                "runtime": self.name,
+                "model": str((self._model or folder / self.model_name).resolve()),
+                "loader": str(LOADER),  # ours: a bundle's copy is a stranger's code
+                "tapped": list(tapped),
+                "steps": count + loader["depth"],
+                "target": self._settings.target,
+                "fast_conv": self._settings.conv == "fast",
+            }
+            (folder / "job.json").write_text(json.dumps(job))
+            np.save(folder / "input.npy", frames.reshape(count, *self.input_shape))
+            command = [str(python), "-I", str(WORKER), temporary]
+            supervise(command, self._settings.timeout, job["steps"], f"Running {self.name}")
+
+            by_layer = {}
+            for index in tapped:
+                layer_shape = graph.shapes[names[index]]
+                packed = np.fromfile(folder / f"{index}.bin", np.uint8).reshape(job["steps"], -1)
+                # Channels come first, so netx's relays are what is cut off.
+                bits = np.unpackbits(packed, axis=1, count=math.prod(layer_shape)).view(bool)
+                by_layer[names[index]] = answers(bits.reshape(-1, *layer_shape), index + 1)
+            if isinstance(graph.head, IntegerHead):
+                readout = np.fromfile(folder / "readout.bin", np.int32).reshape(job["steps"], -1)
+                logits = graph.head.logits(answers(self._sums(readout), loader["depth"]))
+            else:
+                logits = graph.logits(by_layer[names[-1]].sum(axis=(3, 4)))
+        return Output(logits, by_layer if spikes else {})
+
+
+def model_file(bundle: Bundle, name: str) -> Path | None:
+    if name in bundle.manifest.files:
+        return bundle.file(name)
+    log.info(f"{bundle.path} has no {name}: running one written from its integer graph.")
+    return None
+
+
+def from_bundle(bundle: Bundle, threads: int | None) -> LavaRuntime:
+    return LavaRuntime(bundle.integer_graph, model_file(bundle, LAVA_MODEL))
+
+
+def _check_shared_memory(neurons: int) -> None:
+    """Lava dies without a word when it runs out."""
+    needed, place = neurons * _SHARED_BYTES_PER_NEURON, Path("/dev/shm")
+    if place.is_dir() and (free := shutil.disk_usage(place).free) < needed:
+        raise RuntimeFailure(
+            f"Lava needs about {needed >> 20} MiB of shared memory for this network, and {place} "
+            f"has {free >> 20} MiB free. Enlarge it (in Docker, with --shm-size)."
+        )

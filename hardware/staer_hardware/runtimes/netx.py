@@ -1,0 +1,29 @@
+"""`model.net`, loaded by stock lava-dl."""
+
+from pathlib import Path
+
+import numpy as np
+
+from staer_export import Bundle
+from staer_export.write import check_formats
+from staer_export.writers.netx import NETX_MODEL, write_netx
+
+from .lava import LavaRuntime, model_file
+
+
+class NetxRuntime(LavaRuntime):
+    name = "netx"
+    model_name = NETX_MODEL
+
+    def _write_model(self, folder: Path) -> None:
+        write_netx(self.graph, folder)
+
+    def _sums(self, readout: np.ndarray) -> np.ndarray:
+        """netx's readout is a running total."""
+        return np.diff(readout, axis=0, prepend=np.zeros_like(readout[:1]))
+
+
+def from_bundle(bundle: Bundle, threads: int | None) -> NetxRuntime:
+    graph = bundle.integer_graph
+    check_formats(["netx"], spiking=True, reset=graph.reset, decay=0.5)
+    return NetxRuntime(graph, model_file(bundle, NETX_MODEL))

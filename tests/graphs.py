@@ -1,0 +1,72 @@
+"""Small integer graphs, made by hand or at random."""
+
+import numpy as np
+
+from staer_export.graph import INPUT, Conv, IntegerLif, Layer, Skip
+from staer_export.integer import MAX_INPUT, IntegerGraph, IntegerHead, largest_sum
+
+
+def layer(name, source, weight, threshold, *, reset="hard", stride=1, shortcut=None, bias=0):
+    weight = np.asarray(weight, np.int16)
+    bias = np.broadcast_to(bias, len(weight)).astype(np.int16)
+    neuron = IntegerLif(2048, threshold, reset)
+    return Layer(name, Conv(source, weight, stride), shortcut, bias, neuron)
+
+
+def graph_of(input_shape, steps, *layers):
+    channels = len(layers[-1].bias)
+    head = IntegerHead(np.array([[2] * channels, [-4] * channels], np.int16), 1.0)
+    return IntegerGraph(input_shape, steps, layers, head)
+
+
+def random_graph(seed, reset=None, wide=False):
+    """Odd shapes, strides, any leak, and sums that reach the ends of their ranges."""
+    rng = np.random.default_rng(seed)
+    reset = reset or str(rng.choice(["hard", "soft"]))
+    leak = 2048 if reset == "soft" else int(rng.choice([2048, 1, rng.integers(4096)]))
+    widest = 140 if wide else 5
+
+    def weights(outputs, inputs, size, room):
+        weight = rng.integers(-254, 255, (outputs, inputs, size, size))
+        if rng.random() < 0.3:
+            weight[0] = -np.abs(weight[0])  # drives a potential to its floor
+        shrink = min(1.0, room / max(1.0, largest_sum(weight.reshape(outputs, -1))))
+        return 2 * np.trunc(weight * shrink / 2).astype(np.int16)
+
+    def made(name, conv, shortcut, highest):
+        bias = rng.integers(-highest, highest // 2, len(conv.weight)).astype(np.int16)
+        return Layer(name, conv, shortcut, bias, IntegerLif(leak, int(rng.integers(1, highest)), reset))
+
+    shape = (int(rng.integers(1, 4)), *map(int, rng.integers(1, 9, 2)))
+    channels = int(rng.integers(1, widest))
+    size, stride = int(rng.choice([1, 3, 5])), int(rng.integers(1, 4))
+    stem = Conv(INPUT, weights(channels, shape[0], size, MAX_INPUT / 255), stride)
+    layers = [made("stem", stem, None, 2047)]
+    for block in range(rng.integers(0, 3)):
+        source, stride = layers[-1].name, int(rng.integers(1, 3))
+        outputs = channels if rng.random() < 0.5 else int(rng.integers(1, widest))
+        shortcut = Skip(source, 2 * int(rng.integers(1, 128)))
+        if stride > 1 or outputs != channels:
+            shortcut = Conv(source, weights(outputs, channels, 1, MAX_INPUT / 2), stride)
+        first = Conv(source, weights(outputs, channels, 3, MAX_INPUT), stride)
+        second = Conv(f"{block}a", weights(outputs, outputs, 3, MAX_INPUT / 2))
+        layers += [made(f"{block}a", first, None, 252), made(f"{block}b", second, shortcut, 252)]
+        channels = outputs
+    head = 2 * rng.integers(-127, 128, (int(rng.integers(2, 5)), channels)).astype(np.int16)
+    return IntegerGraph(shape, int(rng.integers(1, 10)), tuple(layers), IntegerHead(head, 0.01))
+
+
+def random_samples(graph, seed, count=3):
+    """Images or recordings; the first sample saturates."""
+    rng = np.random.default_rng(seed)
+    shape = (count, rng.choice([1, 2 * graph.steps]), *graph.input_shape)
+    samples = (rng.integers(0, 256, shape) * (rng.random(shape) < 0.5)).astype(np.uint8)
+    samples[0] = 255
+    return samples
+
+
+def assert_same(output, expected):
+    assert list(output.spikes) == list(expected.spikes)
+    for name, spikes in expected.spikes.items():
+        np.testing.assert_array_equal(output.spikes[name], spikes, err_msg=name)
+    np.testing.assert_array_equal(output.logits, expected.logits)
