@@ -8,6 +8,17 @@ from .recipe import Augmentation
 
 
 def augment(samples: np.ndarray, settings: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    moved = _move(samples, settings, rng)
+    if not settings.drop or samples.shape[1] == 1:
+        return moved
+    counts = moved.reshape(-1).copy()
+    cells = np.flatnonzero(counts)
+    kept = 1 - rng.uniform(0, settings.drop, len(samples))
+    counts[cells] = rng.binomial(counts[cells], kept[cells // samples[0].size])
+    return counts.reshape(samples.shape)
+
+
+def _move(samples: np.ndarray, settings: Augmentation, rng: np.random.Generator) -> np.ndarray:
     shift, rotate, zoom = settings.shift or 0, settings.rotate or 0.0, settings.zoom or 0.0
     if not (shift or rotate or zoom or settings.flip):
         return samples

@@ -11,6 +11,7 @@ from staer_datasets.preparation import ImageInput
 from staer_datasets.tasks import Task, default_classes_per_task
 
 from .errors import RecipeError
+from .methods import method_named
 from .recipe import Recipe
 
 IMAGE_STEPS = 2
@@ -20,24 +21,36 @@ _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
 
 
+def steps_for(recipe: Recipe, are_images: bool) -> int:
+    return 1 if recipe.ann else recipe.steps or (IMAGE_STEPS if are_images else EVENT_STEPS)
+
+
+def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
+    batches = np.mean([math.ceil(len(task.train) / recipe.batch_size) for task in tasks])
+    return min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches))))
+
+
 def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     preparation = dataset.preparation
     are_images = isinstance(preparation, ImageInput)
-    steps = recipe.steps or (IMAGE_STEPS if are_images else EVENT_STEPS)
+    steps = steps_for(recipe, are_images)
+    recipe = Recipe.load(recipe, steps=steps)
     # Only the first task's: a continual learner has not met the others yet.
     mean, std = _channel_statistics(tasks[0].train.spread(2000), steps)
-    batches = np.mean([math.ceil(len(task.train) / recipe.batch_size) for task in tasks])
-    side = min(preparation.height, preparation.width)
+    has_neighbours = recipe.domains != "permuted"
+    has_integers = not recipe.ann and (recipe.reset == "hard" or recipe.decay == 0.5)
     chosen: dict[str, Any] = {
-        "steps": steps,
         "mean": mean,
         "std": std,
         "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
-        "epochs": min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches)))),
+        "epochs": epochs_for(recipe, tasks),
         "replay_batch_size": recipe.batch_size,
-        "augment.shift": side // 14,
-        "augment.rotate": 10.0 if are_images else 0.0,
-        "augment.zoom": 0.1 if are_images else 0.0,
+        "selection": method_named(recipe.method).default_selection,
+        "deploy": ["onnx", "integer"] if has_integers else ["onnx"],
+        "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
+        "augment.rotate": has_neighbours * 10.0,
+        "augment.zoom": has_neighbours * 0.1,
+        "augment.drop": 0.0,
     }
     stated = recipe.flat()
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})

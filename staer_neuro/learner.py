@@ -12,8 +12,8 @@ from staer_datasets import Split
 from .averaging import estimate_norms
 from .machine import device_for
 from .methods import method_named
-from .networks.build import Arrays, load_weights, training_network, weights_of
-from .networks.resnet import ResNet
+from .methods.base import FinishedTask
+from .networks.build import Arrays, load_weights, part_of, training_network, weights_of
 from .recipe import Recipe
 
 # BN is estimated on the memory, or on the task's samples where the memory is too small to tell.
@@ -36,6 +36,7 @@ class Learner:
         self.network = training_network(recipe, channels, device_for(recipe))
         self.average = copy.deepcopy(self.network)
         self.method = method_named(recipe.method)(self.network, recipe)
+        self.readout: Arrays = {}  # after a task, what is deployed in place of the average's head
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
         self.step = 0  # optimiser steps taken in this task
@@ -48,21 +49,20 @@ class Learner:
     def tasks_done(self) -> int:
         return self.task if self.optimiser is None else self.task - 1
 
-    @property
-    def deployed(self) -> ResNet:
-        """After a task, the network that is exported and scored."""
-        return self.average
-
     def begin_task(self, classes: int) -> None:
-        self.task, self.step = self.task + 1, 0
+        if self.method.needs_previous and self.task:
+            self.method.previous = copy.deepcopy(self.average)
+        self.task, self.step, self.readout = self.task + 1, 0, {}
         self.network.grow_head(classes, self.rng(Stream.HEAD))
         self.average.grow_head(classes, self.rng(Stream.HEAD))
         self.optimiser = self._new_optimiser()
         self.method.begin_task()
 
-    def end_task(self, train: Split) -> None:
+    def end_task(self, train: Split, targets: np.ndarray) -> None:
         self.optimiser = None
         rng, memory = self.rng(Stream.END), self.method.memory
+        finished = FinishedTask(self.task, train, targets, rng)
+        self.method.end_task(finished)
         if not self.recipe.average:
             load_weights(self.average, weights_of(self.network))
         elif len(memory) >= _MIN_NORM_SAMPLES:
@@ -70,10 +70,13 @@ class Learner:
         else:
             positions = rng.permutation(len(train))[:_MAX_NORM_SAMPLES]
             estimate_norms(self.average, train.read(positions), rng)
+        self.readout = self.method.readout(self.average, finished)
+        self.method.previous = None
 
     def is_finite(self) -> bool:
         tensors = [*self.network.state_dict().values(), *self.average.state_dict().values()]
-        return all(tensor.isfinite().all() for tensor in tensors)
+        finite = all(np.isfinite(array).all() for array in self.readout.values())
+        return finite and all(tensor.isfinite().all() for tensor in tensors)
 
     def state(self) -> Arrays:
         moments = {}
@@ -84,6 +87,8 @@ class Learner:
         parts = {
             "network": weights_of(self.network),
             "average": weights_of(self.average),
+            "previous": weights_of(self.method.previous) if self.method.previous else {},
+            "readout": self.readout,
             "memory": self.method.memory.state(),
             "method": self.method.state,
             "optimiser": moments,
@@ -99,7 +104,10 @@ class Learner:
         load_weights(self.network, part_of(state, "network"))
         load_weights(self.average, part_of(state, "average"))
         self.method.memory.restore(part_of(state, "memory"))
-        self.method.state = part_of(state, "method")
+        self.method.state, self.readout = part_of(state, "method"), part_of(state, "readout")
+        if previous := part_of(state, "previous"):
+            self.method.previous = copy.deepcopy(self.average)
+            load_weights(self.method.previous, previous)
         self.task, self.step = int(state["position/task"]), int(state["position/step"])
         self.optimiser = self._new_optimiser() if state["position/in_task"] else None
         if self.optimiser is not None:
@@ -110,11 +118,6 @@ class Learner:
     def _new_optimiser(self) -> torch.optim.Optimizer:
         kind = torch.optim.Adam if self.recipe.optimiser == "adam" else torch.optim.SGD
         return kind(self.network.parameters(), lr=self.recipe.learning_rate, fused=True)
-
-
-def part_of(state: Arrays, part: str) -> Arrays:
-    prefix = f"{part}/"
-    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
 
 
 def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:

@@ -1,5 +1,7 @@
 """Settings that depend on the machine: device, kernel, precision and threads."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,7 +31,7 @@ def choose(recipe: Recipe, neuron_updates: float) -> Recipe:
     compiled = recipe.compiled
     if compiled is None:
         wanted = kernel == "fast" and device == "cpu" and neuron_updates >= _WORTH_COMPILING
-        compiled = wanted and native.is_available()
+        compiled = wanted and not recipe.ann and native.is_available()
     return Recipe.load(
         recipe,
         device=device,
@@ -56,6 +58,14 @@ def thread_count(threads: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each step's buffers back to the kernel, and pays for their pages again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
 
 
 def _is_present(device: str) -> bool:

@@ -9,7 +9,7 @@ class Memory:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.size = 0
-        self.offered = 0
+        self.offered = np.zeros(0, np.int64)  # how many samples of each class
         self._fields: Fields = {}
 
     def __len__(self) -> int:
@@ -33,6 +33,16 @@ class Memory:
             self._fields[name][slots] = values
         self.size = max(self.size, int(slots.max(initial=-1)) + 1)
 
+    def replace(self, entries: Fields) -> None:
+        self.size, self._fields = 0, {}
+        self.put(np.arange(len(entries.get("targets", ()))), entries)
+
+    def count(self, targets: np.ndarray, classes: int) -> None:
+        """Note that these samples have been offered."""
+        counts = np.bincount(targets, minlength=classes)
+        counts[: len(self.offered)] += self.offered
+        self.offered = counts
+
     def widen(self, name: str, classes: int) -> None:
         """Give stored logits a column for each new class: NaN, since nothing was known of it."""
         if name in self._fields:
@@ -41,9 +51,9 @@ class Memory:
             self._fields[name] = np.pad(field, widths, constant_values=np.nan)
 
     def state(self) -> Fields:
-        return {"offered": np.array(self.offered), **{name: self[name] for name in self._fields}}
+        return {"offered": self.offered, **{name: self[name] for name in self._fields}}
 
     def restore(self, state: Fields) -> None:
         entries = dict(state)
-        self.offered, self.size, self._fields = int(entries.pop("offered")), 0, {}
-        self.put(np.arange(len(entries.get("targets", ()))), entries)
+        self.offered = entries.pop("offered")
+        self.replace(entries)

@@ -34,6 +34,8 @@ def split_names(names: Any) -> Any:
 
 
 class NetworkSettings(Settings):
+    network: Literal["resnet19", "resnet18"] = "resnet19"
+    ann: bool = False  # ReLU for the neurons, and no time
     width: int = Field(16, ge=1, le=512)
     steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     stem_stride: int = Field(1, ge=1, le=8)
@@ -52,6 +54,7 @@ class Augmentation(Settings):
     rotate: float | None = Field(None, ge=0, le=180)  # degrees
     zoom: float | None = Field(None, ge=0, lt=1)
     flip: bool = False
+    drop: float | None = Field(None, ge=0, lt=1)  # at most this share of events
 
 
 class StaerSettings(Settings):
@@ -61,11 +64,37 @@ class StaerSettings(Settings):
     gamma: PositiveFloat = 1.0
 
 
+class DerSettings(Settings):
+    alpha: NonNegativeFloat = 0.2
+    beta: NonNegativeFloat = 1.0
+
+
+class InfluenceSettings(Settings):
+    nu: NonNegativeFloat = 0.01  # 0 is first-order influence alone
+    mu: NonNegativeFloat = 0.5
+    ridge: PositiveFloat = 1e-3
+
+
+class AlignerSettings(Settings):
+    iterations: NonNegativeInt = 1500
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 1e-4
+    descent_steps: int = Field(30, ge=0, le=1000)
+    step_size: PositiveFloat = 0.1
+    average_decay: float = Field(0.89, ge=0, lt=1)
+
+
+RuntimeNames = Annotated[
+    list[Literal["onnx", "integer", "lava", "netx"]], BeforeValidator(split_names)
+]
+
+
 class Recipe(NetworkSettings, DataSettings):
     method: str = "staer"
     seed: int = Field(0, ge=0, lt=2**63)
 
     buffer: NonNegativeInt = 200
+    selection: Literal["reservoir", "balanced", "influence"] | None = None
     admit: Literal["last-epoch", "every-epoch"] = "last-epoch"
     epochs: PositiveInt | None = None
     batch_size: PositiveInt = 10
@@ -75,8 +104,12 @@ class Recipe(NetworkSettings, DataSettings):
     schedule: Literal["cosine", "constant"] = "cosine"
     # How far back the moving average of the weights reaches, as a share of a task; 0 is off.
     average: NonNegativeFloat = 0.3
+    head: Literal["balanced", "trained"] = "balanced"
 
-    deploy: Annotated[list[Literal["onnx"]], BeforeValidator(split_names)] = Field(["onnx"])
+    deploy: RuntimeNames | None = None
+    lava_samples: PositiveInt = 20
+    keep_test: NonNegativeInt = 100  # of each class, for scoring after `learn`
+    tensorboard: bool = False
     checkpoint_minutes: NonNegativeFloat = 3.0
 
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
@@ -87,6 +120,9 @@ class Recipe(NetworkSettings, DataSettings):
 
     augment: Augmentation = Augmentation()
     staer: StaerSettings = StaerSettings()
+    der: DerSettings = DerSettings()
+    influence: InfluenceSettings = InfluenceSettings()
+    aligner: AlignerSettings = AlignerSettings()
 
     @classmethod
     def load(cls, source: "Recipe | str | os.PathLike[str] | None" = None, **settings: Any) -> Self:

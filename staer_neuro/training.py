@@ -18,8 +18,8 @@ def steps_in_task(recipe: Recipe, samples: int) -> int:
     return (recipe.epochs or 1) * math.ceil(samples / recipe.batch_size)
 
 
-def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[None]:
-    """Learn a task, or the rest of one. It yields after each step, where it can be checkpointed.
+def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
+    """Learn a task, or the rest of one. It yields each step's loss, and can be saved there.
 
     `classes` are all those seen so far, this task's included.
     """
@@ -40,7 +40,8 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[N
         for index in range(learner.step % steps_per_epoch, steps_per_epoch):
             positions = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
             rng = learner.rng(Stream.STEP, learner.step)
-            batch = Batch(train.read(positions), targets[positions], rng, epoch == epochs - 1)
+            last = epoch == epochs - 1
+            batch = Batch(train.read(positions), targets[positions], rng, last, learner.task)
 
             loss = method.loss(batch)
             if not np.isfinite(loss.item()):
@@ -51,11 +52,11 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[N
 
             method.remember(batch)
             if recipe.average:
-                update_average(learner.average, network, min(1, 1 / (recipe.average * steps)))
+                update_average(learner.average, network, _averaging_rate(learner, steps))
             learner.step += 1
-            yield
+            yield loss.item()
 
-    learner.end_task(train)
+    learner.end_task(train, targets)
 
 
 def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
@@ -63,6 +64,13 @@ def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
         f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
         "checkpoint is intact. Start a new run with a lower `learning_rate`."
     )
+
+
+def _averaging_rate(learner: Learner, steps: int) -> float:
+    rate = min(1, 1 / (learner.recipe.average * steps))
+    # The first task has nothing worth keeping behind it, only the random start.
+    is_first = learner.task == 1 or learner.method.learns_jointly
+    return max(rate, 4 / (learner.step + 4)) if is_first else rate
 
 
 def _learning_rate(recipe: Recipe, progress: float) -> float:

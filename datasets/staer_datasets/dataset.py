@@ -18,18 +18,41 @@ class Frames(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
+class _Joined:
+    """The samples of several splits, one after another."""
+
+    def __init__(self, parts: list["Split"]) -> None:
+        self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        samples = np.empty((len(rows), *self._parts[0].read(slice(0)).shape[1:]), np.uint8)
+        for owner in np.unique(owners):
+            mine = owners == owner
+            samples[mine] = self._parts[owner].read(rows[mine] - self._starts[owner])
+        return samples
+
+
 @dataclass(frozen=True)
 class Split:
     frames: Frames
     rows: np.ndarray
     labels: np.ndarray  # text
     origins: np.ndarray  # samples cut from one recording share a number
+    domains: np.ndarray  # text; empty outside Domain-IL
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
         texts = np.array(list(labels), dtype=str)
         rows = np.arange(len(texts))
-        return cls(frames, rows, texts, rows if origins is None else origins)
+        origins = rows if origins is None else origins
+        return cls(frames, rows, texts, origins, np.full(len(rows), ""))
+
+    @classmethod
+    def joined(cls, splits: Iterable["Split"]) -> Self:
+        parts = list(splits)
+        whole = cls.of(_Joined(parts), np.concatenate([part.labels for part in parts]))
+        return replace(whole, domains=np.concatenate([part.domains for part in parts]))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -57,6 +80,7 @@ class Split:
             rows=self.rows[positions],
             labels=self.labels[positions],
             origins=self.origins[positions],
+            domains=self.domains[positions],
         )
 
     def of_classes(self, classes: Iterable[str]) -> Self:

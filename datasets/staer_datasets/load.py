@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from . import domains
 from .dataset import Dataset
 from .errors import DataError
 from .preparation import Preparation
@@ -35,8 +36,15 @@ def load_dataset(
     Recordings are binned for `steps` time steps. Given a trained model's `preparation`, samples
     are prepared as that model's were.
     """
-    settings = settings or DataSettings()
-    dataset = _read(source, Request(str(source), settings, steps, preparation))
+    request = Request(str(source), settings or DataSettings(), steps, preparation)
+    if request.settings.domains == "folders":
+        return domains.from_folders(Path(source).expanduser(), request, _load)
+    dataset = _load(source, request)
+    return domains.transformed(dataset, request.settings) if request.settings.domains else dataset
+
+
+def _load(source: Source, request: Request) -> Dataset:
+    dataset, settings = _read(source, request), request.settings
     train, test, scored_on = dataset.train, dataset.test, "test"
     if not len(train) and not len(test):
         raise DataError(f"{dataset.name}: holds no samples.")

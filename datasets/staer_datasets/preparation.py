@@ -27,6 +27,7 @@ class EventInput(Settings):
     height: int
     width: int
     bins: int
+    window: float | None = None
 
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:

@@ -15,6 +15,7 @@ class Task:
     labels: list[str]
     train: Split
     test: Split
+    domain: str = ""
 
 
 def default_classes_per_task(classes: int) -> int:
@@ -23,6 +24,8 @@ def default_classes_per_task(classes: int) -> int:
 
 
 def make_tasks(dataset: Dataset, settings: DataSettings) -> list[Task]:
+    if settings.domains:
+        return [_domain_task(dataset, name) for name in dict.fromkeys(dataset.train.domains)]
     classes = dataset.train.classes
     size = settings.classes_per_task or default_classes_per_task(len(classes))
     groups = settings.tasks or [classes[i : i + size] for i in range(0, len(classes), size)]
@@ -42,3 +45,8 @@ def make_tasks(dataset: Dataset, settings: DataSettings) -> list[Task]:
         Task(group, dataset.train.of_classes(group), dataset.test.of_classes(group))
         for group in groups
     ]
+
+
+def _domain_task(dataset: Dataset, domain: str) -> Task:
+    train, test = (split.select(split.domains == domain) for split in (dataset.train, dataset.test))
+    return Task(train.classes, train, test.of_classes(train.classes), str(domain))

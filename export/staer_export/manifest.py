@@ -23,6 +23,7 @@ class Description(BaseModel):
 
     classes: list[str]  # in logit order
     tasks: list[list[str]]
+    domains: list[str]  # one for each task; empty outside Domain-IL
     steps: int
     input: dict[str, Any]  # how a file becomes a sample
     split: dict[str, Any]  # how test samples were held out, so that scoring finds the same ones

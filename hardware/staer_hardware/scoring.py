@@ -37,10 +37,23 @@ def percent(hits: np.ndarray) -> float:
     return 100 * int(hits.sum()) / len(hits)
 
 
+def percent_by_task(hits: np.ndarray, owners: np.ndarray, tasks: int) -> list[float | None]:
+    return [percent(hits[owners == task]) if task in owners else None for task in range(tasks)]
+
+
+def task_members(bundle: Bundle, split: Split) -> list[np.ndarray]:
+    """For each task, which samples have its labels and, where both name one, its domain."""
+    manifest = bundle.manifest
+    return [
+        np.isin(split.labels, labels) & (np.isin(split.domains, ["", domain]) | (not domain))
+        for labels, domain in zip(manifest.tasks, manifest.domains, strict=True)
+    ]
+
+
 def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
     classes = bundle.manifest.classes
     hits = mean_logits(runtime, split).argmax(axis=1) == split.targets(classes)
-    tasks = [hits[np.isin(split.labels, labels)] for labels in bundle.manifest.tasks]
+    tasks = [hits[members] for members in task_members(bundle, split)]
     return Evaluation(
         runtime=runtime.name,
         samples=len(split),
@@ -62,12 +75,12 @@ def known_samples(bundle: Bundle, split: Split, count: int | None = None) -> Spl
     """The samples of the classes that the bundle has learnt; at most `count` of them."""
     if count is not None and count < 1:
         raise DataError(f"`samples` is {count}. Ask for 1 or more.")
-    known = split.of_classes(bundle.manifest.classes)
+    known = split.select(np.any(task_members(bundle, split), axis=0))
     if not len(known):
         raise DataError(
             f"{bundle.path}: knows the classes {bundle.manifest.classes}, but the test data has "
             f"{split.classes}. Give data with the same labels."
         )
     if len(known) < len(split):
-        log.info(f"Leaving out {len(split) - len(known)} samples of classes not learnt yet.")
+        log.info(f"Leaving out {len(split) - len(known)} samples of tasks not learnt yet.")
     return known.spread(count)

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from staer_datasets import Split
+
 from ..augment import augment
+from ..heads import balanced_head
 from ..memory import Fields, Memory
 from ..networks.resnet import ResNet
 from ..recipe import Recipe
-from ..selection.reservoir import reservoir
+from ..selection import selection_named
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,29 @@ class Batch:
     targets: np.ndarray  # int64 [B]
     rng: np.random.Generator  # this step's only source of randomness, so that resuming is exact
     in_last_epoch: bool
+    task: int
+
+
+@dataclass(frozen=True)
+class FinishedTask:
+    number: int
+    train: Split
+    targets: np.ndarray
+    rng: np.random.Generator
 
 
 class Method(ABC):
     has_memory: ClassVar[bool] = True
+    default_selection: ClassVar[str] = "reservoir"
+    needs_previous: ClassVar[bool] = False
+    learns_jointly: ClassVar[bool] = False
 
     def __init__(self, network: ResNet, recipe: Recipe) -> None:
         self.network, self.recipe = network, recipe
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
+        self.select = selection_named(recipe.selection or self.default_selection, recipe)
+        # With `needs_previous`, the network as the last task left it.
+        self.previous: ResNet | None = None
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
@@ -45,15 +63,36 @@ class Method(ABC):
         """What to store beside samples that enter the memory."""
         return {}
 
+    def end_task(self, task: FinishedTask) -> None:  # noqa: B027
+        """The last chance to change the memory with the task's data at hand."""
+
+    def readout(self, deployed: ResNet, task: FinishedTask) -> Fields:
+        """What is exported in place of the trained head, if anything."""
+        if self.recipe.head == "trained":
+            return {}
+        head = balanced_head(deployed, self.memory, self.recipe.augment, task.rng)
+        return {} if head is None else {"head": head}
+
     def remember(self, batch: Batch) -> None:
         """Offer a batch to the memory, after the optimiser has stepped on it."""
-        if not self.memory.capacity:
+        memory = self.memory
+        if not memory.capacity or (self.recipe.admit == "last-epoch" and not batch.in_last_epoch):
             return
-        if self.recipe.admit == "last-epoch" and not batch.in_last_epoch:
-            return
-        if admitted := reservoir(self.memory, batch.targets, batch.rng):
-            positions = list(admitted.values())
-            entries = {"samples": batch.samples[positions], "targets": batch.targets[positions]}
+        free = min(memory.capacity - len(memory), len(batch.targets))
+        self._admit(batch, {len(memory) + i: i for i in range(free)})
+        memory.count(batch.targets[:free], self.network.classes)
+        if free < len(batch.targets):
+            chosen = self.select(memory, batch.samples[free:], batch.targets[free:], batch.rng)
+            self._admit(batch, {slot: free + position for slot, position in chosen.items()})
+            memory.count(batch.targets[free:], self.network.classes)
+
+    def _admit(self, batch: Batch, admitted: dict[int, int]) -> None:
+        if positions := list(admitted.values()):
+            entries = {
+                "samples": batch.samples[positions],
+                "targets": batch.targets[positions],
+                "tasks": np.full(len(positions), batch.task),
+            }
             self.memory.put(np.array(list(admitted)), entries | self.record(entries["samples"]))
 
     def replay(self, batch: Batch) -> Fields:
@@ -62,10 +101,14 @@ class Method(ABC):
             return {"samples": batch.samples[:0], "targets": batch.targets[:0]}
         return self.memory.draw(self.recipe.replay_batch_size or len(batch.targets), batch.rng)
 
+    def augmented(self, batch: Batch, *replayed: Fields) -> np.ndarray:
+        """The new samples and then the replayed, each changed at random."""
+        samples = np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
+        return augment(samples, self.recipe.augment, batch.rng)
+
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         """Logits `[B, T, classes]` for the new samples and then the replayed, in one pass."""
-        samples = np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
-        return self.network(augment(samples, self.recipe.augment, batch.rng))
+        return self.network(self.augmented(batch, *replayed))
 
 
 def cross_entropy(logits: Tensor, *targets: np.ndarray) -> Tensor:

@@ -10,10 +10,12 @@ from torch import nn
 from ..kernels import native
 from ..kernels.fused import FusedKernel
 from ..kernels.neuron import SURROGATES, Kernel, Neuron
+from ..kernels.relu import relu_kernel
 from ..recipe import NetworkSettings, Recipe
 from .resnet import ResNet
 
 Arrays = dict[str, np.ndarray]
+_BATCH = 20
 
 
 def neuron_of(settings: NetworkSettings) -> Neuron:
@@ -22,13 +24,15 @@ def neuron_of(settings: NetworkSettings) -> Neuron:
 
 
 def _plain_kernel(settings: NetworkSettings) -> Kernel:
+    if settings.ann:
+        return relu_kernel
     from ..kernels.plain import PlainKernel  # importing Norse takes seconds
 
     return PlainKernel(neuron_of(settings))
 
 
 def training_network(recipe: Recipe, channels: int, device: torch.device) -> ResNet:
-    if recipe.kernel == "plain":
+    if recipe.kernel == "plain" or recipe.ann:
         kernel = _plain_kernel(recipe)
     elif recipe.compiled and device.type == "cpu" and native.is_available():
         kernel = native.NativeKernel(neuron_of(recipe))
@@ -49,6 +53,11 @@ def weights_of(module: nn.Module) -> Arrays:
     return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
 
 
+def part_of(state: Arrays, part: str) -> Arrays:
+    prefix = f"{part}/"
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+
+
 def load_weights(network: ResNet, weights: Arrays) -> None:
     network.head = nn.Parameter(network.head.new_empty(weights["head"].shape))
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
@@ -64,3 +73,10 @@ def frozen(network: nn.Module) -> Iterator[None]:
             yield
     finally:
         network.train(was_training)
+
+
+def latents_of(network: ResNet, samples: np.ndarray) -> np.ndarray:
+    """What the head is given, `[N, T, channels]`."""
+    with frozen(network):
+        parts = [network.features(samples[i : i + _BATCH]) for i in range(0, len(samples), _BATCH)]
+    return torch.cat(parts).cpu().numpy()

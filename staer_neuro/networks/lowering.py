@@ -3,14 +3,14 @@
 import numpy as np
 from torch import Tensor
 
-from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Shape, Skip
+from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu, Shape, Skip
 
 from .resnet import ConvNorm, ResNet
 
 
 def lower(network: ResNet, input_shape: Shape) -> Graph:
     settings = network.settings
-    neuron = Lif(settings.decay, settings.threshold, settings.reset)
+    neuron = Relu() if settings.ann else Lif(settings.decay, settings.threshold, settings.reset)
 
     def conv(source: str, weight: np.ndarray, module: ConvNorm) -> Conv:
         return Conv(source, np.ascontiguousarray(weight, np.float32), module.stride)

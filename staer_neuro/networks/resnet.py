@@ -1,4 +1,4 @@
-"""The spiking ResNet19, as a chain of layers that mirrors the exported graph."""
+"""The ResNets, spiking or not, as a chain of layers that mirrors the exported graph."""
 
 import math
 from collections import deque
@@ -14,7 +14,7 @@ from staer_datasets.frames import to_steps
 from ..kernels.neuron import Kernel, normalise
 from ..recipe import NetworkSettings
 
-STAGE_BLOCKS = (3, 3, 2)
+STAGE_BLOCKS = {"resnet19": (3, 3, 2), "resnet18": (2, 2, 2, 2)}
 
 
 class ConvNorm(nn.Module):
@@ -65,7 +65,7 @@ class ResNet(nn.Module):
         width = settings.width
         self.stem = ConvNorm(channels, width, 3, settings.stem_stride, padding=0)
         self.blocks = nn.ModuleList()
-        for stage, count in enumerate(STAGE_BLOCKS):
+        for stage, count in enumerate(STAGE_BLOCKS[settings.network]):
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
                 self.blocks.append(Block(width, width * stride, stride))
@@ -75,7 +75,7 @@ class ResNet(nn.Module):
         rng = np.random.default_rng(seed)
         for module in self.modules():
             if isinstance(module, ConvNorm):
-                weight = _initial_weights(module.weight.shape, rng)
+                weight = initial_weights(module.weight.shape, rng)
                 module.weight.data = weight.to(memory_format=torch.channels_last)
 
     @property
@@ -84,7 +84,7 @@ class ResNet(nn.Module):
 
     def grow_head(self, classes: int, rng: np.random.Generator) -> None:
         """Add rows for new classes. The old rows stay, so old logits keep their meaning."""
-        rows = _initial_weights((classes - self.classes, self.head.shape[1]), rng)
+        rows = initial_weights((classes - self.classes, self.head.shape[1]), rng)
         self.head = nn.Parameter(torch.cat([self.head.detach(), rows.to(self.head.device)]))
 
     def forward(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
@@ -124,7 +124,7 @@ class ResNet(nn.Module):
             yield f"block{number}", block
 
 
-def _initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+def initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
     """torch's default distribution, drawn without touching its global generator."""
     bound = 1 / math.sqrt(math.prod(shape[1:]))
     return torch.from_numpy(rng.uniform(-bound, bound, shape).astype(np.float32))

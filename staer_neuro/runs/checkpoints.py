@@ -35,7 +35,7 @@ def resume_learner(run: Run, recipe: Recipe) -> Learner:
     return learner
 
 
-def run_with_checkpoints(run: Run, learner: Learner, steps: Iterable[None]) -> None:
+def run_with_checkpoints(run: Run, learner: Learner, steps: Iterable[float]) -> None:
     """Take a task's steps, saving every few minutes, on Ctrl-C, and at the end."""
     saved_at = time.monotonic()
     with _interrupts_deferred() as interrupted:

@@ -8,57 +8,86 @@ from staer_datasets import Split
 from staer_datasets.progress import log
 from staer_export import Bundle
 from staer_export.files import write_json
-from staer_hardware.metrics import summarise
-from staer_hardware.scoring import mean_logits, percent
+from staer_hardware.metrics import add_row
+from staer_hardware.parity import compare
+from staer_hardware.runtimes import REFERENCES, SIMULATORS
+from staer_hardware.scoring import mean_logits, percent, percent_by_task
 
 from ..bundles import load_runtime
 from ..recipe import Recipe
 from .exporting import export_task
+from .oracle import oracle_hits
 from .store import Run
 
 
 def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> None:
     """`tests` holds the test samples of tasks 1 to `task`."""
-    bundle = export_task(run, task, run.bundle(task), recipe.deploy)
-    metrics = run.metrics
-    logits: dict[str, list[np.ndarray]] = {}
-    for name in ("torch", *recipe.deploy):
-        runtime = load_runtime(bundle, name, recipe.threads)
-        empty = np.empty((0, len(bundle.manifest.classes)))
-        logits[name] = [mean_logits(runtime, test) if len(test) else empty for test in tests]
-        results = metrics["runtimes"].setdefault(name, {})
-        _add_scores(results, bundle, tests, logits[name])
-        if name != "torch":
-            equal = _predictions(logits[name]) == _predictions(logits["torch"])
-            results.setdefault("agreement", []).append(_percent(equal))
+    names = ["torch", *(recipe.deploy or ())]
+    bundle = export_task(run, task, run.bundle(task), names[1:])
+    classes, metrics = bundle.manifest.classes, run.metrics
+    test = Split.joined(tests)
+    owners = np.repeat(np.arange(task), [len(part) for part in tests])
+    # A stated number, taken from each class of each task in turn.
+    groups = owners * len(classes) + test.targets(classes)
+    sampled = Split.of(groups, groups).spread(recipe.lava_samples).rows
 
-    metrics |= {"tasks": bundle.manifest.tasks, "scored_on": run.plan.stages[-1].scored_on}
+    for name in names:
+        chosen = sampled if name in SIMULATORS else np.arange(len(test))
+        results = metrics["runtimes"].setdefault(name, {})
+        logits = _logits(bundle, name, test.select(chosen), recipe, results)
+        _add_scores(results, bundle, logits, test.select(chosen), owners[chosen])
+        if name == "torch":
+            predicted = logits.argmax(axis=1)
+        elif name not in SIMULATORS:
+            equal = logits.argmax(axis=1) == predicted
+            results.setdefault("agreement", []).append(percent(equal) if len(test) else None)
+    if recipe.method == "elastic" and len(test):
+        oracle = metrics.setdefault("oracle", {})
+        for name, hits in oracle_hits(bundle, test, owners < task - 1).items():
+            oracle[name] = add_row(oracle.get(name), percent_by_task(hits, owners, task))
+
+    metrics |= {
+        "tasks": bundle.manifest.tasks,
+        "domains": bundle.manifest.domains,
+        "scored_on": run.plan.stage_of(task).scored_on,
+    }
     write_json(run.metrics_file, metrics)
-    scores = {name: metrics["runtimes"][name]["class_il"]["faa"] for name in logits}
+    scores = {name: metrics["runtimes"][name]["class_il"]["faa"] for name in names}
     shown = ", ".join(f"{faa:.2f} on {name}" for name, faa in scores.items() if faa is not None)
     log.info(f"Task {task} of {len(run.plan.tasks)}: mean accuracy {shown or 'not scored'}.")
 
 
+def _logits(
+    bundle: Bundle, name: str, test: Split, recipe: Recipe, results: dict[str, Any]
+) -> np.ndarray:
+    """A simulator's few samples are also compared with `integer`, spike by spike."""
+    if not len(test):
+        return np.empty((0, len(bundle.manifest.classes)))
+    runtime = load_runtime(bundle, name, recipe.threads)
+    if name not in SIMULATORS:
+        return mean_logits(runtime, test)
+    reference = load_runtime(bundle, REFERENCES[name], recipe.threads)
+    verdict, logits = compare(runtime, reference, test, bundle.manifest.classes)
+    for key in ("agreement", "spike_mismatches", "max_logit_difference"):
+        results.setdefault(key, []).append(getattr(verdict, key))
+    if not verdict.passed:
+        log.warning(f"{name} differs from integer. `staer verify {bundle.path}` says where.")
+    return logits
+
+
 def _add_scores(
-    results: dict[str, Any], bundle: Bundle, tests: list[Split], logits: list[np.ndarray]
+    results: dict[str, Any], bundle: Bundle, logits: np.ndarray, test: Split, owners: np.ndarray
 ) -> None:
-    classes = bundle.manifest.classes
-    rows: dict[str, list[float | None]] = {"class_il": [], "task_il": []}
+    classes, tasks = bundle.manifest.classes, bundle.manifest.tasks
+    targets = test.targets(classes)
+    own_classes = np.array([np.isin(classes, labels) for labels in tasks])[owners]
+    predicted = {
+        "class_il": logits.argmax(axis=1),
+        "task_il": np.where(own_classes, logits, -np.inf).argmax(axis=1),
+    }
+    for protocol, answers in predicted.items():
+        row = percent_by_task(answers == targets, owners, len(tasks))
+        results[protocol] = add_row(results.get(protocol), row)
     confusion = np.zeros((len(classes), len(classes)), np.int64)
-    for labels, test, scores in zip(bundle.manifest.tasks, tests, logits, strict=True):
-        targets, predicted = test.targets(classes), scores.argmax(axis=1)
-        within_task = np.where(np.isin(classes, labels), scores, -np.inf).argmax(axis=1)
-        rows["class_il"].append(_percent(predicted == targets))
-        rows["task_il"].append(_percent(within_task == targets))
-        np.add.at(confusion, (targets, predicted), 1)
-    for protocol, row in rows.items():
-        results[protocol] = summarise([*results.get(protocol, {}).get("matrix", []), row])
-    results |= {"samples": sum(map(len, tests)), "confusion": confusion.tolist()}
-
-
-def _predictions(logits: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(logits).argmax(axis=1)
-
-
-def _percent(hits: np.ndarray) -> float | None:
-    return percent(hits) if len(hits) else None
+    np.add.at(confusion, (targets, predicted["class_il"]), 1)
+    results |= {"samples": len(test), "confusion": confusion.tolist()}

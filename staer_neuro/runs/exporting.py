@@ -1,23 +1,26 @@
 """A run's checkpoint to a bundle."""
 
+import math
 import os
 from collections.abc import Collection
 from pathlib import Path
 
-from staer_export import Bundle, BundleError
+from staer_datasets.preparation import EventInput
+from staer_export import Bundle, BundleError, ExportError
 from staer_export.files import read_tensors
 from staer_export.manifest import Description, read_manifest
-from staer_export.write import write_bundle
+from staer_export.write import rounded_for, write_bundle
+from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.self_check import probe_samples
 
 from ..errors import RunError
-from ..learner import part_of
 from ..machine import thread_count
-from ..networks.build import reference_network
-from ..networks.lowering import lower
+from ..networks.build import part_of
 from ..recipe import NetworkSettings, split_names
 from ..torch_runtime import TorchRuntime
 from .store import Run
+
+_SPLIT_SETTINGS = {"holdout", "split_seed", "domains", "domain_count"}
 
 
 def export(
@@ -25,10 +28,12 @@ def export(
     out: str | os.PathLike[str],
     to: str | Collection[str] = "onnx",
     task: int | None = None,
+    dt: float | None = None,
 ) -> Bundle:
     """Write the network as it was after `task`, by default the last, as a bundle in `out`.
 
-    It only reads the run, and so may be used while that is still training.
+    `dt` is a step's length in NIR, in seconds: by default the window's share, or else 1 ms.
+    This only reads the run, and so may be used while that is still training.
     """
     stored = Run(run)
     learnt = stored.tasks_learnt
@@ -36,30 +41,44 @@ def export(
         raise RunError(f"{run}: has finished no task yet. Run `staer train` again to resume it.")
     task = learnt if task is None else task
     if not stored.checkpoint(task).is_file():
-        raise RunError(f"{run}: has no checkpoint for task {task}. Choose from 1 to {learnt}.")
+        raise RunError(f"{run}: has no checkpoint for task {task}. The last is for task {learnt}.")
+    if dt is not None and not 0 < dt < math.inf:
+        raise ExportError(f"`dt` can't be {dt}. Give a step's length in seconds, such as 0.001.")
     with thread_count(stored.recipe.threads):
         formats = split_names(to if isinstance(to, str) else list(to))
-        return export_task(stored, task, Path(out), formats)
+        return export_task(stored, task, Path(out), formats, dt)
 
 
-def export_task(run: Run, task: int, out: Path, formats: Collection[str]) -> Bundle:
+def export_task(
+    run: Run, task: int, out: Path, formats: Collection[str], dt: float | None = None
+) -> Bundle:
     recipe, plan = run.recipe, run.plan
-    weights = part_of(read_tensors(run.checkpoint(task))[0], "average")
-    network = reference_network(recipe, plan.input.channels, weights)
-    graph = lower(network, plan.input.sample_shape[1:])
+    state, _ = read_tensors(run.checkpoint(task))
+    weights = part_of(state, "average") | part_of(state, "readout")
+    reference = TorchRuntime(recipe, plan.input.sample_shape[1:], weights)
+    graph = reference.graph
+    integer = rounded_for(graph, formats)
+
     samples = probe_samples(plan.input.sample_shape, graph.input_rms)
-    probes = {"samples": samples, "logits": TorchRuntime(network, graph).run(samples).logits}
+    probes = {"samples": samples, "logits": reference.run(samples).logits}
+    if integer is not None:
+        probes["integer_logits"] = IntegerRuntime(integer, compiled=False).run(samples).logits
     description = Description(
         classes=plan.classes(task),
         tasks=plan.tasks[:task],
+        domains=plan.domains[:task],
         steps=graph.steps,
         input=plan.input.model_dump(mode="json"),
-        split={"holdout": recipe.holdout, "split_seed": recipe.split_seed},
+        split=plan.stage_of(task).recipe(recipe).model_dump(include=_SPLIT_SETTINGS),
         network=recipe.model_dump(mode="json", include=set(NetworkSettings.model_fields)),
         method=recipe.method,
         previous=_hash_of(run.bundle(task - 1)),
     )
-    return write_bundle(out, graph, description, weights=weights, probes=probes, formats=formats)
+    window = plan.input.window if isinstance(plan.input, EventInput) else None
+    dt = dt or (window / graph.steps if window else 1) / 1000
+    return write_bundle(
+        out, graph, integer, description, weights=weights, probes=probes, formats=formats, dt=dt
+    )
 
 
 def _hash_of(bundle: Path) -> str | None:

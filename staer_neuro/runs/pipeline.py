@@ -1,25 +1,34 @@
-"""The whole loop: learn each task, export the network, and score it on the runtimes."""
+"""Starting, resuming and extending runs."""
 
 import os
 from typing import Any
 
-from staer_datasets import Dataset, Split, load_dataset
+from staer_datasets import Dataset, load_dataset
 from staer_datasets.load import Source
-from staer_datasets.progress import log, track
+from staer_datasets.settings import DataSettings, PreparationSettings
 from staer_datasets.tasks import Task, make_tasks
+from staer_export.write import check_formats
+from staer_hardware.lava.environment import lava_python
+from staer_hardware.lava.settings import LavaSettings
+from staer_hardware.runtimes import SIMULATORS
 
 from .. import defaults, machine
-from ..errors import RunError
+from ..errors import RecipeError, RunError
 from ..methods import method_named
-from ..recipe import Recipe
-from ..training import learn_task, steps_in_task
-from .checkpoints import resume_learner, run_with_checkpoints
-from .deploying import deploy
+from ..recipe import NetworkSettings, Recipe
+from .stages import learn_stage
 from .store import Plan, Run, Stage
 
-# These change where and how often, not what, so a resumed run may be given others.
-_FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes")
+# These change where and how often, not what is learnt, so a resumed run may be given others.
+_FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes", "tensorboard")
 _CHOSEN_ONCE = ("kernel", "compiled", "precision")
+# The checkpoint and the memory were made with these.
+_FIXED_BY_TRAIN = {
+    *NetworkSettings.model_fields,
+    *PreparationSettings.model_fields,
+    *_CHOSEN_ONCE,
+    *("method", "buffer", "seed"),
+} - {"stride"}
 
 
 def train(
@@ -36,60 +45,117 @@ def train(
     method_named(asked.method)
     run = Run(out)
     run.check_usable()
-    dataset = load_dataset(data, asked, steps=asked.steps or defaults.EVENT_STEPS)
+    _check_deployable(asked)
+    dataset = load_dataset(data, asked, steps=defaults.steps_for(asked, are_images=False))
     tasks = make_tasks(dataset, asked)
     resolved = defaults.resolve(asked, dataset, tasks)
-    stage = Stage(
-        data=dataset.name,
-        fingerprint=dataset.fingerprint(),
-        scored_on=dataset.scored_on,
-        tasks=[task.labels for task in tasks],
-        settings=asked.stated(),
-    )
+    stage = _stage(dataset, tasks, asked.stated())
     fresh = not (run.exists and run.recipe_file.is_file())
     if fresh:  # before the folder is made, so that a refusal leaves nothing behind
         resolved = machine.choose(resolved, _neuron_updates(resolved, dataset))
     with run.writing():
         if fresh and not run.recipe_file.is_file():
             run.create(resolved, Plan(input=dataset.preparation, stages=[stage]))
-        _check_same(run, resolved, stage)
-        free = {k: v for k, v in stage.settings.items() if k in _FREE_ON_RESUME and v != "auto"}
-        _learn_stage(run, Recipe.load(run.recipe, **free), tasks, earlier_tests=[])
+        started = run.plan.stages[0]
+        _check_same_settings(run, resolved, stage, started)
+        if stage.fingerprint != started.fingerprint:
+            raise RunError(
+                f"{run.path}: was started on other data: the samples of {stage.data} are not "
+                f"those that {started.data} had. Give the same data to resume it, `staer learn` "
+                "to add to it, or another --out."
+            )
+        learn_stage(run, _with_free_settings(run.recipe, stage), tasks, earlier=0)
     return run.metrics
 
 
-def demo(out: str | os.PathLike[str] = "staer-demo") -> dict[str, Any]:
-    """The whole loop on the 8×8 digits that scikit-learn ships. It needs no network."""
-    return train("digits", out)
+def learn(run: str | os.PathLike[str], data: Source, **settings: Any) -> dict[str, Any]:
+    """Teach a finished run more tasks, from its checkpoint and its memory alone.
 
-
-def _learn_stage(run: Run, recipe: Recipe, tasks: list[Task], earlier_tests: list[Split]) -> None:
-    """Do whatever is still to do for a stage's tasks."""
-    first = len(earlier_tests) + 1
-    tests = [*earlier_tests, *(task.test for task in tasks)]
-    if run.tasks_scored >= len(tests):
-        log.info(f"{run.path} has already learnt this data.")
-        return
-    with machine.thread_count(recipe.threads):
-        learner = resume_learner(run, recipe)
-        for number, task in enumerate(tasks, first):
-            if number > learner.tasks_done:
-                done = learner.step if learner.task == number else 0
-                steps = learn_task(learner, task.train, run.plan.classes(number))
-                total = steps_in_task(recipe, len(task.train))
-                title = f"Task {number} of {len(tests)}"
-                run_with_checkpoints(run, learner, track(steps, title, total, done))
-            if number > run.tasks_scored:
-                deploy(run, recipe, number, tests[:number])
-
-
-def _check_same(run: Run, recipe: Recipe, stage: Stage) -> None:
-    """Refuse to resume with other settings or other data.
-
-    Only settings that were stated, now or then, are compared: a default may have changed since.
+    It inherits the run's recipe. The same data again resumes, or does nothing if it is done.
     """
-    started = run.plan.stages[0]
-    now, then = recipe.flat(), run.recipe.flat()
+    stored = Run(run)
+    first, inherited = stored.plan.stages[0], stored.recipe
+    if method_named(inherited.method).learns_jointly:
+        raise RunError(
+            f"{run}: `joint` needs all the data at once, so it can't learn more. "
+            "Train a new run on all of it."
+        )
+    stated = Recipe.load(**settings).stated()
+    now, then = Recipe.load(inherited, **stated).flat(), inherited.flat()
+    if fixed := sorted(key for key in _FIXED_BY_TRAIN if now[key] != then[key]):
+        raise RecipeError(f"`{fixed[0]}` was fixed when {run} was trained. Leave it out.")
+    asked = Recipe.load(inherited.model_copy(update={"tasks": None}), **stated)
+    _check_deployable(asked)
+    dataset = load_dataset(data, asked, preparation=stored.plan.input)
+    tasks = make_tasks(dataset, asked)
+    stage = _stage(dataset, tasks, stated)
+    if "epochs" not in first.settings | stated:
+        stage.chosen = {"epochs": defaults.epochs_for(asked, tasks)}
+
+    with stored.writing():
+        stored = Run(run)  # as it is now that we hold the lock
+        stages = stored.plan.stages
+        index = next((i for i, s in enumerate(stages) if s.fingerprint == stage.fingerprint), None)
+        if index is None:
+            if stored.tasks_scored < len(stored.plan.tasks):
+                raise RunError(
+                    f"{run}: has not finished learning {stages[-1].data}. Run that command again "
+                    "first."
+                )
+            index, stages = len(stages), [*stages, stage]
+            stored.save_plan(Plan(input=stored.plan.input, stages=stages))
+        earlier = sum(len(s.tasks) for s in stages[:index])
+        if stored.tasks_scored < earlier + len(stages[index].tasks):
+            _check_same_settings(stored, stage.recipe(inherited), stage, stages[index])
+        recipe = _with_free_settings(stages[index].recipe(inherited), stage)
+        tasks = make_tasks(dataset, _dividing(recipe, stages[index]))
+        learn_stage(stored, recipe, tasks, earlier)
+    return stored.metrics
+
+
+def demo(out: str | os.PathLike[str] = "staer-demo", events: bool = False) -> dict[str, Any]:
+    """The whole loop on the 8×8 digits that scikit-learn ships. It needs no network.
+
+    With `events`, it runs on recordings simulated from those digits.
+    """
+    return train("simulated-digits" if events else "digits", out)
+
+
+def _stage(dataset: Dataset, tasks: list[Task], stated: dict[str, Any]) -> Stage:
+    return Stage(
+        data=dataset.name,
+        fingerprint=dataset.fingerprint(),
+        scored_on=dataset.scored_on,
+        tasks=[task.labels for task in tasks],
+        domains=[task.domain for task in tasks],
+        settings=stated,
+    )
+
+
+def _dividing(recipe: Recipe, stage: Stage) -> DataSettings:
+    """Settings that give the stage's own tasks again."""
+    return recipe if recipe.domains else DataSettings(tasks=stage.tasks)
+
+
+def _with_free_settings(recipe: Recipe, stage: Stage) -> Recipe:
+    free = {k: v for k, v in stage.settings.items() if k in _FREE_ON_RESUME and v != "auto"}
+    return Recipe.load(recipe, **free)
+
+
+def _check_deployable(recipe: Recipe) -> None:
+    """What can't be deployed is refused now, and not after the first task."""
+    check_formats(recipe.deploy or (), not recipe.ann, recipe.reset, recipe.decay)
+    if set(recipe.deploy or ()) & set(SIMULATORS):
+        lava_python(LavaSettings.from_environment())
+    if recipe.tensorboard:
+        import tensorboard  # noqa: F401
+
+
+def _check_same_settings(run: Run, recipe: Recipe, stage: Stage, started: Stage) -> None:
+    """Only settings that were stated, now or then, are compared: a default may have changed."""
+    now, then = recipe.flat(), started.recipe(run.recipe).flat()
+    if started is run.plan.stages[0]:
+        then = run.recipe.flat()
     changed = [
         f"`{key}` was {then[key]!r} and is now {now[key]!r}"
         for key in sorted({*stage.settings, *started.settings} - {*_FREE_ON_RESUME})
@@ -98,12 +164,7 @@ def _check_same(run: Run, recipe: Recipe, stage: Stage) -> None:
     if changed:
         raise RunError(
             f"{run.path}: was started with another recipe: {'; '.join(changed)}. "
-            "Give the same settings to resume it, or another --out."
-        )
-    if stage.fingerprint != started.fingerprint:
-        raise RunError(
-            f"{run.path}: was started on other data: the samples of {stage.data} are not those "
-            f"that {started.data} had. Give the same data to resume it, or another --out."
+            "Give the same settings to resume it, or start another run."
         )
 
 

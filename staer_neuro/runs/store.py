@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from staer_datasets import Split
 from staer_datasets.preparation import Preparation
-from staer_export.files import read_json, write_file, write_json
+from staer_export.files import read_json, read_tensors, write_file, write_json, write_tensors
 
 from ..errors import RunError
 from ..recipe import Recipe
@@ -24,7 +26,13 @@ class Stage(BaseModel):
     fingerprint: str
     scored_on: str
     tasks: list[list[str]]
+    domains: list[str]  # one for each task; empty outside Domain-IL
     settings: dict[str, Any]  # what was stated for this stage, by dotted key
+    chosen: dict[str, Any] = {}  # what was chosen for it, where that is not the run's recipe
+
+    def recipe(self, inherited: Recipe) -> Recipe:
+        stated = {key: value for key, value in self.settings.items() if value != "auto"}
+        return Recipe.load(inherited, **self.chosen, **stated)
 
 
 class Plan(BaseModel):
@@ -37,6 +45,13 @@ class Plan(BaseModel):
     def tasks(self) -> list[list[str]]:
         return [labels for stage in self.stages for labels in stage.tasks]
 
+    @property
+    def domains(self) -> list[str]:
+        return [domain for stage in self.stages for domain in stage.domains]
+
+    def stage_of(self, task: int) -> Stage:
+        return [stage for stage in self.stages for _ in stage.tasks][task - 1]
+
     def classes(self, task: int) -> list[str]:
         """In logit order, after `task` tasks."""
         return list(dict.fromkeys(label for labels in self.tasks[:task] for label in labels))
@@ -48,6 +63,7 @@ class Run:
         self.plan_file = self.path / "run.json"
         self.recipe_file = self.path / "recipe.toml"
         self.metrics_file = self.path / "metrics.json"
+        self.report_file = self.path / "report.html"
         self.partial_checkpoint = self.path / "checkpoints" / "partial.safetensors"
 
     @property
@@ -82,6 +98,21 @@ class Run:
 
     def bundle(self, task: int) -> Path:
         return self.path / "bundles" / f"task-{task:02}"
+
+    def _kept_file(self, task: int) -> Path:
+        return self.path / "kept" / f"task-{task:02}.safetensors"
+
+    def keep_test(self, task: int, test: Split) -> None:
+        """So that the task can still be scored when its data is gone."""
+        if len(test) and not (path := self._kept_file(task)).is_file():
+            path.parent.mkdir(exist_ok=True)
+            write_tensors(path, {"samples": test.read()}, labels=test.labels.tolist())
+
+    def kept_test(self, task: int) -> Split:
+        if not self._kept_file(task).is_file():
+            return Split.of(np.empty((0, *self.plan.input.sample_shape), np.uint8), [])
+        tensors, details = read_tensors(self._kept_file(task))
+        return Split.of(tensors["samples"], details["labels"])
 
     @property
     def tasks_learnt(self) -> int:

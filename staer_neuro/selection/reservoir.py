@@ -5,14 +5,8 @@ import numpy as np
 from ..memory import Memory
 
 
-def reservoir(memory: Memory, targets: np.ndarray, rng: np.random.Generator) -> dict[int, int]:
-    admitted = {}
-    size = len(memory)
-    for position in range(len(targets)):
-        memory.offered += 1
-        if size < memory.capacity:
-            admitted[size] = position
-            size += 1
-        elif (slot := int(rng.integers(memory.offered))) < memory.capacity:
-            admitted[slot] = position
-    return admitted
+def reservoir(
+    memory: Memory, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> dict[int, int]:
+    slots = rng.integers(memory.offered.sum() + 1 + np.arange(len(targets)))
+    return {int(slot): position for position, slot in enumerate(slots) if slot < len(memory)}

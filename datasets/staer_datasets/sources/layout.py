@@ -18,7 +18,7 @@ LabelledFiles = list[tuple[Path, str]]
 
 def list_splits(root: Path, suffixes: Collection[str]) -> tuple[LabelledFiles, LabelledFiles]:
     """The training and test files of `train/<class>/` and `test/<class>/`, or of `<class>/`."""
-    folders = {path.name.lower(): path for path in _children(root) if path.is_dir()}
+    folders = {path.name.lower(): path for path in children(root) if path.is_dir()}
     if "train" not in folders and "test" not in folders:
         return _list_classes(root, suffixes), []
     for name in sorted(set(folders) - {"train", "test"}):
@@ -32,7 +32,7 @@ def list_splits(root: Path, suffixes: Collection[str]) -> tuple[LabelledFiles, L
 
 def _list_classes(root: Path, suffixes: Collection[str]) -> LabelledFiles:
     listed: LabelledFiles = []
-    for folder in filter(Path.is_dir, _children(root)):
+    for folder in filter(Path.is_dir, children(root)):
         files = _files_under(folder)
         samples = [path for path in files if path.suffix.lower() in suffixes]
         if not samples:
@@ -50,11 +50,11 @@ def _list_classes(root: Path, suffixes: Collection[str]) -> LabelledFiles:
 
 def _files_under(folder: Path) -> list[Path]:
     files: list[Path] = []
-    for path in _children(folder):
+    for path in children(folder):
         files += _files_under(path) if path.is_dir() else [path]
     return files
 
 
-def _children(folder: Path) -> list[Path]:
+def children(folder: Path) -> list[Path]:
     paths = (path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name))
     return sorted(paths, key=lambda path: natural_key(path.name))

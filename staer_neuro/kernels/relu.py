@@ -1,0 +1,13 @@
+"""The ANN twin's layer: ReLU in place of the neuron."""
+
+import torch
+from torch import Tensor, nn
+
+from .neuron import input_current
+
+
+def relu_kernel(
+    drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None, steps: int, static: bool
+) -> Tensor:
+    activity = input_current(drive, norm, shortcut).relu_()
+    return torch.cat([activity] * steps) if static and steps > 1 else activity

@@ -1,0 +1,36 @@
+"""ELASTIC: replay, a memory chosen by influence, and an aligner that undoes the latents' drift."""
+
+import numpy as np
+
+from ..aligner import fit_aligner
+from ..memory import Fields
+from ..networks.build import latents_of
+from ..networks.resnet import ResNet
+from .base import FinishedTask
+from .influence import Influence
+
+_MAX_SAMPLES = 2000
+
+
+class Elastic(Influence):
+    needs_previous = True
+
+    def readout(self, deployed: ResNet, task: FinishedTask) -> Fields:
+        head = super().readout(deployed, task)
+        if self.previous is None or not len(self.memory):
+            return head
+        remembered = self.memory["samples"][self.memory["tasks"] < task.number]
+        if not len(remembered):  # the gate would have nothing to call old
+            return head
+        samples = task.train.read(task.rng.permutation(len(task.train))[:_MAX_SAMPLES])
+        # Each step's latent is aligned by itself, so that the model can still run step by step.
+        before, now, old = (
+            np.concatenate(latents_of(network, shown))
+            for network, shown in [
+                (self.previous, samples),
+                (deployed, samples),
+                (deployed, remembered),
+            ]
+        )
+        aligner = fit_aligner(before, now, old, self.recipe.aligner, task.rng)
+        return head | {f"aligner/{name}": value for name, value in aligner.items()}

@@ -1,0 +1,65 @@
+"""iCaRL (Rebuffi et al., 2017): distillation, a memory chosen by herding, and nearest means."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..heads import nearest_mean_head, unit
+from ..memory import Fields
+from ..networks.build import frozen, latents_of
+from ..networks.resnet import ResNet
+from .base import Batch, FinishedTask, Method
+
+_MAX_CANDIDATES = 2000  # of one class
+
+
+class Icarl(Method):
+    needs_previous = True
+
+    def loss(self, batch: Batch) -> Tensor:
+        replayed = self.replay(batch)
+        samples = self.augmented(batch, replayed)
+        logits = self.network(samples).mean(dim=1)
+        targets = np.concatenate([batch.targets, replayed["targets"]])
+        wanted = torch.eye(self.network.classes)[targets].to(logits.device)
+        if self.previous is not None:
+            old = self.previous.classes
+            # New samples of a known class keep their label: the old network has not met them.
+            taught = (targets >= old) | (np.arange(len(targets)) >= len(batch.targets))
+            with frozen(self.previous):
+                wanted[taught, :old] = self.previous(samples).mean(dim=1).sigmoid()[taught]
+        return functional.binary_cross_entropy_with_logits(logits, wanted)
+
+    def remember(self, batch: Batch) -> None:
+        """The memory changes only between tasks."""
+
+    def end_task(self, task: FinishedTask) -> None:
+        classes, memory = self.network.classes, self.memory
+        exemplars = []
+        for target, slots in enumerate(np.array_split(np.arange(memory.capacity), classes)):
+            fresh = task.rng.permutation(np.flatnonzero(task.targets == target))
+            samples = task.train.read(fresh[: max(_MAX_CANDIDATES, len(slots))])
+            if len(memory):
+                samples = np.concatenate([memory["samples"][memory["targets"] == target], samples])
+            if len(fresh):
+                latents = unit(latents_of(self.network, samples).mean(axis=1))
+                samples = samples[herd(latents, len(slots))]
+            exemplars.append(samples[: len(slots)])
+        targets = np.repeat(np.arange(classes), [len(samples) for samples in exemplars])
+        memory.replace({"samples": np.concatenate(exemplars), "targets": targets})
+
+    def readout(self, deployed: ResNet, task: FinishedTask) -> Fields:
+        return {"head": nearest_mean_head(deployed, self.memory)} if len(self.memory) else {}
+
+
+def herd(latents: np.ndarray, count: int) -> list[int]:
+    """Samples in the order that keeps their running mean nearest to the mean of all."""
+    centred, total = latents - latents.mean(axis=0), np.zeros(latents.shape[1])
+    chosen: list[int] = []
+    for _ in range(min(count, len(latents))):
+        distances = np.square(total + centred).sum(axis=1)
+        distances[chosen] = np.inf
+        chosen.append(int(distances.argmin()))
+        total += centred[chosen[-1]]
+    return chosen

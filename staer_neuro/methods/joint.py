@@ -1,0 +1,7 @@
+"""All tasks at once: the upper bound, and not continual learning."""
+
+from .sgd import Sgd
+
+
+class Joint(Sgd):
+    learns_jointly = True

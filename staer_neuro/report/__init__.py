@@ -1,0 +1,1 @@
+"""One HTML page that shows runs and sweeps, and works offline."""
