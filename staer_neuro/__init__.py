@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from staer_export import BundleError, ExportError, open_bundle
     from staer_hardware import RuntimeFailure
 
-    from .bundles import evaluate, load_runtime, predict, verify
+    from .bundles import evaluate, fit, load_runtime, predict, stream, verify, watch
+    from .diagnosis import doctor
     from .errors import RecipeError, RunError, TrainingDiverged
     from .inspection import inspect
     from .recipe import Recipe
+    from .reports.page import report
     from .runs.exporting import export
-    from .runs.pipeline import demo, train
+    from .runs.pipeline import demo, learn, train
+    from .sweeps.sweep import sweep
 
 __all__ = [
     "BundleError",
@@ -28,27 +31,37 @@ __all__ = [
     "RuntimeFailure",
     "TrainingDiverged",
     "demo",
+    "doctor",
     "evaluate",
     "export",
+    "fit",
     "inspect",
+    "learn",
     "load_dataset",
     "load_runtime",
     "open_bundle",
     "predict",
+    "report",
+    "stream",
+    "sweep",
     "train",
     "verify",
+    "watch",
 ]
 
 _HOMES = {
     "staer_datasets": ("DataError", "load_dataset"),
     "staer_export": ("BundleError", "ExportError", "open_bundle"),
     "staer_hardware": ("RuntimeFailure",),
-    ".bundles": ("evaluate", "load_runtime", "predict", "verify"),
+    ".bundles": ("evaluate", "fit", "load_runtime", "predict", "stream", "verify", "watch"),
+    ".diagnosis": ("doctor",),
     ".errors": ("RecipeError", "RunError", "TrainingDiverged"),
     ".inspection": ("inspect",),
     ".recipe": ("Recipe",),
+    ".reports.page": ("report",),
     ".runs.exporting": ("export",),
-    ".runs.pipeline": ("demo", "train"),
+    ".runs.pipeline": ("demo", "learn", "train"),
+    ".sweeps.sweep": ("sweep",),
 }
 
 

@@ -30,7 +30,9 @@ class Aligner(nn.Module):
 
     def energy(self, latents: Tensor) -> Tensor:
         p = self.tensors
-        inner = functional.leaky_relu(functional.linear(latents, p["first"], p["first_bias"]), _LEAK)
+        inner = functional.leaky_relu(
+            functional.linear(latents, p["first"], p["first_bias"]), _LEAK
+        )
         outer = functional.linear(inner, p["second"], p["second_bias"])
         return functional.leaky_relu(outer, _LEAK) @ p["energy"]
 
@@ -109,9 +111,14 @@ def _fit_gate(old: np.ndarray, new: np.ndarray) -> Arrays:
     for _ in range(_GATE_STEPS):
         p = (1 + np.tanh(inputs @ weight / 2)) / 2
         hessian = (inputs.T * (shares * p * (1 - p))) @ inputs + _GATE_RIDGE * np.eye(len(weight))
-        weight -= np.linalg.solve(hessian, inputs.T @ (shares * (p - is_old)) + _GATE_RIDGE * weight)
+        weight -= np.linalg.solve(
+            hessian, inputs.T @ (shares * (p - is_old)) + _GATE_RIDGE * weight
+        )
     gate = weight[:-1] / spread
-    return {"gate": gate.astype(np.float32), "gate_bias": np.array(weight[-1] - gate @ centre, "f4")}
+    return {
+        "gate": gate.astype(np.float32),
+        "gate_bias": np.array(weight[-1] - gate @ centre, "f4"),
+    }
 
 
 def _learnt(arrays: Arrays) -> Iterator[tuple[str, np.ndarray]]:

@@ -48,9 +48,9 @@ def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "selection": method_named(recipe.method).default_selection,
         "deploy": ["onnx", "integer"] if has_integers else ["onnx"],
         "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
-        "augment.rotate": has_neighbours * 10.0,
-        "augment.zoom": has_neighbours * 0.1,
-        "augment.drop": 0.0,
+        "augment.rotate": has_neighbours * are_images * 10.0,
+        "augment.zoom": has_neighbours * are_images * 0.1,
+        "augment.drop": 0.0 if are_images else 0.3,
     }
     stated = recipe.flat()
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})

@@ -23,6 +23,9 @@ from staer_export.files import FORMAT, check_format
 
 from .errors import RecipeError
 
+# These change where and how often, not what is learnt, so a resumed run may be given others.
+FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes", "tensorboard")
+
 
 def split_names(names: Any) -> Any:
     """ "onnx,integer" as a list. `torch` is always scored, so naming it changes nothing."""
@@ -58,7 +61,7 @@ class Augmentation(Settings):
 
 
 class StaerSettings(Settings):
-    beta: NonNegativeFloat = 1e-4
+    beta: NonNegativeFloat = 0.01
     alpha_contract: NonNegativeFloat = 0.5
     alpha_expand: NonNegativeFloat = 0.5
     gamma: PositiveFloat = 1.0
@@ -103,7 +106,7 @@ class Recipe(NetworkSettings, DataSettings):
     learning_rate: PositiveFloat = 3e-3
     schedule: Literal["cosine", "constant"] = "cosine"
     # How far back the moving average of the weights reaches, as a share of a task; 0 is off.
-    average: NonNegativeFloat = 0.3
+    average: NonNegativeFloat = 0.7
     head: Literal["balanced", "trained"] = "balanced"
 
     deploy: RuntimeNames | None = None

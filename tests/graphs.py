@@ -35,7 +35,9 @@ def random_graph(seed, reset=None, wide=False):
 
     def made(name, conv, shortcut, highest):
         bias = rng.integers(-highest, highest // 2, len(conv.weight)).astype(np.int16)
-        return Layer(name, conv, shortcut, bias, IntegerLif(leak, int(rng.integers(1, highest)), reset))
+        return Layer(
+            name, conv, shortcut, bias, IntegerLif(leak, int(rng.integers(1, highest)), reset)
+        )
 
     shape = (int(rng.integers(1, 4)), *map(int, rng.integers(1, 9, 2)))
     channels = int(rng.integers(1, widest))

@@ -102,14 +102,16 @@ class Split:
         A class is divided alike whichever other classes are present, so that scoring a merged
         folder later meets no training sample.
         """
-        origins, first = np.unique(self.origins, return_index=True)
-        held: list[int] = []
+        held: set[int] = set()
+        settled: set[int] = set()  # a recording with spans of several classes is divided once
         for label in self.classes:
-            members = origins[self.labels[first] == label]
-            count = min(max(1, round(share * len(members))), max(0, len(members) - 1))
+            members = np.unique(self.origins[self.labels == label])
+            count = min(max(1, round(share * len(members))), len(members) - 1)
             rng = np.random.default_rng([seed, zlib.crc32(label.encode())])
-            held.extend(rng.permutation(members)[:count])
-        is_held = np.isin(self.origins, held)
+            free = [origin for origin in rng.permutation(members) if origin not in settled]
+            held.update(free[: max(0, count - len(held.intersection(members)))])
+            settled.update(members)
+        is_held = np.isin(self.origins, list(held))
         return self.select(~is_held), self.select(is_held)
 
     def _rank_in_class(self) -> np.ndarray:
@@ -127,6 +129,7 @@ class Dataset:
     train: Split
     test: Split  # empty when the source has none, until `load_dataset` holds some out
     scored_on: str = "test"  # or "held-out" or "validation"
+    clipped: float = 0.0  # the share of events lost by counts stopping at 255
 
     def fingerprint(self) -> str:
         """A hash of the samples and labels: the same wherever the files lie."""

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Protocol
 
 from . import domains
 from .dataset import Dataset
@@ -10,10 +11,18 @@ from .errors import DataError
 from .preparation import Preparation
 from .progress import log
 from .settings import DataSettings
-from .sources import cifar, digits, folders, idx, npz
+from .sources import cifar, digits, folders, idx, miniimagenet, npz, simulated, tonic_sets
 from .sources.request import Request
 
-Source = str | os.PathLike[str]
+
+class Items(Protocol):
+    """A data set object such as Tonic's, whose items are (events, target)."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+Source = str | os.PathLike[str] | Items | tuple[Items, Items]
 
 NAMED = {
     "digits": digits.load,
@@ -21,6 +30,9 @@ NAMED = {
     "fashion-mnist": idx.load_named,
     "cifar10": cifar.load_named,
     "cifar100": cifar.load_named,
+    "miniimagenet": miniimagenet.load_named,
+    "simulated-digits": simulated.load,
+    **dict.fromkeys(tonic_sets.PUBLISHED, tonic_sets.load_named),
 }
 
 
@@ -31,14 +43,16 @@ def load_dataset(
     steps: int = 4,
     preparation: Preparation | None = None,
 ) -> Dataset:
-    """Load a data set by name or path.
+    """Load a data set by name or path, or from a Tonic object or a (train, test) pair of them.
 
     Recordings are binned for `steps` time steps. Given a trained model's `preparation`, samples
     are prepared as that model's were.
     """
-    request = Request(str(source), settings or DataSettings(), steps, preparation)
+    first = source[0] if isinstance(source, tuple) else source
+    name = str(source) if isinstance(source, str | os.PathLike) else type(first).__name__
+    request = Request(name, settings or DataSettings(), steps, preparation)
     if request.settings.domains == "folders":
-        return domains.from_folders(Path(source).expanduser(), request, _load)
+        return domains.from_folders(Path(name).expanduser(), request, _load)
     dataset = _load(source, request)
     return domains.transformed(dataset, request.settings) if request.settings.domains else dataset
 
@@ -48,6 +62,11 @@ def _load(source: Source, request: Request) -> Dataset:
     train, test, scored_on = dataset.train, dataset.test, "test"
     if not len(train) and not len(test):
         raise DataError(f"{dataset.name}: holds no samples.")
+    if dataset.clipped:
+        log.warning(
+            f"{dataset.name}: {dataset.clipped:.3%} of the events are lost to counts that stop at "
+            "255. More steps, a shorter window or less downscaling would keep them."
+        )
     if not len(test):
         train, test = train.hold_out(settings.holdout, settings.split_seed)
         scored_on = "held-out"
@@ -68,6 +87,9 @@ def _load(source: Source, request: Request) -> Dataset:
 
 
 def _read(source: Source, request: Request) -> Dataset:
+    if not isinstance(source, str | os.PathLike):
+        train, test = source if isinstance(source, tuple) else (source, None)
+        return tonic_sets.load_objects(train, test, request)
     path = Path(source).expanduser()
     if request.name in NAMED and not path.exists():
         return NAMED[request.name](request)
@@ -76,6 +98,10 @@ def _read(source: Source, request: Request) -> Dataset:
             return idx.load(path, request)
         if cifar.holds(path):
             return cifar.load(path, request)
+        if miniimagenet.holds(path):
+            return miniimagenet.load(path, request)
+        if tonic_sets.holds_gestures(path):
+            return tonic_sets.load(path, request, "dvsgesture")
         return folders.load(path, request)
     if not path.exists():
         raise DataError(

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+import numpy as np
+from pydantic import Field, PositiveInt, TypeAdapter
 
-from .settings import Settings
+from .settings import Milliseconds, ReadingSettings, Settings, Side
 
 # Larger input is scaled down unless the recipe says otherwise: the cost grows with the area.
 DEFAULT_MAX_SIDE = 64
@@ -27,11 +28,43 @@ class EventInput(Settings):
     height: int
     width: int
     bins: int
-    window: float | None = None
+    # Frames that came ready-made had this many bins, so a raw recording is binned by way of them.
+    source_bins: PositiveInt | None = None
+
+    sensor_size: tuple[Side, Side] | None = None
+    sensor_is_stated: bool = False  # by the files themselves
+    crop: tuple[int, int, int, int] | None = None
+    downscale: PositiveInt = 1
+    hot_pixels: list[tuple[int, int]] = Field([])  # x, y
+    window: Milliseconds | None = None  # without one, bins are equal shares of a recording
+    stride: Milliseconds | None = None
+    reading: ReadingSettings = ReadingSettings()
 
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:
         return self.bins, self.channels, self.height, self.width
+
+    @property
+    def sensor(self) -> tuple[int, int]:
+        return self.sensor_size or (self.width, self.height)
+
+    @property
+    def window_us(self) -> int | None:
+        return round(self.window * 1000) if self.window else None
+
+    @property
+    def stride_us(self) -> int:
+        return round((self.stride or self.window or 0) * 1000)
+
+    @property
+    def kept_pixels(self) -> np.ndarray:
+        """The sensor's pixels, `[y, x]`, that are inside the crop and not hot."""
+        left, top, width, height = self.crop or (0, 0, *self.sensor)
+        kept = np.zeros(self.sensor[::-1], bool)
+        kept[top : top + height, left : left + width] = True
+        for x, y in self.hot_pixels:
+            kept[y, x] = False
+        return kept
 
 
 Preparation = Annotated[ImageInput | EventInput, Field(discriminator="kind")]

@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+)
 
 from .labels import label_text
 from .limits import MAX_SIDE
@@ -54,6 +62,13 @@ class ReadingSettings(Settings):
     columns: Annotated[str, AfterValidator(_column_order)] | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     one_based: bool | None = None  # whether x and y count from 1
+
+    @property
+    def reading(self) -> "ReadingSettings":
+        return ReadingSettings(**self.model_dump(include=set(ReadingSettings.model_fields)))
+
+    def overridden_by(self, other: "ReadingSettings") -> "ReadingSettings":
+        return self.model_copy(update=other.model_dump(exclude_none=True))
 
 
 class DataSettings(PreparationSettings, ReadingSettings):

@@ -8,6 +8,7 @@ import numpy as np
 from staer_datasets import Split
 from staer_datasets.preparation import parse_preparation
 from staer_datasets.samples import read_samples
+from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
 from .runtimes import Runtime
@@ -15,10 +16,19 @@ from .scoring import mean_logits
 
 
 @dataclass(frozen=True)
+class Window:
+    start_us: int
+    end_us: int
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Prediction:
     file: str
     label: str
     confidence: float  # the softmax of the time-mean logits, from 0 to 1
+    timeline: list[Window] | None = None  # from a model with a fixed window
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -26,13 +36,27 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
-def predict_files(runtime: Runtime, bundle: Bundle, files: list[Path]) -> list[Prediction]:
+def most_likely(probabilities: np.ndarray, classes: list[str]) -> tuple[str, float]:
+    return classes[probabilities.argmax()], float(probabilities.max())
+
+
+def predict_files(
+    runtime: Runtime, bundle: Bundle, files: list[Path], reading: ReadingSettings
+) -> list[Prediction]:
+    """A recording of several windows gets the mean of their probabilities."""
     if not files:
         return []
-    preparation = parse_preparation(bundle.manifest.input)
-    samples = np.concatenate([read_samples(file, preparation) for file in files])
-    probabilities = softmax(mean_logits(runtime, Split.of(samples, [""] * len(samples))))
-    return [
-        Prediction(str(file), bundle.manifest.classes[row.argmax()], float(row.max()))
-        for file, row in zip(files, probabilities, strict=True)
-    ]
+    preparation, classes = parse_preparation(bundle.manifest.input), bundle.manifest.classes
+    prepared = [read_samples(file, preparation, reading) for file in files]
+    every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for p in prepared)
+    ends = np.cumsum([len(samples.frames) for samples in prepared])
+    by_file = np.split(softmax(mean_logits(runtime, every)), ends[:-1])
+    predictions = []
+    for file, samples, rows in zip(files, prepared, by_file, strict=True):
+        timeline = [
+            Window(*window, *most_likely(row, classes))
+            for window, row in zip(samples.windows or (), rows, strict=False)
+        ]
+        overall = most_likely(rows.mean(axis=0), classes)
+        predictions.append(Prediction(str(file), *overall, timeline or None))
+    return predictions

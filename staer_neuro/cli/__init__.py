@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from . import deploy, learn
+from . import deploy, describe, learn
 
 app = typer.Typer(
     help="Continual learning for spiking networks, checked on neuromorphic runtimes.",
@@ -16,14 +16,24 @@ app = typer.Typer(
 )
 app.command()(learn.demo)
 app.command()(learn.train)
+app.command()(learn.learn)
+app.command()(learn.sweep)
 app.command()(learn.export)
 app.command()(deploy.verify)
 app.command("eval")(deploy.evaluate)
 app.command()(deploy.predict)
-app.command()(deploy.inspect)
+app.command()(deploy.fit)
+app.command()(describe.inspect)
+app.command()(describe.report)
+app.command()(describe.doctor)
 
 # The extra that brings each optional package.
-_EXTRAS = dict.fromkeys(("torch", "torchvision", "norse", "sklearn"), "all")
+_EXTRAS = {
+    **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy", "tonic", "nir"), "all"),
+    **dict.fromkeys(("uv", "matplotlib", "jinja2"), "all"),
+    "ray": "ray",
+    "tensorboard": "tensorboard",
+}
 
 
 class _Notes(logging.Handler):

@@ -1,10 +1,12 @@
-"""Commands that run or describe what has been exported."""
+"""Commands that run what has been exported."""
 
+import json as json_module
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Exit
+from typer import Argument, BadParameter, Exit, Option
 
 import staer_neuro as staer
 
@@ -32,37 +34,64 @@ def evaluate(
     runtime: options.RuntimeName = "onnx",
     samples: options.Samples = None,
     test_limit: options.TestLimit = None,
+    watch: Annotated[bool, Option("--watch", help="Check each bundle as it arrives.")] = False,
+    log: Annotated[Path | None, Option(help="The watcher's log, of JSON lines.")] = None,
+    max_drop: Annotated[
+        float | None, Option(min=0, help="Reject an update that loses more points than this.")
+    ] = None,
+    interval: Annotated[float, Option(min=0.01, help="Seconds between two looks.")] = 2.0,
     json: options.Json = False,
 ) -> None:
     """Score a bundle on a runtime; given a folder of bundles, each in turn."""
     from staer_export.bundle import bundles_in
 
-    def scored(path: Path) -> dict[str, object]:
-        return asdict(staer.evaluate(path, data, runtime, samples=samples, test_limit=test_limit))
-
-    if paths := bundles_in(bundle):
-        show.result([{"bundle": path.name, **scored(path)} for path in paths], json, show.rows)
+    limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit}
+    if watch:
+        watcher = staer.watch(bundle, data, runtime, log=log, max_drop=max_drop, **limits)
+        with suppress(KeyboardInterrupt):
+            for entry in watcher.follow(interval):
+                print(json_module.dumps(entry) if json else show.log_line(entry), flush=True)
+    elif log is not None or max_drop is not None:
+        raise BadParameter("--log and --max-drop belong to --watch.")
+    elif paths := bundles_in(bundle):
+        scores = [asdict(staer.evaluate(path, data, runtime, **limits)) for path in paths]
+        named = [{"bundle": path.name, **s} for path, s in zip(paths, scores, strict=True)]
+        show.result(named, json, show.rows)
     else:
-        show.result(scored(bundle), json)
+        show.result(asdict(staer.evaluate(bundle, data, runtime, **limits)), json)
 
 
 def predict(
     bundle: options.BundlePath,
     files: Annotated[list[Path], Argument(metavar="FILE...")],
     runtime: options.RuntimeName = "onnx",
-    json: options.Json = False,
-) -> None:
-    """Label files, preparing each exactly as training did."""
-    show.result([asdict(p) for p in staer.predict(bundle, files, runtime)], json, show.rows)
-
-
-def inspect(
-    path: Annotated[str, Argument(help="A data set, a run or a bundle.")],
+    over_time: Annotated[bool, Option("--over-time", help="A label for each window.")] = False,
+    columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
     set_: options.Set = None,
     json: options.Json = False,
 ) -> None:
-    """Describe a data set, a run or a bundle. A bundle also checks itself."""
-    summary = staer.inspect(path, **options.parse_settings(set_))
-    show.result(summary, json, show.summary)
-    if not all(summary.get("self_check", {}).values()):
+    """Label files, preparing each exactly as training did."""
+    reading = options.parse_settings(set_, columns=columns, time_unit=time_unit)
+    rows = []
+    for prediction in staer.predict(bundle, files, runtime, over_time=over_time, **reading):
+        whole = {key: value for key, value in asdict(prediction).items() if value is not None}
+        if over_time:
+            rows += [{"file": prediction.file, **window} for window in whole.get("timeline", ())]
+        else:
+            rows.append(whole if json else {**whole, "timeline": {}})
+    show.result(rows, json, show.rows)
+
+
+def fit(
+    bundle: options.BundlePath,
+    chip: Annotated[str, Option(help="loihi1 or loihi2.")] = "loihi2",
+    data: Annotated[str | None, Option(help="For firing rates, operations and energy.")] = None,
+    samples: options.Samples = 200,
+    json: options.Json = False,
+) -> None:
+    """Estimate the cores that each layer needs on a chip, and name what doesn't fit."""
+    result = staer.fit(bundle, chip, data, samples=samples)
+    show.result(asdict(result), json, show.fit)
+    if not result.fits:
         raise Exit(1)

@@ -5,25 +5,33 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 import staer_neuro as staer
 
 from . import options, show
 
 Out = Annotated[Path, Option(help="The run's folder.")]
+_METHODS = "staer, sgd, joint, er, der, derpp, icarl, influence or elastic."
 
 
-def demo(out: Out = Path("staer-demo"), json: options.Json = False) -> None:
+def demo(
+    out: Annotated[Path | None, Option(help="The run's folder.")] = None,
+    events: Annotated[bool, Option("--events", help="On simulated recordings.")] = False,
+    json: options.Json = False,
+) -> None:
     """The whole loop on embedded data, with no download."""
-    _run(lambda: staer.demo(out), out, json)
+    folder = out or Path("staer-demo-events" if events else "staer-demo")
+    show.result(_resumable(lambda: staer.demo(folder, events), folder), json, show.metrics)
 
 
 def train(
     data: options.Data,
     out: Out,
     recipe: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
-    method: Annotated[str | None, Option(help="staer, er or sgd.")] = None,
+    method: Annotated[str | None, Option(help=_METHODS)] = None,
+    network: Annotated[str | None, Option(help="resnet19 or resnet18.")] = None,
+    ann: Annotated[bool | None, Option("--ann", help="The ANN twin: ReLU, and no time.")] = None,
     width: Annotated[int | None, Option(help="Channels in the first stage.")] = None,
     steps: Annotated[int | None, Option(help="Time steps, T.")] = None,
     buffer: Annotated[int | None, Option(help="Samples in the memory.")] = None,
@@ -36,7 +44,12 @@ def train(
     kernel: Annotated[str | None, Option(help="auto, plain (Norse's cell) or fast.")] = None,
     limit: options.Limit = None,
     test_limit: options.TestLimit = None,
-    deploy: Annotated[str | None, Option(help="Runtimes to score beside torch, or none.")] = None,
+    deploy: options.Deploy = None,
+    window: options.Window = None,
+    stride: options.Stride = None,
+    columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
+    sensor_size: options.SensorSize = None,
     set_: options.Set = None,
     json: options.Json = False,
 ) -> None:
@@ -44,6 +57,8 @@ def train(
     settings = options.parse_settings(
         set_,
         method=method,
+        network=network,
+        ann=ann,
         width=width,
         steps=steps,
         buffer=buffer,
@@ -57,27 +72,79 @@ def train(
         limit=limit,
         test_limit=test_limit,
         deploy=deploy,
+        window=window,
+        stride=stride,
+        columns=columns,
+        time_unit=time_unit,
+        sensor_size=sensor_size,
     )
     asked = staer.Recipe.load(recipe, **settings)  # a mistake is reported before torch loads
-    _run(lambda: staer.train(data, out, asked), out, json)
+    show.result(_resumable(lambda: staer.train(data, out, asked), out), json, show.metrics)
+
+
+def learn(
+    run: options.RunPath,
+    data: options.Data,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    classes_per_task: options.ClassesPerTask = None,
+    device: options.Device = None,
+    limit: options.Limit = None,
+    test_limit: options.TestLimit = None,
+    deploy: options.Deploy = None,
+    set_: options.Set = None,
+    json: options.Json = False,
+) -> None:
+    """Teach a finished run more tasks, from its checkpoint and its memory alone."""
+    settings = options.parse_settings(
+        set_,
+        epochs=epochs,
+        batch_size=batch_size,
+        classes_per_task=classes_per_task,
+        device=device,
+        limit=limit,
+        test_limit=test_limit,
+        deploy=deploy,
+    )
+    show.result(_resumable(lambda: staer.learn(run, data, **settings), run), json, show.metrics)
+
+
+def sweep(
+    grid: Annotated[Path, Argument(metavar="GRID.toml")],
+    out: Annotated[Path, Option(help="The folder for runs and tables.")],
+    data: Annotated[str | None, Option(help="In place of the grid's own.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster's.")] = None,
+    jobs: Annotated[int | None, Option(min=1, help="Runs at once, on this machine.")] = None,
+    rows: Annotated[Path | None, Option(help="Where result rows are kept.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Run a grid of recipes and seeds. The same command again does only what is missing."""
+    from ..sweeps.summary import readable
+
+    summary = _resumable(
+        lambda: staer.sweep(grid, out, data=data, ray=ray, jobs=jobs, rows=rows), out
+    )
+    show.result(summary, json, lambda content: show.rows(readable(content["table"])))
+    if summary["failed"]:
+        raise Exit(1)
 
 
 def export(
     run: options.RunPath,
     out: Annotated[Path, Option(help="The bundle's folder.")],
-    to: Annotated[str, Option(help="Formats, separated by commas.")] = "onnx",
+    to: Annotated[str, Option(help="Any of onnx,nir,lava,netx.")] = "onnx",
     task: Annotated[int | None, Option(help="The network after this task, not the last.")] = None,
+    dt: Annotated[float | None, Option(help="A step's length in NIR, in seconds.")] = None,
     json: options.Json = False,
 ) -> None:
     """Write a run's network as a bundle."""
-    bundle = staer.export(run, out, to, task)
+    bundle = staer.export(run, out, to, task, dt)
     show.result({"bundle": str(bundle.path), "files": list(bundle.manifest.files)}, json)
 
 
-def _run(work: Callable[[], dict[str, Any]], out: Path, json: bool) -> None:
+def _resumable(work: Callable[[], dict[str, Any]], out: Path) -> dict[str, Any]:
     try:
-        metrics = work()
+        return work()
     except KeyboardInterrupt:
         print(f"Stopped. The same command resumes {out}.", file=sys.stderr)
         raise Exit(130) from None
-    show.result(metrics, json, show.metrics)

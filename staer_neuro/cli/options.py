@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 Data = Annotated[str, Option(help="A data set's name, or a folder or .npz file.")]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="Such as RUN/bundles/task-05.")]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder that `staer train` wrote.")]
-RuntimeName = Annotated[str, Option(help="torch or onnx.")]
+RuntimeName = Annotated[str, Option(help="torch, onnx, integer, lava or netx.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Samples = Annotated[int | None, Option(min=1, help="At most this many, from each class in turn.")]
 Limit = Annotated[int | None, Option(help="At most this many training samples a class.")]
@@ -18,6 +18,12 @@ Epochs = Annotated[int | None, Option(help="Passes over each task.")]
 BatchSize = Annotated[int | None, Option(help="New samples in each step.")]
 ClassesPerTask = Annotated[int | None, Option(help="How many classes arrive together.")]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
+Window = Annotated[float | None, Option(metavar="MS", help="Cut recordings into such samples.")]
+Stride = Annotated[float | None, Option(metavar="MS", help="From one window to the next.")]
+Deploy = Annotated[str | None, Option(help="Runtimes to score beside torch, or none.")]
+Columns = Annotated[str | None, Option(help='The order of a table of events, as "x,y,p,t".')]
+TimeUnit = Annotated[str | None, Option(help="Of a table of events: s, ms, us or ns.")]
+SensorSize = Annotated[str | None, Option(metavar="WxH", help="Where recordings don't say.")]
 Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any recipe setting, such as staer.beta=1e-3."),

@@ -15,12 +15,10 @@ from staer_hardware.runtimes import SIMULATORS
 from .. import defaults, machine
 from ..errors import RecipeError, RunError
 from ..methods import method_named
-from ..recipe import NetworkSettings, Recipe
+from ..recipe import FREE_ON_RESUME, NetworkSettings, Recipe
 from .stages import learn_stage
-from .store import Plan, Run, Stage
+from .store import Plan, Run, Stage, locked
 
-# These change where and how often, not what is learnt, so a resumed run may be given others.
-_FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes", "tensorboard")
 _CHOSEN_ONCE = ("kernel", "compiled", "precision")
 # The checkpoint and the memory were made with these.
 _FIXED_BY_TRAIN = {
@@ -43,17 +41,24 @@ def train(
     """
     asked = Recipe.load(recipe, **settings)
     method_named(asked.method)
-    run = Run(out)
-    run.check_usable()
+    Run(out).check_usable()
     _check_deployable(asked)
-    dataset = load_dataset(data, asked, steps=defaults.steps_for(asked, are_images=False))
+    return train_on(load_for(data, asked), out, asked)
+
+
+def load_for(data: Source, recipe: Recipe) -> Dataset:
+    return load_dataset(data, recipe, steps=defaults.steps_for(recipe, are_images=False))
+
+
+def train_on(dataset: Dataset, out: str | os.PathLike[str], asked: Recipe) -> dict[str, Any]:
+    run = Run(out)
     tasks = make_tasks(dataset, asked)
     resolved = defaults.resolve(asked, dataset, tasks)
     stage = _stage(dataset, tasks, asked.stated())
     fresh = not (run.exists and run.recipe_file.is_file())
     if fresh:  # before the folder is made, so that a refusal leaves nothing behind
         resolved = machine.choose(resolved, _neuron_updates(resolved, dataset))
-    with run.writing():
+    with locked(run.path):
         if fresh and not run.recipe_file.is_file():
             run.create(resolved, Plan(input=dataset.preparation, stages=[stage]))
         started = run.plan.stages[0]
@@ -92,7 +97,7 @@ def learn(run: str | os.PathLike[str], data: Source, **settings: Any) -> dict[st
     if "epochs" not in first.settings | stated:
         stage.chosen = {"epochs": defaults.epochs_for(asked, tasks)}
 
-    with stored.writing():
+    with locked(stored.path):
         stored = Run(run)  # as it is now that we hold the lock
         stages = stored.plan.stages
         index = next((i for i, s in enumerate(stages) if s.fingerprint == stage.fingerprint), None)
@@ -126,6 +131,7 @@ def _stage(dataset: Dataset, tasks: list[Task], stated: dict[str, Any]) -> Stage
         data=dataset.name,
         fingerprint=dataset.fingerprint(),
         scored_on=dataset.scored_on,
+        clipped=dataset.clipped,
         tasks=[task.labels for task in tasks],
         domains=[task.domain for task in tasks],
         settings=stated,
@@ -138,7 +144,7 @@ def _dividing(recipe: Recipe, stage: Stage) -> DataSettings:
 
 
 def _with_free_settings(recipe: Recipe, stage: Stage) -> Recipe:
-    free = {k: v for k, v in stage.settings.items() if k in _FREE_ON_RESUME and v != "auto"}
+    free = {k: v for k, v in stage.settings.items() if k in FREE_ON_RESUME and v != "auto"}
     return Recipe.load(recipe, **free)
 
 
@@ -158,7 +164,7 @@ def _check_same_settings(run: Run, recipe: Recipe, stage: Stage, started: Stage)
         then = run.recipe.flat()
     changed = [
         f"`{key}` was {then[key]!r} and is now {now[key]!r}"
-        for key in sorted({*stage.settings, *started.settings} - {*_FREE_ON_RESUME})
+        for key in sorted({*stage.settings, *started.settings} - {*FREE_ON_RESUME})
         if now[key] != then[key] and not (key in _CHOSEN_ONCE and now[key] in ("auto", None))
     ]
     if changed:

@@ -6,7 +6,7 @@ from staer_datasets.tasks import Task
 
 from .. import machine
 from ..recipe import Recipe
-from ..report.page import write_report
+from ..reports.page import write_report
 from ..training import learn_task, steps_in_task
 from .checkpoints import resume_learner, run_with_checkpoints
 from .deploying import deploy

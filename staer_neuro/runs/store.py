@@ -18,6 +18,8 @@ from staer_export.files import read_json, read_tensors, write_file, write_json, 
 from ..errors import RunError
 from ..recipe import Recipe
 
+SWEEP_SUMMARY = "summary.json"
+
 
 class Stage(BaseModel):
     """The tasks learnt from one data set."""
@@ -25,6 +27,7 @@ class Stage(BaseModel):
     data: str
     fingerprint: str
     scored_on: str
+    clipped: float  # the share of events lost by counts stopping at 255
     tasks: list[list[str]]
     domains: list[str]  # one for each task; empty outside Domain-IL
     settings: dict[str, Any]  # what was stated for this stage, by dotted key
@@ -135,14 +138,16 @@ class Run:
         if not self.path.is_dir() or any(not p.name.startswith(".") for p in self.path.iterdir()):
             raise RunError(f"{self.path}: holds something other than a run. Choose a new folder.")
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise RunError(
-                f"{self.path}: another process is writing this run. Wait for it, or stop it."
-            ) from None
-        with lock:
-            yield
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One writer at a time."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise RunError(
+            f"{folder}: another process is writing here. Wait for it, or stop it."
+        ) from None
+    with lock:
+        yield

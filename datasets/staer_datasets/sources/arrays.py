@@ -29,12 +29,17 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
             "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them."
         )
     prepare = _event_frames if train[0].ndim == 5 else _images
-    preparation, frames = prepare(request, _as_bytes(request.name, [train[0], test[0]]))
+    given = [train[0], test[0]]
+    preparation, frames = prepare(request, _as_bytes(request.name, given))
     splits = [
         Split.of(samples, _labels(request.name, labels, len(samples)))
         for samples, labels in zip(frames, (train[1], test[1]), strict=True)
     ]
-    return Dataset(request.name, preparation, *splits)
+    clipped = 0.0
+    if train[0].ndim == 5:
+        counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (given, frames))
+        clipped = max(0.0, float(1 - kept / max(counted, 1)))
+    return Dataset(request.name, preparation, *splits, clipped=clipped)
 
 
 def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -78,8 +83,15 @@ def _event_frames(
     request: Request, arrays: list[np.ndarray]
 ) -> tuple[EventInput, list[np.ndarray]]:
     channels, height, width = arrays[0].shape[2:]
+    for key in ("window", "crop", "downscale", "hot_pixels"):
+        if getattr(request.settings, key) and not request.preparation:
+            raise DataError(f"{request.name}: holds frames, and `{key}` is for raw recordings.")
     preparation = request.fixed_preparation(EventInput) or EventInput(
-        channels=channels, height=height, width=width, bins=2 * request.steps
+        channels=channels,
+        height=height,
+        width=width,
+        bins=2 * request.steps,
+        source_bins=arrays[0].shape[1],
     )
     if (channels, height, width) != preparation.sample_shape[1:]:
         raise DataError(

@@ -5,12 +5,15 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import DataError
+from ..events.spans import labels_file
 from ..labels import label_text, natural_key
 from ..progress import log
 
 # What operating systems and people leave among their samples.
 _CLUTTER = re.compile(
-    r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|(readme|licen[cs]e|notes)(\.[a-z]+)?", re.I
+    r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|(readme|licen[cs]e|notes)(\.[a-z]+)?"
+    r"|.*_labels\.csv",
+    re.I,
 )
 
 LabelledFiles = list[tuple[Path, str]]
@@ -31,9 +34,10 @@ def list_splits(root: Path, suffixes: Collection[str]) -> tuple[LabelledFiles, L
 
 
 def _list_classes(root: Path, suffixes: Collection[str]) -> LabelledFiles:
-    listed: LabelledFiles = []
+    # A recording with labels of its own needs no class folder.
+    listed = [(p, "") for p in children(root) if p.suffix.lower() in suffixes and labels_file(p)]
     for folder in filter(Path.is_dir, children(root)):
-        files = _files_under(folder)
+        files = files_under(folder)
         samples = [path for path in files if path.suffix.lower() in suffixes]
         if not samples:
             log.warning(f"{folder} holds no samples, and is left out.")
@@ -48,10 +52,10 @@ def _list_classes(root: Path, suffixes: Collection[str]) -> LabelledFiles:
     return listed
 
 
-def _files_under(folder: Path) -> list[Path]:
+def files_under(folder: Path) -> list[Path]:
     files: list[Path] = []
     for path in children(folder):
-        files += _files_under(path) if path.is_dir() else [path]
+        files += files_under(path) if path.is_dir() else [path]
     return files
 
 

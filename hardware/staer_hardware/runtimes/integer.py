@@ -58,7 +58,9 @@ class IntegerRuntime(StreamingRuntime):
         activity = {INPUT: np.ascontiguousarray(inputs)}
         for layer, kernel in zip(self.graph.layers, self._kernels, strict=True):
             sources = [activity[synapses.source] for synapses in layer.synapses]
-            last = activity[layer.name] = kernel(sources, steps, state[layer.name] if state else None)
+            last = activity[layer.name] = kernel(
+                sources, steps, state[layer.name] if state else None
+            )
         logits = self.graph.logits(last.sum(axis=(2, 3), dtype=np.int32))
         if not spikes:
             return Output(logits)

@@ -1,0 +1,1 @@
+"""Event recordings: reading them in chunks, and binning them into frames."""

@@ -1,0 +1,28 @@
+"""The `.bin` of N-MNIST and N-Caltech101: x, y, a polarity bit and 23 bits of time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...settings import ReadingSettings
+from ..recording import Events, Recording, unwrapped
+from .binary import records
+
+_RECORD = np.dtype([("x", "u1"), ("y", "u1"), ("high", "u1"), ("low", ">u2")])
+_OVERFLOW_ROW = 240  # not an event: it adds 2¹³ µs to all that follow
+
+
+def read(path: Path, settings: ReadingSettings) -> Recording:
+    def chunks() -> Iterator[Events]:
+        carried = 0
+        for chunk in records(path, 0, _RECORD):
+            t = (chunk["high"] & 127).astype(np.int64) << 16 | chunk["low"]
+            events = Events(t, chunk["x"], chunk["y"], chunk["high"] > 127)
+            if (overflows := events.y == _OVERFLOW_ROW).any() or carried:
+                counted = carried + np.cumsum(overflows)
+                carried = int(counted[-1])
+                events = events._replace(t=t + (counted << 13)).select(~overflows)
+            yield events
+
+    return Recording(str(path), lambda: unwrapped(chunks(), 23))

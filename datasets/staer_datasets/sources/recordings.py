@@ -1,0 +1,148 @@
+"""Labelled recordings to a data set: survey them all, choose how to bin them, and fill the cache."""
+
+import hashlib
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..dataset import Dataset, Split
+from ..errors import DataError
+from ..events import cache
+from ..events.binning import bin_events
+from ..events.choosing import check_not_empty, check_sensor, choose_preparation, find_hot_pixels
+from ..events.formats import open_recording
+from ..events.formats.arrays import from_arrays
+from ..events.recording import Recording, Summary, summarise
+from ..events.spans import Span, count_windows, labels_file, read_spans, whole
+from ..preparation import EventInput
+from ..progress import log, track
+from ..settings import ReadingSettings
+from .request import Request
+
+
+class Entry(Protocol):
+    """A recording, not read yet."""
+
+    @property
+    def name(self) -> str: ...
+    def digest(self) -> str: ...
+    def open(self, settings: ReadingSettings) -> Recording: ...
+    def spans(self, summary: Summary) -> list[Span]: ...
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    path: Path
+    label: str
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    def digest(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() + self.path.suffix.lower()
+
+    def open(self, settings: ReadingSettings) -> Recording:
+        return open_recording(self.path, settings)
+
+    def spans(self, summary: Summary) -> list[Span]:
+        labels = labels_file(self.path)
+        return read_spans(labels, summary) if labels else [whole(summary, self.label)]
+
+
+@dataclass(frozen=True)
+class ArrayEntry:
+    name: str
+    fetch: Callable[[], np.ndarray]
+    label: str
+
+    def digest(self) -> str:
+        events = self.fetch()
+        return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
+
+    def open(self, settings: ReadingSettings) -> Recording:
+        arrays = {"events": self.fetch()}
+        return from_arrays(self.name, lambda: nullcontext(arrays), settings)
+
+    def spans(self, summary: Summary) -> list[Span]:
+        return [whole(summary, self.label)]
+
+
+def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
+    entries, settings = [*train, *test], request.settings
+    fixed = request.fixed_preparation(EventInput)
+    reading = fixed.reading.overridden_by(settings.reading) if fixed else settings.reading
+
+    def survey(entry: Entry) -> tuple[str, Summary]:
+        digest = entry.digest()
+        place = cache.entry(digest, reading.model_dump())
+        summary = cache.cached_summary(place, lambda: summarise(entry.open(reading)))
+        check_not_empty(entry.name, summary)
+        return digest, summary
+
+    digests, summaries = zip(*_in_parallel(survey, entries, "Reading recordings"), strict=True)
+    for note, count in Counter(note for summary in summaries for note in summary.notes).items():
+        log.warning(f"{request.name}: in {count} files, {note}.")
+    chosen_from = len(train) or len(test)
+    preparation = fixed or choose_preparation(
+        request.name, list(summaries[:chosen_from]), settings, request.steps
+    )
+    if settings.hot_pixels and not fixed:
+        recordings = (entry.open(reading) for entry in entries[:chosen_from])
+        hot = find_hot_pixels(recordings, preparation.sensor, settings.hot_pixels)
+        preparation = preparation.model_copy(update={"hot_pixels": hot})
+        log.info(f"{request.name}: ignoring {len(hot)} hot pixels.")
+    # `learn` may cut its recordings more or less densely than `train` did.
+    cutting = preparation.model_copy(update={"stride": settings.stride or preparation.stride})
+    how = cache.entry(cutting.model_dump(), reading.model_dump()).name
+
+    def fill(number: int) -> tuple[Path, list[str], np.ndarray]:
+        entry, spans = entries[number], entries[number].spans(summaries[number])
+        check_sensor(entry.name, summaries[number], preparation)
+        counts = [count_windows(span, cutting, keep_last=False) for span in spans]
+        _check_spans(entry.name, spans, cutting)
+        path = cache.entry(digests[number], how, [span[:2] for span in spans])
+        totals = cache.cached_frames(
+            path,
+            sum(counts) * math.prod(cutting.sample_shape),
+            lambda: bin_events(entry.name, entry.open(reading), spans, cutting, keep_last=False),
+        )
+        return path, np.repeat([span.label for span in spans], counts).tolist(), totals
+
+    filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
+    paths, labels, totals = zip(*filled, strict=True)
+    counts = [len(part) for part in labels]
+    frames = cache.CachedFrames(list(paths), counts, preparation.sample_shape)
+    origins = np.repeat(np.arange(len(entries)), counts)
+    every = Split.of(frames, (label for part in labels for label in part), origins)
+    counted, kept = np.sum(totals, axis=0)
+    splits = every.select(origins < len(train)), every.select(origins >= len(train))
+    return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))
+
+
+def _check_spans(name: str, spans: list[Span], preparation: EventInput) -> None:
+    """Labels written in ms and read as µs would give samples with next to nothing in them."""
+    longest = max(span.end - span.start + 1 for span in spans)
+    if len(spans) > 1 and longest < (preparation.window_us or 0) / 20:
+        raise DataError(
+            f"{name}: its longest labelled span is {longest} µs, far less than a window. "
+            "Name the unit in its labels' header, as in start_ms."
+        )
+
+
+def _in_parallel(work: Callable[[Any], Any], items: Sequence[Any], description: str) -> list[Any]:
+    """On threads: hashing, reading and numpy all let go of the interpreter's lock."""
+    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
+        return list(track(pool.map(work, items), description, len(items)))
+    finally:
+        pool.shutdown(cancel_futures=True)
