@@ -2,15 +2,24 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from staer_datasets.load import Source
+from staer_datasets.load import Source, check_exists
+from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, open_bundle
 from staer_hardware import Runtime, RuntimeFailure, open_runtime
+from staer_hardware.fit import Fit, fit_on_chip
 from staer_hardware.parity import Verification, compare
 from staer_hardware.prediction import Prediction, predict_files
-from staer_hardware.runtimes import REFERENCES
+from staer_hardware.runtimes import REFERENCES, check_runtime_name
 from staer_hardware.scoring import Evaluation, known_samples, load_test_split, score
+from staer_hardware.streaming import Stream, windowed_input
+from staer_hardware.watching import Watcher
+
+from .errors import RecipeError
+from .recipe import Recipe
 
 BundleSource = Bundle | str | os.PathLike[str]
 
@@ -69,8 +78,68 @@ def predict(
     bundle: BundleSource,
     files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     runtime: str = "onnx",
+    *,
+    over_time: bool = False,
+    **reading: Any,
 ) -> list[Prediction]:
-    """A label for each file, which is prepared exactly as the training data was."""
+    """A label for each file, which is prepared exactly as the training data was.
+
+    A model with a fixed window also gives each recording's `timeline`; `over_time` refuses others.
+    `reading` may hold `columns`, `time_unit` and `one_based`.
+    """
     bundle = as_bundle(bundle)
+    if over_time:
+        windowed_input(bundle)
+    if fixed := sorted(set(reading) - set(ReadingSettings.model_fields)):
+        raise RecipeError(f"`{fixed[0]}` can't be set here: the bundle says how input is prepared.")
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
-    return predict_files(load_runtime(bundle, runtime), bundle, paths)
+    return predict_files(
+        load_runtime(bundle, runtime), bundle, paths, Recipe.load(**reading).reading
+    )
+
+
+def stream(bundle: BundleSource, runtime: str = "onnx") -> Stream:
+    """A model with a fixed window, ready to be fed events or frames as they come."""
+    bundle = as_bundle(bundle)
+    return Stream(load_runtime(bundle, runtime), bundle)
+
+
+def fit(
+    bundle: BundleSource,
+    chip: str = "loihi2",
+    data: Source | None = None,
+    *,
+    samples: int | None = 200,
+) -> Fit:
+    """Cores and memory for each layer; with `data`, firing rates, operations and energy too."""
+    bundle = as_bundle(bundle)
+    graph = bundle.integer_graph
+    split = None if data is None else known_samples(bundle, load_test_split(bundle, data), samples)
+    return fit_on_chip(graph, chip, split)
+
+
+def watch(
+    bundles: str | os.PathLike[str],
+    data: Source,
+    runtime: str = "onnx",
+    *,
+    log: str | os.PathLike[str] | None = None,
+    max_drop: float | None = None,
+    samples: int | None = None,
+    test_limit: int | None = None,
+) -> Watcher:
+    """A watcher of the folder `bundles`, which logs to `log` or to `watch.jsonl` in that folder.
+
+    It rejects an update that loses more than `max_drop` points on the last good one's classes.
+    """
+    check_exists(data)
+    if runtime != "torch":
+        check_runtime_name(runtime)
+    return Watcher(
+        Path(bundles),
+        Path(log or Path(bundles) / "watch.jsonl"),
+        partial(load_runtime, runtime=runtime),
+        partial(load_test_split, data=data, test_limit=test_limit),
+        max_drop,
+        samples,
+    )

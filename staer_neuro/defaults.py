@@ -11,7 +11,6 @@ from staer_datasets.preparation import ImageInput
 from staer_datasets.tasks import Task, default_classes_per_task
 
 from .errors import RecipeError
-from .methods import method_named
 from .recipe import Recipe
 
 IMAGE_STEPS = 2
@@ -45,7 +44,6 @@ def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
         "epochs": epochs_for(recipe, tasks),
         "replay_batch_size": recipe.batch_size,
-        "selection": method_named(recipe.method).default_selection,
         "deploy": ["onnx", "integer"] if has_integers else ["onnx"],
         "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
         "augment.rotate": has_neighbours * are_images * 10.0,

@@ -76,6 +76,7 @@ class InfluenceSettings(Settings):
     nu: NonNegativeFloat = 0.01  # 0 is first-order influence alone
     mu: NonNegativeFloat = 0.5
     ridge: PositiveFloat = 1e-3
+    new_weight: Literal["equal", "share"] = "equal"
 
 
 class AlignerSettings(Settings):

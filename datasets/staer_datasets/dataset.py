@@ -69,6 +69,12 @@ class Split:
         for start in range(0, len(self), size):
             yield self.read(slice(start, start + size))
 
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256("\0".join([str(len(self)), *self.labels]).encode())
+        for batch in self.batches(64):
+            digest.update(batch.tobytes())
+        return digest.hexdigest()
+
     def targets(self, classes: list[str]) -> np.ndarray:
         """Each sample's position in `classes`."""
         names, inverse = np.unique(self.labels, return_inverse=True)
@@ -133,9 +139,6 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of the samples and labels: the same wherever the files lie."""
-        digest = hashlib.sha256()
-        for split in (self.train, self.test):
-            digest.update("\0".join([str(len(split)), *split.labels]).encode())
-            for batch in split.batches(256):
-                digest.update(batch.tobytes())
-        return digest.hexdigest()
+        return hashlib.sha256(
+            f"{self.train.fingerprint()}{self.test.fingerprint()}".encode()
+        ).hexdigest()

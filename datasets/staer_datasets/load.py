@@ -86,6 +86,15 @@ def _load(source: Source, request: Request) -> Dataset:
     )
 
 
+def check_exists(source: Source) -> None:
+    is_path = isinstance(source, str | os.PathLike) and str(source) not in NAMED
+    if is_path and not Path(str(source)).expanduser().exists():
+        raise DataError(
+            f"{source}: no such file, folder or data set. Give a path, or one of: "
+            f"{', '.join(NAMED)}."
+        )
+
+
 def _read(source: Source, request: Request) -> Dataset:
     if not isinstance(source, str | os.PathLike):
         train, test = source if isinstance(source, tuple) else (source, None)
@@ -103,11 +112,7 @@ def _read(source: Source, request: Request) -> Dataset:
         if tonic_sets.holds_gestures(path):
             return tonic_sets.load(path, request, "dvsgesture")
         return folders.load(path, request)
-    if not path.exists():
-        raise DataError(
-            f"{source}: no such file, folder or data set. Give a path, or one of: "
-            f"{', '.join(NAMED)}."
-        )
+    check_exists(source)
     if path.suffix.lower() == ".npz":
         return npz.load(path, request)
     raise DataError(

@@ -23,6 +23,8 @@ from lava.proc.dense.process import Dense
 from lava.proc.io.reset import Reset
 from lava.proc.lif.process import LIF, LIFReset
 
+BESIDE_THIS_FILE = Path(__file__).with_name("model.lava.npz")
+
 
 @dataclass
 class Network:
@@ -43,7 +45,7 @@ class Network:
         return rounded.reshape(-1, *frames.shape[2:]).T
 
 
-def load(path: str | Path = Path(__file__).with_name("model.lava.npz")) -> Network:
+def load(path: str | Path = BESIDE_THIS_FILE) -> Network:
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     model = json.loads(arrays["structure"].item())

@@ -41,24 +41,30 @@ def percent_by_task(hits: np.ndarray, owners: np.ndarray, tasks: int) -> list[fl
     return [percent(hits[owners == task]) if task in owners else None for task in range(tasks)]
 
 
-def task_members(bundle: Bundle, split: Split) -> list[np.ndarray]:
+def task_members(tasks: list[list[str]], domains: list[str], split: Split) -> list[np.ndarray]:
     """For each task, which samples have its labels and, where both name one, its domain."""
-    manifest = bundle.manifest
     return [
         np.isin(split.labels, labels) & (np.isin(split.domains, ["", domain]) | (not domain))
-        for labels, domain in zip(manifest.tasks, manifest.domains, strict=True)
+        for labels, domain in zip(tasks, domains, strict=True)
     ]
 
 
 def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
-    classes = bundle.manifest.classes
-    hits = mean_logits(runtime, split).argmax(axis=1) == split.targets(classes)
-    tasks = [hits[members] for members in task_members(bundle, split)]
+    return evaluation_of(hits_of(runtime, bundle, split), runtime, bundle, split)
+
+
+def hits_of(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:
+    return np.array(bundle.manifest.classes)[mean_logits(runtime, split).argmax(1)] == split.labels
+
+
+def evaluation_of(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
+    manifest, labels = bundle.manifest, split.labels
+    tasks = [hits[members] for members in task_members(manifest.tasks, manifest.domains, split)]
     return Evaluation(
         runtime=runtime.name,
         samples=len(split),
         accuracy=percent(hits),
-        per_class={c: percent(hits[split.labels == c]) for c in classes if c in split.labels},
+        per_class={c: percent(hits[labels == c]) for c in manifest.classes if c in labels},
         per_task=[percent(task) if len(task) else None for task in tasks],
     )
 
@@ -75,7 +81,8 @@ def known_samples(bundle: Bundle, split: Split, count: int | None = None) -> Spl
     """The samples of the classes that the bundle has learnt; at most `count` of them."""
     if count is not None and count < 1:
         raise DataError(f"`samples` is {count}. Ask for 1 or more.")
-    known = split.select(np.any(task_members(bundle, split), axis=0))
+    members = task_members(bundle.manifest.tasks, bundle.manifest.domains, split)
+    known = split.select(np.any(members, axis=0))
     if not len(known):
         raise DataError(
             f"{bundle.path}: knows the classes {bundle.manifest.classes}, but the test data has "

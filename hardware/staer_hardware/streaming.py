@@ -1,4 +1,4 @@
-"""Prediction as events or frames arrive. The caller holds the state; nothing is changed in place."""
+"""Prediction as events or frames arrive. The caller holds the state, which is never changed."""
 
 from dataclasses import dataclass, replace
 

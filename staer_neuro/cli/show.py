@@ -49,13 +49,43 @@ def metrics(content: dict[str, Any]) -> None:
     """Each runtime's accuracy matrix, and then the runtimes side by side."""
     for name, results in content["runtimes"].items():
         matrix = results["class_il"]["matrix"]
+        learnt = [
+            d or labels for d, labels in zip(content["domains"], content["tasks"], strict=True)
+        ]
         table = [
-            {"after": f"task {k}", "labels": labels, **{str(n): a for n, a in enumerate(row, 1)}}
-            for k, (labels, row) in enumerate(zip(content["tasks"], matrix, strict=False), 1)
+            {"after": f"task {k}", "of": what, **{str(n): a for n, a in enumerate(row, 1)}}
+            for k, (what, row) in enumerate(zip(learnt, matrix, strict=False), 1)
         ]
         rows(table, f"Class-IL accuracy on each task: {name}")
     if content["runtimes"]:
         rows([_overview(name, results) for name, results in content["runtimes"].items()])
+    if oracle := content.get("oracle"):
+        scores = [{"oracle": name, "FAA": results["faa"]} for name, results in oracle.items()]
+        rows(scores, "With the test label")
+
+
+def fit(content: dict[str, Any]) -> None:
+    activity = content["activity"] or {}
+    rates, operations = activity.pop("firing_rates", {}), activity.pop("operations", {})
+    for layer in content["layers"] if activity else ():
+        count = operations.get(layer["name"])
+        layer |= {"firing_rate": rates.get(layer["name"]), "operations": count and round(count)}
+    rows(content["layers"])
+    totals = {key: content[key] for key in ("chip", "fits", "cores", "chips")}
+    totals |= {key: round(value) for key, value in activity.items()}
+    if activity:
+        totals["energy"] = (
+            f"{content['estimated_energy_uj']:.1f} µJ a sample: an estimate, from Loihi 1's "
+            "pre-silicon figures"
+        )
+    pairs(totals | {"problems": "; ".join(content["problems"]) or None, "note": content["note"]})
+
+
+def log_line(entry: dict[str, Any]) -> str:
+    """One entry of the watcher's log."""
+    keys = ("accuracy", "per_task", "drop", "latency_ms", "peak_memory_mb", "predecessor", "reason")
+    details = (f"{key} {_words(entry[key])}" for key in keys if entry.get(key) is not None)
+    return f"{_words(entry['bundle'])} {entry['status']}: {'; '.join(details)}"
 
 
 def _overview(name: str, results: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +94,8 @@ def _overview(name: str, results: dict[str, Any]) -> dict[str, Any]:
         "samples": results["samples"],
         "FAA": results["class_il"]["faa"],
         "forgetting": results["class_il"]["forgetting"],
+        "backward transfer": results["class_il"]["backward_transfer"],
+        "mean incremental": results["class_il"]["mean_incremental_accuracy"],
         "Task-IL FAA": results["task_il"]["faa"],
         "agreement": results.get("agreement", [""])[-1],
     }

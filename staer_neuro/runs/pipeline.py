@@ -54,6 +54,8 @@ def train_on(dataset: Dataset, out: str | os.PathLike[str], asked: Recipe) -> di
     run = Run(out)
     tasks = make_tasks(dataset, asked)
     resolved = defaults.resolve(asked, dataset, tasks)
+    selection = asked.selection or method_named(asked.method).default_selection
+    resolved = Recipe.load(resolved, selection=selection)
     stage = _stage(dataset, tasks, asked.stated())
     fresh = not (run.exists and run.recipe_file.is_file())
     if fresh:  # before the folder is made, so that a refusal leaves nothing behind

@@ -32,7 +32,10 @@ class InfluenceSelection:
         kernel = tangent_kernel(gram - np.outer(sums, sums) / new.shape[1])
 
         weights = np.ones(len(gram))
-        weights[size:] = len(new) / (memory.offered.sum() + len(new))
+        # Weighted by their share of the stream, new samples barely move the fit, so that a new
+        # class only ever looks harmful and never enters the memory. Hence this is not the default.
+        if self.settings.new_weight == "share":
+            weights[size:] = len(new) / (memory.offered.sum() + len(new))
         every_target = np.concatenate([memory["targets"], targets])
         proxy = Proxy(kernel, every_target, weights, self.settings.ridge)
         dropped = least_useful(proxy, len(new), self.settings)

@@ -30,7 +30,7 @@ def sweep(
     jobs: int | None = None,
     rows: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Returns `summary.json`. A run with a row in `rows`, by default `out/rows.jsonl`, is skipped."""
+    """Returns `summary.json`. Runs with a row in `rows`, or `out/rows.jsonl`, are skipped."""
     source, wanted = read_grid(Path(grid), None if data is None else str(data))
     folder = Path(out)
     rows_file = Path(rows or folder / "rows.jsonl")

@@ -29,6 +29,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
+def is_dataset(path: Path) -> bool:
+    """As opposed to one recording, which has a `t` or a table of events."""
+    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        names = {name.lower().removesuffix(".npy") for name in archive.namelist()}
+    return names == {"x", "y"} or any(name.endswith(("_train", "_test")) for name in names)
+
+
 def load(path: Path, request: Request) -> Dataset:
     arrays = read_arrays(path)
 

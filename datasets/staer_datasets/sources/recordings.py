@@ -1,4 +1,4 @@
-"""Labelled recordings to a data set: survey them all, choose how to bin them, and fill the cache."""
+"""Labelled recordings to a data set: survey them, choose how to bin them, fill the cache."""
 
 import hashlib
 import math

@@ -15,7 +15,11 @@ REFERENCES = {"onnx": "torch", "integer": "torch", "lava": "integer", "netx": "i
 SIMULATORS = ("lava", "netx")
 
 
-def open_runtime(name: str, bundle: Bundle, threads: int | None = None) -> Runtime:
+def check_runtime_name(name: str) -> None:
     if name not in REFERENCES:
         raise RuntimeFailure(f"No such runtime: {name}. Choose from {', '.join(REFERENCES)}.")
+
+
+def open_runtime(name: str, bundle: Bundle, threads: int | None = None) -> Runtime:
+    check_runtime_name(name)
     return import_module(f".{name}", __name__).from_bundle(bundle, threads)

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 
 from staer_datasets.frames import to_steps
-from staer_export import Bundle
+from staer_export import Bundle, BundleError
 from staer_export.graph import Graph
 
 from .base import Output, State, StreamingRuntime, batch_size_for
@@ -17,7 +17,12 @@ def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSes
     options.intra_op_num_threads = threads or 0
     # Idle threads that spin would take the cores from whatever runs between two calls.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        raise BundleError(
+            f"ONNX Runtime can't load the model ({error}). Export it again."
+        ) from error
 
 
 class OnnxRuntime(StreamingRuntime):

@@ -44,9 +44,15 @@ def read(path: Path, settings: ReadingSettings) -> Recording:
         while block := list(islice(remaining, CHUNK)):
             if rows := list(filter(_HAS_CONTENT.match, block)):
                 try:
-                    yield tuple(parse(rows).T)
+                    table = parse(rows)
                 except ValueError:
                     raise _bad_line(block, number) from None
+                # A last number that lost its end is still a number, but a time goes back.
+                unfinished = not block[-1].endswith("\n")
+                rising = np.diff(table[:, 0]) >= 0
+                if len(rising) > 8 and rising[:-1].all() and not rising[-1] and unfinished:
+                    raise DataError(f"{path}: is cut short, in its last line. Copy it again.")
+                yield tuple(table.T)
             number += len(block)
 
     def _bad_line(block: list[str], before: int) -> DataError:

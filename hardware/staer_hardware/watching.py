@@ -1,0 +1,179 @@
+"""On a device: check each bundle as it arrives, score it, and point at the last good one."""
+
+import hashlib
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from staer_datasets import DataError, Split
+from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_export.bundle import bundles_in
+from staer_export.errors import IncompleteBundleError
+from staer_export.manifest import MANIFEST, read_manifest
+
+from .runtimes import SIMULATORS, Runtime
+from .scoring import evaluation_of, hits_of, known_samples, percent, task_members
+from .self_check import passes_self_check
+from .watch_log import Entry, WatchLog
+
+_TIMED_SAMPLES = 15
+
+
+class Watcher:
+    def __init__(
+        self,
+        folder: Path,
+        log: Path,
+        open_runtime: Callable[[Bundle], Runtime],
+        load_test: Callable[[Bundle], Split],
+        max_drop: float | None = None,
+        samples: int | None = None,
+    ) -> None:
+        if (folder / MANIFEST).exists() or folder.is_file():
+            raise BundleError(
+                f"{folder}: can't be watched. Give the folder that bundles arrive in."
+            )
+        WatchLog(log)  # a wrong file is refused now, and not when the first bundle comes
+        self.folder, self.log = folder, log
+        self._open_runtime, self._load_test = open_runtime, load_test
+        self._max_drop, self._samples = max_drop, samples
+        self._seen: dict[Path, str] = {}
+        self._tests: dict[str, tuple[Split, str]] = {}
+
+    def follow(self, interval: float = 2.0) -> Iterator[Entry]:
+        """Each new entry of the log, for ever."""
+        while True:
+            yield from self.look()
+            time.sleep(interval)
+
+    def look(self) -> Iterator[Entry]:
+        """Judge what has arrived or changed."""
+        for path in bundles_in(self.folder):
+            # Files come and go while they are copied: that bundle is looked at again next time.
+            with suppress(FileNotFoundError):
+                signature = _signature(path)
+                if self._seen.get(path) != signature:
+                    entry = self._judge_once(path, signature)
+                    self._seen[path] = signature
+                    if entry:
+                        yield entry
+
+    def _judge_once(self, path: Path, signature: str) -> Entry | None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.log.with_name(f".{self.log.name}.lock")):
+            log, entry = WatchLog(self.log), None
+            is_new = all(earlier["signature"] != signature for earlier in log.entries)
+            if is_new and (verdict := self._judge(path, log)):
+                stamp = datetime.now(UTC).isoformat(timespec="seconds")
+                place = {"bundle": path.name, "path": str(path.resolve()), "signature": signature}
+                entry = log.append({"time": stamp, **place, **verdict})
+            log.point()
+        return entry
+
+    def _judge(self, path: Path, log: WatchLog) -> Entry | None:
+        entry: Entry = {"status": "rejected", "is_current": False, "hash": None}
+        try:
+            manifest = read_manifest(path)
+            entry["hash"] = manifest.hash
+            entry["predecessor"] = manifest.previous and log.status_of(manifest.previous)
+            bundle = open_bundle(path)
+            if log.status_of(manifest.hash) == "accepted":
+                return None
+            runtime = self._open_runtime(bundle)
+            if not passes_self_check(runtime, bundle):
+                raise BundleError(f"{path}: fails its self-check on {runtime.name}.")
+            entry |= self._score(bundle, runtime, log.current)
+        except IncompleteBundleError:
+            return None
+        except (BundleError, ExportError, DataError) as error:
+            if isinstance(error, DataError) and not self._tests:  # the fault is in our own data
+                raise
+            return entry | {"reason": str(error)}
+        if self._max_drop is not None and (entry["drop"] or 0) > self._max_drop:
+            reason = f"It lost {entry['drop']:.2f} points, and the limit is {self._max_drop:g}."
+            return entry | {"reason": reason}
+        return entry | {"status": "accepted", "is_current": not _is_older(bundle, log.current)}
+
+    def _score(self, bundle: Bundle, runtime: Runtime, current: Entry | None) -> Entry:
+        test, fingerprint = self._test_for(bundle)
+        split = known_samples(bundle, test, self._samples)
+        started = time.perf_counter()
+        hits = hits_of(runtime, bundle, split)
+        each = [(time.perf_counter() - started) / len(split)]
+        if runtime.name not in SIMULATORS:
+            each = [
+                _seconds(runtime, sample)
+                for sample in split.select(slice(_TIMED_SAMPLES)).batches(1)
+            ]
+
+        scoring, drop = f"{runtime.name} {fingerprint} {self._samples}", None
+        if current and not _is_older(bundle, current):
+            members = task_members(current["tasks"], current["domains"], test)
+            earlier = test.select(np.any(members, axis=0)).spread(self._samples)
+            before = current["accuracy"]
+            if current["scoring"] != scoring:  # the data or the runtime has changed since
+                with suppress(BundleError, ExportError):
+                    good = open_bundle(current["path"])
+                    before = percent(hits_of(self._open_runtime(good), good, earlier))
+            known = np.isin(split.rows, earlier.rows)
+            if len(earlier):
+                same = (
+                    hits[known]
+                    if known.sum() == len(earlier)
+                    else hits_of(runtime, bundle, earlier)
+                )
+                drop = before - percent(same)
+        return {
+            **vars(evaluation_of(hits, runtime, bundle, split)),
+            **bundle.manifest.model_dump(include={"tasks", "domains"}),
+            "drop": drop,
+            "scoring": scoring,
+            "latency_ms": 1000 * statistics.median(each),
+            "peak_memory_mb": _peak_memory_mb(),
+        }
+
+    def _test_for(self, bundle: Bundle) -> tuple[Split, str]:
+        how = json.dumps([bundle.manifest.input, bundle.manifest.split])
+        if how not in self._tests:
+            test = self._load_test(bundle)
+            self._tests = {how: (test, test.fingerprint()[:16])}
+        return self._tests[how]
+
+
+def _is_older(bundle: Bundle, current: Entry | None) -> bool:
+    """One that arrives late is scored, but doesn't take the place of its successor."""
+    tasks = bundle.manifest.tasks
+    return bool(
+        current and len(tasks) < len(current["tasks"]) and current["tasks"][: len(tasks)] == tasks
+    )
+
+
+def _seconds(runtime: Runtime, sample: np.ndarray) -> float:
+    started = time.perf_counter()
+    runtime.run(sample)
+    return time.perf_counter() - started
+
+
+def _signature(path: Path) -> str:
+    """Changes when any file does, even if a copying tool puts its time of change back."""
+    stats = [(file.name, file.stat()) for file in sorted(path.iterdir())]
+    listing = [path.name, *((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats)]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
+
+
+def _peak_memory_mb() -> float | None:
+    """Of this process, since it started."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20

@@ -1,0 +1,98 @@
+"""What the page shows of one run."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from staer_datasets import Split
+from staer_export import BundleError, ExportError, open_bundle
+from staer_export.files import read_tensors
+from staer_hardware.chips import CHIPS
+from staer_hardware.fit import fit_on_chip
+from staer_hardware.runtimes import SIMULATORS
+from staer_hardware.runtimes.integer import IntegerRuntime
+
+from ..errors import RunError
+from ..runs.store import Run
+from .charts import line_chart, raster
+
+RASTER_NEURONS = 160
+_ACTIVITY_SAMPLES = 50
+_TRACED_SAMPLES = 4
+_MAX_CONFUSION_CLASSES = 120
+
+
+def gather(path: Path) -> dict[str, Any]:
+    run = Run(path)
+    plan, metrics, recipe = run.plan, run.metrics, run.recipe
+    if not (done := run.tasks_scored):
+        raise RunError(f"{path}: has finished no task yet. Run `staer train` again to resume it.")
+    runtimes = metrics["runtimes"]
+    # The one nearest to the chip that scored every sample, up to the last task.
+    whole = [n for n, r in runtimes.items() if len(r["class_il"]["matrix"]) == done]
+    shown = "integer" if "integer" in whole else [n for n in whole if n not in SIMULATORS][-1]
+    matrix, classes = runtimes[shown]["class_il"]["matrix"], plan.classes(done)
+    names = [
+        f"{number}: {domain or ', '.join(labels)}"
+        for number, (labels, domain) in enumerate(zip(plan.tasks, plan.domains, strict=True), 1)
+    ][:done]
+    curves = {
+        name: [row[task] if task < len(row) else None for row in matrix]
+        for task, name in enumerate(names)
+    }
+    return {
+        "name": path.resolve().name,
+        "recipe": recipe,
+        "stages": plan.stages,
+        "metrics": metrics,
+        "shown": shown,
+        "result": runtimes[shown],
+        "task_names": names,
+        "classes": classes,
+        "has_confusion": len(classes) <= _MAX_CONFUSION_CLASSES,
+        "curves": line_chart(dict(curves), "after task"),
+        "traces": _traces(run, classes),
+        **_on_chip(run),
+    }
+
+
+def _on_chip(run: Run) -> dict[str, Any]:
+    try:
+        graph = open_bundle(run.bundle(run.tasks_scored)).integer_graph
+    except (BundleError, ExportError) as error:
+        return {"no_chip": str(error).removeprefix(f"{run.path}/")}
+    kept = Split.joined(map(run.kept_test, range(1, run.tasks_scored + 1)))
+    split = kept.spread(_ACTIVITY_SAMPLES) if len(kept) else None
+    content: dict[str, Any] = {
+        "fits": [fit_on_chip(graph, chip, split if chip == "loihi2" else None) for chip in CHIPS]
+    }
+    if split is not None:
+        spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes
+        content["raster"] = {name: raster(s[0], RASTER_NEURONS) for name, s in spikes.items()}
+        content["raster_label"] = split.labels[0]
+    return content
+
+
+def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
+    """A few remembered samples' own logit at each step: now, and as stored at 2T steps."""
+    if not (checkpoint := run.checkpoint(run.tasks_scored)).is_file():
+        return []
+    state, _ = read_tensors(checkpoint)
+    if "memory/expanded" not in state:
+        return []
+    from ..networks.build import part_of, reference_network
+    from ..softdtw import align
+
+    memory, recipe = part_of(state, "memory"), run.recipe
+    firsts = np.unique(memory["targets"], return_index=True)[1]
+    slots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _TRACED_SAMPLES).astype(int))]
+    network = reference_network(recipe, run.plan.input.channels, part_of(state, "network"))
+    traces = []
+    for slot, now in zip(slots, network(memory["samples"][slots]).numpy(), strict=True):
+        stored, target = memory["expanded"][slot], memory["targets"][slot]
+        known = ~np.isnan(stored[0])
+        _, matches = align(now[None, :, known], stored[None, :, known], recipe.staer.gamma)
+        series = {"now": now[:, target].tolist(), "stored": stored[:, target].tolist()}
+        traces.append({"label": classes[target], "chart": line_chart(series, "step", matches[0])})
+    return traces
