@@ -29,7 +29,7 @@ def plot_recording(recording: Recording, summary: Summary, how: EventInput, path
         np.add.at(counts, (events.on.astype(int), bins), 1)
 
     figure = Figure((12, 4.2), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     for i, axes in enumerate(top.subplots(1, _MAX_FRAMES)):
         _show(axes, frames, i)
         axes.set_title(f"from {i * duration / _MAX_FRAMES / 1000:.4g} ms", fontsize=9)

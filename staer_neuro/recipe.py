@@ -107,7 +107,7 @@ class Recipe(NetworkSettings, DataSettings):
     learning_rate: PositiveFloat = 3e-3
     schedule: Literal["cosine", "constant"] = "cosine"
     # How far back the moving average of the weights reaches, as a share of a task; 0 is off.
-    average: NonNegativeFloat = 0.7
+    average: NonNegativeFloat = 0.5
     head: Literal["balanced", "trained"] = "balanced"
 
     deploy: RuntimeNames | None = None

@@ -64,7 +64,7 @@ def conform(images: np.ndarray, preparation: ImageInput) -> np.ndarray:
 def _to_sample(image: Image.Image, preparation: ImageInput) -> np.ndarray:
     image = image.convert("L" if preparation.channels == 1 else "RGB")
     image = image.resize((preparation.width, preparation.height), Image.Resampling.BILINEAR)
-    return np.atleast_3d(image).transpose(2, 0, 1)[None]
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[None]
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def fit_on_chip(graph: IntegerGraph, chip_name: str, split: Split | None = None)
     if cores > chip.cores:
         problems.append(f"the network needs {cores} cores, and a chip has {chip.cores}")
     activity = None if split is None else measure(graph, split)
-    energy = activity and _energy_uj(graph, activity, chip)
+    energy = None if activity is None else _energy_uj(graph, activity, chip)
     chips = math.ceil(cores / chip.cores)
     return Fit(chip_name, not problems, cores, chips, problems, layers, activity, energy)
 

@@ -27,7 +27,7 @@ def _library() -> Any:
     # With OpenMP, the kernel runs on the threads that torch has already started.
     library = load_library(Path(__file__).with_name("lif.c"), "-fopenmp")
     if library is not None:
-        pointers = [ctypes.POINTER(_Layer), *[ctypes.c_void_p] * 8]
+        pointers: list[Any] = [ctypes.POINTER(_Layer), *[ctypes.c_void_p] * 8]
         library.lif_forward.argtypes = [*pointers, ctypes.c_int, ctypes.c_float, ctypes.c_float]
         library.lif_backward.argtypes = [*pointers, ctypes.c_int]
     return library

@@ -26,7 +26,8 @@ class Icarl(Method):
         if self.previous is not None:
             old = self.previous.classes
             # New samples of a known class keep their label: the old network has not met them.
-            taught = (targets >= old) | (np.arange(len(targets)) >= len(batch.targets))
+            is_replayed = np.arange(len(targets)) >= len(batch.targets)
+            taught = np.flatnonzero((targets >= old) | is_replayed).tolist()
             with frozen(self.previous):
                 wanted[taught, :old] = self.previous(samples).mean(dim=1).sigmoid()[taught]
         return functional.binary_cross_entropy_with_logits(logits, wanted)

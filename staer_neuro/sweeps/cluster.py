@@ -1,5 +1,6 @@
 """Runs on a Ray cluster. Workers share no disk with us: samples go out, and runs come back."""
 
+import logging
 import tempfile
 import time
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ def run_on_ray(address: str, runs: dict[Path, tuple[Recipe, Dataset]]) -> Iterat
     import ray
 
     try:
-        ray.init(address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise RunError(f"{address}: no Ray cluster answers. Start one with `ray start`.") from error
     try:
@@ -32,8 +33,11 @@ def run_on_ray(address: str, runs: dict[Path, tuple[Recipe, Dataset]]) -> Iterat
             if id(dataset) not in sent:
                 train, test = _in_memory(dataset.train), _in_memory(dataset.test)
                 sent[id(dataset)] = ray.put(replace(dataset, train=train, test=test))
-            needs = {"num_cpus": recipe.threads, "num_gpus": int(recipe.device.startswith("cuda"))}
-            task = ray.remote(max_retries=_RETRIES, **needs)(_train)
+            task = ray.remote(_train).options(
+                max_retries=_RETRIES,
+                num_cpus=recipe.threads or 1,
+                num_gpus=int(recipe.device.startswith("cuda")),
+            )
             pending[task.remote(recipe, sent[id(dataset)])] = folder
         while pending:
             (finished,), _ = ray.wait(list(pending))

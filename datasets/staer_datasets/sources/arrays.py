@@ -39,7 +39,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
     if train[0].ndim == 5:
         counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (given, frames))
         clipped = max(0.0, float(1 - kept / max(counted, 1)))
-    return Dataset(request.name, preparation, *splits, clipped=clipped)
+    return Dataset(request.name, preparation, splits[0], splits[1], clipped=clipped)
 
 
 def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:

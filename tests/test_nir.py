@@ -1,0 +1,58 @@
+import nir
+import numpy as np
+import pytest
+import torch
+
+import staer_neuro as staer
+from graphs import graph_of, layer
+from staer_export.graph import INPUT
+from staer_export.writers.nir import write_nir
+from staer_hardware.runtimes.integer import IntegerRuntime
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def in_norse(path, frames, dt):
+    """Each LIF node's spikes, and the output, from Norse's importer."""
+    from norse.torch import from_nir
+
+    graph = nir.read(path)
+    graph.check_types()
+    model, spikes = from_nir(graph, dt=dt), {}
+    for name, module in model.named_modules():
+        if isinstance(graph.nodes.get(name), nir.LIF):
+            found = spikes[name] = []
+            module.register_forward_hook(lambda _, __, out, found=found: found.append(out[0]))
+    state, outputs = None, []
+    with torch.no_grad():
+        for frame in frames:
+            output, state = model(torch.tensor(frame, dtype=torch.float32), state)
+            outputs.append(output.numpy())
+    return {name: torch.stack(found).numpy() > 0 for name, found in spikes.items()}, np.array(
+        outputs
+    )
+
+
+@pytest.mark.parametrize("dt", [1e-3, 5e-4])
+def test_x8_times_are_seconds_and_the_spikes_are_ours(tmp_path, dt):
+    rng = np.random.default_rng(0)
+    graph = graph_of((2, 5, 7), 4, layer("stem", INPUT, 2 * rng.integers(-5, 6, (8, 2, 3, 3)), 41))
+    write_nir(graph, tmp_path, dt)
+    tau = nir.read(tmp_path / "model.nir").nodes["stem"].tau
+    assert tau.shape == (8, 5, 7) and tau == pytest.approx(2 * dt)
+    sample = rng.integers(0, 4, (1, 8, 2, 5, 7))
+    spikes, _ = in_norse(tmp_path / "model.nir", sample[0].reshape(4, 2, 2, 5, 7).sum(axis=1), dt)
+    expected = IntegerRuntime(graph).run(sample, spikes=True).spikes["stem"][0]
+    assert 0.1 < expected.mean() < 0.9
+    np.testing.assert_array_equal(spikes["stem"], expected)
+
+
+def test_norse_runs_the_whole_resnet_spike_for_spike(bundle):
+    graph = staer.open_bundle(bundle).integer_graph
+    for sample in staer.load_dataset("digits").test.spread(3).read():
+        frame = graph.quantise_input(sample[0]).astype(int) << graph.input_shift
+        spikes, logits = in_norse(bundle / "model.nir", [frame] * graph.steps, 1e-3)
+        expected = IntegerRuntime(graph).run(sample[None], spikes=True)
+        for name, wanted in expected.spikes.items():
+            np.testing.assert_array_equal(spikes[name], wanted[0], err_msg=name)
+        np.testing.assert_allclose(logits, expected.logits[0], atol=1e-3)
