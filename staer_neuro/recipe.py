@@ -47,6 +47,7 @@ class NetworkSettings(Settings):
     threshold: PositiveFloat = 1.0
     surrogate: Literal["arctan", "sigmoid", "triangle", "straight-through"] = "arctan"
     surrogate_slope: PositiveFloat | None = None
+    init: Literal["identity", "plain"] = "identity"  # how a spiking block starts
     # For each channel, in the samples' own units: 0 to 255 for pixels, counts for events.
     mean: list[float] | None = None
     std: list[PositiveFloat] | None = None
@@ -164,7 +165,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def flatten(settings: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": item for inner, item in value.items()}

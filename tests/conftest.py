@@ -37,7 +37,7 @@ def made_once(shared, name, make):
 @pytest.fixture(scope="session")
 def run(shared):
     """Three tasks of the digits, learnt well enough for accuracies to mean something."""
-    settings = {"width": 8, "epochs": 4, "tasks": [[0, 1], [2, 3], [4, 5]], "buffer": 60}
+    settings = {"width": 12, "epochs": 8, "tasks": [[0, 1], [2, 3], [4, 5]], "buffer": 60}
     return made_once(shared, "run", lambda out: staer.train("digits", out, **settings))
 
 
@@ -58,7 +58,7 @@ def recordings(shared):
 
 @pytest.fixture(scope="session")
 def windowed_run(shared, recordings):
-    settings = {"width": 4, "steps": 3, "epochs": 12, "window": 30, "augment.shift": 0}
+    settings = {"width": 8, "steps": 3, "epochs": 15, "window": 30, "augment.shift": 0}
     return made_once(shared, "windowed", lambda out: staer.train(recordings, out, **settings))
 
 

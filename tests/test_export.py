@@ -131,7 +131,7 @@ def test_rounding_follows_the_float_network(bundle):
         assert (
             scale > 100 and np.abs(rounded.conv.weight - layer.conv.weight * scale).max() <= 1.001
         )
-    assert abs(staer.verify(bundle, "digits", "integer").agreement) > 90
+    assert staer.verify(bundle, "digits", "integer").agreement > 90
 
 
 def test_a_layer_that_cannot_fit_is_named():

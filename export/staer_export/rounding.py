@@ -20,7 +20,7 @@ from .integer import (
     largest_sum,
 )
 
-# In netx a shortcut is relayed by neurons that one synapse must lift over the threshold.
+# In a chain, a shortcut is relayed by neurons that one synapse must lift over the threshold.
 _MAX_RELAY_THRESHOLD = MAX_WEIGHT - 2
 _MAX_INPUT_SHIFT = 4
 _TINY = 1e-30

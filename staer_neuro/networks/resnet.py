@@ -77,6 +77,12 @@ class ResNet(nn.Module):
             if isinstance(module, ConvNorm):
                 weight = initial_weights(module.weight.shape, rng)
                 module.weight.data = weight.to(memory_format=torch.channels_last)
+        if settings.init == "identity" and not settings.ann:
+            # With a quiet branch and this bias, a shortcut's spike just passes the threshold. From
+            # a plain start little of the input reaches the head, and short tasks are never learnt.
+            for _, block in self.named_blocks():
+                nn.init.constant_(block.b.norm.weight, 0.3)
+                nn.init.constant_(block.b.norm.bias, settings.threshold - 0.7)
 
     @property
     def classes(self) -> int:

@@ -1,8 +1,4 @@
-"""`model.net`, lava-dl's netx format.
-
-netx is strictly a chain, so a shortcut rides along it: a block's first layer gets extra channels
-that repeat the block's input, and its second reads them through its kernel's centre.
-"""
+"""`model.net`, lava-dl's netx format, which is strictly a chain."""
 
 import io
 from pathlib import Path
@@ -10,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ExportError
+from ..chain import as_chain
 from ..files import write_file
-from ..graph import Conv, Layer, Skip
-from ..integer import FULL_LEAK, MAX_WEIGHT, IntegerGraph, IntegerHead, neuron_of
+from ..graph import Layer, Shape
+from ..integer import FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
 
 NETX_MODEL = "model.net"
 
@@ -21,9 +17,9 @@ NETX_MODEL = "model.net"
 def write_netx(graph: IntegerGraph, folder: Path) -> None:
     import h5py
 
+    graph = as_chain(graph)
     layers: list[dict[str, Any]] = [{"type": "input", "shape": graph.input_shape}]
-    for layer, following in zip(graph.layers, (*graph.layers[1:], None), strict=True):
-        layers.append(_conv(graph, layer, following))
+    layers += [_conv(layer, graph.shapes[layer.name]) for layer in graph.layers]
     if isinstance(graph.head, IntegerHead):
         _, height, width = graph.shapes[graph.layers[-1].name]
         readout = {
@@ -44,30 +40,13 @@ def write_netx(graph: IntegerGraph, folder: Path) -> None:
     write_file(folder / NETX_MODEL, buffer.getvalue())
 
 
-def _conv(graph: IntegerGraph, layer: Layer, following: Layer | None) -> dict[str, Any]:
+def _conv(layer: Layer, shape: Shape) -> dict[str, Any]:
     neuron, conv = neuron_of(layer), layer.conv
-    weight, bias, size = conv.weight, layer.bias, conv.weight.shape[-1]
-    if isinstance(layer.shortcut, Skip):
-        identity = np.eye(len(bias)) * layer.shortcut.gain
-        weight = np.concatenate([weight, _at_centre(identity, size)], axis=1)
-    elif layer.shortcut:
-        weight = np.concatenate([weight, _at_centre(layer.shortcut.weight[..., 0, 0], size)], 1)
-
-    if following and (shortcut := following.shortcut):
-        lift = (neuron.threshold + 2) // 2 * 2
-        pointwise = not isinstance(shortcut, Conv) or shortcut.padding == 0
-        is_block = shortcut.source == conv.source and following.conv.stride == 1
-        if layer.shortcut or not (pointwise and is_block and lift <= MAX_WEIGHT):
-            raise ExportError(f"netx can't relay the shortcut of {following.name}. Use lava.")
-        channels = weight.shape[1]
-        weight = np.concatenate([weight, _at_centre(np.eye(channels) * lift, size)])
-        bias = np.concatenate([bias, np.zeros(channels, bias.dtype)])
-
     return {
         "type": "conv",
-        "shape": (len(bias), *graph.shapes[layer.name][1:]),
-        "weight": weight.astype(np.int32),
-        "bias": bias.astype(np.int32),
+        "shape": shape,
+        "weight": conv.weight.astype(np.int32),
+        "bias": layer.bias.astype(np.int32),
         "stride": (conv.stride,) * 2,
         "padding": (conv.padding,) * 2,
         "dilation": (1, 1),
@@ -77,7 +56,3 @@ def _conv(graph: IntegerGraph, layer: Layer, following: Layer | None) -> dict[st
         "neuron/iDecay": FULL_LEAK,
         "neuron/vDecay": neuron.leak,
     }
-
-
-def _at_centre(matrix: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(matrix[..., None, None], [(0, 0)] * 2 + [(size // 2,) * 2] * 2)

@@ -3,6 +3,7 @@
 Lines that start with "@" tell the supervisor how far it is.
 """
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -12,6 +13,7 @@ import signal
 import sys
 import threading
 import types
+from collections.abc import Iterator
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
@@ -98,7 +100,8 @@ def load_netx(job: dict[str, Any]) -> tuple[Any, list[Any]]:
 
     arguments = {key: job[key] for key in ("input_message_bits", "reset_interval", "reset_offset")}
     network = hdf5.Network(job["model"], **arguments)
-    return network, [layer.out for layer in network.layers]
+    # Lava fails to compile a network whose own out-port is left open.
+    return network, [*(layer.out for layer in network.layers[:-1]), network.out]
 
 
 def run(folder: Path) -> None:
@@ -118,11 +121,32 @@ def run(folder: Path) -> None:
         mark("compiling")
         source.create_runtime(configure(select_tag="fixed_pt", exception_proc_model_map=models))
         mark("running")
-        source.run(RunSteps(job["steps"]))
+        with reporting_exceptions():
+            source.run(RunSteps(job["steps"]))
         mark("stopping")
     finally:
         source.stop()
     mark("done")
+
+
+@contextlib.contextmanager
+def reporting_exceptions() -> Iterator[None]:
+    """Lava keeps to itself what its processes raise, and waits for them."""
+    finished = threading.Event()
+
+    def report() -> None:
+        while not finished.wait(1):
+            for child in multiprocessing.active_children():
+                if raised := getattr(child, "exception", None):
+                    os.write(2, raised[1].encode())
+
+    thread = threading.Thread(target=report)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
 
 
 def end_with_supervisor() -> None:

@@ -1,6 +1,7 @@
 """What faery decodes: Prophesee's EVT2 and EVT3, AEDAT 4 and Event Stream."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +12,11 @@ import numpy as np
 from ...errors import DataError
 from ...settings import ReadingSettings
 from ..recording import Events, Recording
-from .binary import check_whole, cut_short, read_header, stated_size
+from .binary import check_whole, cut_short, read_header, records, stated_size
 
 _EVT_WORD_BYTES = {"2": 4, "2.0": 4, "21": 8, "2.1": 8, "3": 2, "3.0": 2}
 _EVT_MAX_SIDE = 2048
+_WRAP = np.array([0x8FFF, 0x8000], "<u2")
 _ES_HEADER_BYTES = 20
 
 
@@ -24,8 +26,32 @@ def read_raw(path: Path, settings: ReadingSettings) -> Recording:
     if not version or version[1] not in _EVT_WORD_BYTES:
         raise DataError(f"{path}: has no header that says EVT2 or EVT3. Record it with one.")
     check_whole(path, start, _EVT_WORD_BYTES[version[1]])
-    decoder = _decoder(path, "evt")
-    return Recording(str(path), lambda: _chunks(path, decoder), stated_size(header))
+
+    def chunks() -> Iterator[Events]:
+        is_evt3 = version[1].startswith("3")
+        if not is_evt3 or not any(len(at) for _, at in _sudden_wraps(path, start)):
+            yield from _chunks(path, _decoder(path, "evt"))
+            return
+        # faery sees EVT3's clock wrap only from its last ticks to its first, as a camera writes
+        # it. A file that has been filtered can lack those, so a copy with them is decoded.
+        with tempfile.TemporaryDirectory() as folder:
+            with (copy := Path(folder) / path.name).open("wb") as file:
+                file.write(header.encode("latin-1"))
+                for words, at in _sudden_wraps(path, start):
+                    file.write(np.insert(words, at.repeat(2), np.tile(_WRAP, len(at))).tobytes())
+            yield from _chunks(path, _decoder(copy, "evt"))
+
+    return Recording(str(path), chunks, stated_size(header))
+
+
+def _sudden_wraps(path: Path, start: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """EVT3's words, and where among them the high bits of the time fall far, but not fully."""
+    last = 0
+    for words in records(path, start, "<u2"):
+        at = np.flatnonzero(words >> 12 == 8)
+        highs = np.r_[last, words[at] & 4095].astype(int)
+        falls, last = highs[:-1] - highs[1:], highs[-1]
+        yield words, at[(falls > 2048) & (falls < 4095)]
 
 
 def read_aedat4(path: Path) -> Recording:

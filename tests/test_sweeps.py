@@ -1,0 +1,111 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+from scipy import stats
+
+import staer_neuro as staer
+from processes import wait_for
+from samples import write_npz
+from staer_neuro.sweeps.grid import read_grid
+from staer_neuro.sweeps.summary import summarise
+
+GRID = """
+data = "data.npz"
+seeds = [0, 1]
+settings = { width = 2, epochs = 6, buffer = 8, deploy = "none" }
+[variants]
+plain = { method = "sgd" }
+"=1+1 <b>|" = { method = "er" }
+"""
+
+
+def without_times(summary):
+    return [{k: v for k, v in row.items() if "seconds" not in k} for row in summary["table"]]
+
+
+@pytest.fixture
+def grid(tmp_path):
+    write_npz(tmp_path / "data.npz")
+    (tmp_path / "grid.toml").write_text(GRID)
+    return tmp_path / "grid.toml"
+
+
+def test_a_failure_stops_nothing_and_rows_are_enough_to_skip(grid, tmp_path, cli):
+    grid.write_text(GRID.replace("[0, 1]", "[0]") + 'broken = { tasks = [["none"]] }')
+    result = cli("sweep", grid, "--out", tmp_path / "out", "--json")
+    summary = json.loads(result.out)
+    assert result.status == 1 and "['none']" in summary["failed"][0]["error"]
+    with (tmp_path / "out/summary.csv").open(encoding="utf-8-sig") as file:
+        assert [row["variant"] for row in csv.DictReader(file)] == ["plain", "'=1+1 <b>|"]
+    assert "&lt;b&gt;" in (tmp_path / "out/report.html").read_text()
+
+    shutil.rmtree(tmp_path / "out/runs")
+    grid.write_text(GRID.replace("[0, 1]", "[0]"))
+    assert staer.sweep(grid, tmp_path / "out")["table"] == summary["table"]
+    assert not list((tmp_path / "out/runs").iterdir())
+
+
+def test_paired_differences_agree_with_scipy(grid):
+    grid.write_text(GRID.replace("[0, 1]", "[0, 1, 2]"))
+    values = [50, 61, 70, 83, 40, 49]
+    rows = [{"seconds": 1, "scores": {"torch": {"faa": value}}} for value in values]
+    entry = summarise(list(zip(read_grid(grid)[1], rows, strict=True)))[1]
+    interval = stats.ttest_rel(values[1::2], values[::2]).confidence_interval()
+    assert entry["difference"] + entry["difference_ci95"] == pytest.approx(interval.high)
+    assert entry["faa_sd"] == pytest.approx(stats.tstd(values[1::2]))
+
+
+def test_a_mistake_in_a_grid_is_refused_before_anything_runs(grid, tmp_path, cli):
+    grid.write_text(GRID + "other = { widht = 3 }")
+    assert cli("sweep", grid, "--out", tmp_path / "out").refused("grid.toml", "`width`?")
+    assert not (tmp_path / "out").exists()
+
+
+def test_shipped_grids_are_valid():
+    grids = list((Path(__file__).parent.parent / "recipes/grids").glob("*.toml"))
+    assert grids and all(read_grid(path)[1] for path in grids)
+
+
+SWEEP = "import sys, staer_neuro; staer_neuro.sweep(*sys.argv[1:3], ray=sys.argv[3])"
+
+
+def test_two_ray_nodes_and_a_killed_worker_give_the_local_table(grid, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback only
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Without this file, Ray asks cloud providers' metadata addresses where it is running.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    from ray.cluster_utils import Cluster
+
+    def training():
+        ours = psutil.Process().children(recursive=True)
+        return [
+            p
+            for p in ours
+            if p.is_running() and p.name().startswith("ray::") and "_train" in " ".join(p.cmdline())
+        ]
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        command = [sys.executable, "-c", SWEEP, grid, tmp_path / "ray", cluster.address]
+        with ThreadPoolExecutor() as pool:
+            driver = pool.submit(subprocess.run, command, check=True, timeout=400)
+            wait_for(training)
+            training()[0].kill()
+            driver.result()
+    finally:
+        cluster.shutdown()
+    on_ray = json.loads((tmp_path / "ray/summary.json").read_text())
+    assert not on_ray["failed"] and len(on_ray["table"]) == 2
+    assert without_times(on_ray) == without_times(staer.sweep(grid, tmp_path / "local"))
+    bundles = list(tmp_path.glob("ray/runs/*/bundles/task-02"))
+    assert len(bundles) == 4 and all(map(staer.open_bundle, bundles))
