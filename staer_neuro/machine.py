@@ -15,10 +15,16 @@ from .recipe import Recipe
 
 # Below this many neuron updates in a run, compiling the kernel takes longer than it saves.
 _WORTH_COMPILING = 2e8
+# Below this many in a step, more threads gain little, and lose much when the machine is busy.
+_WORTH_THREADS = 1e6
 
 
-def choose(recipe: Recipe, neuron_updates: float) -> Recipe:
+def choose(recipe: Recipe, pixels: int, samples: float) -> Recipe:
     """Settle what is `auto`. It is done once for a run, so that resuming is exact."""
+    # Roughly, for a new sample and a replayed one.
+    updates = 2 * 11 * recipe.width * pixels * (recipe.steps or 1)
+    neuron_updates = updates * samples * (recipe.epochs or 1)
+    threads = torch.get_num_threads() if updates * recipe.batch_size >= _WORTH_THREADS else 1
     device = recipe.device
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -38,7 +44,7 @@ def choose(recipe: Recipe, neuron_updates: float) -> Recipe:
         kernel=kernel,
         precision=precision,
         compiled=compiled,
-        threads=recipe.threads or torch.get_num_threads(),
+        threads=recipe.threads or threads,
     )
 
 

@@ -46,7 +46,7 @@ def test_real_recordings(real_data, cli, tmp_path, name, events, first, last, wi
     found = cli("inspect", path, "--json").json
     keys = ("events", "t_first_us", "t_last_us", "width", "height")
     assert [found[key] for key in keys] == [events, first, last, width, height]
-    (tmp_path / name).write_bytes(path.read_bytes()[: path.stat().st_size // 80 * 40 + 3])
+    (tmp_path / name).write_bytes(path.read_bytes()[: path.stat().st_size // 60 * 40 + 3])
     if not name.endswith((".csv", ".txt")):
         assert cli("inspect", tmp_path / name).refused(name, "Copy it again")
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import statistics
 import sys
 import time
@@ -137,7 +138,7 @@ class Watcher:
             "drop": drop,
             "scoring": scoring,
             "latency_ms": 1000 * statistics.median(each),
-            "peak_memory_mb": _peak_memory_mb(),
+            "peak_memory_mb": peak_memory_mb(),
         }
 
     def _test_for(self, bundle: Bundle) -> tuple[Split, str]:
@@ -169,11 +170,13 @@ def _signature(path: Path) -> str:
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
 
 
-def _peak_memory_mb() -> float | None:
+def peak_memory_mb() -> float | None:
     """Of this process, since it started."""
-    if sys.platform == "win32":
-        return None
-    import resource
+    if sys.platform == "linux":  # where `getrusage` would count the parent's peak too
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        return int(found[1]) / 1024 if found else None
+    if sys.platform == "darwin":
+        import resource
 
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return None

@@ -59,7 +59,8 @@ def train_on(dataset: Dataset, out: str | os.PathLike[str], asked: Recipe) -> di
     stage = _stage(dataset, tasks, asked.stated())
     fresh = not (run.exists and run.recipe_file.is_file())
     if fresh:  # before the folder is made, so that a refusal leaves nothing behind
-        resolved = machine.choose(resolved, _neuron_updates(resolved, dataset))
+        pixels = dataset.preparation.height * dataset.preparation.width
+        resolved = machine.choose(resolved, pixels, len(dataset.train))
     with locked(run.path):
         if fresh and not run.recipe_file.is_file():
             run.create(resolved, Plan(input=dataset.preparation, stages=[stage]))
@@ -174,9 +175,3 @@ def _check_same_settings(run: Run, recipe: Recipe, stage: Stage, started: Stage)
             f"{run.path}: was started with another recipe: {'; '.join(changed)}. "
             "Give the same settings to resume it, or start another run."
         )
-
-
-def _neuron_updates(recipe: Recipe, dataset: Dataset) -> float:
-    """Roughly, over the whole run."""
-    neurons = 11 * recipe.width * dataset.preparation.height * dataset.preparation.width
-    return 2.0 * len(dataset.train) * (recipe.epochs or 1) * (recipe.steps or 1) * neurons

@@ -1,5 +1,6 @@
 """An .npz with `x_train` and `y_train` (or `x` and `y`), and perhaps `x_test` and `y_test`."""
 
+import threading
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,13 +13,16 @@ from ..limits import check_unpacked_size
 from .arrays import from_arrays
 from .request import Request
 
+# numpy reads a header with `ast`, which two threads can corrupt in Python 3.11 and 3.12.
+HEADER_LOCK = threading.Lock()
+
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Every array of an .npz, by its name in lower case. Pickled objects are never loaded."""
     try:
         with zipfile.ZipFile(path) as archive:
             check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
-        with np.load(path, allow_pickle=False) as stored:
+        with HEADER_LOCK, np.load(path, allow_pickle=False) as stored:
             return {name.lower(): np.asarray(stored[name]) for name in stored.files}
     except DataError:
         raise

@@ -3,7 +3,6 @@
 Lines that start with "@" tell the supervisor how far it is.
 """
 
-import contextlib
 import json
 import multiprocessing
 import os
@@ -12,8 +11,8 @@ import runpy
 import signal
 import sys
 import threading
+import traceback
 import types
-from collections.abc import Iterator
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
@@ -121,32 +120,23 @@ def run(folder: Path) -> None:
         mark("compiling")
         source.create_runtime(configure(select_tag="fixed_pt", exception_proc_model_map=models))
         mark("running")
-        with reporting_exceptions():
-            source.run(RunSteps(job["steps"]))
+        source.run(RunSteps(job["steps"]))
         mark("stopping")
     finally:
         source.stop()
     mark("done")
 
 
-@contextlib.contextmanager
-def reporting_exceptions() -> Iterator[None]:
-    """Lava keeps to itself what its processes raise, and waits for them."""
-    finished = threading.Event()
+def report_exceptions() -> None:
+    """A model that raises waits for ever in `join`, before Lava has said a word about it."""
+    join = PyLoihiProcessModel.join
 
-    def report() -> None:
-        while not finished.wait(1):
-            for child in multiprocessing.active_children():
-                if raised := getattr(child, "exception", None):
-                    os.write(2, raised[1].encode())
+    def report_and_join(model: Any) -> None:
+        if sys.exc_info()[0]:
+            os.write(2, traceback.format_exc().encode())
+        join(model)
 
-    thread = threading.Thread(target=report)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
+    PyLoihiProcessModel.join = report_and_join
 
 
 def end_with_supervisor() -> None:
@@ -162,4 +152,5 @@ if __name__ == "__main__":
     multiprocessing.set_start_method("fork", force=True)
     resource_tracker.ensure_running()  # one for all the processes to come
     threading.Thread(target=end_with_supervisor, daemon=True).start()
+    report_exceptions()
     run(Path(sys.argv[1]))

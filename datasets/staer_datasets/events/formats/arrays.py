@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import DataError
 from ...limits import check_unpacked_size
 from ...settings import ReadingSettings
-from ...sources.npz import read_arrays
+from ...sources.npz import HEADER_LOCK, read_arrays
 from ..recording import CHUNK, MICROSECONDS, Recording
 from .columns import Columns, column_order, from_columns, roles_of, unit_in
 
@@ -20,7 +20,8 @@ Arrays = Mapping[str, Any]  # anything with a shape that can be sliced
 def load_npy(path: Path) -> np.ndarray:
     """Mapped, not read."""
     try:
-        return np.lib.format.open_memmap(path, mode="r")
+        with HEADER_LOCK:
+            return np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
         raise DataError(
             f"{path}: is cut short, or not an array of numbers ({error}). Save it again."

@@ -1,0 +1,47 @@
+"""What ELASTIC adds to ER under its paper's protocol: ResNet18, batch 32, memory 300, 50 epochs."""
+
+from functools import partial
+
+import numpy as np
+
+from staer_neuro.aligner import fit_aligner
+from staer_neuro.networks.build import latents_of
+from staer_neuro.recipe import AlignerSettings
+
+from .ours import new_learner, random_images, training_step
+from .race import race, show
+
+PAPER = {
+    "network": "resnet18",
+    "ann": True,
+    "width": 64,
+    "steps": 1,
+    "buffer": 300,
+    "batch_size": 32,
+}
+EPOCHS, STEPS = 50, 10_000 // 32
+
+
+def aligning():
+    network, samples = new_learner(3, **PAPER).network, random_images(2000 + 150, (3, 32, 32))
+
+    def fit():
+        before, now = (latents_of(network, samples)[:, 0] for _ in range(2))
+        fit_aligner(before, now, now[:300], AlignerSettings(), np.random.default_rng(0))
+
+    return fit
+
+
+def main(options):
+    step = partial(training_step, (3, 32, 32), **PAPER, optimiser="sgd", device=options.device)
+    timings = race({method: partial(step, method=method) for method in ("er", "influence")})
+    show("A step of the last epoch", timings, "er")
+    alignment = race({"aligner": aligning}, rounds=1)["aligner"].mean
+    plain, selecting = (
+        EPOCHS * STEPS * timings["er"].mean,
+        STEPS * (timings["influence"].mean - timings["er"].mean),
+    )
+    print(
+        f"A task: ER {plain:.0f} s, selection {selecting:.0f} s, alignment {alignment:.0f} s; "
+        f"they add {(selecting + alignment) / plain:.1%}"
+    )
