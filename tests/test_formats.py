@@ -174,6 +174,7 @@ def test_an_assumed_order_is_said_and_a_contradicted_one_refused(tmp_path, cli):
         ("a.csv", b"t,x,y,p\n1,2,3,1\n2,2", "line 3"),
         ("a.csv", b"x,y,p,t\n" + b"1,1,1,1000\n" * 12 + b"1,1,1,10", "cut short"),
         ("a.csv", "t,x,y,p\n1,2,3,1\n".encode("utf-16"), "UTF-8"),
+        ("a.csv", b"t,x,y,p\n#VALUE!,2,3,1\n5,2,3,1\n", "line 2"),
         ("a.csv", b"t,x,y,p\n1,2,3,7\n", "polarity"),
         ("a.csv", b"t,x,y,p\nnan,2,3,1\n", "time"),
         ("a.csv", b"t,x,y,p\n1,999999,3,1\n", "4095"),

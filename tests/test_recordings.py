@@ -61,7 +61,12 @@ def test_spans_are_labelled_and_held_out_by_recording(tmp_path, labels):
 
 @pytest.mark.parametrize(
     ("labels", "cause"),
-    [("a,0,30\nb,40,90", "start_ms"), ("a,5.5,6", "holds nothing"), ("a,0,9\nb,x,3", "line 2")],
+    [
+        ("a,0,30\nb,40,90", "start_ms"),
+        ("a,5.5,6", "holds nothing"),
+        ('a,"30,000","40,000"', "holds nothing"),
+        ("a,0,9\nb,x,3", "line 2"),
+    ],
 )
 def test_labels_that_cannot_be_right_are_refused(tmp_path, labels, cause):
     np.save(tmp_path / "a.npy", random_events())

@@ -1,5 +1,6 @@
 """The `staer` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import io
 import logging
 import sys
 from typing import NoReturn
@@ -43,6 +44,8 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, notes = logging.getLogger("staer"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)

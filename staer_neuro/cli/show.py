@@ -94,9 +94,9 @@ def _overview(name: str, results: dict[str, Any]) -> dict[str, Any]:
         "samples": results["samples"],
         "FAA": results["class_il"]["faa"],
         "forgetting": results["class_il"]["forgetting"],
-        "backward transfer": results["class_il"]["backward_transfer"],
-        "mean incremental": results["class_il"]["mean_incremental_accuracy"],
-        "Task-IL FAA": results["task_il"]["faa"],
+        "transfer": results["class_il"]["backward_transfer"],
+        "incremental": results["class_il"]["mean_incremental_accuracy"],
+        "Task-IL": results["task_il"]["faa"],
         "agreement": results.get("agreement", [""])[-1],
     }
 

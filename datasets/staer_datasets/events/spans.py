@@ -42,13 +42,16 @@ def labels_file(recording: Path) -> Path | None:
 
 def read_spans(path: Path, summary: Summary) -> list[Span]:
     """Times are on the recording's clock, and in its unit unless the header or decimals say."""
-    order, unit = [0, 1, 2], None
+    order, unit, decimals = [0, 1, 2], None, False
     rows: list[tuple[int, str, float, float]] = []
     for line, text in enumerate(text_lines(path), 1):
         fields = fields_of(text)
         label, start, end = (fields[i] if i < len(fields) else "" for i in order)
+        if text.count('"') % 2:
+            raise DataError(f"{path}: line {line} leaves a quote open. Keep a label to one line.")
         if label and is_number(start) and is_number(end):
             rows.append((line, label_text(label), number(start), number(end)))
+            decimals |= bool(re.search("[.,]", start + end))
         elif not rows and (header := _header(fields)):
             order, unit = header, unit_in(fields[header[1]])
         elif fields and not text.startswith("#") and (rows or any(map(is_number, fields[1:3]))):
@@ -56,7 +59,6 @@ def read_spans(path: Path, summary: Summary) -> list[Span]:
     if not rows:
         raise DataError(f"{path}: labels nothing. Give it lines of label, start, end.")
     if unit is None:
-        decimals = any(not time.is_integer() for row in rows for time in row[2:])
         unit = "s" if decimals and summary.time_unit == "us" else summary.time_unit
 
     spans = []

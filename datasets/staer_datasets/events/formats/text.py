@@ -16,7 +16,8 @@ from .columns import Columns, column_order, from_columns, roles_of, unit_in
 _MAX_PREAMBLE_LINES = 200
 _WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _WORD = re.compile(rf"\b({'|'.join(_WORDS)})\b", re.I)
-_HAS_CONTENT = re.compile(r"""[\s,;|"']*[^\s,;|"'#%\x1a]""")
+# Not empty and not a comment. A spreadsheet's errors, such as #N/A, are not comments.
+_HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?])""")
 
 
 def read(path: Path, settings: ReadingSettings) -> Recording:
@@ -37,7 +38,9 @@ def read(path: Path, settings: ReadingSettings) -> Recording:
         if "e" in text or "E" in text or "o" in text or "O" in text:
             text = _WORD.sub(lambda word: _WORDS[word[0].lower()], text)
         rows = text.split("\n")
-        return np.loadtxt(rows, delimiter=delimiter, usecols=order, quotechar='"', ndmin=2)
+        return np.loadtxt(
+            rows, delimiter=delimiter, usecols=order, quotechar='"', comments=None, ndmin=2
+        )
 
     def chunks() -> Iterator[Columns]:
         remaining, number = islice(text_lines(path), start, None), start

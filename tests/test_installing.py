@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import staer_neuro as staer
+
+ROOT = Path(__file__).parent.parent
+
+
+def output(*command, status=0, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    return done.stdout + done.stderr
+
+
+def test_the_examples_run(tmp_path):
+    def example(name, *arguments):
+        return output(sys.executable, ROOT / "examples" / f"{name}.py", *arguments, cwd=tmp_path)
+
+    assert "Accuracy" in example("train_on_events", "run")
+    assert "differ on Lava: 0" in example("export_checkpoint", "run", "out", "simulated-digits")
+    assert "task-01 accepted" in example("evaluate_on_device", "run/bundles", "simulated-digits")
+
+
+def test_the_public_names_exist():
+    assert all(getattr(staer, name).__name__ == name for name in staer.__all__)
+
+
+def test_help_imports_nothing_heavy():
+    imported = output(sys.executable, "-X", "importtime", "-m", "staer_neuro", "--help")
+    assert "predict" in imported and not any(name in imported for name in ("numpy", "torch"))
+
+
+@pytest.mark.skipif(not os.environ.get("STAER_TEST_INSTALL"), reason="set STAER_TEST_INSTALL")
+def test_the_base_install_serves_a_device(windowed_run, recordings, bundle, tmp_path):
+    uv, bin = [sys.executable, "-m", "uv"], tmp_path / "venv/bin"
+    output(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
+    output(*uv, "venv", "--python", sys.executable, bin.parent)
+    output(*uv, "pip", "install", "--python", bin / "python", *tmp_path.glob("*.whl"))
+    size = sum(path.stat().st_size for path in bin.parent.rglob("*") if not path.is_symlink())
+    assert size < 500e6
+    assert "No module named" in output(bin / "python", "-c", "import torch", status=1)
+
+    def staer(*arguments, status=0):
+        # With no compiler either, as on many devices.
+        environment = os.environ | {"CC": "false"}
+        return output(bin / "staer", *arguments, status=status, cwd=tmp_path, env=environment)
+
+    model = windowed_run / "bundles/task-02"
+    for runtime in ("onnx", "integer"):
+        assert "accuracy" in staer("eval", model, "--data", recordings, "--runtime", runtime)
+    assert "left" in staer("predict", model, recordings / "test/left/100.npy", "--over-time")
+    Image.new("L", (30, 30)).save(tmp_path / "digit.png")
+    assert "confidence" in staer("predict", bundle, "digit.png")
+    assert "onnx: True, integer: True" in staer("inspect", model)
+    assert "energy" in staer("fit", model, "--data", recordings)
+    for command in (["demo"], ["report", windowed_run], ["verify", model, "--data", recordings]):
+        assert 'pip install ".[all]"' in staer(*command, status=2)
