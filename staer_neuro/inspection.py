@@ -51,18 +51,22 @@ def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, An
     recording = open_recording(path, recipe.reading)
     recording = replace(recording, size=recipe.sensor_size or recording.size)
     summary = summarise(recording)
-    check_not_empty(str(path), summary)
+    figures = {key: value for key, value in vars(summary).items() if key != "notes"}
+    if not summary.events:
+        log.warning(f"{path}: has a header but no events, so it can't be trained on or labelled.")
+        figures |= {"t_first_us": None, "t_last_us": None}
     for note in summary.notes:
         log.warning(f"{path}: {note}.")
     if picture:
         from .plots import plot_recording
 
+        check_not_empty(str(path), summary)
         side = max(summary.width, summary.height)
         finely = Recipe.load(recipe, downscale=recipe.downscale or -(-side // _PLOTTED_SIDE))
         plot_recording(
             recording, summary, choose_preparation(str(path), [summary], finely, 1), picture
         )
-    return {"kind": "recording", **{k: v for k, v in vars(summary).items() if k != "notes"}}
+    return {"kind": "recording", **figures}
 
 
 def _run(run: Run) -> dict[str, Any]:

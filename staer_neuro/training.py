@@ -28,7 +28,6 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
         learner.begin_task(len(classes))
     optimiser = learner.optimiser
     assert optimiser is not None
-    targets = train.targets(classes)
     epochs, steps = recipe.epochs or 1, steps_in_task(recipe, len(train))
     steps_per_epoch = steps // epochs
     network.train()
@@ -36,12 +35,13 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
     for epoch in range(learner.step // steps_per_epoch, epochs):
         order = learner.rng(Stream.ORDER, epoch).permutation(len(train))
         optimiser.param_groups[0]["lr"] = _learning_rate(recipe, epoch / epochs)
+        left = train.select(order[learner.step % steps_per_epoch * recipe.batch_size :])
+        targets = left.targets(classes)
 
-        for index in range(learner.step % steps_per_epoch, steps_per_epoch):
-            positions = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
+        for index, samples in enumerate(left.batches(recipe.batch_size)):
+            wanted = targets[index * recipe.batch_size :][: len(samples)]
             rng = learner.rng(Stream.STEP, learner.step)
-            last = epoch == epochs - 1
-            batch = Batch(train.read(positions), targets[positions], rng, last, learner.task)
+            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task)
 
             loss = method.loss(batch)
             if not np.isfinite(loss.item()):
@@ -56,7 +56,7 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
             learner.step += 1
             yield loss.item()
 
-    learner.end_task(train, targets)
+    learner.end_task(train, train.targets(classes))
 
 
 def diverged(learner: Learner, symptom: str) -> TrainingDiverged:

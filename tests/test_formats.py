@@ -166,8 +166,6 @@ def test_an_assumed_order_is_said_and_a_contradicted_one_refused(tmp_path, cli):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.aedat", b"#!AER-DAT2.0\r\n", "no events"),
-        ("a.csv", b"t,x,y,p\n", "no events"),
         ("a.bin", b"", "no events"),
         ("a.bin", bytes(12), "cut short"),
         ("a.raw", b"% evt 3.0\n" + bytes(3), "cut short"),
@@ -187,6 +185,15 @@ def test_an_assumed_order_is_said_and_a_contradicted_one_refused(tmp_path, cli):
 def test_e10_what_is_empty_or_cut_short_is_named(tmp_path, cli, name, content, cause):
     (tmp_path / name).write_bytes(content)
     assert cli("inspect", tmp_path / name).refused(name, cause)
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.aedat", "#!AER-DAT2.0"), ("a.csv", "t,x,y,p")])
+def test_e10_a_header_with_no_events_is_described_and_never_used(tmp_path, cli, name, header):
+    (tmp_path / "class").mkdir()
+    (tmp_path / "class" / name).write_text(f"{header}\n")
+    described = cli("inspect", tmp_path / "class" / name, "--json")
+    assert described.json["events"] == 0 and "no events" in described.err
+    assert cli("train", "--data", tmp_path, "--out", tmp_path / "run").refused(name, "no events")
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused_unread(tmp_path, cli):

@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -66,8 +67,16 @@ class Split:
         return self.frames[self.rows[positions]]
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
-        for start in range(0, len(self), size):
-            yield self.read(slice(start, start + size))
+        """In order. The next is read while this one is in use, since it may come from disk."""
+        parts = [slice(start, start + size) for start in range(0, len(self), size)]
+        if not parts:
+            return
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(self.read, parts[0])
+            for part in parts[1:]:
+                ready, ahead = ahead.result(), reader.submit(self.read, part)
+                yield ready
+            yield ahead.result()
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\0".join([str(len(self)), *self.labels]).encode())

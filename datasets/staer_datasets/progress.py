@@ -12,20 +12,31 @@ console = Console(stderr=True)
 
 Item = TypeVar("Item")
 
+# One display holds every bar, since work that has one may start more.
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    MofNCompleteColumn(),
+    TimeRemainingColumn(),
+    console=console,
+    transient=True,
+    redirect_stdout=False,
+    refresh_per_second=2,
+)
+
 
 def track(items: Iterable[Item], description: str, total: int, done: int = 0) -> Iterator[Item]:
     """Yield `items` under a bar that shows the time left, where there is a terminal to show it."""
     if not console.is_terminal:
         yield from items
         return
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-    )
-    with Progress(*columns, console=console, transient=True, refresh_per_second=2) as progress:
-        bar = progress.add_task(description, total=total, completed=done)
+    bar = _bars.add_task(description, total=total, completed=done)
+    _bars.start()
+    try:
         for item in items:
             yield item
-            progress.advance(bar)
+            _bars.advance(bar)
+    finally:
+        _bars.remove_task(bar)
+        if not _bars.tasks:
+            _bars.stop()

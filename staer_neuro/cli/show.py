@@ -105,7 +105,9 @@ def _print(table: Table) -> None:
     console = Console()
     if not console.is_terminal:  # a file or a pipe has no edge to wrap at
         console.width = 240
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def _cell(value: Any) -> Text:
@@ -119,7 +121,8 @@ def _words(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.2f}" if value == 0 or abs(value) >= 0.01 else f"{value:.1e}"
     if isinstance(value, dict):
-        return ", ".join(f"{key}: {_words(item)}" for key, item in value.items())
+        known = ((key, _words(item)) for key, item in value.items() if item is not None)
+        return ", ".join(f"{key}: {words}" for key, words in known if words)
     if isinstance(value, list | tuple):
         nested = any(isinstance(item, list) for item in value)
         return (" | " if nested else ", ").join(map(_words, value))

@@ -10,7 +10,6 @@ from staer_export import BundleError, ExportError, open_bundle
 from staer_export.files import read_tensors
 from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
-from staer_hardware.runtimes import SIMULATORS
 from staer_hardware.runtimes.integer import IntegerRuntime
 
 from ..errors import RunError
@@ -30,8 +29,7 @@ def gather(path: Path) -> dict[str, Any]:
         raise RunError(f"{path}: has finished no task yet. Run `staer train` again to resume it.")
     runtimes = metrics["runtimes"]
     # The one nearest to the chip that scored every sample, up to the last task.
-    whole = [n for n, r in runtimes.items() if len(r["class_il"]["matrix"]) == done]
-    shown = "integer" if "integer" in whole else [n for n in whole if n not in SIMULATORS][-1]
+    shown = next((n for n in ("integer", "onnx") if runtimes.get(n, {}).get("samples")), "torch")
     matrix, classes = runtimes[shown]["class_il"]["matrix"], plan.classes(done)
     names = [
         f"{number}: {domain or ', '.join(labels)}"

@@ -31,16 +31,18 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> None:
     groups = owners * len(classes) + test.targets(classes)
     sampled = Split.of(groups, groups).spread(recipe.lava_samples).rows
 
-    for name in names:
+    for name in dict.fromkeys([*names, *metrics["runtimes"]]):
         chosen = sampled if name in SIMULATORS else np.arange(len(test))
+        if name not in names:  # an earlier stage's, whose last scores must not pass for final ones
+            chosen = chosen[:0]
         results = metrics["runtimes"].setdefault(name, {})
         logits = _logits(bundle, name, test.select(chosen), recipe, results)
         _add_scores(results, bundle, logits, test.select(chosen), owners[chosen])
         if name == "torch":
             predicted = logits.argmax(axis=1)
         elif name not in SIMULATORS:
-            equal = logits.argmax(axis=1) == predicted
-            results.setdefault("agreement", []).append(percent(equal) if len(test) else None)
+            agreement = percent(logits.argmax(axis=1) == predicted) if len(chosen) else None
+            results.setdefault("agreement", []).append(agreement)
     if recipe.method == "elastic" and len(test):
         oracle = metrics.setdefault("oracle", {})
         for name, hits in oracle_hits(bundle, test, owners < task - 1).items():

@@ -69,7 +69,7 @@ def export_task(
         domains=plan.domains[:task],
         steps=graph.steps,
         input=plan.input.model_dump(mode="json"),
-        split=plan.stage_of(task).recipe(recipe).model_dump(include=_SPLIT_SETTINGS),
+        split=run.recipe_of(plan.stage_of(task)).model_dump(include=_SPLIT_SETTINGS),
         network=recipe.model_dump(mode="json", include=set(NetworkSettings.model_fields)),
         method=recipe.method,
         previous=_hash_of(run.bundle(task - 1)),

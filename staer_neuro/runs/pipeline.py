@@ -114,8 +114,8 @@ def learn(run: str | os.PathLike[str], data: Source, **settings: Any) -> dict[st
             stored.save_plan(Plan(input=stored.plan.input, stages=stages))
         earlier = sum(len(s.tasks) for s in stages[:index])
         if stored.tasks_scored < earlier + len(stages[index].tasks):
-            _check_same_settings(stored, stage.recipe(inherited), stage, stages[index])
-        recipe = _with_free_settings(stages[index].recipe(inherited), stage)
+            _check_same_settings(stored, stored.recipe_of(stage), stage, stages[index])
+        recipe = _with_free_settings(stored.recipe_of(stages[index]), stage)
         tasks = make_tasks(dataset, _dividing(recipe, stages[index]))
         learn_stage(stored, recipe, tasks, earlier)
     return stored.metrics
@@ -162,9 +162,7 @@ def _check_deployable(recipe: Recipe) -> None:
 
 def _check_same_settings(run: Run, recipe: Recipe, stage: Stage, started: Stage) -> None:
     """Only settings that were stated, now or then, are compared: a default may have changed."""
-    now, then = recipe.flat(), started.recipe(run.recipe).flat()
-    if started is run.plan.stages[0]:
-        then = run.recipe.flat()
+    now, then = recipe.flat(), run.recipe_of(started).flat()
     changed = [
         f"`{key}` was {then[key]!r} and is now {now[key]!r}"
         for key in sorted({*stage.settings, *started.settings} - {*FREE_ON_RESUME})

@@ -33,10 +33,6 @@ class Stage(BaseModel):
     settings: dict[str, Any]  # what was stated for this stage, by dotted key
     chosen: dict[str, Any] = {}  # what was chosen for it, where that is not the run's recipe
 
-    def recipe(self, inherited: Recipe) -> Recipe:
-        stated = {key: value for key, value in self.settings.items() if value != "auto"}
-        return Recipe.load(inherited, **self.chosen, **stated)
-
 
 class Plan(BaseModel):
     """`run.json`. The list of stages only grows."""
@@ -85,6 +81,13 @@ class Run:
     @property
     def recipe(self) -> Recipe:
         return Recipe.load(self.recipe_file)
+
+    def recipe_of(self, stage: Stage) -> Recipe:
+        """The run's own for its first stage, and with what `learn` changed for the others."""
+        if stage is self.plan.stages[0]:
+            return self.recipe
+        stated = {key: value for key, value in stage.settings.items() if value != "auto"}
+        return Recipe.load(self.recipe, **stage.chosen, **stated)
 
     @property
     def metrics(self) -> dict[str, Any]:

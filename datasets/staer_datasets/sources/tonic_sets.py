@@ -88,7 +88,7 @@ def load_objects(train: Any, test: Any, request: Request) -> Dataset:
         ]
 
     sensor = getattr(train, "sensor_size", None)
-    known = {"time_unit": "us", "sensor_size": tuple(sensor[:2]) if sensor else None}
+    known = {"sensor_size": tuple(sensor[:2]) if sensor else None}
     return from_recordings(_with_defaults(request, known), entries(train), entries(test or ()))
 
 
