@@ -41,5 +41,5 @@ def test_fit_with_data_labels_its_estimate(bundle, cli):
     result = cli("fit", bundle, "--chip", "loihi1", "--data", "digits", "--samples", 10)
     assert result.status == 0 and "an estimate" in result.out and "on the host" in result.out
     fit = json.loads(cli("fit", bundle, "--json").out)
-    assert fit["layers"][0]["neurons"] == 8 * 8 * 8 and fit["activity"] is None
+    assert fit["layers"][0]["neurons"] == 12 * 8 * 8 and fit["activity"] is None
     assert cli("fit", bundle, "--chip", "tpu").refused("loihi2")

@@ -191,6 +191,12 @@ def test_a_worker_that_dies_at_once_is_named():
         supervise([sys.executable, "-c", "print('gone')"], 30, 1, "")
 
 
+def test_a_chip_is_never_quietly_simulated(monkeypatch):
+    monkeypatch.setenv("STAER_LAVA_TARGET", "loihi2")
+    with pytest.raises(staer.RuntimeFailure, match="Loihi extension"):
+        LavaRuntime(graph_of((1, 1, 1), 1, layer("stem", INPUT, ONE, 1))).run(recording([1]))
+
+
 def test_x10_twenty_evaluations_under_a_low_limit(bundle):
     graph, process = graph_of((1, 1, 1), 1, layer("stem", INPUT, ONE, 1)), psutil.Process()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

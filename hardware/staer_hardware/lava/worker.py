@@ -31,6 +31,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.conv.models import PyConvModelFixed
 from lava.proc.conv.process import Conv
 from lava.proc.io.source import RingBuffer
+from lava.utils import loihi
 from numpy.lib.stride_tricks import sliding_window_view
 
 RUN_CONFIGS = {"simulator": "Loihi2SimCfg", "loihi1": "Loihi1HwCfg", "loihi2": "Loihi2HwCfg"}
@@ -106,6 +107,9 @@ def load_netx(job: dict[str, Any]) -> tuple[Any, list[Any]]:
 def run(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
     mark("loading the network")
+    # Without the extension, a hardware configuration quietly runs the simulator.
+    if job["target"] != "simulator" and not loihi.is_installed():
+        raise RuntimeError("STAER_LAVA_TARGET needs Intel's Loihi extension, which is missing")
     network, spikes = (load_netx if job["runtime"] == "netx" else load_lava)(job)
     source = RingBuffer(data=np.load(folder / "input.npy").T.astype(np.int32))
     source.s_out.connect(network.inp)
