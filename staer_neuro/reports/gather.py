@@ -42,7 +42,7 @@ def gather(path: Path) -> dict[str, Any]:
     return {
         "name": path.resolve().name,
         "recipe": recipe,
-        "stages": plan.stages,
+        "data": [Path(stage.data).name or stage.data for stage in plan.stages],
         "metrics": metrics,
         "shown": shown,
         "result": runtimes[shown],
