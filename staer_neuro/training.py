@@ -62,7 +62,7 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
 def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
     return TrainingDiverged(
         f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
-        "checkpoint is intact. Start a new run with a lower `learning_rate`."
+        "checkpoint is intact. Start over with a lower `learning_rate`."
     )
 
 

@@ -142,6 +142,24 @@ def test_l9_a_nan_loss_stops_with_the_checkpoint_intact(data, tmp_path, monkeypa
     assert staer.export(tmp_path / "run", tmp_path / "out").manifest.classes == ["0", "1"]
 
 
+def test_a_learn_that_diverges_can_be_tried_again(data, tmp_path):
+    out, new = tmp_path / "run", write_npz(tmp_path / "new.npz", [7, 8])
+    staer.train(data, out, **TINY)
+    before = contents(out)
+    with pytest.raises(staer.TrainingDiverged):
+        staer.learn(out, new, learning_rate=1e37, checkpoint_minutes=0)
+    assert contents(out) == before
+    assert len(staer.learn(out, new)["tasks"]) == 3
+
+
+def test_a_runtime_can_be_given_up_on_resuming(data, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(staer.ExportError, match="stem"):
+        patch.setattr("staer_export.rounding.MAX_BIAS", 0)
+        staer.train(data, tmp_path / "run", **TINY)
+    metrics = staer.train(data, tmp_path / "run", **TINY, deploy="onnx")
+    assert list(metrics["runtimes"]) == ["torch", "onnx"]
+
+
 def test_l9_a_full_disk_stops_and_the_run_resumes(data, tmp_path, monkeypatch, cli):
     def fsync(descriptor):
         if (tmp_path / "run/metrics.json").exists():

@@ -25,7 +25,7 @@ class Conv:
 
     def output_shape(self, source: Shape) -> Shape:
         out, channels, rows, columns = self.weight.shape
-        if channels != source[0] or rows != columns or rows % 2 == 0:
+        if channels != source[0] or rows != columns or rows % 2 == 0 or self.stride < 1:
             raise ValueError(f"a kernel of shape {self.weight.shape} can't read {source}")
         return out, (source[1] - 1) // self.stride + 1, (source[2] - 1) // self.stride + 1
 

@@ -16,6 +16,7 @@ MAX_THRESHOLD = {"hard": 2**16 - 1, "soft": 2**11 - 1}
 MAX_STATE = 2**23 - 1
 FRACTION_BITS = 6  # potentials are kept in 64ths of a weight
 FULL_LEAK = 4096
+_MAX_STEPS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class IntegerGraph:
     def __post_init__(self) -> None:
         if self.head.weight.shape[1] != self.shapes[self.layers[-1].name][0]:
             raise ValueError("the head doesn't match the last layer")
+        if not 1 <= self.steps <= _MAX_STEPS:  # the C kernel trusts what this class lets by
+            raise ValueError(f"{self.steps} steps")
         for layer in self.layers:
             neuron = neuron_of(layer)
             peak = int(self.quantise_input(np.array(255))) if layer.conv.source == INPUT else 1

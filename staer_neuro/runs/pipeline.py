@@ -13,7 +13,7 @@ from staer_hardware.lava.settings import LavaSettings
 from staer_hardware.runtimes import SIMULATORS
 
 from .. import defaults, machine
-from ..errors import RecipeError, RunError
+from ..errors import RecipeError, RunError, TrainingDiverged
 from ..methods import method_named
 from ..recipe import FREE_ON_RESUME, NetworkSettings, Recipe
 from .stages import learn_stage
@@ -117,7 +117,12 @@ def learn(run: str | os.PathLike[str], data: Source, **settings: Any) -> dict[st
             _check_same_settings(stored, stored.recipe_of(stage), stage, stages[index])
         recipe = _with_free_settings(stored.recipe_of(stages[index]), stage)
         tasks = make_tasks(dataset, _dividing(recipe, stages[index]))
-        learn_stage(stored, recipe, tasks, earlier)
+        try:
+            learn_stage(stored, recipe, tasks, earlier)
+        except TrainingDiverged:
+            if index and stored.tasks_learnt == earlier:  # or the run could never learn again
+                stored.drop_last_stage()
+            raise
     return stored.metrics
 
 
@@ -147,7 +152,8 @@ def _dividing(recipe: Recipe, stage: Stage) -> DataSettings:
 
 
 def _with_free_settings(recipe: Recipe, stage: Stage) -> Recipe:
-    free = {k: v for k, v in stage.settings.items() if k in FREE_ON_RESUME and v != "auto"}
+    keys = (*FREE_ON_RESUME, "deploy")
+    free = {k: v for k, v in stage.settings.items() if k in keys and v != "auto"}
     return Recipe.load(recipe, **free)
 
 
@@ -163,6 +169,8 @@ def _check_deployable(recipe: Recipe) -> None:
 def _check_same_settings(run: Run, recipe: Recipe, stage: Stage, started: Stage) -> None:
     """Only settings that were stated, now or then, are compared: a default may have changed."""
     now, then = recipe.flat(), run.recipe_of(started).flat()
+    if set(now["deploy"]) <= set(then["deploy"]):  # a runtime that fails can be given up
+        now["deploy"] = then["deploy"]
     changed = [
         f"`{key}` was {then[key]!r} and is now {now[key]!r}"
         for key in sorted({*stage.settings, *started.settings} - {*FREE_ON_RESUME})

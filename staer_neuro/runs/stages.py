@@ -22,7 +22,6 @@ def learn_stage(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> No
         if not run.report_file.is_file():
             write_report([run.path], run.report_file)
         return
-    run.report_file.unlink(missing_ok=True)  # or a kill could leave an earlier stage's for good
     tests = [*map(run.kept_test, range(1, earlier + 1)), *(task.test for task in tasks)]
     for number, task in enumerate(tasks, earlier + 1):
         run.keep_test(number, task.test.limit(recipe.keep_test))
@@ -42,6 +41,7 @@ def learn_stage(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> No
                 title = f"Task {number} of {last}"
                 run_with_checkpoints(run, learner, track(steps, title, total, done))
             if number > run.tasks_scored:
+                run.report_file.unlink(missing_ok=True)  # or a kill could leave it stale for good
                 deploy(run, recipe, number, tests[:number])
                 board.log_scores(number)
         write_report([run.path], run.report_file)

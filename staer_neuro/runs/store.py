@@ -134,6 +134,14 @@ class Run:
         write_json(self.plan_file, plan.model_dump(mode="json"))
         self.plan = plan
 
+    def drop_last_stage(self) -> None:
+        """For a stage that has finished no task, and never can."""
+        plan, tasks = Plan(input=self.plan.input, stages=self.plan.stages[:-1]), self.plan.tasks
+        self.partial_checkpoint.unlink(missing_ok=True)
+        for task in range(len(plan.tasks), len(tasks)):
+            self._kept_file(task + 1).unlink(missing_ok=True)
+        self.save_plan(plan)
+
     def check_usable(self) -> None:
         """A run is only ever started in an empty folder."""
         if self.exists or not self.path.exists():

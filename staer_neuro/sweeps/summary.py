@@ -67,7 +67,7 @@ def readable(table: list[dict[str, Any]]) -> list[dict[str, str]]:
             "FAA ± sd": pair(entry, "faa"),
             "forgetting ± sd": pair(entry, "forgetting"),
             "Task-IL ± sd": pair(entry, "task_il_faa"),
-            "FAA over baseline ± 95% CI": pair(entry, "difference", "ci95", "+"),
+            "gain ± 95% CI": pair(entry, "difference", "ci95", "+"),
             "seconds": "-" if entry["seconds"] is None else f"{entry['seconds']:.0f}",
         }
         for entry in table
