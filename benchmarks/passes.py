@@ -21,8 +21,6 @@ def our_pass(device, **settings):
 
 def main(options):
     peers = {"snnTorch": Snntorch, "Norse": Norse, "SpikingJelly": SpikingJelly}
-    if options.device != "cpu":
-        peers["SpikingJelly, CuPy"] = partial(SpikingJelly, "cupy")
     for steps in (2, 8):
         makers = {name: partial(peer_pass, n, steps, options.device) for name, n in peers.items()}
         for precision in ("fp32", "bf16"):

@@ -35,7 +35,9 @@ class Norse(nn.Module):
 
 
 class SpikingJelly(nn.Module):
-    def __init__(self, backend="torch"):
+    """It picks its own kernels: torch's on a CPU, and Triton's or CUDA's on a GPU."""
+
+    def __init__(self):
         from spikingjelly.activation_based import neuron, surrogate
 
         super().__init__()
@@ -44,7 +46,6 @@ class SpikingJelly(nn.Module):
             surrogate_function=surrogate.ATan(),
             detach_reset=True,
             step_mode="m",
-            backend=backend,
         )
 
     def forward(self, currents):

@@ -1,5 +1,6 @@
 """What ELASTIC adds to ER under its paper's protocol: ResNet18, batch 32, memory 300, 50 epochs."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -22,21 +23,20 @@ PAPER = {
 EPOCHS, STEPS = 50, 10_000 // 32
 
 
-def aligning():
+def aligning_seconds():
+    """Timed once: it is long, and happens once a task."""
     network, samples = new_learner(3, **PAPER).network, random_images(2000 + 150, (3, 32, 32))
-
-    def fit():
-        before, now = (latents_of(network, samples)[:, 0] for _ in range(2))
-        fit_aligner(before, now, now[:300], AlignerSettings(), np.random.default_rng(0))
-
-    return fit
+    started = time.perf_counter()
+    before, now = (latents_of(network, samples)[:, 0] for _ in range(2))
+    fit_aligner(before, now, now[:300], AlignerSettings(), np.random.default_rng(0))
+    return time.perf_counter() - started
 
 
 def main(options):
     step = partial(training_step, (3, 32, 32), **PAPER, optimiser="sgd", device=options.device)
     timings = race({method: partial(step, method=method) for method in ("er", "influence")})
     show("A step of the last epoch", timings, "er")
-    alignment = race({"aligner": aligning}, rounds=1)["aligner"].mean
+    alignment = aligning_seconds()
     plain, selecting = (
         EPOCHS * STEPS * timings["er"].mean,
         STEPS * (timings["influence"].mean - timings["er"].mean),
