@@ -15,6 +15,7 @@ from ..kernels.neuron import Kernel, normalise
 from ..recipe import NetworkSettings
 
 STAGE_BLOCKS = {"resnet19": (3, 3, 2), "resnet18": (2, 2, 2, 2)}
+VECTOR_CHANNELS = 16  # with AVX-512, the widest
 
 
 class ConvNorm(nn.Module):
@@ -25,7 +26,12 @@ class ConvNorm(nn.Module):
         self.stride, self.padding = stride, padding
 
     def convolve(self, x: Tensor) -> Tensor:
-        return functional.conv2d(x, self.weight.to(x.dtype), None, self.stride, self.padding)
+        stride = self.stride
+        if self.weight.shape[-1] == 1 and x.shape[1] < VECTOR_CHANNELS:
+            # oneDNN's weight gradient overruns its workspace for a strided 1×1 convolution of fewer
+            # channels than a vector holds. Skipping the pixels first is the same sum.
+            x, stride = x[:, :, ::stride, ::stride], 1
+        return functional.conv2d(x, self.weight.to(x.dtype), None, stride, self.padding)
 
 
 class Block(nn.Module):
