@@ -15,6 +15,8 @@ _context.set_forkserver_preload(
 
 def _call(environment, name, arguments, settings):
     os.environ |= environment
+    # Tests started as a background job inherit an ignored Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     getattr(staer, name)(*arguments, **settings)
 
 
