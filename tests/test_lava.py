@@ -65,6 +65,22 @@ def test_the_fast_conv_model_gives_the_same_spikes(monkeypatch):
         everywhere(graph, random_samples(graph, seed))
 
 
+@pytest.mark.parametrize(("channels", "conv"), [(128, "stock"), (131, "stock"), (256, "fast")])
+def test_a_shortcut_has_more_channels_than_lava_has_groups(channels, conv, monkeypatch):
+    monkeypatch.setenv("STAER_LAVA_CONV", conv)
+    some = np.random.default_rng(0).integers(0, 2, (channels, 1, 1, 1))
+    silent = np.zeros((channels, channels, 1, 1))
+    graph = graph_of(
+        (1, 1, 1),
+        2,
+        layer("stem", INPUT, 2 * some, 1),
+        layer("a", "stem", silent, 1),
+        layer("b", "a", silent, 1, shortcut=Skip("stem", 2)),
+    )
+    spikes = LavaRuntime(graph).run(recording([1, 0]), spikes=True).spikes
+    assert spikes["b"][0, 0].ravel().tolist() == some.ravel().tolist()
+
+
 def test_x4_a_lopsided_kernel_is_not_flipped():
     kernel, sample = np.zeros((1, 1, 3, 3)), np.zeros((1, 1, 1, 5, 7))
     kernel[0, 0, 0, 1] = kernel[0, 0, 2, 2] = 2

@@ -24,6 +24,7 @@ from lava.proc.io.reset import Reset
 from lava.proc.lif.process import LIF, LIFReset
 
 BESIDE_THIS_FILE = Path(__file__).with_name("model.lava.npz")
+MAX_GROUPS = 127  # Lava's Conv counts them in an int8, and past that it silently sends zeros
 
 
 @dataclass
@@ -61,13 +62,15 @@ def load(path: str | Path = BESIDE_THIS_FILE) -> Network:
                 # A shortcut waits for the branch that it passes by.
                 for _ in range(depth - 2 - list(neurons).index(synapses["source"])):
                     source = _relay(source, processes)
-            weight = arrays[synapses["weight"]].astype(np.int32)
+            weight, groups = arrays[synapses["weight"]].astype(np.int32), 1
+            if synapses["groups"] > 1:
+                weight, groups = _channelwise(weight.ravel())
             conv = Conv(
                 weight=weight,
                 input_shape=source.s_out.shape if source else tuple(model["input_shape"]),
                 padding=weight.shape[1] // 2,
                 stride=synapses["stride"],
-                groups=synapses["groups"],
+                groups=groups,
                 num_message_bits=0 if source else model["input_message_bits"],
             )
             if source is None:
@@ -125,10 +128,17 @@ def _neurons(
 def _relay(source: Any, processes: list[Any]) -> Any:
     """Neurons that repeat the spikes of `source` a step later."""
     shape = source.s_out.shape
-    weight = np.full((shape[2], 1, 1, 1), 2, np.int32)
-    conv = Conv(weight=weight, input_shape=shape, groups=shape[2])
+    weight, groups = _channelwise(np.full(shape[2], 2, np.int32))
+    conv = Conv(weight=weight, input_shape=shape, groups=groups)
     cells = LIF(shape=shape, du=4095, dv=4095, vth=1)
     source.s_out.connect(conv.s_in)
     conv.a_out.connect(cells.a_in)
     processes += [conv, cells]
     return cells
+
+
+def _channelwise(gains: np.ndarray) -> tuple[np.ndarray, int]:
+    """The weight and groups of a Conv that multiplies each channel by its gain."""
+    groups = max(count for count in range(1, MAX_GROUPS + 1) if len(gains) % count == 0)
+    diagonals = np.tile(np.eye(len(gains) // groups, dtype=np.int32), (groups, 1))
+    return (diagonals * gains[:, None])[:, None, None], groups

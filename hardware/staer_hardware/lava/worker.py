@@ -74,8 +74,8 @@ class FastConvModel(PyConvModelFixed):
         self.a_out.send(self.a_buf)  # type: ignore[has-type]
         (pad_x, pad_y), (stride_x, stride_y) = self.padding, self.stride
         values = np.pad(self.s_in.recv(), [(pad_x, pad_x), (pad_y, pad_y), (0, 0)])
-        if self.groups[0] > 1:  # ours are all 1×1, with a weight for each channel
-            self.a_buf = values * self.weight.ravel()
+        if self.groups[0] > 1:  # ours are all 1×1, and keep their channels apart
+            self.a_buf = values * self.weight.sum(axis=(1, 2, 3))
             return
         if self.matrix is None:
             flipped = self.weight[:, ::-1, ::-1].transpose(3, 1, 2, 0)
