@@ -9,11 +9,11 @@ from torch import nn
 
 from staer_datasets import Split
 
-from .averaging import estimate_norms
 from .machine import device_for
 from .methods import method_named
 from .methods.base import FinishedTask
 from .networks.build import Arrays, load_weights, part_of, training_network, weights_of
+from .networks.norms import estimate_norms
 from .recipe import Recipe
 
 # BN is estimated on the memory, or on the task's samples where the memory is too small to tell.

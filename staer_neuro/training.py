@@ -47,10 +47,13 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
             if not np.isfinite(loss.item()):
                 raise diverged(learner, f"the loss is {loss.item()}")
             loss.backward()
+            if method.remembers_before_step:
+                method.remember(batch)
             optimiser.step()
             optimiser.zero_grad()
 
-            method.remember(batch)
+            if not method.remembers_before_step:
+                method.remember(batch)
             if recipe.average:
                 update_average(learner.average, network, _averaging_rate(learner, steps))
             learner.step += 1

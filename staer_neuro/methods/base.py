@@ -1,7 +1,7 @@
 """What every method has, and the few moments at which the training loop turns to it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -28,6 +28,8 @@ class Batch:
     rng: np.random.Generator  # this step's only source of randomness, so that resuming is exact
     in_last_epoch: bool
     task: int
+    # What the loss noted of each sample. It is stored beside those that enter the memory.
+    notes: Fields = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Method(ABC):
     default_selection: ClassVar[str] = "reservoir"
     needs_previous: ClassVar[bool] = False
     learns_jointly: ClassVar[bool] = False
+    # `remember`, and so `record`, then meet the weights that gave the loss.
+    remembers_before_step: ClassVar[bool] = False
 
     def __init__(self, network: ResNet, recipe: Recipe) -> None:
         self.network, self.recipe = network, recipe
@@ -74,7 +78,7 @@ class Method(ABC):
         return {} if head is None else {"head": head}
 
     def remember(self, batch: Batch) -> None:
-        """Offer a batch to the memory, after the optimiser has stepped on it."""
+        """Offer a batch to the memory, once it has been learnt from."""
         memory = self.memory
         if not memory.capacity or (self.recipe.admit == "last-epoch" and not batch.in_last_epoch):
             return
@@ -92,6 +96,7 @@ class Method(ABC):
                 "samples": batch.samples[positions],
                 "targets": batch.targets[positions],
                 "tasks": np.full(len(positions), batch.task),
+                **{name: values[positions] for name, values in batch.notes.items()},
             }
             self.memory.put(np.array(list(admitted)), entries | self.record(entries["samples"]))
 
@@ -109,6 +114,10 @@ class Method(ABC):
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         """Logits `[B, T, classes]` for the new samples and then the replayed, in one pass."""
         return self.network(self.augmented(batch, *replayed))
+
+    def respond_apart(self, batch: Batch, replayed: Fields) -> Tensor:
+        """Logits for replayed samples alone, in a pass with BN statistics of its own."""
+        return self.network(augment(replayed["samples"], self.recipe.augment, batch.rng))
 
 
 def cross_entropy(logits: Tensor, *targets: np.ndarray) -> Tensor:

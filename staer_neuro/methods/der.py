@@ -1,4 +1,7 @@
-"""Dark experience replay (Buzzega et al., 2020): replayed samples keep their stored logits."""
+"""Dark experience replay (Buzzega et al., 2020): replayed samples keep their stored logits.
+
+New and replayed samples take separate passes, so that BN sees them apart.
+"""
 
 import numpy as np
 import torch
@@ -6,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..memory import Fields
-from ..networks.build import frozen
 from .base import Batch, Method, cross_entropy
 
 
@@ -15,16 +17,23 @@ class Der(Method):
         self.memory.widen("logits", self.network.classes)
 
     def loss(self, batch: Batch) -> Tensor:
-        replayed = self.replay(batch)
-        logits, new = self.respond(batch, replayed), len(batch.targets)
-        loss = cross_entropy(logits[:new], batch.targets)
+        loss = cross_entropy(self.respond(batch), batch.targets)
         if not len(self.memory):
             return loss
-        return loss + self.recipe.der.alpha * logit_distance(logits[new:], replayed["logits"])
+        replayed = self.replay(batch)
+        distance = logit_distance(self.respond_apart(batch, replayed), replayed["logits"])
+        return loss + self.recipe.der.alpha * distance
 
-    def record(self, samples: np.ndarray) -> Fields:
-        with frozen(self.network):
-            return {"logits": self.network(samples).mean(dim=1).cpu().numpy()}
+    def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
+        logits = super().respond(batch, *replayed)
+        batch.notes["logits"] = logits.detach().mean(dim=1)[: len(batch.targets)].cpu().numpy()
+        return logits
+
+    def remember(self, batch: Batch) -> None:
+        if "logits" not in batch.notes:  # a subclass's loss has made its own pass
+            with torch.no_grad():
+                self.respond(batch)
+        super().remember(batch)
 
 
 def logit_distance(logits: Tensor, stored: np.ndarray) -> Tensor:

@@ -3,19 +3,14 @@
 from torch import Tensor
 
 from .base import Batch, cross_entropy
-from .der import Der, logit_distance
+from .der import Der
 
 
 class DerPlusPlus(Der):
     def loss(self, batch: Batch) -> Tensor:
-        first, second = self.replay(batch), self.replay(batch)
-        sizes = [len(batch.targets), len(first["targets"]), len(second["targets"])]
-        new, distilled, labelled = self.respond(batch, first, second).split(sizes)
-        loss = cross_entropy(new, batch.targets)
+        loss = super().loss(batch)
         if not len(self.memory):
             return loss
-        return (
-            loss
-            + self.recipe.der.alpha * logit_distance(distilled, first["logits"])
-            + self.recipe.der.beta * cross_entropy(labelled, second["targets"])
-        )
+        replayed = self.replay(batch)
+        logits = self.respond_apart(batch, replayed)
+        return loss + self.recipe.der.beta * cross_entropy(logits, replayed["targets"])

@@ -7,10 +7,13 @@ is aligned with all three by the Soft-DTW divergence.
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from ..memory import Fields
 from ..networks.build import frozen
-from ..recipe import StaerSettings
+from ..networks.norms import Statistics, batch_statistics
+from ..networks.resnet import ResNet
+from ..recipe import Recipe, StaerSettings
 from ..softdtw import divergence
 from .base import Batch, Method, cross_entropy
 
@@ -18,6 +21,12 @@ TRACES = ("contracted", "trace", "expanded")
 
 
 class Staer(Method):
+    remembers_before_step = True
+
+    def __init__(self, network: ResNet, recipe: Recipe) -> None:
+        super().__init__(network, recipe)
+        self._statistics: Statistics = {}  # of this step's pass, so no checkpoint needs them
+
     def begin_task(self) -> None:
         for name in TRACES:
             self.memory.widen(name, self.network.classes)
@@ -33,16 +42,24 @@ class Staer(Method):
         settings = self.recipe.staer
         return loss + settings.beta * temporal_alignment(traces, *stored, settings=settings)
 
+    def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
+        with batch_statistics(self.network) as self._statistics:
+            return super().respond(batch, *replayed)
+
     def record(self, samples: np.ndarray) -> Fields:
+        def trace(length: int) -> Tensor:
+            # BN's running statistics lag the weights. Early in a run, nothing fires with them.
+            with frozen(self.network):
+                return functional_call(self.network, self._statistics, (samples, length))
+
         steps = self.network.steps
         lengths = (max(1, steps // 2), steps, 2 * steps)
-        with frozen(self.network):
-            if samples.shape[1] == 1:  # an image's shorter traces are prefixes of its longest
-                longest = self.network(samples, 2 * steps)
-                traces = [longest[:, :length] for length in lengths]
-            else:
-                traces = [self.network(samples, length) for length in lengths]
-        return {name: trace.cpu().numpy() for name, trace in zip(TRACES, traces, strict=True)}
+        if samples.shape[1] == 1:  # an image's shorter traces are prefixes of its longest
+            longest = trace(2 * steps)
+            traces = [longest[:, :length] for length in lengths]
+        else:
+            traces = [trace(length) for length in lengths]
+        return {name: logits.cpu().numpy() for name, logits in zip(TRACES, traces, strict=True)}
 
 
 def temporal_alignment(
