@@ -48,6 +48,10 @@ class Aligner(nn.Module):
         old = torch.sigmoid(latents @ self.tensors["gate"] + self.tensors["gate_bias"])
         return torch.lerp(latents, self.align(latents), old[..., None])
 
+    @torch.no_grad()
+    def move(self, latents: np.ndarray) -> np.ndarray:
+        return self(torch.from_numpy(latents)).numpy()
+
     def lowered(self, weight: np.ndarray) -> AlignedHead:
         """It shares this module's memory, and so follows its training."""
         p = {name: tensor.detach().numpy() for name, tensor in self.tensors.items()}

@@ -1,5 +1,7 @@
 """Heads fitted on the memory after a task. Each is a matrix, like the trained one."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .augment import augment
@@ -13,17 +15,22 @@ _SHRINKAGE = 1.0
 
 
 def balanced_head(
-    network: ResNet, memory: Memory, settings: Augmentation, rng: np.random.Generator
+    network: ResNet,
+    memory: Memory,
+    settings: Augmentation,
+    rng: np.random.Generator,
+    through: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> np.ndarray | None:
     """A linear discriminant with equal priors: the trained head favours the newest classes.
 
-    None where the memory has too few samples of some class.
+    `through` is what happens to each step's latent on its way to the head. The result is None
+    where the memory has too few samples of some class.
     """
     if not len(memory) or np.bincount(memory["targets"], minlength=network.classes).min() < 2:
         return None
     samples = memory["samples"]
     views = [samples, *(augment(samples, settings, rng) for _ in range(1, _VIEWS // len(memory)))]
-    latents = np.concatenate([latents_of(network, view).mean(axis=1) for view in views])
+    latents = np.concatenate([through(latents_of(network, view)).mean(axis=1) for view in views])
     latents, targets = latents.astype(np.float64), np.tile(memory["targets"], len(views))
 
     means = _class_means(latents, targets, network.classes)

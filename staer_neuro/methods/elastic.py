@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from ..aligner import fit_aligner
+from ..aligner import Aligner, fit_aligner
+from ..heads import balanced_head
 from ..memory import Fields
 from ..networks.build import latents_of
 from ..networks.resnet import ResNet
 from .base import FinishedTask
 from .influence import Influence
 
+# The balanced head for latents that no aligner has moved. Only the oracle's control reads it.
+UNALIGNED_HEAD = "unaligned/head"
 _MAX_SAMPLES = 2000
 
 
@@ -33,4 +36,10 @@ class Elastic(Influence):
             ]
         )
         aligner = fit_aligner(before, now, old, self.recipe.aligner, task.rng)
-        return head | {f"aligner/{name}": value for name, value in aligner.items()}
+        readout = {f"aligner/{name}": value for name, value in aligner.items()}
+        if "head" in head:  # it was fitted on latents that the aligner is going to move
+            move = Aligner(aligner).move
+            fitted = balanced_head(deployed, self.memory, self.recipe.augment, task.rng, move)
+            assert fitted is not None
+            readout |= {"head": fitted, UNALIGNED_HEAD: head["head"]}
+        return readout
