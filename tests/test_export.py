@@ -11,8 +11,11 @@ import pytest
 import staer_neuro as staer
 from processes import contents
 from samples import TINY, write_npz
-from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead
+from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.rounding import round_graph
+from staer_export.write import rounded_for
+from staer_export.writers.netx import write_netx
+from staer_export.writers.nir import write_nir
 from staer_export.writers.onnx import sequence_model, step_model
 from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_neuro.networks.build import training_network, weights_of
@@ -122,6 +125,43 @@ def test_x7_a_soft_reset_is_refused_where_only_a_hard_one_exists(tmp_path, cli):
     for target in ("nir", "netx"):
         result = cli("export", tmp_path / "run", "--to", target, "--out", tmp_path / "out")
         assert result.refused("soft reset", "--reset hard") and not (tmp_path / "out").exists()
+
+
+def ending_in(neuron):
+    ones = np.ones((1, 1, 1, 1), np.float32)
+    stem = Layer("stem", Conv(INPUT, ones), None, np.zeros(1), Lif(0.5, 1.0, "hard"))
+    last = Layer("last", Conv("stem", 3 * ones), None, np.zeros(1), neuron)
+    return Graph((1, 1, 1), 2, (stem, last), LinearHead(ones[0, 0]), 50.0)
+
+
+@pytest.mark.parametrize(
+    ("neuron", "target", "cause"),
+    [
+        (Lif(0.5, 1.0, "soft"), "nir", "soft reset"),
+        (Lif(0.5, 1.0, "soft"), "netx", "soft reset"),
+        (Lif(0.9, 1.0, "soft"), "lava", "decay of 0.9"),
+        (Relu(), "integer", "no spikes"),
+    ],
+)
+def test_a_later_layers_neuron_is_refused_by_name(neuron, target, cause):
+    with pytest.raises(staer.ExportError, match=f"Layer last .*{cause}"):
+        rounded_for(ending_in(neuron), [target])
+
+
+def test_no_writer_turns_a_later_soft_reset_into_a_hard_one(tmp_path):
+    graph = round_graph(ending_in(Lif(0.5, 1.0, "soft")))
+    for write in (write_netx, lambda *given: write_nir(*given, dt=1e-3)):
+        with pytest.raises(staer.ExportError, match="Layer last has a soft reset"):
+            write(graph, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_onnx_takes_spiking_and_plain_layers_together():
+    graph = ending_in(Relu())
+    assert rounded_for(graph, ["onnx"]) is None
+    models = (make(graph).SerializeToString() for make in (sequence_model, step_model))
+    output = OnnxRuntime(*models, graph).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
+    assert output.logits.ravel().tolist() == [0, 3] and list(output.spikes) == ["stem"]
 
 
 def test_rounding_follows_the_float_network(bundle):

@@ -67,6 +67,9 @@ class Relu:
     pass
 
 
+Neuron = Lif | IntegerLif | Relu
+
+
 @dataclass(frozen=True)
 class Layer:
     """Neurons whose input is the sum of a convolution, perhaps a shortcut, and a bias."""
@@ -75,7 +78,7 @@ class Layer:
     conv: Conv
     shortcut: Conv | Skip | None
     bias: np.ndarray  # [out]
-    neuron: Lif | IntegerLif | Relu
+    neuron: Neuron
 
     @property
     def synapses(self) -> tuple[Conv | Skip, ...]:
@@ -147,7 +150,7 @@ class Graph:
 
     @property
     def spiking(self) -> bool:
-        return isinstance(self.layers[0].neuron, Lif)
+        return all(isinstance(layer.neuron, Lif) for layer in self.layers)
 
 
 def layer_shapes(input_shape: Shape, layers: tuple[Layer, ...]) -> dict[str, Shape]:

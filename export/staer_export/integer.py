@@ -55,6 +55,7 @@ class IntegerGraph:
                 "bias": np.abs(layer.bias).max() <= MAX_BIAS,
                 "threshold": 0 < neuron.threshold <= MAX_THRESHOLD[neuron.reset],
                 "leak": 0 <= neuron.leak < FULL_LEAK,
+                "a soft reset's leak": neuron.reset == "hard" or 2 * neuron.leak == FULL_LEAK,
             }
             if broken := [name for name, holds in fits.items() if not holds]:
                 raise ValueError(f"layer {layer.name} is outside Loihi's range for {broken[0]}")
@@ -65,7 +66,8 @@ class IntegerGraph:
 
     @property
     def reset(self) -> str:
-        return neuron_of(self.layers[0]).reset
+        """Hard only if every layer's is."""
+        return "hard" if all(neuron_of(layer).reset == "hard" for layer in self.layers) else "soft"
 
     def quantise_input(self, frames: np.ndarray) -> np.ndarray:
         """Pixel values or counts, 0 to 255, to what the stem's synapses are sent."""

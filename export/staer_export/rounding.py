@@ -19,6 +19,7 @@ from .integer import (
     largest_input,
     largest_sum,
 )
+from .neurons import check_layers
 
 # In a chain, a shortcut is relayed by neurons that one synapse must lift over the threshold.
 _MAX_RELAY_THRESHOLD = MAX_WEIGHT - 2
@@ -26,22 +27,8 @@ _MAX_INPUT_SHIFT = 4
 _TINY = 1e-30
 
 
-def check_roundable(spiking: bool, reset: str, decay: float) -> None:
-    if not spiking:
-        raise ExportError(
-            "This network is an ANN: it has no spikes, so it exports to ONNX alone. "
-            "Train without `ann` for integer, Lava, netx or NIR."
-        )
-    if reset == "soft" and decay != 0.5:
-        raise ExportError(
-            f"Lava has a soft reset only for a decay of 0.5, and this network's is {decay}. "
-            "Train with --reset hard, or with decay = 0.5."
-        )
-
-
 def round_graph(graph: Graph) -> IntegerGraph:
-    neuron = graph.layers[0].neuron
-    check_roundable(graph.spiking, getattr(neuron, "reset", ""), getattr(neuron, "decay", 0))
+    check_layers(graph.layers, ["integer"])
     # Counts far above the typical are cut off, or room for them would cost the stem its precision.
     limit = int(np.clip(32 * graph.input_rms, 31, 255))
     shift, stem = _round_stem(graph.layers[0], limit, graph.input_rms)

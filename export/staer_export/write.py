@@ -11,7 +11,8 @@ from .files import new_folder, write_tensors
 from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Description, read_manifest, write_manifest
-from .rounding import check_roundable, round_graph
+from .neurons import check_layers
+from .rounding import round_graph
 from .storage import save_graph
 from .writers.lava import write_lava
 from .writers.netx import write_netx
@@ -21,25 +22,17 @@ from .writers.onnx import write_onnx
 FORMATS = ("onnx", "integer", "nir", "lava", "netx")
 
 
-def check_formats(formats: Collection[str], spiking: bool, reset: str, decay: float) -> None:
-    """Refuse what no network of this kind can be written as."""
+def check_formats(formats: Collection[str]) -> None:
     if unknown := sorted(set(formats) - set(FORMATS)):
         raise ExportError(
             f"No such format: {', '.join(unknown)}. Choose from {', '.join(FORMATS)}."
         )
-    if spiking and reset == "soft" and (hard_only := sorted({"netx", "nir"} & set(formats))):
-        raise ExportError(
-            f"This network has a soft reset, and {hard_only[0]} has only a hard one. "
-            "Export it to lava or onnx, or train with --reset hard."
-        )
-    if set(formats) - {"onnx"}:
-        check_roundable(spiking, reset, decay)
 
 
 def rounded_for(graph: Graph, formats: Collection[str]) -> IntegerGraph | None:
     """The integer network, where there is one. It is an error only if `formats` need it."""
-    neuron = graph.layers[0].neuron
-    check_formats(formats, graph.spiking, getattr(neuron, "reset", ""), getattr(neuron, "decay", 0))
+    check_formats(formats)
+    check_layers(graph.layers, formats)
     try:
         return round_graph(graph)
     except ExportError:

@@ -5,12 +5,17 @@ from torch import Tensor
 
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu, Shape, Skip
 
+from ..recipe import NetworkSettings
 from .resnet import ConvNorm, ResNet
+
+
+def exported_neuron(settings: NetworkSettings) -> Lif | Relu:
+    return Relu() if settings.ann else Lif(settings.decay, settings.threshold, settings.reset)
 
 
 def lower(network: ResNet, input_shape: Shape) -> Graph:
     settings = network.settings
-    neuron = Relu() if settings.ann else Lif(settings.decay, settings.threshold, settings.reset)
+    neuron = exported_neuron(settings)
 
     def conv(source: str, weight: np.ndarray, module: ConvNorm) -> Conv:
         return Conv(source, np.ascontiguousarray(weight, np.float32), module.stride)

@@ -7,7 +7,7 @@ from staer_datasets import Dataset, load_dataset
 from staer_datasets.load import Source
 from staer_datasets.settings import DataSettings, PreparationSettings
 from staer_datasets.tasks import Task, make_tasks
-from staer_export.write import check_formats
+from staer_export.neurons import check_neuron
 from staer_hardware.lava.environment import lava_python
 from staer_hardware.lava.settings import LavaSettings
 from staer_hardware.runtimes import SIMULATORS
@@ -15,6 +15,7 @@ from staer_hardware.runtimes import SIMULATORS
 from .. import defaults, machine
 from ..errors import RecipeError, RunError, TrainingDiverged
 from ..methods import method_named
+from ..networks.lowering import exported_neuron
 from ..recipe import FREE_ON_RESUME, NetworkSettings, Recipe
 from .stages import learn_stage
 from .store import Plan, Run, Stage, locked
@@ -50,12 +51,16 @@ def load_for(data: Source, recipe: Recipe) -> Dataset:
     return load_dataset(data, recipe, steps=defaults.steps_for(recipe, are_images=False))
 
 
+def resolve_for(asked: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+    """Every default filled in, but those that depend on the machine."""
+    selection = asked.selection or method_named(asked.method).default_selection
+    return Recipe.load(defaults.resolve(asked, dataset, tasks), selection=selection)
+
+
 def train_on(dataset: Dataset, out: str | os.PathLike[str], asked: Recipe) -> dict[str, Any]:
     run = Run(out)
     tasks = make_tasks(dataset, asked)
-    resolved = defaults.resolve(asked, dataset, tasks)
-    selection = asked.selection or method_named(asked.method).default_selection
-    resolved = Recipe.load(resolved, selection=selection)
+    resolved = resolve_for(asked, dataset, tasks)
     stage = _stage(dataset, tasks, asked.stated())
     fresh = not (run.exists and run.recipe_file.is_file())
     if fresh:  # before the folder is made, so that a refusal leaves nothing behind
@@ -159,7 +164,7 @@ def _with_free_settings(recipe: Recipe, stage: Stage) -> Recipe:
 
 def _check_deployable(recipe: Recipe) -> None:
     """What can't be deployed is refused now, and not after the first task."""
-    check_formats(recipe.deploy or (), not recipe.ann, recipe.reset, recipe.decay)
+    check_neuron(exported_neuron(recipe), recipe.deploy or ())
     if set(recipe.deploy or ()) & set(SIMULATORS):
         lava_python(LavaSettings.from_environment())
     if recipe.tensorboard:

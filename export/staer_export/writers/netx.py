@@ -10,6 +10,7 @@ from ..chain import as_chain
 from ..files import write_file
 from ..graph import Layer, Shape
 from ..integer import FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
+from ..neurons import check_layers
 
 NETX_MODEL = "model.net"
 
@@ -17,6 +18,7 @@ NETX_MODEL = "model.net"
 def write_netx(graph: IntegerGraph, folder: Path) -> None:
     import h5py
 
+    check_layers(graph.layers, ["netx"])
     graph = as_chain(graph)
     layers: list[dict[str, Any]] = [{"type": "input", "shape": graph.input_shape}]
     layers += [_conv(layer, graph.shapes[layer.name]) for layer in graph.layers]

@@ -14,6 +14,7 @@ import numpy as np
 from ..chain import as_chain
 from ..graph import INPUT
 from ..integer import FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
+from ..neurons import check_layers
 
 NIR_MODEL = "model.nir"
 
@@ -21,6 +22,7 @@ NIR_MODEL = "model.nir"
 def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
     import nir
 
+    check_layers(graph.layers, ["nir"])
     graph = as_chain(graph)
     nodes: dict[str, Any] = {INPUT: nir.Input(np.array(graph.input_shape))}
     for layer in graph.layers:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from staer_export import Bundle
-from staer_export.write import check_formats
+from staer_export.neurons import check_layers
 from staer_export.writers.netx import NETX_MODEL, write_netx
 
 from .lava import LavaRuntime, model_file
@@ -25,5 +25,5 @@ class NetxRuntime(LavaRuntime):
 
 def from_bundle(bundle: Bundle, threads: int | None) -> NetxRuntime:
     graph = bundle.integer_graph
-    check_formats(["netx"], spiking=True, reset=graph.reset, decay=0.5)
+    check_layers(graph.layers, ["netx"])
     return NetxRuntime(graph, model_file(bundle, NETX_MODEL))

@@ -7,7 +7,7 @@ import onnxruntime
 
 from staer_datasets.frames import to_steps
 from staer_export import Bundle, BundleError
-from staer_export.graph import Graph
+from staer_export.graph import Graph, Lif
 
 from .base import Output, State, StreamingRuntime, batch_size_for
 
@@ -32,7 +32,7 @@ class OnnxRuntime(StreamingRuntime):
         self, model: bytes, step_model: bytes, graph: Graph, threads: int | None = None
     ) -> None:
         self._model, self._step_model, self._threads = model, step_model, threads
-        spiking = graph.layers if graph.spiking else ()
+        spiking = (layer for layer in graph.layers if isinstance(layer.neuron, Lif))
         self._layers = {layer.name: graph.shapes[layer.name] for layer in spiking}
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values())
