@@ -14,6 +14,7 @@ import staer_neuro as staer
 from processes import wait_for
 from samples import write_npz
 from staer_neuro.sweeps.grid import read_grid
+from staer_neuro.sweeps.rows import NUMERICS
 from staer_neuro.sweeps.summary import summarise
 
 GRID = """
@@ -50,6 +51,46 @@ def test_a_failure_stops_nothing_and_rows_are_enough_to_skip(grid, tmp_path, cli
     grid.write_text(GRID.replace("[0, 1]", "[0]"))
     assert staer.sweep(grid, tmp_path / "out")["table"] == summary["table"]
     assert not list((tmp_path / "out/runs").iterdir())
+
+
+@pytest.fixture
+def swept(grid, tmp_path, monkeypatch):
+    """A grid with its row. Later runs fail at once, since only their being asked for matters."""
+    grid.write_text(GRID.replace("[0, 1]", "[0]").rpartition('"=1+1')[0])
+    assert not staer.sweep(grid, tmp_path / "out")["stale"]
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    return grid
+
+
+def test_a_row_is_stale_once_what_it_followed_from_has_changed(swept, tmp_path, monkeypatch, cli):
+    rows = (tmp_path / "out/rows.jsonl").read_text()
+
+    def reason():
+        result = cli("sweep", swept, "--out", tmp_path / "out", "--json")
+        summary = json.loads(result.out)
+        (stale,) = summary["stale"]
+        assert not summary["table"] and len(summary["failed"]) == 1
+        assert "plain, seed 0, has a stale row" in result.err and stale["reason"] in result.err
+        return stale["reason"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("staer_neuro.defaults.IMAGE_STEPS", 3)
+        assert reason() == "`steps` was 2 and is now 3"
+    with monkeypatch.context() as patch:
+        patch.setattr("staer_neuro.sweeps.rows.NUMERICS", NUMERICS + 1)
+        assert "numerics" in reason()
+    write_npz(tmp_path / "data.npz", count=11)
+    assert "other samples" in reason()
+    assert (tmp_path / "out/rows.jsonl").read_text() == rows
+
+    write_npz(tmp_path / "data.npz")
+    swept.write_text(swept.read_text().replace("width = 2", "width = 2, steps = 2, threads = 2"))
+    assert staer.sweep(swept, tmp_path / "out")["table"], "stating a default changes nothing"
+
+    released = {k: v for k, v in json.loads(rows).items() if k != "basis"} | {"key": "0" * 12}
+    released["settings"]["steps"] = 2
+    (tmp_path / "out/rows.jsonl").write_text(json.dumps(released))
+    assert "numerics" in reason()
 
 
 def test_paired_differences_agree_with_scipy(grid):

@@ -1,7 +1,5 @@
 """A grid's TOML file to the runs that it asks for."""
 
-import hashlib
-import json
 import math
 import re
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from staer_datasets.settings import Settings
 
 from ..errors import RecipeError
 from ..methods import method_named
-from ..recipe import FREE_ON_RESUME, Recipe, flatten, read_toml
+from ..recipe import Recipe, flatten, read_toml
 
 _MAX_RUNS = 10_000
 
@@ -36,11 +34,8 @@ class Job:
     baseline: str  # the variant that it is compared with
     recipe: Recipe
 
-    def key(self, fingerprint: str) -> str:
-        """The same for the same recipe, seed and samples, on any machine."""
-        stated = {k: v for k, v in self.recipe.stated().items() if k not in FREE_ON_RESUME}
-        text = json.dumps([fingerprint, stated], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:12]
+    def __str__(self) -> str:
+        return f"{self.variant}, seed {self.recipe.seed}"
 
     def folder_name(self, key: str) -> str:
         words = re.sub(r"[^A-Za-z0-9]+", "-", self.variant).strip("-")[:60]
