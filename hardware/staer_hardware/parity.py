@@ -1,5 +1,6 @@
 """Whether a runtime runs the same network as its reference, spike by spike."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +28,7 @@ class Verification:
     agreement: float  # percent of predictions
     spike_mismatches: int
     first_mismatch: Mismatch | None
-    max_logit_difference: float
+    max_logit_difference: float  # infinite where a logit of either runtime is not finite
     accuracy: float
     reference_accuracy: float
     criterion: str
@@ -42,7 +43,9 @@ class Comparison:
         self._differing: dict[str, np.ndarray] = {}  # by layer, in order: a count for each step
 
     def add(self, output: Output, expected: Output) -> None:
-        difference = float(np.abs(output.logits - expected.logits).max())
+        difference = math.inf  # NaN would lose every comparison, and so count as no difference
+        if np.isfinite([output.logits, expected.logits]).all():
+            difference = float(np.abs(output.logits - expected.logits).max())
         self.max_logit_difference = max(self.max_logit_difference, difference)
         for layer, spikes in expected.spikes.items():
             differing = output.spikes[layer] != spikes
@@ -77,7 +80,9 @@ def compare(
     predicted, targets = scores.argmax(axis=1), split.targets(classes)
     agreement = percent(predicted == wanted)
     accuracy, reference_accuracy = percent(predicted == targets), percent(wanted == targets)
-    if reference.name == "integer":
+    if math.isinf(comparison.max_logit_difference):
+        criterion, passed = "every logit is finite", False
+    elif reference.name == "integer":
         criterion = "every spike and logit is equal"
         passed = not comparison.spike_mismatches and not comparison.max_logit_difference
     elif runtime.name == "integer":

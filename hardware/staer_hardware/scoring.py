@@ -11,7 +11,7 @@ from staer_datasets.preparation import parse_preparation
 from staer_datasets.progress import log, track
 from staer_export import Bundle
 
-from .runtimes import Runtime
+from .runtimes.base import Runtime, finite
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ def batches(split: Split, size: int, description: str) -> Iterator[np.ndarray]:
 def mean_logits(runtime: Runtime, split: Split) -> np.ndarray:
     """Time-mean logits, `[N, classes]`."""
     pending = batches(split, runtime.batch_size, f"Scoring on {runtime.name}")
-    return np.concatenate([runtime.run(batch).logits.mean(axis=1) for batch in pending])
+    parts = [finite(runtime.run(batch).logits.mean(axis=1), runtime) for batch in pending]
+    return np.concatenate(parts)
 
 
 def percent(hits: np.ndarray) -> float:

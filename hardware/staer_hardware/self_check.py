@@ -24,6 +24,8 @@ def probe_samples(sample_shape: tuple[int, ...], typical_value: float) -> np.nda
 def passes_self_check(runtime: Runtime, bundle: Bundle) -> bool:
     probes, _ = read_tensors(bundle.file(PROBES))
     logits = runtime.run(probes["samples"]).logits
+    if not np.isfinite([logits, probes["logits"]]).all():
+        return False
     if runtime.name not in ("torch", "onnx"):
         # Sums of integers are exact, and an aligned head's floats nearly so.
         return bool(np.allclose(logits, probes["integer_logits"], rtol=1e-5, atol=1e-4))

@@ -14,7 +14,7 @@ from staer_export import Bundle
 
 from .errors import RuntimeFailure
 from .prediction import most_likely, softmax
-from .runtimes.base import Runtime, State, StreamingRuntime
+from .runtimes.base import Runtime, State, StreamingRuntime, finite
 
 _PLAIN = ReadingSettings(time_unit="us", one_based=False)
 _MAX_STEPS_AT_ONCE = 100_000
@@ -68,7 +68,7 @@ class Stream:
         """Take one step on counts of shape `[2, H, W]`."""
         steps = self._runtime.steps
         logits, neurons = self._runtime.step(np.asarray(frame)[None], state.neurons)
-        total, taken = state.logit_sum + logits[0], state.step + 1
+        total, taken = state.logit_sum + finite(logits[0], self._runtime), state.step + 1
         end_us = (state.start_us or 0) - (-taken * self._window // steps)
         verdict = most_likely(softmax(total / (state.step % steps + 1)), self._classes)
         step = Step(state.step, end_us, logits[0], *verdict, ends_window=taken % steps == 0)

@@ -20,6 +20,7 @@ from staer_export.bundle import bundles_in
 from staer_export.errors import IncompleteBundleError
 from staer_export.manifest import MANIFEST, read_manifest
 
+from .errors import NonFiniteLogits
 from .runtimes import SIMULATORS, Runtime
 from .scoring import evaluation_of, hits_of, known_samples, percent, task_members
 from .self_check import passes_self_check
@@ -94,7 +95,7 @@ class Watcher:
             entry |= self._score(bundle, runtime, log.current)
         except IncompleteBundleError:
             return None
-        except (BundleError, ExportError, DataError) as error:
+        except (BundleError, ExportError, DataError, NonFiniteLogits) as error:
             if isinstance(error, DataError) and not self._tests:  # the fault is in our own data
                 raise
             return entry | {"reason": str(error)}

@@ -1,6 +1,7 @@
 """Commands that run what has been exported."""
 
 import json as json_module
+import math
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -23,7 +24,10 @@ def verify(
 ) -> None:
     """Check that a runtime runs the same network as its reference, spike by spike."""
     result = staer.verify(bundle, data, runtime, samples=samples, test_limit=test_limit)
-    show.result(asdict(result), json)
+    verdict = asdict(result)
+    if json and math.isinf(result.max_logit_difference):  # JSON has no infinity
+        verdict["max_logit_difference"] = None
+    show.result(verdict, json)
     if not result.passed:
         raise Exit(1)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from staer_datasets import DataError
 
+from ..errors import NonFiniteLogits
+
 # Activations of one batch at one layer: few enough to stay in the processor's cache.
 _BATCH_NEURONS = 1 << 19
 
@@ -62,6 +64,16 @@ class StreamingRuntime(Runtime):
 
     @abstractmethod
     def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]: ...
+
+
+def finite(logits: np.ndarray, runtime: Runtime) -> np.ndarray:
+    """`logits`, once they are seen to be fit for a prediction."""
+    if not np.isfinite(logits).all():
+        raise NonFiniteLogits(
+            f"The model gives NaN or infinite logits on {runtime.name}, so it predicts nothing. "
+            "Export it again; if that doesn't help, train it with a lower `learning_rate`."
+        )
+    return logits
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:
