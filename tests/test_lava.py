@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -19,6 +20,7 @@ from graphs import assert_same, graph_of, layer, random_graph, random_samples
 from samples import TINY, write_npz
 from staer_export.graph import INPUT, Conv, Skip
 from staer_export.manifest import write_manifest
+from staer_hardware.kernels import native
 from staer_hardware.lava.environment import cached_environment, lava_python, ready_python
 from staer_hardware.lava.settings import LavaSettings
 from staer_hardware.lava.supervisor import supervise
@@ -51,6 +53,7 @@ def test_random_graphs(seed):
 
 
 def test_the_compiled_kernel_equals_numpy_on_wide_graphs():
+    assert native.is_available(), "Without a C compiler, this would compare numpy with itself."
     for seed in range(40):
         graph = random_graph(seed, wide=True)
         samples = random_samples(graph, seed)
@@ -79,6 +82,13 @@ def test_a_shortcut_has_more_channels_than_lava_has_groups(channels, conv, monke
     )
     spikes = LavaRuntime(graph).run(recording([1, 0]), spikes=True).spikes
     assert spikes["b"][0, 0].ravel().tolist() == some.ravel().tolist()
+
+
+def test_layers_may_reset_in_different_ways():
+    graph = random_graph(3, "soft")
+    stem, *rest = graph.layers
+    stem = replace(stem, neuron=replace(stem.neuron, reset="hard"))
+    assert rest and everywhere(replace(graph, layers=(stem, *rest)), random_samples(graph, 3))
 
 
 def test_x4_a_lopsided_kernel_is_not_flipped():

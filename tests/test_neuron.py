@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import snntorch
 import torch
+from norse.torch import LIFBoxCell, LIFBoxParameters
+from norse.torch.functional.reset import reset_value
 from torch import nn
 
 from staer_neuro.kernels import native
@@ -11,13 +13,7 @@ from staer_neuro.kernels.plain import LifCell, PlainKernel
 from staer_neuro.networks.resnet import ResNet
 from staer_neuro.recipe import NetworkSettings
 
-FAST = [
-    FusedKernel,
-    pytest.param(
-        native.NativeKernel,
-        marks=pytest.mark.skipif(not native.is_available(), reason="no C compiler with OpenMP"),
-    ),
-]
+FAST = [FusedKernel, native.NativeKernel]
 
 
 def spikes_of(cell, currents):
@@ -50,6 +46,33 @@ def test_the_soft_reset_gives_snntorchs_spikes():
     assert torch.equal(spikes_of(LifCell(Neuron(reset="soft")), currents), expected)
 
 
+def test_the_c_kernel_compiles():
+    assert native.is_available(), "The tests need a C compiler with OpenMP."
+
+
+@pytest.mark.parametrize("kernel", [PlainKernel, *FAST])
+@pytest.mark.parametrize("reset", ["hard", "soft"])
+@pytest.mark.parametrize(("decay", "threshold"), [(0.5, 1.0), (0.75, 0.625)])
+def test_every_kernel_gives_the_spikes_of_norses_box_cell(kernel, reset, decay, threshold):
+    def subtract(spikes, potential, *_):
+        return potential - spikes * (threshold / decay)
+
+    parameters = LIFBoxParameters(
+        tau_mem_inv=torch.tensor(1 - decay),
+        v_th=torch.tensor(threshold),
+        reset_method=reset_value if reset == "hard" else subtract,
+    )
+    # Sixteenths add exactly, and often land on the threshold itself.
+    currents = torch.randint(-8, 24, (6, 4, 5, 7, 3), generator=torch.Generator().manual_seed(0))
+    expected = spikes_of(LIFBoxCell(parameters, dt=1.0), currents / 16 / (1 - decay))
+
+    unchanged = nn.BatchNorm2d(5, eps=2**-10).eval()
+    unchanged.running_var -= unchanged.eps
+    ours = kernel(Neuron(decay, threshold, reset))
+    spikes = ours(currents.flatten(0, 1) / 16, unchanged, None, 6, False)
+    assert torch.equal(spikes, expected.flatten(0, 1)) and 0.1 < spikes.mean() < 0.9
+
+
 @pytest.mark.parametrize(
     ("surrogate", "expected"),
     [
@@ -69,7 +92,7 @@ def test_surrogates_at_a_quarter_above_the_threshold(surrogate, expected):
 @pytest.mark.parametrize("reset", ["hard", "soft"])
 @pytest.mark.parametrize("surrogate", SURROGATES)
 @pytest.mark.parametrize("form", ["static", "shortcut", "frozen"])
-def test_fast_kernels_give_norses_spikes_and_gradients(kernel, reset, surrogate, form):
+def test_fast_kernels_give_the_plain_kernels_spikes_and_gradients(kernel, reset, surrogate, form):
     neuron, steps = Neuron(0.6, 0.8, reset, surrogate, SURROGATES[surrogate]), 3
 
     def results(kind):
@@ -87,7 +110,7 @@ def test_fast_kernels_give_norses_spikes_and_gradients(kernel, reset, surrogate,
 
 
 @pytest.mark.parametrize("kernel", FAST)
-def test_bf16_stays_near_norse(kernel):
+def test_bf16_stays_near_fp32(kernel):
     drive = torch.randn(8, 16, 6, 6, generator=torch.Generator().manual_seed(0)).bfloat16()
     answers = []
     for kind, given in ((kernel, drive.clone()), (PlainKernel, drive.float())):

@@ -16,6 +16,7 @@ FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-back
 def rendered(page, profile):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if not browser:
+        assert not os.environ.get("CI"), "CI needs Chromium on PATH."
         pytest.skip("no Chromium on PATH")
     flags = [*FLAGS.split(), f"--user-data-dir={profile}", "--host-resolver-rules=MAP * ~NOTFOUND"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:

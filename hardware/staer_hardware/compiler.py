@@ -19,6 +19,10 @@ def load_library(source: Path, *flags: str) -> ctypes.CDLL | None:
     try:
         # The macros name the compiler and the instruction set: a cache may be shared by machines.
         macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull])
+    except (OSError, subprocess.CalledProcessError) as error:
+        log.debug(f"No compiler for {source.name}: {error}")
+        return None
+    try:
         key = hashlib.sha256(macros + source.read_bytes() + shlex.join(command).encode())
         library = cache_folder() / "kernels" / f"{source.stem}-{key.hexdigest()[:16]}.so"
         if not library.exists():
@@ -28,7 +32,8 @@ def load_library(source: Path, *flags: str) -> ctypes.CDLL | None:
             partial.replace(library)
         return ctypes.CDLL(str(library))
     except (OSError, subprocess.CalledProcessError) as error:
-        log.debug(f"{source.name} is not compiled: {error}")
+        cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
+        log.warning(f"{source.name} can't be built, so a slower path takes its place: {cause}")
         return None
 
 
