@@ -203,6 +203,14 @@ def test_tensorboard_gets_losses_and_scores(data, tmp_path):
     assert board.Scalars("faa/onnx")[-1].value == pytest.approx(faa)
 
 
+def test_each_note_is_printed_once_whatever_a_library_does_to_logging(data, tmp_path):
+    program = "import logging, staer_neuro.cli; logging.basicConfig(); staer_neuro.cli.main()"
+    flags = [f"--data={data}", f"--out={tmp_path / 'run'}", "--width=2", "--epochs=1"]
+    command = [sys.executable, "-c", program, "train", *flags]
+    notes = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert notes.count("Task 2 of 2") == 1 and "INFO:" not in notes
+
+
 def test_json_is_all_that_is_printed(run):
     command = [sys.executable, "-m", "staer_neuro", "eval", run, "--data", "digits", "--json"]
     scores = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)

@@ -48,6 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     log, notes = logging.getLogger("staer"), _Notes()
     log.addHandler(notes)
+    # Some libraries give the root logger a handler as they load, and it would repeat each note.
+    propagated, log.propagate = log.propagate, False
     log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="staer")
@@ -55,6 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
         _explain(error)
     finally:
         log.removeHandler(notes)
+        log.propagate = propagated
 
 
 def _explain(error: Exception) -> NoReturn:
