@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import staer_neuro as staer
+from runtimes import Altered
 from staer_export.manifest import write_manifest
-from staer_hardware import Runtime
 from staer_hardware.parity import compare
 from staer_hardware.self_check import passes_self_check
 
@@ -29,17 +29,13 @@ def with_nan_head(source, target):
     return target
 
 
-class Spoilt(Runtime):
-    """A real runtime, with one logit of each batch replaced."""
+def spoilt(runtime, value, name):
+    """It gives `value` for the last sample's own class, so that no prediction changes."""
 
-    def __init__(self, runtime, value, name=None):
-        self.runtime, self.value, self.name = runtime, value, name or runtime.name
-        self.steps, self.input_shape, self.batch_size = runtime.steps, runtime.input_shape, 1000
+    def alter(output):
+        output.logits[-1, 0, output.logits[-1].mean(axis=0).argmax()] = value
 
-    def _run(self, samples, spikes):
-        output = self.runtime.run(samples, spikes)
-        output.logits[-1, 0, output.logits[-1].mean(axis=0).argmax()] = self.value
-        return output
+    return Altered(runtime, name, alter)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -49,8 +45,8 @@ def test_one_logit_that_is_not_finite_fails_every_criterion(bundle, pair, value)
     split = staer.load_dataset("digits").test.of_classes("012345").spread(6)
 
     def verdict(*values):
-        spoilt = (Spoilt(runtime, *given) for given in zip(values, pair, strict=True))
-        return compare(*spoilt, split, opened.manifest.classes)[0]
+        both = (spoilt(runtime, *given) for given in zip(values, pair, strict=True))
+        return compare(*both, split, opened.manifest.classes)[0]
 
     assert verdict(1e3, 1e3).passed
     for found in (verdict(value, 1e3), verdict(1e3, value), verdict(value, value)):
@@ -63,7 +59,7 @@ def test_one_logit_that_is_not_finite_fails_every_criterion(bundle, pair, value)
 def test_one_logit_that_is_not_finite_fails_the_self_check(bundle, name, value):
     runtime, opened = staer.load_runtime(bundle, name), staer.open_bundle(bundle)
     assert passes_self_check(runtime, opened)
-    assert not passes_self_check(Spoilt(runtime, value), opened)
+    assert not passes_self_check(spoilt(runtime, value, name), opened)
 
 
 def test_no_command_takes_nan_for_a_prediction(bundle, tmp_path, cli):
@@ -83,10 +79,12 @@ def test_a_stream_stops_at_nan(windowed_run, tmp_path):
         stream.feed_frame(stream.start(), stream.start().pending)
 
 
-def test_the_watcher_rejects_nan_that_the_probes_did_not_show(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("staer_hardware.watching.passes_self_check", lambda *_: True)
+@pytest.mark.parametrize("cause", ["self-check", "NaN"])
+def test_the_watcher_rejects_nan_and_goes_on(run, tmp_path, monkeypatch, cause):
+    if cause == "NaN":  # as if the probes had not shown it
+        monkeypatch.setattr("staer_hardware.watching.passes_self_check", lambda *_: True)
     with_nan_head(run / "bundles/task-01", tmp_path / "task-01")
     shutil.copytree(run / "bundles/task-02", tmp_path / "task-02")
     first, second = staer.watch(tmp_path, "digits", "onnx").look()
     assert (first["status"], second["status"]) == ("rejected", "accepted")
-    assert "NaN" in first["reason"]
+    assert cause in first["reason"]
