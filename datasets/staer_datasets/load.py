@@ -1,7 +1,6 @@
 """A data set's name or path to a `Dataset` with a training and a test split."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +12,7 @@ from .progress import log
 from .settings import DataSettings
 from .sources import cifar, digits, folders, idx, miniimagenet, npz, simulated, tonic_sets
 from .sources.request import Request
+from .splitting import divide
 
 
 class Items(Protocol):
@@ -58,32 +58,15 @@ def load_dataset(
 
 
 def _load(source: Source, request: Request) -> Dataset:
-    dataset, settings = _read(source, request), request.settings
-    train, test, scored_on = dataset.train, dataset.test, "test"
-    if not len(train) and not len(test):
+    dataset = _read(source, request)
+    if not len(dataset.train) and not len(dataset.test):
         raise DataError(f"{dataset.name}: holds no samples.")
     if dataset.clipped:
         log.warning(
             f"{dataset.name}: {dataset.clipped:.3%} of the events are lost to counts that stop at "
             "255. More steps, a shorter window or less downscaling would keep them."
         )
-    if not len(test):
-        train, test = train.hold_out(settings.holdout, settings.split_seed)
-        scored_on = "held-out"
-        log.warning(
-            f"{dataset.name} has no test split: holding out {len(test)} of "
-            f"{len(train) + len(test)} samples, with seed {settings.split_seed}."
-        )
-    if settings.validation:
-        train, test = train.hold_out(settings.validation, settings.split_seed + 1)
-        scored_on = "validation"
-        log.warning(f"Scoring on {len(test)} validation samples, taken from the training split.")
-    return replace(
-        dataset,
-        train=train.limit(settings.limit),
-        test=test.limit(settings.test_limit),
-        scored_on=scored_on,
-    )
+    return divide(dataset, request.settings)
 
 
 def check_exists(source: Source) -> None:
