@@ -3,10 +3,11 @@
 import io
 import logging
 import sys
-from typing import NoReturn
 
 import typer
 
+from ..errors import TrainingDiverged
+from ..failures import explanation
 from . import deploy, describe, learn
 
 app = typer.Typer(
@@ -28,14 +29,6 @@ app.command()(describe.inspect)
 app.command()(describe.report)
 app.command()(describe.doctor)
 
-# The extra that brings each optional package.
-_EXTRAS = {
-    **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy", "tonic", "nir"), "all"),
-    **dict.fromkeys(("uv", "matplotlib", "jinja2"), "all"),
-    "ray": "ray",
-    "tensorboard": "tensorboard",
-}
-
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -54,40 +47,10 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="staer")
     except Exception as error:
-        _explain(error)
+        if (message := explanation(error)) is None:
+            raise  # a fault of ours keeps its traceback
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, TrainingDiverged) else 2)
     finally:
         log.removeHandler(notes)
         log.propagate = propagated
-
-
-def _explain(error: Exception) -> NoReturn:
-    """One message and no traceback for whatever a user can mend. Our own faults keep theirs."""
-    import staer_neuro as staer
-
-    status, message = 2, str(error)
-    if (
-        isinstance(error, ModuleNotFoundError)
-        and (name := str(error.name).split(".")[0]) in _EXTRAS
-    ):
-        message = (
-            f"This needs {name}, which is not installed. In the staer-neuro source folder, "
-            f'run: pip install ".[{_EXTRAS[name]}]"'
-        )
-    elif isinstance(error, OSError):
-        message = f"{error.filename}: {error.strerror}." if error.filename else message
-    elif isinstance(error, MemoryError):
-        message = "Out of memory. Lower the width, the batch size, the buffer or the input's size."
-    elif isinstance(error, staer.TrainingDiverged):
-        status = 1
-    elif not isinstance(
-        error,
-        staer.DataError
-        | staer.BundleError
-        | staer.ExportError
-        | staer.RecipeError
-        | staer.RunError
-        | staer.RuntimeFailure,
-    ):
-        raise error
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(status)
