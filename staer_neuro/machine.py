@@ -3,7 +3,8 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -27,7 +28,7 @@ def choose(recipe: Recipe, pixels: int, samples: float) -> Recipe:
     threads = torch.get_num_threads() if updates * recipe.batch_size >= _WORTH_THREADS else 1
     device = recipe.device
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if gpu_count() else "cpu"
     elif not _is_present(device):
         raise RecipeError(f"`device` is {device}, which torch can't find here. Use --device cpu.")
     kernel = "fast" if recipe.kernel == "auto" else recipe.kernel
@@ -66,6 +67,33 @@ def thread_count(threads: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def full_fp32() -> Iterator[None]:
+    """Within this, fp32 keeps all its bits; bf16 tensors are not affected.
+
+    By default cuDNN convolves fp32 as TF32, with 10 bits of mantissa, and the program around us
+    may have allowed the like for matrix products, on a CPU too.
+    """
+    backends: Any = torch.backends
+    full: str | bool
+    if hasattr(backends, "fp32_precision"):
+        owners = [backends.cudnn.conv, backends.cuda.matmul]
+        owners += [backends.mkldnn.conv, backends.mkldnn.matmul]
+        switch, full = "fp32_precision", "ieee"
+    else:  # before torch 2.9. Since then, these raise if they are read beside the newer ones.
+        owners, switch, full = [backends.cudnn, backends.cuda.matmul], "allow_tf32", False
+    with ExitStack() as restore:
+        for owner in owners:
+            restore.callback(setattr, owner, switch, getattr(owner, switch))
+            setattr(owner, switch, full)
+        yield
+
+
+def gpu_count() -> int:
+    """Those that torch can use: its own count includes GPUs whose driver is too old for it."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def keep_freed_memory() -> None:
     """glibc hands each step's buffers back to the kernel, and pays for their pages again."""
     if platform.libc_ver()[0] == "glibc":
@@ -75,11 +103,12 @@ def keep_freed_memory() -> None:
 
 
 def _is_present(device: str) -> bool:
-    return device == "cpu" or int(device.partition(":")[2] or 0) < torch.cuda.device_count()
+    return device == "cpu" or int(device.partition(":")[2] or 0) < gpu_count()
 
 
 def _has_bf16(device: str) -> bool:
     """In hardware: emulated, it is slower than fp32."""
     if device != "cpu":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

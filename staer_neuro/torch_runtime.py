@@ -13,6 +13,7 @@ from staer_hardware import Output, Runtime
 from staer_hardware.runtimes.base import batch_size_for
 
 from .aligner import Aligner
+from .machine import full_fp32
 from .networks.build import Arrays, part_of, reference_network
 from .networks.lowering import lower
 from .recipe import NetworkSettings
@@ -33,6 +34,7 @@ class TorchRuntime(Runtime):
         self.batch_size = batch_size_for(self.graph.shapes.values())
 
     @torch.no_grad()
+    @full_fp32()
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
         by_layer = {}
         for name, activity in self.network.activations(samples):
