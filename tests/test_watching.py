@@ -124,7 +124,38 @@ def test_x11_a_newer_format_keeps_the_last_good_bundle(run, tmp_path):
     assert "Upgrade" in found[1]["reason"] and current(inbox) == "task-01"
 
 
-def test_a_file_that_is_not_a_log_is_left_alone(tmp_path, cli):
-    (tmp_path / "notes").write_text("mine")
+@pytest.mark.parametrize(
+    "content",
+    [b"mine", b"\0\0\x08\x01\0\0", b'{"format": 1}', b'{"format": 1, "key": "a"}\n', b"7\n"],
+)
+def test_a_file_that_is_not_a_log_is_left_alone(tmp_path, cli, content):
+    (tmp_path / "notes").write_bytes(content)
     result = cli("eval", tmp_path, "--data=digits", "--watch", "--log", tmp_path / "notes")
-    assert result.refused("not a watcher's log") and (tmp_path / "notes").read_text() == "mine"
+    assert result.refused("not a watcher's log") and (tmp_path / "notes").read_bytes() == content
+
+
+def test_a_log_goes_on_from_its_last_whole_line_after_a_power_cut(run, tmp_path):
+    for name in ("task-01", "task-02"):
+        shutil.copytree(run / "bundles" / name, tmp_path / name)
+    expected = verdicts(staer.watch(tmp_path, "digits", samples=2).look())
+    log, zeros = tmp_path / "watch.jsonl", bytes(4096)
+    first, second = log.read_bytes().splitlines(keepends=True)
+    for left, whole in [
+        (first + second + zeros, 2),
+        (first + zeros, 1),
+        (first + second[:4] + zeros, 1),
+        (first + second[:90] + zeros, 1),
+        (first + second[:90] + b"\n", 1),
+        (first + second[:-1], 1),
+        (first + bytes(90) + second[90:], 1),  # its end reached the disk, and its start didn't
+        (first[:90] + zeros, 0),
+        (zeros, 0),
+    ]:
+        log.write_bytes(left)
+        assert verdicts(staer.watch(tmp_path, "digits", samples=2).look()) == expected[whole:]
+        assert verdicts(entries(log)) == expected and current(tmp_path) == "task-02"
+
+    log.write_bytes(damaged := first + second[:90] + b"\n" + second)
+    with pytest.raises(staer.BundleError, match="line 2 is not an entry"):
+        staer.watch(tmp_path, "digits")
+    assert log.read_bytes() == damaged

@@ -9,25 +9,32 @@ from staer_export import BundleError
 from staer_export.files import FORMAT, check_format, write_json
 
 Entry = dict[str, Any]
+_START = b'{"format"'  # of every line
 
 
 class WatchLog:
     def __init__(self, path: Path) -> None:
         self.path, self.pointer = path, path.with_suffix(".current.json")
         data = path.read_bytes() if path.exists() else b""
-        # What follows the last newline was being written when the watcher was killed.
-        *lines, torn = data.split(b"\n")
-        self._length = len(data) - len(torn)
-        try:
-            self.entries: list[Entry] = [json.loads(line) for line in lines]
-            if not b'{"format"'.startswith(torn[:9]):
-                raise ValueError("its last line is not an entry")
-        except ValueError as error:
-            raise BundleError(
-                f"{path}: is not a watcher's log. Name another with --log."
-            ) from error
-        for entry in self.entries:
-            check_format(path, entry)
+        self.entries: list[Entry] = []
+        self._length = 0  # of the whole lines; the next entry is written over what follows them
+        lines = data.rstrip(b"\0").splitlines(keepends=True)
+        for number, line in enumerate(lines, 1):
+            if number == len(lines) and _is_torn(line, follows_entries=bool(self.entries)):
+                break
+            if line.strip():
+                self.entries.append(self._parse(line, number))
+            self._length += len(line)
+
+    def _parse(self, line: bytes, number: int) -> Entry:
+        entry = _json_in(line)
+        if isinstance(entry, dict) and "format" in entry:
+            check_format(self.path, entry)
+            if "is_current" in entry:
+                return entry
+        if self.entries:
+            raise BundleError(f"{self.path}: line {number} is not an entry. Remove it.")
+        raise BundleError(f"{self.path}: is not a watcher's log. Name another with --log.")
 
     @property
     def current(self) -> Entry | None:
@@ -54,3 +61,19 @@ class WatchLog:
         """Write which bundle to use, for the programs that run it."""
         if current := self.current:
             write_json(self.pointer, {key: current[key] for key in ("bundle", "path", "hash")})
+
+
+def _is_torn(line: bytes, follows_entries: bool) -> bool:
+    """Whether a kill or a power cut left this. What had not reached the disk reads as zeros."""
+    if (entry := _json_in(line)) is not None:  # whole, but perhaps for its newline
+        return isinstance(entry, dict) and "is_current" in entry and not line.endswith(b"\n")
+    start = line.partition(b"\0")[0].rstrip()[: len(_START)]
+    # Other files start with zeros too, and must not be written over.
+    return _START.startswith(start) and (bool(start) or follows_entries)
+
+
+def _json_in(line: bytes) -> Any:
+    try:
+        return json.loads(line.decode("utf-8-sig"))
+    except ValueError:
+        return None
