@@ -1,15 +1,21 @@
 """Each check fails just past its limit, and each score is what the logits give."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from sklearn.metrics import confusion_matrix
 
 import staer_neuro as staer
+from graphs import graph_of, layer
 from runtimes import Altered
 from samples import TINY, write_npz
+from staer_datasets import Split
 from staer_export.files import read_tensors
+from staer_export.graph import INPUT
 from staer_hardware.parity import Mismatch, compare
+from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.self_check import passes_self_check
 from staer_neuro.networks.build import latents_of
 
@@ -56,6 +62,74 @@ def test_a_simulator_may_differ_in_no_spike_and_no_logit(verdict):
     assert (spike.spike_mismatches, spike.first_mismatch) == (1, Mismatch("block2a", 1))
     assert logit.max_logit_difference == pytest.approx(2**-10, rel=0.01)
     assert not spike.passed and not logit.passed
+
+
+def test_a_network_that_never_fires_is_not_verified(tmp_path, cli):
+    data = write_npz(tmp_path / "data.npz", labels=(0, 1))
+    staer.train(data, tmp_path / "run", **TINY, threshold=1000, init="plain")
+    for name in ("onnx", "integer"):
+        flags = ["--data", data, "--runtime", name, "--json"]
+        result = cli("verify", tmp_path / "run/bundles/task-01", *flags)
+        verdict = json.loads(result.out)
+        assert (verdict["agreement"], verdict["spike_mismatches"]) == (100, 0)
+        assert (result.status, verdict["passed"]) == (1, False)
+        assert verdict["criterion"] == "the network fires" and "No layer fires" in result.err
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("weights", "bias", "samples", "cause"),
+    [
+        ((8, 8), 0, [3, 0, 1], None),
+        ((8, 0), 0, [3, 0, 1], "don't depend on the input: no spike comes from last"),
+        ((0, 8), 9, [3, 0, 1], "don't depend on the input. "),  # its bias alone makes it fire
+        ((8, 8), 9, [0, 0, 0], "Every sample is blank"),
+    ],
+)
+def test_equal_logits_prove_nothing_unless_the_input_moves_them(
+    weights, bias, samples, cause, count, caplog
+):
+    stem = layer("stem", INPUT, [[[[weights[0]]]]], 5, bias=bias)
+    runtime = IntegerRuntime(
+        graph_of((1, 1, 1), 2, stem, layer("last", "stem", [[[[weights[1]]]]], 5))
+    )
+    split = Split.of(np.array(samples[:count], np.uint8).reshape(-1, 1, 1, 1, 1), ["a"] * count)
+    found = compare(Altered(runtime, "lava", lambda output: None), runtime, split, ["a", "b"])[0]
+    assert not found.spike_mismatches and found.passed == (cause is None)
+    assert cause in caplog.text if cause else not caplog.text
+
+
+def test_copies_of_one_sample_verify_nothing(bundle, test, caplog):
+    runtimes = (staer.load_runtime(bundle, name) for name in ("onnx", "torch"))
+    copies = Split.of(test.spread(1).read().repeat(6, axis=0), CLASSES)
+    assert not compare(*runtimes, copies, CLASSES)[0].passed
+    assert "Every sample is the same" in caplog.text
+
+
+def test_agreeing_on_the_only_class_is_said_to_prove_little(bundle, test, caplog):
+    runtime = staer.load_runtime(bundle, "integer")
+
+    def alter(output):
+        output.logits[..., 1:] = output.logits[..., :1] - 1
+
+    pair = (Altered(runtime, name, alter) for name in ("onnx", "torch"))
+    compare(*pair, test.of_classes("0"), ["0"])
+    assert "knows only one class" in caplog.text
+
+
+def test_low_agreement_is_said_though_the_accuracies_match(verdict, bundle, test, caplog):
+    assert verdict("integer", "torch", lambda output: None).passed and not caplog.text
+    runtime, targets = staer.load_runtime(bundle, "integer"), test.targets(CLASSES)
+
+    def wrong_by(shift):
+        def alter(output):
+            output.logits[:86] = np.eye(6)[(targets[:86] + shift) % 6, None]
+
+        return alter
+
+    pair = Altered(runtime, "integer", wrong_by(1)), Altered(runtime, "torch", wrong_by(2))
+    assert compare(*pair, test, CLASSES)[0].passed
+    assert "only 60.2% of integer's predictions" in caplog.text and "`epochs`" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["onnx", "integer"])

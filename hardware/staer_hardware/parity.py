@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.progress import log
 
+from .evidence import Evidence
 from .runtimes import Output, Runtime
 from .scoring import batches, percent
 
 MIN_ONNX_AGREEMENT = 99.5
 MAX_INTEGER_LOSS = 1.0  # points of accuracy
+_LOW_AGREEMENT = 95.0  # percent: rounding leaves a well-trained network above it
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,12 @@ def compare(
     runtime: Runtime, reference: Runtime, split: Split, classes: list[str]
 ) -> tuple[Verification, np.ndarray]:
     """The verdict, and the runtime's time-mean logits."""
-    comparison = Comparison()
+    comparison, evidence = Comparison(), Evidence(reference)
     logits, expected_predictions = [], []
     for batch in batches(split, runtime.batch_size, f"Verifying {runtime.name}"):
         output, expected = runtime.run(batch, spikes=True), reference.run(batch, spikes=True)
         comparison.add(output, expected)
+        evidence.add(batch, expected)
         logits.append(output.logits.mean(axis=1))
         expected_predictions.append(expected.logits.mean(axis=1).argmax(axis=1))
     scores, wanted = np.concatenate(logits), np.concatenate(expected_predictions)
@@ -82,15 +86,35 @@ def compare(
     accuracy, reference_accuracy = percent(predicted == targets), percent(wanted == targets)
     if math.isinf(comparison.max_logit_difference):
         criterion, passed = "every logit is finite", False
+    elif gap := evidence.gap():
+        criterion, passed = gap.criterion, False
+        log.warning(
+            f"{runtime.name} is not verified, since equalling {reference.name} would prove "
+            f"nothing here. {gap.cause}"
+        )
     elif reference.name == "integer":
         criterion = "every spike and logit is equal"
         passed = not comparison.spike_mismatches and not comparison.max_logit_difference
     elif runtime.name == "integer":
         criterion = f"accuracy is within {MAX_INTEGER_LOSS:g} point"
         passed = round(abs(accuracy - reference_accuracy), 9) <= MAX_INTEGER_LOSS
+        if agreement < _LOW_AGREEMENT:
+            log.warning(
+                f"Low agreement: only {agreement:.1f}% of integer's predictions equal "
+                f"{reference.name}'s, however near their accuracies are. Rounding to 8 bits "
+                "changes a weakly trained network's answers. Train it with more `epochs` or a "
+                "larger `width`, and judge this one by `staer eval --runtime integer`."
+            )
     else:
         criterion = f"{MIN_ONNX_AGREEMENT}% of predictions are equal"
         passed = agreement >= MIN_ONNX_AGREEMENT
+    has_one_answer = len(set(wanted)) == 1 and (len(classes) == 1 or len(set(targets)) > 1)
+    if passed and has_one_answer and reference.name != "integer":
+        cause = "knows only one class" if len(classes) == 1 else "gives every sample one label"
+        log.warning(
+            f"The network {cause}, {classes[wanted[0]]!r}, so equal predictions prove little. "
+            "Go by the spikes and logits, or verify it once it tells two classes apart."
+        )
     verification = Verification(
         runtime=runtime.name,
         reference=reference.name,
