@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -21,14 +19,6 @@ from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_neuro.networks.build import training_network, weights_of
 from staer_neuro.torch_runtime import TorchRuntime
 
-STANDALONE = """
-import json, sys, numpy as np, onnxruntime
-manifest, data = json.load(open(sys.argv[1] + "/manifest.json")), np.load(sys.argv[2])
-frames = np.repeat(data["x"], manifest["steps"], axis=1).astype(np.float32)
-logits = onnxruntime.InferenceSession(sys.argv[1] + "/model.onnx").run(None, {"frames": frames})[0]
-print(100 * (np.array(manifest["classes"])[logits.mean(1).argmax(1)] == data["y"]).mean())
-"""
-
 
 @pytest.fixture(scope="module")
 def test():
@@ -40,13 +30,6 @@ def test_onnx_is_valid_and_standard(bundle):
         model = onnx.load(bundle / name)
         onnx.checker.check_model(model, full_check=True)
         assert {node.domain for node in model.graph.node} == {""}
-
-
-def test_numpy_and_onnxruntime_alone_get_our_accuracy(bundle, test, tmp_path):
-    np.savez(tmp_path / "test.npz", x=test.read(), y=test.labels)
-    command = [sys.executable, "-c", STANDALONE, bundle, tmp_path / "test.npz"]
-    printed = subprocess.run(command, check=True, capture_output=True).stdout
-    assert float(printed) == pytest.approx(staer.evaluate(bundle, "digits").accuracy)
 
 
 def test_verify_holds_onnx_to_torch(bundle, cli):

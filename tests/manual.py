@@ -1,0 +1,11 @@
+"""The manual's own lines, for tests to run."""
+
+import re
+from pathlib import Path
+
+
+def code_in(page, heading):
+    """The Python blocks under a heading, up to the next of the second level."""
+    text = (Path(__file__).parent.parent / "docs" / page).read_text(encoding="utf-8")
+    section = text.split(f"\n{heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```python\n(.*?)```", section, re.S)
