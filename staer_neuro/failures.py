@@ -6,11 +6,11 @@ import staer_neuro as staer
 
 # The extra that brings each optional package.
 _EXTRAS = {
-    **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy", "tonic", "nir"), "all"),
+    **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy", "nir"), "all"),
     **dict.fromkeys(("uv", "matplotlib", "jinja2"), "all"),
-    "ray": "ray",
-    "tensorboard": "tensorboard",
+    **{name: name for name in ("faery", "ray", "tensorboard", "tonic")},
 }
+_COMPILERS = {"faery": "Rust", "tonic": "a C compiler"}
 # torch raises these as RuntimeErrors, and only the first has a class of its own.
 _GPU_IS_FULL = re.compile(r"CUDA out of memory|CUDA error: out of memory|_STATUS_ALLOC_FAILED")
 _CPU_IS_FULL = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
@@ -47,7 +47,8 @@ def explanation(error: BaseException) -> str | None:
 def _how_to_install(package: str) -> str | None:
     if package not in _EXTRAS:
         return None
+    built = f" Without a wheel it takes {_COMPILERS[package]}." if package in _COMPILERS else ""
     return (
-        f"This needs {package}, which is not installed. In the staer-neuro source folder, "
+        f"This needs {package}, which is not installed.{built} In the staer-neuro source folder, "
         f'run: pip install ".[{_EXTRAS[package]}]"'
     )

@@ -1,9 +1,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from PIL import Image
 
 import staer_neuro as staer
@@ -35,12 +38,44 @@ def test_help_imports_nothing_heavy():
     assert "predict" in imported and not any(name in imported for name in ("numpy", "torch"))
 
 
+@pytest.mark.parametrize(
+    ("system", "release", "machine", "python", "with_wheels"),
+    [
+        ("linux", "6.8.0-1021-aws", "x86_64", "3.11", {"faery", "tonic"}),
+        ("linux", "6.8.0-1021-aws", "x86_64", "3.12", {"faery"}),
+        ("linux", "6.6.51+rpt-rpi-2712", "aarch64", "3.11", {"faery"}),
+        ("win32", "10", "AMD64", "3.11", {"faery", "tonic"}),
+        ("darwin", "24.6.0", "arm64", "3.11", set()),
+        ("darwin", "25.1.0", "arm64", "3.12", {"faery"}),
+    ],
+)
+def test_what_would_need_a_compiler_is_left_out(system, release, machine, python, with_wheels):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = map(Requirement, project["dependencies"] + project["optional-dependencies"]["all"])
+    keys = ("sys_platform", "platform_release", "platform_machine", "python_version")
+    platform = dict(zip(keys, (system, release, machine, python), strict=True))
+    installed = {r.name for r in listed if not r.marker or r.marker.evaluate(platform)}
+    assert installed & {"faery", "tonic"} == with_wheels
+
+
+def test_a_recording_whose_decoder_is_missing_names_the_extra(tmp_path, monkeypatch, cli):
+    words = np.array([8 << 28, 1 << 28], "<u4")  # EVT2: a time, and an ON event
+    (tmp_path / "a.raw").write_bytes(b"% evt 2.0\n% end\n" + words.tobytes())
+    for name in ("faery", "faery.file_decoder"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert cli("inspect", tmp_path / "a.raw").refused("Rust", 'pip install ".[faery]"')
+
+
 @pytest.mark.skipif(not os.environ.get("STAER_TEST_INSTALL"), reason="set STAER_TEST_INSTALL")
-def test_the_base_install_serves_a_device(windowed_run, recordings, bundle, tmp_path):
+def test_the_base_install_serves_a_device_at_its_lower_bounds(
+    windowed_run, recordings, bundle, tmp_path
+):
     uv, bin = [sys.executable, "-m", "uv"], tmp_path / "venv/bin"
     output(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
     output(*uv, "venv", "--python", sys.executable, bin.parent)
-    output(*uv, "pip", "install", "--python", bin / "python", *tmp_path.glob("*.whl"))
+    install = [*uv, "pip", "install", "--python", bin / "python", "--only-binary=:all:"]
+    output(*install, "--resolution=lowest-direct", "-r", ROOT / "pyproject.toml")
+    output(*install, *tmp_path.glob("*.whl"))
     size = sum(path.stat().st_size for path in bin.parent.rglob("*") if not path.is_symlink())
     assert size < 500e6
     assert "No module named" in output(bin / "python", "-c", "import torch", status=1)
@@ -58,5 +93,6 @@ def test_the_base_install_serves_a_device(windowed_run, recordings, bundle, tmp_
     assert "confidence" in staer("predict", bundle, "digit.png")
     assert "onnx: True, integer: True" in staer("inspect", model)
     assert "energy" in staer("fit", model, "--data", recordings)
+    assert "Missing argument" in staer("verify", status=2)
     for command in (["demo"], ["report", windowed_run], ["verify", model, "--data", recordings]):
         assert 'pip install ".[all]"' in staer(*command, status=2)
