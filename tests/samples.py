@@ -3,6 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from staer_datasets.events.formats import open_recording
+from staer_datasets.settings import ReadingSettings
+
 EVENT = np.dtype([("t", "i8"), ("x", "i4"), ("y", "i4"), ("p", "i1")])
 # Runs that take a second, for tests that don't look at accuracy.
 TINY = {"width": 2, "epochs": 1, "buffer": 12, "batch_size": 4, "aligner.iterations": 3}
@@ -47,6 +50,20 @@ def random_events(seed=0, count=400, size=(8, 6), duration=90_000):
     x, y = rng.integers(0, size[0], count), rng.integers(0, size[1], count)
     x[0], y[0] = size[0] - 1, size[1] - 1
     return events_of(t, x, y, rng.integers(0, 2, count))
+
+
+def sweep(width, height):
+    """t, x, y and p of 1,000 events all over a sensor, the last in its far corner."""
+    k = np.arange(1000)
+    x, y = 37 * k % width, 53 * k % height
+    x[-1], y[-1] = width - 1, height - 1
+    return 1000 + 500 * k, x, y, (k % 5 < 2).astype(np.int64)
+
+
+def read_events(path, trained=None, **settings):
+    """The rows t, x, y and p."""
+    chunks = list(open_recording(path, ReadingSettings(**settings), trained))
+    return np.concatenate([np.array(chunk, np.int64) for chunk in chunks], axis=1)
 
 
 def gesture(kind, seed):

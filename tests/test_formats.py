@@ -7,23 +7,16 @@ import numpy as np
 import pytest
 
 import staer_neuro as staer
-from samples import random_events
+from samples import random_events, read_events
 from staer_datasets import DataError
-from staer_datasets.events.formats import open_recording
-from staer_datasets.settings import ReadingSettings
 
 EVENTS = random_events(count=60)
 T, X, Y, P = (EVENTS[name].astype(np.int64) for name in "txyp")
 WRAPPED = T + 2**32 - 40_000
 
 
-def read(path, **settings):
-    chunks = list(open_recording(path, ReadingSettings(**settings)))
-    return np.concatenate([np.array(chunk, np.int64) for chunk in chunks], axis=1)
-
-
 def assert_reads(path, t=T, **settings):
-    np.testing.assert_array_equal(read(path, **settings), [t, X, Y, P])
+    np.testing.assert_array_equal(read_events(path, **settings), [t, X, Y, P])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +36,8 @@ def assert_reads(path, t=T, **settings):
 )
 def test_real_recordings(real_data, cli, tmp_path, name, events, first, last, width, height):
     path = real_data / "recordings" / name
-    found = cli("inspect", path, "--json").json
+    found = (described := cli("inspect", path, "--json")).json
+    assert "Check" not in described.err and "clock" not in described.err
     keys = ("events", "t_first_us", "t_last_us", "width", "height")
     assert [found[key] for key in keys] == [events, first, last, width, height]
     (tmp_path / name).write_bytes(path.read_bytes()[: path.stat().st_size // 60 * 40 + 3])
@@ -94,7 +88,7 @@ def test_aedat_3(tmp_path):
     assert_reads(tmp_path / "a.aedat", T + 2**31)
     (tmp_path / "a.aedat").write_bytes(content[:-8])
     with pytest.raises(DataError, match="cut short"):
-        read(tmp_path / "a.aedat")
+        read_events(tmp_path / "a.aedat")
 
 
 @pytest.mark.parametrize(

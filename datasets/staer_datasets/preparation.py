@@ -38,6 +38,7 @@ class EventInput(Settings):
     hot_pixels: list[tuple[int, int]] = Field([])  # x, y
     window: Milliseconds | None = None  # without one, bins are equal shares of a recording
     stride: Milliseconds | None = None
+    # How the training data was read. It fills in only what another file leaves open.
     reading: ReadingSettings = ReadingSettings()
 
     @property

@@ -1,6 +1,7 @@
 """One file to the samples that a trained model takes."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,13 @@ import numpy as np
 from .errors import DataError
 from .events.binning import bin_events
 from .events.choosing import check_not_empty, check_sensor
+from .events.doubts import binning_doubts, warn_by_name
 from .events.formats import SUFFIXES, open_recording
 from .events.formats.arrays import load_npy
-from .events.recording import summarise
+from .events.recording import Recording, summarise
 from .events.spans import whole
 from .images import read_image
 from .preparation import EventInput, ImageInput, Preparation
-from .progress import log
 from .settings import DataSettings, ReadingSettings
 from .sources.arrays import from_arrays
 from .sources.request import Request
@@ -24,19 +25,33 @@ from .sources.request import Request
 class Samples:
     frames: np.ndarray  # uint8 [N, F, C, H, W]
     windows: list[tuple[int, int]] | None = None  # each one's start and end, in µs
+    notes: list[str] = field(default_factory=list)  # what was assumed, and what looks wrong
 
 
 def read_samples(
     path: Path, preparation: Preparation, reading: ReadingSettings | None = None
 ) -> Samples:
     """Prepared exactly as the training data was."""
+    return read_each([path], preparation, reading)[0]
+
+
+def read_each(
+    paths: Iterable[Path], preparation: Preparation, reading: ReadingSettings | None = None
+) -> list[Samples]:
+    """As `read_samples`, but files that have the same note share one warning."""
+    found = [(str(path), _read(path, preparation, reading or ReadingSettings())) for path in paths]
+    warn_by_name((name, samples.notes) for name, samples in found)
+    return [samples for _, samples in found]
+
+
+def _read(path: Path, preparation: Preparation, reading: ReadingSettings) -> Samples:
     if not path.is_file():
         raise DataError(f"{path}: no such file.")
     if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preparation):
         request = Request(str(path), DataSettings(), 0, preparation)
         return Samples(from_arrays(request, (array[None], np.zeros(1)), None).train.read())
     if isinstance(preparation, EventInput):
-        return _from_recording(path, preparation, reading or ReadingSettings())
+        return from_recording(open_recording(path, reading, preparation.reading), preparation)
     if path.suffix.lower() in SUFFIXES:
         raise DataError(f"{path}: is not an image, and this model was trained on images.")
     return Samples(read_image(path, preparation)[None])
@@ -46,17 +61,15 @@ def _is_a_sample(array: np.ndarray, preparation: Preparation) -> bool:
     return array.ndim in ((2, 3) if isinstance(preparation, ImageInput) else (4,))
 
 
-def _from_recording(path: Path, preparation: EventInput, reading: ReadingSettings) -> Samples:
-    recording = open_recording(path, preparation.reading.overridden_by(reading))
-    summary = summarise(recording)
-    check_not_empty(str(path), summary)
-    check_sensor(str(path), summary, preparation)
-    for note in summary.notes:
-        log.warning(f"{path}: {note}.")
-    frames = bin_events(
-        str(path), recording, [whole(summary)], preparation, keep_last=False
-    ).samples
+def from_recording(recording: Recording, preparation: EventInput) -> Samples:
+    name, summary = recording.name, summarise(recording)
+    check_not_empty(name, summary)
+    check_sensor(name, summary, preparation)
+    span = whole(summary)
+    binned = bin_events(name, recording, [span], preparation, keep_last=False)
+    length = span.end - span.start + 1
+    notes = summary.notes + binning_doubts(summary.events, binned.counted, length, preparation)
     if preparation.window_us is None:
-        return Samples(frames)
-    starts = [summary.t_first_us + i * preparation.stride_us for i in range(len(frames))]
-    return Samples(frames, [(start, start + preparation.window_us) for start in starts])
+        return Samples(binned.samples, notes=notes)
+    starts = [span.start + i * preparation.stride_us for i in range(len(binned.samples))]
+    return Samples(binned.samples, [(at, at + preparation.window_us) for at in starts], notes)

@@ -62,13 +62,13 @@ class ReadingSettings(Settings):
     columns: Annotated[str, AfterValidator(_column_order)] | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     one_based: bool | None = None  # whether x and y count from 1
+    decimal_mark: Literal[".", ","] | None = None  # the other one groups thousands
+    array: str | None = None  # which events, where a file holds several sets
+    address_layout: Literal["dvs128", "davis", "dvs640"] | None = None  # of AEDAT 2.0
 
     @property
     def reading(self) -> "ReadingSettings":
         return ReadingSettings(**self.model_dump(include=set(ReadingSettings.model_fields)))
-
-    def overridden_by(self, other: "ReadingSettings") -> "ReadingSettings":
-        return self.model_copy(update=other.model_dump(exclude_none=True))
 
 
 class DataSettings(PreparationSettings, ReadingSettings):

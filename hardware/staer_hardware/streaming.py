@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from staer_datasets import DataError
 from staer_datasets.events.binning import add_counts, locate
-from staer_datasets.events.formats.columns import from_columns
+from staer_datasets.events.formats.columns import Table, from_table
+from staer_datasets.events.recording import Reading
 from staer_datasets.preparation import EventInput, parse_preparation
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
@@ -16,7 +17,7 @@ from .errors import RuntimeFailure
 from .prediction import most_likely, softmax
 from .runtimes.base import Runtime, State, StreamingRuntime, finite
 
-_PLAIN = ReadingSettings(time_unit="us", one_based=False)
+_PLAIN = Reading(ReadingSettings(time_unit="us", one_based=False))
 _MAX_STEPS_AT_ONCE = 100_000
 
 
@@ -84,7 +85,8 @@ class Stream:
         if len({len(column) for column in columns}) > 1:
             raise DataError("The stream's t, x, y and p have different lengths.")
         taken: list[Step] = []
-        for events in from_columns("the stream", lambda: iter([columns]), _PLAIN, named=True):
+        table = Table("the stream", 4, lambda order, unit: iter([columns]), names=list("txyp"))
+        for events in from_table(table, _PLAIN):
             if state.start_us is None:
                 state = replace(state, start_us=int(events.t.min()))
             if self._step_at(state, events.t.min()) < state.step:

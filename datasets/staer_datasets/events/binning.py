@@ -35,19 +35,22 @@ def bin_events(
             f"{MAX_UNPACKED_BYTES >> 30} GiB. Check its `time_unit`, or use a longer `window`."
         )
     samples = np.zeros((sum(counts), *shape), np.uint8)
-    counted = 0
+    counted, firsts = 0, np.cumsum([0, *counts])
+    starts, ends = np.array([span[:2] for span in spans], np.int64).T
     for events in chunks:
         t, cells = locate(name, events, preparation)
         if not len(t):
             continue
-        earliest, latest, first = t.min(), t.max(), 0
-        for span, count in zip(spans, counts, strict=True):
-            target, first = samples[first : first + count].reshape(-1), first + count
-            if latest < span.start or earliest > span.end:
-                continue
-            whole = span.start <= earliest and latest <= span.end
-            inside = slice(None) if whole else (t >= span.start) & (t <= span.end)
-            for frames, which in _frames(t[inside] - span.start, span, count, preparation):
+        earliest, latest = t.min(), t.max()
+        reached = np.flatnonzero((starts <= latest) & (ends >= earliest))
+        is_cut = (starts[reached] > earliest).any() or (ends[reached] < latest).any()
+        if is_cut:  # in order of time, each span costs only its own events
+            order = np.argsort(t, kind="stable")
+            t, cells = t[order], cells[order]
+        for number in reached:
+            span, target = spans[number], samples[firsts[number] : firsts[number + 1]].reshape(-1)
+            inside = slice(*np.searchsorted(t, [span.start, span.end + 1]) if is_cut else [None])
+            for frames, which in _frames(t[inside] - span.start, span, counts[number], preparation):
                 frames *= frame_size
                 frames += cells[inside][which]
                 counted += len(frames)

@@ -25,6 +25,9 @@ def choose_preparation(
         raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
     if settings.stride and not settings.window:
         raise DataError("`stride` is the time from one window to the next. Give `window` too.")
+    reading = settings.reading
+    if all(summary.columns_are_named for summary in summaries):  # a model's are for unnamed ones
+        reading = reading.model_copy(update={"columns": None})
     downscale = settings.downscale or math.ceil(max(width, height) / DEFAULT_MAX_SIDE)
     preparation = EventInput(
         height=math.ceil(height / downscale),
@@ -36,7 +39,7 @@ def choose_preparation(
         downscale=downscale,
         window=settings.window,
         stride=settings.stride,
-        reading=settings.reading,
+        reading=reading,
     )
     if math.prod(preparation.sample_shape) > _MAX_SAMPLE_BYTES:
         raise DataError(

@@ -8,9 +8,12 @@ import numpy as np
 
 from ..errors import DataError
 from ..limits import MAX_SIDE
+from ..settings import ReadingSettings
+from .doubts import Survey
 
 CHUNK = 1 << 18  # events
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_LONGEST_GAP_AT_A_WRAP = 1 << 26  # µs: about a minute
 
 
 class Events(NamedTuple):
@@ -23,6 +26,13 @@ class Events(NamedTuple):
         return Events(*(column[which] for column in self))
 
 
+class Reading(NamedTuple):
+    """What is known of a file from outside it."""
+
+    asked: ReadingSettings  # for this file: it overrides what the file says
+    trained: ReadingSettings = ReadingSettings()  # of a model's data: it only fills the gaps
+
+
 @dataclass(frozen=True)
 class Recording:
     name: str
@@ -30,6 +40,7 @@ class Recording:
     size: tuple[int, int] | None = None  # width and height, where the file states them
     time_unit: str = "us"  # of the file's own numbers
     notes: list[str] = field(default_factory=list)  # what had to be assumed
+    columns_are_named: bool = False  # by the file, in the order in which they are read
 
     def __post_init__(self) -> None:
         if self.size and not all(0 < side <= MAX_SIDE for side in self.size):
@@ -52,20 +63,28 @@ class Summary:
     t_first_us: int
     t_last_us: int
     time_unit: str
-    notes: list[str]
+    notes: list[str]  # what had to be assumed, and what looks wrong
+    columns_are_named: bool = False
 
 
 def summarise(recording: Recording) -> Summary:
-    count = on = 0
-    extremes = []
+    on, survey = 0, Survey()
     for events in recording:
-        right, bottom = check_coordinates(recording.name, events, recording.size)
-        count, on = count + len(events.t), on + int(np.count_nonzero(events.on))
-        extremes.append((right, bottom, int(events.t.max()), -int(events.t.min())))
-    right, bottom, last, negated_first = map(max, zip(*extremes or [(-1, -1, 0, 0)], strict=True))
-    width, height = recording.size or (right + 1, bottom + 1)
-    stated, unit, notes = recording.size is not None, recording.time_unit, recording.notes
-    return Summary(count, on, width, height, stated, -negated_first, last, unit, notes)
+        survey.add(*events[:3], *check_coordinates(recording.name, events, recording.size))
+        on += int(np.count_nonzero(events.on))
+    width, height = recording.size or (survey.right + 1, survey.bottom + 1)
+    return Summary(
+        events=survey.count,
+        on_events=on,
+        width=width,
+        height=height,
+        size_is_stated=recording.size is not None,
+        t_first_us=survey.first,
+        t_last_us=survey.last,
+        time_unit=recording.time_unit,
+        notes=recording.notes + survey.doubts(recording.size),
+        columns_are_named=recording.columns_are_named,
+    )
 
 
 def check_coordinates(name: str, events: Events, size: tuple[int, int] | None) -> tuple[int, int]:
@@ -83,16 +102,29 @@ def check_coordinates(name: str, events: Events, size: tuple[int, int] | None) -
     return largest[0], largest[1]
 
 
-def unwrapped(chunks: Iterator[Events], bits: int) -> Iterator[Events]:
-    """Times from a counter of `bits` bits, carried on past its end."""
-    period, turns, last = 1 << bits, 0, None
-    for events in chunks:
-        if not len(events.t):
-            continue
-        jumps = np.diff(events.t, prepend=events.t[0] if last is None else last)
-        last = events.t[-1]
-        # An event that is a little late may straddle the wrap, and jumps forward again.
-        changes = (jumps < -period // 2).astype(np.int64) - (jumps > period - period // 64)
-        counted = turns + np.cumsum(changes)
-        turns = int(counted[-1])
-        yield events._replace(t=events.t + period * counted)
+class Clock:
+    """A counter of `bits` bits of µs, carried on past its end."""
+
+    def __init__(self, bits: int) -> None:
+        self._period, self._turns = 1 << bits, 0
+        self._last: int | None = None
+
+    def unwrap(self, t: np.ndarray) -> np.ndarray:
+        if not len(t):
+            return t
+        jumps = np.diff(t, prepend=t[0] if self._last is None else self._last)
+        self._last, period = int(t[-1]), self._period
+        # A smaller fall is a late event or a reset. An event that is a little late may also
+        # straddle the wrap, and jumps forward again.
+        wraps = jumps <= min(period // 2, _LONGEST_GAP_AT_A_WRAP) - period
+        late = jumps > period - period // 64
+        if not (wraps.any() or late.any()):
+            return t + period * self._turns
+        turns = np.cumsum(np.r_[self._turns, wraps.astype(np.int64) - late])[1:]
+        self._turns = int(turns[-1])
+        return t + period * turns
+
+
+def unwrapped(chunks: Iterator[Events], bits: int, start_us: int = 0) -> Iterator[Events]:
+    clock = Clock(bits)
+    return (events._replace(t=clock.unwrap(events.t) + start_us) for events in chunks)

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -18,10 +17,12 @@ from ..errors import DataError
 from ..events import cache
 from ..events.binning import bin_events
 from ..events.choosing import check_not_empty, check_sensor, choose_preparation, find_hot_pixels
+from ..events.doubts import binning_doubts, warn_by_name
 from ..events.formats import open_recording
 from ..events.formats.arrays import from_arrays
-from ..events.recording import Recording, Summary, summarise
-from ..events.spans import Span, count_windows, labels_file, read_spans, whole
+from ..events.recording import Reading, Recording, Summary, summarise
+from ..events.span_files import read_spans
+from ..events.spans import Span, count_windows, labels_file, whole
 from ..preparation import EventInput
 from ..progress import log, track
 from ..settings import ReadingSettings
@@ -34,8 +35,8 @@ class Entry(Protocol):
     @property
     def name(self) -> str: ...
     def digest(self) -> str: ...
-    def open(self, settings: ReadingSettings) -> Recording: ...
-    def spans(self, summary: Summary) -> list[Span]: ...
+    def open(self, reading: Reading) -> Recording: ...
+    def spans(self, summary: Summary, reading: Reading) -> list[Span]: ...
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,12 @@ class FileEntry:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() + self.path.suffix.lower()
 
-    def open(self, settings: ReadingSettings) -> Recording:
-        return open_recording(self.path, settings)
+    def open(self, reading: Reading) -> Recording:
+        return open_recording(self.path, *reading)
 
-    def spans(self, summary: Summary) -> list[Span]:
+    def spans(self, summary: Summary, reading: Reading) -> list[Span]:
         labels = labels_file(self.path)
-        return read_spans(labels, summary) if labels else [whole(summary, self.label)]
+        return read_spans(labels, summary, reading) if labels else [whole(summary, self.label)]
 
 
 @dataclass(frozen=True)
@@ -69,29 +70,30 @@ class ArrayEntry:
         events = self.fetch()
         return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
 
-    def open(self, settings: ReadingSettings) -> Recording:
+    def open(self, reading: Reading) -> Recording:
         arrays = {"events": self.fetch()}
-        return from_arrays(self.name, lambda: nullcontext(arrays), settings)
+        return from_arrays(self.name, lambda: nullcontext(arrays), *reading)
 
-    def spans(self, summary: Summary) -> list[Span]:
+    def spans(self, summary: Summary, reading: Reading) -> list[Span]:
         return [whole(summary, self.label)]
 
 
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
     entries, settings = [*train, *test], request.settings
     fixed = request.fixed_preparation(EventInput)
-    reading = fixed.reading.overridden_by(settings.reading) if fixed else settings.reading
+    reading = _reading(settings.reading, fixed)
+    read_as = [part.model_dump() for part in reading]
 
     def survey(entry: Entry) -> tuple[str, Summary]:
         digest = entry.digest()
-        place = cache.entry(digest, reading.model_dump())
+        place = cache.entry(digest, read_as)
         summary = cache.cached_summary(place, lambda: summarise(entry.open(reading)))
         check_not_empty(entry.name, summary)
         return digest, summary
 
     digests, summaries = zip(*_in_parallel(survey, entries, "Reading recordings"), strict=True)
-    for note, count in Counter(note for summary in summaries for note in summary.notes).items():
-        log.warning(f"{request.name}: in {count} files, {note}.")
+    names = [entry.name for entry in entries]
+    warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))
     chosen_from = len(train) or len(test)
     preparation = fixed or choose_preparation(
         request.name, list(summaries[:chosen_from]), settings, request.steps
@@ -103,23 +105,26 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
         log.info(f"{request.name}: ignoring {len(hot)} hot pixels.")
     # `learn` may cut its recordings more or less densely than `train` did.
     cutting = preparation.model_copy(update={"stride": settings.stride or preparation.stride})
-    how = cache.entry(cutting.model_dump(), reading.model_dump()).name
+    how = cache.entry(cutting.model_dump(), read_as).name
 
-    def fill(number: int) -> tuple[Path, list[str], np.ndarray]:
-        entry, spans = entries[number], entries[number].spans(summaries[number])
+    def fill(number: int) -> tuple[Path, list[str], np.ndarray, list[str]]:
+        entry, spans = entries[number], entries[number].spans(summaries[number], reading)
         check_sensor(entry.name, summaries[number], preparation)
         counts = [count_windows(span, cutting, keep_last=False) for span in spans]
-        _check_spans(entry.name, spans, cutting)
+        longest = max(span.end - span.start + 1 for span in spans)
+        _check_spans(entry.name, len(spans), longest, cutting)
         path = cache.entry(digests[number], how, [span[:2] for span in spans])
         totals = cache.cached_frames(
             path,
             sum(counts) * math.prod(cutting.sample_shape),
             lambda: bin_events(entry.name, entry.open(reading), spans, cutting, keep_last=False),
         )
-        return path, np.repeat([span.label for span in spans], counts).tolist(), totals
+        doubts = binning_doubts(summaries[number].events, totals[0], longest, cutting)
+        return path, np.repeat([span.label for span in spans], counts).tolist(), totals, doubts
 
     filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
-    paths, labels, totals = zip(*filled, strict=True)
+    paths, labels, totals, doubts = zip(*filled, strict=True)
+    warn_by_name(zip(names, doubts, strict=True))
     counts = [len(part) for part in labels]
     frames = cache.CachedFrames(list(paths), counts, preparation.sample_shape)
     origins = np.repeat(np.arange(len(entries)), counts)
@@ -129,10 +134,17 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))
 
 
-def _check_spans(name: str, spans: list[Span], preparation: EventInput) -> None:
+def _reading(settings: ReadingSettings, fixed: EventInput | None) -> Reading:
+    """`learn` inherits its run's recipe: what repeats the model's reading is not asked anew."""
+    if fixed is None:
+        return Reading(settings)
+    changed = {key: value for key, value in settings if value != getattr(fixed.reading, key)}
+    return Reading(ReadingSettings(**changed), fixed.reading)
+
+
+def _check_spans(name: str, count: int, longest: int, preparation: EventInput) -> None:
     """Labels written in ms and read as µs would give samples with next to nothing in them."""
-    longest = max(span.end - span.start + 1 for span in spans)
-    if len(spans) > 1 and longest < (preparation.window_us or 0) / 20:
+    if count > 1 and longest < (preparation.window_us or 0) / 20:
         raise DataError(
             f"{name}: its longest labelled span is {longest} µs, far less than a window. "
             "Name the unit in its labels' header, as in start_ms."

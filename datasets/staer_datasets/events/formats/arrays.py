@@ -1,7 +1,10 @@
-"""Events in numpy's files and in HDF5: as four arrays, as named fields, or as an N×4 table."""
+"""Events as four arrays, as named fields, or as an N×4 table; and numpy's files of them."""
 
+import math
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -11,10 +14,14 @@ from ...errors import DataError
 from ...limits import check_unpacked_size
 from ...settings import ReadingSettings
 from ...sources.npz import HEADER_LOCK, read_arrays
-from ..recording import CHUNK, MICROSECONDS, Recording
-from .columns import Columns, column_order, from_columns, roles_of, unit_in
+from ..recording import CHUNK, Reading, Recording
+from .attributes import Attributes
+from .columns import Table, from_table
+from .order import Columns, roles_of
 
 Arrays = Mapping[str, Any]  # anything with a shape that can be sliced
+_ONLY = "events"  # the key of an array that has no name
+_MVSEC = re.compile(r"davis/(left|right)/events")
 
 
 def load_npy(path: Path) -> np.ndarray:
@@ -28,114 +35,124 @@ def load_npy(path: Path) -> np.ndarray:
         ) from error
 
 
-def read_npy(path: Path, settings: ReadingSettings) -> Recording:
+def read_npy(path: Path, reading: Reading) -> Recording:
     load_npy(path)
-    return from_arrays(str(path), lambda: nullcontext({"events": _Remapped(path)}), settings)
+    return from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), *reading)
 
 
-def read_npz(path: Path, settings: ReadingSettings) -> Recording:
+def read_npz(path: Path, reading: Reading) -> Recording:
     arrays = read_arrays(path)
-    return from_arrays(str(path), lambda: nullcontext(arrays), settings)
-
-
-def read_hdf5(path: Path, settings: ReadingSettings) -> Recording:
-    import h5py
-
-    @contextmanager
-    def opened() -> Iterator[Arrays]:
-        found: dict[str, Any] = {}
-
-        def gather(key: str, item: Any) -> None:  # h5py doesn't visit links to other files
-            found.update({f"{key}/{name}": np.asarray(v) for name, v in item.attrs.items()})
-            if isinstance(item, h5py.Dataset) and item.shape is not None:
-                if item.external or item.is_virtual:
-                    raise DataError(f"{path}: {key} lies in another file. Save it in this one.")
-                check_unpacked_size(path, item.nbytes)
-                found[key] = item
-
-        try:
-            with h5py.File(path, "r") as file:
-                gather("", file)
-                file.visititems(gather)
-                yield found
-        except OSError as error:
-            raise DataError(
-                f"{path}: can't be read as HDF5 ({error}). Copy it again, or save it with gzip "
-                "or no compression."
-            ) from error
-
-    return from_arrays(str(path), opened, settings)
+    return from_arrays(str(path), lambda: nullcontext(arrays), *reading)
 
 
 def from_arrays(
-    name: str, opened: Callable[[], AbstractContextManager[Arrays]], settings: ReadingSettings
+    name: str,
+    opened: Callable[[], AbstractContextManager[Arrays]],
+    settings: ReadingSettings,
+    trained: ReadingSettings | None = None,
 ) -> Recording:
+    reading = Reading(settings, trained or ReadingSettings())
     with opened() as arrays:
-        keys, fields = _locate(name, arrays)
-        table = arrays[keys[0]]
-        if len(keys) == 4:
-            time_name = PurePosixPath(keys[0]).name
-            if len({arrays[key].shape[0] for key in keys}) > 1:
-                raise DataError(f"{name}: t, x, y and p have different lengths. Save them again.")
-        else:
-            order = column_order(name, fields, len(fields) if fields else table.shape[1], settings)
-            time_name = fields[order[0]] if fields else ""
-        length = table.shape[0]
-        details = {
-            PurePosixPath(key).name.lower(): np.ravel(array[()]).tolist()
-            for key, array in arrays.items()
-            if 0 < np.prod(array.shape) <= 3 and key not in keys
-        }
+        keys = _choose(name, arrays, reading)
+        shapes, fields = [arrays[key].shape for key in keys], arrays[keys[0]].dtype.names
+        for key, shape in zip(keys, shapes, strict=True):
+            if not isinstance(arrays[key], _Remapped):
+                check_unpacked_size(Path(name), math.prod(shape) * arrays[key].dtype.itemsize)
+        if len(set(map(math.prod, shapes))) > 1:
+            raise DataError(f"{name}: t, x, y and p have different lengths. Save them again.")
+        beside = {key: array for key, array in arrays.items() if key not in keys[1:]}
+        attributes = Attributes(name, beside, keys[0])
+    are_apart = len(keys) == 4
+    names = [PurePosixPath(key).name for key in keys] if are_apart else list(fields or ()) or None
 
-    def read() -> Iterator[Columns]:
+    def read(order: list[int], unit: str | None) -> Iterator[Columns]:
         with opened() as arrays:
-            for start in range(0, length, CHUNK):
-                parts = [np.asarray(arrays[key][start : start + CHUNK]) for key in keys]
-                if len(parts) == 4:
-                    yield tuple(part.reshape(len(part)) for part in parts)
+            for start in range(0, math.prod(shapes[0]) if are_apart else shapes[0][0], CHUNK):
+                rows = slice(start, start + CHUNK)
+                if are_apart:
+                    yield tuple(_part_of_vector(arrays[key], rows) for key in keys)
                 else:
-                    yield tuple(parts[0][fields[i]] if fields else parts[0][:, i] for i in order)
+                    part = np.asarray(arrays[keys[0]][rows])
+                    yield tuple(part[fields[i]] if fields else part[:, i] for i in order)
 
-    unit, size, offset = _stated(name, details)
-    named, unit = len(keys) == 4 or bool(fields), unit or unit_in(time_name)
-    return from_columns(name, read, settings, named=named, unit=unit, size=size, offset_us=offset)
+    table = Table(
+        name=name,
+        width=len(names) if names else shapes[0][1],
+        read=read,
+        names=names,
+        units=attributes.units(),
+        offset=attributes.offset(),
+        writers_order="xytp" if _MVSEC.fullmatch(keys[0]) else None,
+    )
+    if are_apart:  # they have no order to set
+        reading = reading._replace(asked=settings.model_copy(update={"columns": None}))
+    recording = from_table(table, reading)
+    return replace(recording, size=_fitting(attributes.sizes(), recording))
 
 
-def _locate(name: str, arrays: Arrays) -> tuple[list[str], list[str] | None]:
-    """The four arrays of t, x, y and p; or else the one table, and its fields if it has any."""
-    groups: dict[PurePosixPath, list[str]] = {}
-    for key, array in arrays.items():
-        if array.shape and array.shape[1:] in ((), (1,)):
-            groups.setdefault(PurePosixPath(key).parent, []).append(key)
-    found: list[tuple[list[str], list[str] | None]] = []
-    for keys in groups.values():
-        if len(roles := roles_of(PurePosixPath(key).name for key in keys)) == 4:
-            found.append(([keys[roles[role]] for role in "txyp"], None))
-    tables = [
-        ([key], list(array.dtype.names) if array.dtype.names else None)
-        for key, array in arrays.items()
-        if (len(array.shape) == 2 and 4 <= array.shape[1] <= 8) or len(array.dtype.names or ()) >= 4
-    ]
-    found = found or [t for t in tables if "event" in t[0][0].lower()] or tables
-    if len(found) != 1:
-        held = {key: tuple(array.shape) for key, array in list(arrays.items())[:12]}
+def _part_of_vector(vector: Any, rows: slice) -> np.ndarray:
+    return np.ravel(vector[:, rows] if vector.shape[1:] > (1,) else vector[rows])
+
+
+def _fitting(sizes: list[tuple[int, int]], recording: Recording) -> tuple[int, int] | None:
+    """Of a size that may be either way round, the first that holds the events."""
+    if len(sizes) < 2:
+        return next(iter(sizes), None)
+    for events in recording:
+        sizes = [(w, h) for w, h in sizes if events.x.max() < w and events.y.max() < h]
+        if len(sizes) < 2:
+            break
+    return next(iter(sizes), None)
+
+
+def _choose(name: str, arrays: Arrays, reading: Reading) -> list[str]:
+    """The four arrays of t, x, y and p, or else the one table."""
+    apart, tables = _candidates(arrays)
+    likely = (
+        apart or {key: keys for key, keys in tables.items() if "event" in key.lower()} or tables
+    )
+    wanted = reading.asked.array if set(arrays) != {_ONLY} else None
+    if not wanted and len(likely) > 1:
+        wanted = reading.trained.array
+    chosen = likely
+    if wanted:
+        every, steps = apart | tables, f"/{wanted.strip('/').lower()}/"
+        chosen = {key: keys for key, keys in every.items() if f"/{key.lower()}/" == steps}
+        chosen = chosen or {
+            key: keys for key, keys in likely.items() if steps in f"/{key.lower()}/"
+        }
+    if len(chosen) == 1:
+        return next(iter(chosen.values()))
+    if likely:
         raise DataError(
-            f"{name}: holds {held}. A recording has one set of events: arrays or fields named "
-            "t, x, y and p, or a table with a row for each event."
+            f"{name}: holds events in {', '.join(list(likely)[:12])}. Choose one with the setting "
+            f"`array`, as in --set array={next(iter(likely))}."
         )
-    return found[0]
+    held = {key: tuple(array.shape) for key, array in list(arrays.items())[:12]}
+    raise DataError(
+        f"{name}: holds {held}. A recording has one set of events: arrays or fields named "
+        "t, x, y and p, or a table with a row for each event."
+    )
 
 
-def _stated(name: str, details: dict[str, list[Any]]) -> tuple[str | None, Any, int]:
-    """The unit of time, the sensor's size and the clock's start, where the file has them."""
-    word = next((details[k][0] for k in ("time_unit", "units", "unit") if k in details), "")
-    unit = unit_in(f"in {word.decode('latin-1') if isinstance(word, bytes) else word}")
-    sides = details.get("sensor_size") or [*details.get("width", ()), *details.get("height", ())]
-    try:
-        size = (int(sides[0]), int(sides[1])) if len(sides) > 1 else None
-        return unit, size, round(details.get("t_offset", [0])[0] * MICROSECONDS[unit or "us"])
-    except (TypeError, ValueError, OverflowError) as error:
-        raise DataError(f"{name}: its sensor size or t_offset is not a number.") from error
+def _candidates(arrays: Arrays) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The groups that hold t, x, y and p, and the tables, each with the keys to read."""
+    groups: dict[str, list[str]] = {}
+    for key, array in arrays.items():
+        if len(array.shape) == 1 or (len(array.shape) == 2 and 1 in array.shape):
+            groups.setdefault(str(PurePosixPath(key).parent), []).append(key)
+    apart = {
+        group: [keys[roles[role]] for role in "txyp"]
+        for group, keys in groups.items()
+        if len(roles := roles_of(PurePosixPath(key).name for key in keys)) == 4
+    }
+    tables = {
+        key: [key]
+        for key, array in arrays.items()
+        if (len(array.shape) == 2 and 4 <= array.shape[1] <= 8)
+        or (array.shape and len(array.dtype.names or ()) >= 4)
+    }
+    return apart, tables
 
 
 class _Remapped:

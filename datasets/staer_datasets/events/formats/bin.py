@@ -5,15 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ...settings import ReadingSettings
-from ..recording import Events, Recording, unwrapped
+from ..recording import Events, Reading, Recording, unwrapped
 from .binary import records
 
 _RECORD = np.dtype([("x", "u1"), ("y", "u1"), ("high", "u1"), ("low", ">u2")])
 _OVERFLOW_ROW = 240  # not an event: it adds 2¹³ µs to all that follow
 
 
-def read(path: Path, settings: ReadingSettings) -> Recording:
+def read(path: Path, reading: Reading) -> Recording:
     def chunks() -> Iterator[Events]:
         carried = 0
         for chunk in records(path, 0, _RECORD):

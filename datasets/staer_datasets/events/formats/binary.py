@@ -39,18 +39,16 @@ def check_whole(path: Path, start: int, record_size: int) -> None:
         raise cut_short(path)
 
 
-def records(path: Path, start: int, dtype: DTypeLike) -> Iterator[np.ndarray]:
+def records(path: Path, start: int, dtype: DTypeLike, count: int = CHUNK) -> Iterator[np.ndarray]:
     size = np.dtype(dtype).itemsize
     check_whole(path, start, size)
     with path.open("rb") as file:
         file.seek(start)
-        while data := file.read(CHUNK * size):
+        while data := file.read(count * size):
             yield np.frombuffer(data, dtype)
 
 
-def stated_size(header: str) -> tuple[int, int] | None:
-    """From a Prophesee header."""
-    if geometry := re.search(r"geometry\s+(\d+)x(\d+)", header, re.I):
-        return int(geometry[1]), int(geometry[2])
-    width, height = (re.search(rf"\b{key}[\s=]+(\d+)", header, re.I) for key in ("width", "height"))
-    return (int(width[1]), int(height[1])) if width and height else None
+def stated_start(header: str) -> int:
+    """The µs that a Prophesee header says to add to every time, as faery writes it."""
+    stated = re.search(r"^%\s*t0\s+(\d{1,18})\s*$", header, re.I | re.M)
+    return int(stated[1]) if stated else 0

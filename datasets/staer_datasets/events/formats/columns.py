@@ -1,105 +1,141 @@
 """Columns of numbers to events: which is which, the unit of time, and how polarity is written."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import DataError
-from ...limits import MAX_SIDE
 from ...settings import ReadingSettings
-from ..recording import MICROSECONDS, Events, Recording, unwrapped
+from ..recording import MICROSECONDS, Events, Reading, Recording, unwrapped
+from .order import Columns, could_be_events, is_whole, positions_in, roles_of
+from .stated import unit_in
 
-Columns = tuple[np.ndarray, ...]  # t, x, y, p
-
-_UNITS = {
-    "s": r"s|secs?|seconds?",
-    "ms": r"ms|msecs?|milliseconds?",
-    "us": r"[uµμ]s|[uµμ]secs?|microseconds?",
-    "ns": r"ns|nsecs?|nanoseconds?",
-}
-_ROLES = {
-    "t": rf"(ts?|times?|timestamps?)({'|'.join(_UNITS.values())})?",
-    "x": r"xs?|x(pos|position|coord|addr|px|pixels?)|(pos|pixel)x|col|column",
-    "y": r"ys?|y(pos|position|coord|addr|px|pixels?)|(pos|pixel)y|row",
-    "p": r"ps?|pols?|polarity|polarities|on|ison|isincrease",
-}
 _LATEST_US = 2**62
 
 
-def roles_of(names: Iterable[str]) -> dict[str, int]:
-    """The position of each of t, x, y and p that `names` has, in any case."""
-    found: dict[str, int] = {}
-    for position, name in enumerate(names):
-        letters = re.sub(r"[(\[].*|[\W_]", "", name.lower())
-        for role, pattern in _ROLES.items():
-            if re.fullmatch(pattern, letters):
-                found.setdefault(role, position)
-    return found
+@dataclass(frozen=True)
+class Table:
+    """Rows of numbers, and what their file says of them."""
+
+    name: str
+    width: int
+    # Given where t, x, y and p are, and the unit of time if it is known.
+    read: Callable[[list[int], str | None], Iterator[Columns]]
+    names: list[str] | None = None
+    units: set[str] = field(default_factory=set)  # of time, said elsewhere than in the names
+    size: tuple[int, int] | None = None
+    offset: float = 0  # added to the times: in their unit if the file states one, or else in µs
+    writers_order: str | None = None  # of the program whose signature the file has
 
 
-def unit_in(name: str) -> str | None:
-    """As in "t_us", "time (ms)" and "startTime_usec"."""
-    words = re.findall(r"[^\W_]+", name.lower())[1:]
-    return next((unit for unit, p in _UNITS.items() for w in words if re.fullmatch(p, w)), None)
+class _Order(NamedTuple):
+    positions: dict[str, int]
+    is_assumed: bool
+    trained: ReadingSettings  # what holds here of the way that a model's data was read
+    notes: list[str]
 
 
-def column_order(
-    name: str, names: list[str] | None, width: int, settings: ReadingSettings
-) -> list[int]:
-    """Where t, x, y and p are among `width` columns."""
-    if settings.columns:
-        if len(settings.columns) > width:
-            raise DataError(f"{name}: has {width} columns, and `columns` names more.")
-        return [settings.columns.index(role) for role in "txyp"]
-    if names is None and width == 4:
-        return [0, 1, 2, 3]
-    if len(roles := roles_of(names or ())) < 4:
-        found = f"the columns {names}" if names else f"{width} columns and no header"
+def from_table(table: Table, reading: Reading) -> Recording:
+    for order in _orders(table, reading):
+        positions = [order.positions[role] for role in "txyp"]
+        stated = _stated_unit(table, positions[0], reading.asked)
+        unit = reading.asked.time_unit or stated or order.trained.time_unit
+        first = next(table.read(positions, unit), None)
+        if first is None or not len(first[0]):
+            return Recording(table.name, lambda: iter(()), table.size)
+        if any(column.dtype.kind not in "buif" or column.ndim != 1 for column in first):
+            raise DataError(f"{table.name}: t, x, y and p must each be one column of numbers.")
+        if not order.is_assumed or could_be_events(first):
+            break
+    else:
+        found = f"the columns {table.names}" if table.names else f"{table.width} columns, no header"
+        if table.width == 4 and not table.names:
+            found += ", and values that can't be t x y p"
         raise DataError(
-            f"{name}: has {found}. Name them t, x, y and p, or give their order as `columns`, "
-            'such as "x,y,p,t", with _ for one to pass over.'
+            f"{table.name}: has {found}. Name them t, x, y and p, or give their order as "
+            '`columns`, such as "x,y,p,t", with _ for one to pass over.'
         )
-    return [roles[role] for role in "txyp"]
+
+    notes, one_based = order.notes, reading.asked.one_based
+    if unit and not (reading.asked.time_unit or stated):
+        notes.append(f"times are taken as {unit}, as in training (`time_unit` overrides that)")
+    if one_based is None and min(first[1].min(), first[2].min()) >= 1:
+        one_based = order.trained.one_based
+        if one_based:
+            notes.append("x and y count from 1, as in training (`one_based` overrides that)")
+    offset_us = round(table.offset * MICROSECONDS[stated or "us"])
+    read, unit = _decoding(table, positions, first, unit, one_based, offset_us, notes)
+    is_named = order.positions == roles_of(table.names or ())
+    return Recording(table.name, read, table.size, unit, notes, is_named)
 
 
-def from_columns(
-    name: str,
-    read: Callable[[], Iterator[Columns]],
-    settings: ReadingSettings,
-    *,
-    named: bool,
-    unit: str | None = None,
-    size: tuple[int, int] | None = None,
-    offset_us: int = 0,
-) -> Recording:
-    """The first chunk decides what the file leaves open, and the others are held to that."""
-    first = next(read(), None)
-    if first is None or not len(first[0]):
-        return Recording(name, lambda: iter(()), size)
-    if any(column.dtype.kind not in "buif" or column.ndim != 1 for column in first):
-        raise DataError(f"{name}: t, x, y and p must each be one column of numbers.")
-    notes = []
-    if not (named or settings.columns):
-        _check_assumed_order(name, first)
-        notes.append("no header, so the columns are taken as t x y p")
-    guessed = not (unit := settings.time_unit or unit)
-    if unit is None:
-        unit = "us" if _is_whole(first[0]) else "s"
-        if first[0].dtype.kind == "f":
-            written = "whole numbers, taken as µs" if unit == "us" else "decimals, taken as seconds"
-            notes.append(f"times are {written} (`time_unit` overrides that)")
+def _orders(table: Table, reading: Reading) -> Iterator[_Order]:
+    """The one that is stated, or else those to try.
+
+    A model's `columns` describe tables with no names, and the rest of its reading goes with them.
+    """
+    asked, trained, named = reading.asked.columns, reading.trained, roles_of(table.names or ())
+    otherwise = ReadingSettings() if trained.columns else trained
+    if asked:
+        if len(asked) > table.width:
+            raise DataError(f"{table.name}: has {table.width} columns, and `columns` names more.")
+        yield _Order(
+            positions_in(asked), False, trained if asked == trained.columns else otherwise, []
+        )
+        return
+    if len(named) == 4:
+        note = "read by its own names, and not by the `columns` of the training data"
+        yield _Order(named, False, otherwise, [note] if trained.columns else [])
+        return
+    plain = "txyp" if table.width == 4 and not table.names else None
+    for order, holds, source in (
+        (table.writers_order, ReadingSettings(), ", as its writer has them"),
+        (trained.columns, trained, ", as in training"),
+        (plain, otherwise, ""),
+    ):
+        if order and len(order) <= table.width and named.items() <= positions_in(order).items():
+            note = f"no header, so the columns are taken as {' '.join(order)}{source}"
+            yield _Order(positions_in(order), True, holds, [note])
+
+
+def _stated_unit(table: Table, position: int, asked: ReadingSettings) -> str | None:
+    if unit := unit_in("".join((table.names or [])[position : position + 1])):
+        return unit
+    if len(table.units) > 1 and not asked.time_unit:
+        raise DataError(
+            f"{table.name}: speaks of times in {' and '.join(sorted(table.units))}. Give the "
+            "events' own as `time_unit`."
+        )
+    return min(table.units, default=None)
+
+
+def _decoding(
+    table: Table,
+    positions: list[int],
+    first: Columns,
+    known_unit: str | None,
+    one_based: bool | None,
+    offset_us: int,
+    notes: list[str],
+) -> tuple[Callable[[], Iterator[Events]], str]:
+    """The first chunk decides what is still open, and the others are held to that."""
+    name, guessed = table.name, known_unit is None
+    unit = known_unit or ("us" if is_whole(first[0]) else "s")
+    if guessed and first[0].dtype.kind == "f":
+        written = "whole numbers, taken as µs" if unit == "us" else "decimals, taken as seconds"
+        notes.append(f"times are {written} (`time_unit` overrides that)")
     polarity_from_1 = bool(first[3].max() == 2 and first[3].min() >= 1)
-    one_based = settings.one_based
     if one_based is None and polarity_from_1 and min(first[1].min(), first[2].min()) >= 1:
         one_based = True
         notes.append("polarity is 1 or 2, so x and y count from 1 too (`one_based` overrides that)")
 
     def chunks() -> Iterator[Events]:
-        for t, x, y, p in read():
-            if guessed and unit == "us" and not _is_whole(t):
+        for t, x, y, p in table.read(positions, known_unit):
+            if guessed and unit == "us" and not is_whole(t):
                 raise DataError(f"{name}: some times have decimals. Give their `time_unit`.")
-            if not (_is_whole(x) and _is_whole(y)):
+            if not (is_whole(x) and is_whole(y)):
                 raise DataError(f"{name}: x and y must be whole numbers. Check its `columns`.")
             x, y = (
                 np.clip(c, None, 2**31).astype(np.int64) if c.dtype.kind == "f" else c
@@ -111,15 +147,7 @@ def from_columns(
             yield Events(times, x, y, _is_on(name, p, polarity_from_1))
 
     wraps = first[0].dtype.kind in "ui" and first[0].itemsize == 4 and unit == "us"
-    return Recording(
-        name, (lambda: unwrapped(chunks(), 32)) if wraps else chunks, size, unit, notes
-    )
-
-
-def _is_whole(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or bool(
-        (np.isfinite(values) & (values == np.rint(values))).all()
-    )
+    return (lambda: unwrapped(chunks(), 32)) if wraps else chunks, unit
 
 
 def _microseconds(name: str, t: np.ndarray, unit: str, guessed: bool) -> np.ndarray:
@@ -143,17 +171,3 @@ def _is_on(name: str, p: np.ndarray, from_1: bool) -> np.ndarray:
             'If the columns are in another order, give it as `columns`, such as "x,y,p,t".'
         )
     return on
-
-
-def _check_assumed_order(name: str, columns: Columns) -> None:
-    def rises(values: np.ndarray) -> bool:
-        return bool((values[1:] >= values[:-1]).all() and values[-1] > values[0])
-
-    t, x, y, p = columns
-    misplaced_time = len(t) >= 8 and not rises(t) and any(map(rises, (x, y))) and np.ptp(t) < 256
-    coordinates = all(_is_whole(c) and c.max() < MAX_SIDE for c in (x, y))
-    if misplaced_time or not coordinates or not np.isin(p, (-1, 0, 1, 2)).all():
-        raise DataError(
-            f"{name}: has no header, and its values can't be t x y p. Give the order as "
-            '`columns`, such as "x,y,p,t".'
-        )

@@ -2,89 +2,153 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import DataError
-from ...settings import ReadingSettings
-from ...tables import delimiter_of, fields_of, is_number, text_lines
-from ..recording import CHUNK, Recording
-from .columns import Columns, column_order, from_columns, roles_of, unit_in
+from ...tables import (
+    delimiter_of,
+    fields_of,
+    is_ambiguous,
+    is_number,
+    number,
+    proven_mark,
+    text_lines,
+    two_readings,
+    usual_mark,
+)
+from ..recording import CHUNK, Reading, Recording
+from .columns import Table, from_table
+from .order import Columns
+from .preamble import names_in, size_above
+from .stated import units_in
 
 _MAX_PREAMBLE_LINES = 200
 _WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _WORD = re.compile(rf"\b({'|'.join(_WORDS)})\b", re.I)
 # Not empty and not a comment. A spreadsheet's errors, such as #N/A, are not comments.
-_HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?])""")
+_HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?]|#{3,}[,;\t])""")
+_METAVISION = re.compile(r"%\s*geometry:")
 
 
-def read(path: Path, settings: ReadingSettings) -> Recording:
+def read(path: Path, reading: Reading) -> Recording:
     lines = list(islice(text_lines(path), _MAX_PREAMBLE_LINES))
     start = next((i for i, line in enumerate(lines) if _is_event(line)), len(lines))
-    names, size = _preamble(lines[:start])
+    above = lines[:start]
     if start == len(lines):
-        if names is None or start == _MAX_PREAMBLE_LINES:
+        if names_in(above, 4) is None or start == _MAX_PREAMBLE_LINES:
             raise DataError(f"{path}: has no lines of numbers. Write each event as t x y p.")
-        return Recording(str(path), lambda: iter(()))
-    delimiter = delimiter_of(lines[start])
-    order = column_order(str(path), names, len(fields_of(lines[start])), settings)
-
-    def parse(block: list[str]) -> np.ndarray:
-        text = "".join(block).replace("−", "-")
-        if delimiter != ",":
-            text = text.replace(",", ".")  # where commas don't separate, they are decimal
-        if "e" in text or "E" in text or "o" in text or "O" in text:
-            text = _WORD.sub(lambda word: _WORDS[word[0].lower()], text)
-        rows = text.split("\n")
-        return np.loadtxt(
-            rows, delimiter=delimiter, usecols=order, quotechar='"', comments=None, ndmin=2
-        )
-
-    def chunks() -> Iterator[Columns]:
-        remaining, number = islice(text_lines(path), start, None), start
-        while block := list(islice(remaining, CHUNK)):
-            if rows := list(filter(_HAS_CONTENT.match, block)):
-                try:
-                    table = parse(rows)
-                except ValueError:
-                    raise _bad_line(block, number) from None
-                # A last number that lost its end is still a number, but a time goes back.
-                unfinished = not block[-1].endswith("\n")
-                rising = np.diff(table[:, 0]) >= 0
-                if len(rising) > 8 and rising[:-1].all() and not rising[-1] and unfinished:
-                    raise DataError(f"{path}: is cut short, in its last line. Copy it again.")
-                yield tuple(table.T)
-            number += len(block)
-
-    def _bad_line(block: list[str], before: int) -> DataError:
-        for number, line in enumerate(block, before + 1):
-            try:
-                if _HAS_CONTENT.match(line):
-                    parse([line])
-            except ValueError:
-                return DataError(
-                    f"{path}: line {number}, {line.strip()[:80]!r}, is cut short or is not an "
-                    "event's plain numbers. Mend it or remove it."
-                )
-        return DataError(f"{path}: a quote is left open after line {before}. Remove it.")
-
-    unit = unit_in(names[order[0]]) if names and order[0] < len(names) else None
-    return from_columns(str(path), chunks, settings, named=names is not None, unit=unit, size=size)
+        return Recording(str(path), lambda: iter(()), size_above(above))
+    width = len(fields_of(lines[start]))
+    names = names_in(above, width)
+    if names and not (reading.asked.columns or reading.trained.columns):
+        width = len(names)
+    width, delimiter = max(width, len(names or ())), delimiter_of(lines[start])
+    table = Table(
+        name=str(path),
+        width=width,
+        read=lambda order, unit: _Rows(path, start, delimiter, width, order, unit, reading).read(),
+        names=names,
+        units=units_in("".join(above)),
+        size=size_above(above),
+        writers_order="xypt" if any(map(_METAVISION.match, above)) else None,
+    )
+    return from_table(table, reading)
 
 
 def _is_event(line: str) -> bool:
     return bool(_HAS_CONTENT.match(line)) and sum(map(is_number, fields_of(line))) >= 3
 
 
-def _preamble(lines: list[str]) -> tuple[list[str] | None, tuple[int, int] | None]:
-    """The header, which may be a comment, and a line of the sensor's width and height."""
-    names = size = None
-    for line in lines:
-        fields = fields_of(line.lstrip("#% "))
-        if len(roles_of(fields)) >= 2:
-            names = fields
-        elif len(fields) == 2 and all(field.isdecimal() for field in fields):
-            size = int(fields[0]), int(fields[1])
-    return names, size
+@dataclass
+class _Rows:
+    path: Path
+    start: int  # the lines before the first event
+    delimiter: str | None
+    width: int
+    order: list[int]
+    unit: str | None
+    reading: Reading
+
+    def read(self) -> Iterator[Columns]:
+        remaining, before = islice(text_lines(self.path), self.start, None), self.start
+        while block := list(islice(remaining, CHUNK)):
+            if any(map(_HAS_CONTENT.match, block)):
+                table = self._parse(block, before)
+                # A last number that lost its end is still a number, but a time goes back.
+                unfinished = not block[-1].endswith("\n")
+                rising = np.diff(table[:, 0]) >= 0
+                if len(rising) > 8 and rising[:-1].all() and not rising[-1] and unfinished:
+                    raise DataError(f"{self.path}: is cut short, in its last line. Copy it again.")
+                yield tuple(table.T)
+            before += len(block)
+
+    def _parse(self, block: list[str], before: int) -> np.ndarray:
+        with suppress(ValueError):
+            return self._at_once(list(filter(_HAS_CONTENT.match, block)))
+        lines = filter(lambda line: _HAS_CONTENT.match(line[1]), enumerate(block, before + 1))
+        return np.fromiter((self._one(*line) for line in lines), (float, 4))
+
+    def _at_once(self, rows: list[str]) -> np.ndarray:
+        """Rows of one length, with plain numbers. ValueError leaves any others to `_one`."""
+        self._one(0, rows[0])  # its DataError is a ValueError
+        lengths = {
+            row.count(self.delimiter) if self.delimiter else len(row.split()) for row in rows
+        }
+        text = "".join(rows).replace("−", "-")
+        if len(lengths) > 1 or ("." in text and self._decimal_mark != "."):
+            raise ValueError
+        if self.delimiter != "," and "," in text and self._decimal_mark == ",":
+            text = text.replace(",", ".")
+        if "e" in text or "E" in text or "o" in text or "O" in text:
+            text = _WORD.sub(lambda word: _WORDS[word[0].lower()], text)
+        how = {"delimiter": self.delimiter, "usecols": self.order, "quotechar": '"'}
+        table = np.loadtxt(text.split("\n"), comments=None, ndmin=2, **how)  # type: ignore[call-overload]
+        if len(table) != len(rows):  # a quote left open takes the next lines with it
+            raise ValueError
+        return table
+
+    def _one(self, line: int, text: str) -> list[float]:
+        fields = fields_of(text, self.delimiter)
+        place = f"{self.path}: line {line}"
+        if any(map(is_number, fields[self.width :])):
+            raise DataError(
+                f"{place}, {text.strip()[:80]!r}, has more than {self.width} columns. Write "
+                "numbers with no separator in them, and name every column or give `columns`."
+            )
+        used = [_WORDS.get(fields[i].lower(), fields[i]) for i in self.order if i < len(fields)]
+        if len(used) < 4 or not all(map(is_number, used)) or text.count('"') % 2:
+            raise DataError(
+                f"{place}, {text.strip()[:80]!r}, is cut short or is not an event's time, place "
+                "and polarity in plain numbers. Mend it or remove it."
+            )
+        if not (unsure := next(filter(is_ambiguous, used), None)):
+            return [number(field) for field in used]
+        if not self._decimal_mark:
+            raise DataError(f"{place}: {two_readings(unsure)}")
+        return [number(field, self._decimal_mark) for field in used]
+
+    def _fields(self, order: list[int]) -> Iterator[str]:
+        for text in filter(_HAS_CONTENT.match, islice(text_lines(self.path), self.start, None)):
+            fields = fields_of(text, self.delimiter)
+            yield from (fields[i] for i in order if i < len(fields))
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        """None where 1.234 might be either. The first line usually settles it."""
+        asked, trained = (settings.decimal_mark for settings in self.reading)
+        if mark := asked or proven_mark(self._fields(self.order)) or trained:
+            return mark
+        usual, (t, *others) = usual_mark(self.delimiter), self.order
+        if any(map(is_ambiguous, self._fields(others))):
+            return None
+        if self.unit == "s" or not any(map(is_ambiguous, self._fields([t]))):
+            return usual
+        # With a fixed count of decimals every time has the mark; with thousands, small ones don't.
+        is_fixed = self.unit in (None, "ms") and all(usual in time for time in self._fields([t]))
+        return usual if is_fixed else None

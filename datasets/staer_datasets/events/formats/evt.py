@@ -1,0 +1,137 @@
+"""Prophesee's `.raw`: EVT 2.0, 2.1 and 3.0.
+
+A word's top four bits are its type. Events carry only the low bits of their time, so those that
+come before the first word with the high bits have no time and are dropped, as OpenEB does.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import DataError
+from ..recording import Clock, Events, Reading, Recording
+from .binary import check_whole, read_header, records, stated_start
+from .stated import size_in
+
+_WORD_BYTES = {"2": 4, "21": 8, "3": 2}
+_TIME_HIGH = 8
+_EVT2_TYPES = (0, 1, _TIME_HIGH, 10, 14, 15)  # OFF, ON, time, trigger, other, continued
+_ROW, _PIXEL, _VECTOR_BASE, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0, 2, 3, 4, 5, 6  # EVT3's types
+_UNKNOWN = -1
+_WORDS_AT_ONCE = 1 << 15  # each may be 32 events
+
+
+def read(path: Path, reading: Reading) -> Recording:
+    header, start = read_header(path, b"%")
+    stated = re.search(r"^%\s*(?:format\s+)?(evt\s*([\d.]+))", header, re.I | re.M)
+    stated = stated or re.search(r"^%\s*format\s+((\w+))", header, re.I | re.M)
+    if not stated:
+        raise DataError(f"{path}: has no header that says EVT2 or EVT3. Record it with one.")
+    version = stated[2].removesuffix(".0").replace(".", "")
+    if version not in _WORD_BYTES:
+        raise DataError(
+            f"{path}: is in {stated[1].upper()}, and only EVT 2.0, 2.1 and 3.0 can be read. "
+            "Convert it with OpenEB's metavision_file_to_dat."
+        )
+    check_whole(path, start, _WORD_BYTES[version])
+    first_us = stated_start(header)
+
+    def chunks() -> Iterator[Events]:
+        if version == "3":
+            decoded = _version_3(records(path, start, "<u2", _WORDS_AT_ONCE))
+        elif version == "2":
+            words = records(path, start, "<u4", _WORDS_AT_ONCE)
+            decoded = _version_2((part, None) for part in words)
+        else:
+            decoded = _version_2(_halves(path, start, header))
+        return (events._replace(t=events.t + first_us) for events in decoded)
+
+    return Recording(str(path), chunks, size_in(header))
+
+
+def _version_2(chunks: Iterator[tuple[np.ndarray, np.ndarray | None]]) -> Iterator[Events]:
+    """In EVT 2.1 each word comes with a mask of the 32 pixels from its x on."""
+    clock, highs = Clock(34), np.zeros(1, np.int64)
+    timed = False
+    for words, masks in chunks:
+        is_time, is_event = words >> 28 == _TIME_HIGH, words >> 29 == 0
+        latest = np.cumsum(is_time)
+        highs = np.r_[highs[-1], clock.unwrap((words[is_time] & 0xFFFFFFF).astype(np.int64) << 6)]
+        at = np.flatnonzero(is_event if timed else is_event & (latest > 0))
+        timed |= bool(latest[-1])
+        at, along = (at, 0) if masks is None else _set_bits(at, masks[at])
+        word = words[at]
+        t = highs[latest[at]] + (word >> 22 & 63)
+        yield Events(t, (word >> 11 & 2047) + along, word & 2047, word >> 28 == 1)
+
+
+def _halves(path: Path, start: int, header: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """EVT 2.1's words and masks. Older sensors send the word first, and don't always say so."""
+    stated = re.search(r"endianness\W+(\w+)", header, re.I)
+    places = [int(stated[1].lower() != "legacy")] if stated else [1, 0]
+    for pairs in records(path, start, ("<u4", 2), _WORDS_AT_ONCE):
+        if len(places) > 1:
+            types = pairs.T >> 28
+            places = [
+                i for i in places if np.isin(types[i], _EVT2_TYPES).all() and _TIME_HIGH in types[i]
+            ][:1]
+        if not places:
+            raise DataError(f"{path}: doesn't hold EVT 2.1, which its header names. Copy it again.")
+        yield pairs[:, places[0]], pairs[:, 1 - places[0]]
+
+
+def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
+    """Each word changes one part of a state, which is carried from chunk to chunk."""
+    time_words = _TimeWords()
+    times = rows = np.full(1, _UNKNOWN)
+    base = np.full(1, _UNKNOWN)  # a vector's first x, and its polarity in bit 11
+    ahead = 0  # the pixels that vectors have covered since that base
+    for words in chunks:
+        kind, value = words >> 12, (words & 4095).astype(np.int32)
+        is_time, is_row = (kind == _TIME_HIGH) | (kind == _TIME_LOW), kind == _ROW
+        times = np.r_[times[-1], time_words.decode(kind[is_time] == _TIME_HIGH, value[is_time])]
+        rows = np.r_[rows[-1], value[is_row] & 2047]
+
+        at = np.flatnonzero((kind >= _PIXEL) & (kind <= _VECTOR_8))
+        if not len(at):
+            continue
+        kind, value = kind[at], value[at]
+        is_base = kind <= _VECTOR_BASE
+        widths = np.where(is_base, 0, np.where(kind == _VECTOR_12, 12, 8))
+        covered, which = ahead + np.cumsum(widths), np.cumsum(is_base)
+        covered -= np.r_[0, covered[is_base]][which]
+        base, ahead = np.r_[base[-1], value[is_base]][which], covered[-1]
+
+        t, y = times[np.cumsum(is_time)[at]], rows[np.cumsum(is_row)[at]]
+        masks = np.where(is_base, kind == _PIXEL, value & (1 << widths) - 1)
+        known = np.flatnonzero((t != _UNKNOWN) & (y != _UNKNOWN) & (base != _UNKNOWN))
+        word, along = _set_bits(known, masks[known].astype("<u2"))
+        x = (base & 2047) + covered - widths
+        yield Events(t[word], x[word] + along, y[word], base[word] > 2047)
+
+
+class _TimeWords:
+    """The time after each of EVT3's words of 12 high or 12 low bits."""
+
+    def __init__(self) -> None:
+        self._clock, self._last = Clock(24), _UNKNOWN
+
+    def decode(self, is_high: np.ndarray, value: np.ndarray) -> np.ndarray:
+        unwrapped = self._clock.unwrap(value[is_high].astype(np.int64) << 12)
+        highs = np.r_[self._last >> 12 << 12, unwrapped][np.cumsum(is_high)]
+        # Cameras repeat the high word, and send low ones a few µs late: under one high word the
+        # time only rises.
+        stretch = np.cumsum(np.diff(highs, prepend=self._last >> 12 << 12) != 0) << 12
+        lows = np.r_[self._last & 4095, stretch + np.where(is_high, 0, value)]
+        times = highs + (np.maximum.accumulate(lows)[1:] & 4095)
+        self._last = times[-1] if len(times) else self._last
+        return times
+
+
+def _set_bits(at: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each of `at` once for every bit that is set in its mask, and the number of that bit."""
+    bits = np.flatnonzero(np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool))
+    row, bit = np.divmod(bits, 8 * masks.itemsize)
+    return at[row], bit

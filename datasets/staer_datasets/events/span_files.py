@@ -1,0 +1,152 @@
+"""`<name>_labels.csv`, whose lines give a stretch of a recording and its label."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import DataError
+from ..labels import label_text
+from ..tables import (
+    delimiter_of,
+    fields_of,
+    is_ambiguous,
+    is_number,
+    number,
+    proven_mark,
+    text_lines,
+    two_readings,
+    usual_mark,
+)
+from .formats.stated import ANY_UNIT, unit_in, unit_named, units_in, words_of
+from .recording import MICROSECONDS, Reading, Summary
+from .spans import Span
+
+_LABEL = (r"label|class|gesture|action|activity", r"name")
+_START = r"t?(start|begin)\w*|from|onset|t0"
+_END = r"t?(end|stop)(e|time\w*|" + ANY_UNIT + r")?|finish|to|until|offset|t1"
+_DURATION = r"duration|length"
+_OTHER_UNITS = r"frames?|samples?|index|idx|mins?|minutes?|h|hours?"
+_NAME_THE_UNIT = "Use its clock, and name the unit in the header, as in start_ms."
+
+
+class _Header(NamedTuple):
+    order: tuple[int, int, int] = (0, 1, 2)  # of the label, the start and the end
+    units: tuple[str | None, str | None] = (None, None)
+    has_durations: bool = False  # in place of ends
+    width: int = 3
+
+
+class _Row(NamedTuple):
+    line: int
+    label: str
+    times: tuple[str, str]
+
+
+def read_spans(path: Path, summary: Summary, reading: Reading) -> list[Span]:
+    """Times are on the recording's clock, and in its unit unless the file or decimals say."""
+    header, rows, delimiter, above = _read_rows(path)
+    said = units_in(above)
+    stated = header.units[0] or header.units[1] or (min(said) if len(said) == 1 else None)
+    times = [time for row in rows for time in row.times]
+    mark = reading.asked.decimal_mark or proven_mark(times) or reading.trained.decimal_mark
+    # Seconds often have three decimals. Finer units hardly do, but often have thousands.
+    in_seconds = stated == "s" or (not stated and delimiter == "," and summary.time_unit != "ms")
+    unsure = [
+        (row.line, time)
+        for row in (rows if mark is None else ())
+        for time in filter(is_ambiguous, row.times)
+        if not (in_seconds and usual_mark(delimiter) in time)
+    ]
+    mark = mark or (unsure[0][1][-4] if unsure else usual_mark(delimiter))
+    decimals = any(mark in time or not number(time, mark).is_integer() for time in times)
+    unit = stated or ("s" if decimals and summary.time_unit == "us" else summary.time_unit)
+
+    spans = []
+    for line, label, written in rows:
+        first, after = (
+            round(max(-(2**61), min(number(time, mark) * MICROSECONDS[own or unit], 2**61)))
+            for time, own in zip(written, header.units, strict=True)
+        )
+        after += first if header.has_durations else 0
+        if after <= max(first, summary.t_first_us) or first > summary.t_last_us:
+            raise DataError(
+                f"{path}: line {line}, read as {first} to {after} µs, holds nothing of the "
+                f"recording, which runs from {summary.t_first_us} to {summary.t_last_us} µs. "
+                + (two_readings(unsure[0][1]) if unsure else _NAME_THE_UNIT)
+            )
+        spans.append(Span(first, after - 1, label))
+    if unsure:
+        raise DataError(f"{path}: line {unsure[0][0]}: {two_readings(unsure[0][1])}")
+    # The next unit is a thousand times more or less.
+    end = max(span.end for span in spans) + 1
+    if not stated and not summary.t_last_us / 500 < end < 100 * max(1, summary.t_last_us):
+        raise DataError(
+            f"{path}: read in {unit}, its labels end at {end} µs, and the recording at "
+            f"{summary.t_last_us} µs. {_NAME_THE_UNIT}"
+        )
+    return spans
+
+
+def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
+    """The header, the rows, their delimiter, and the text above them."""
+    header, delimiter = None, None
+    rows: list[_Row] = []
+    above: list[str] = []
+    for line, text in enumerate(text_lines(path), 1):
+        is_comment = text.lstrip().startswith(("#", "%"))
+        fields = fields_of(text.rstrip("\x1a"))
+        order, *_, width = header or _Header()
+        label, start, end = (fields[i] if i < len(fields) else "" for i in order)
+        is_row = label and is_number(start) and is_number(end)
+        if is_row and not re.match(r"\s*#\s", text):  # "#1" may be a label
+            if text.count('"') % 2 or any(map(str.isdecimal, fields[width:])):
+                raise DataError(
+                    f"{path}: line {line} leaves a quote open, or has more than {width} columns. "
+                    "Name each in a header, and write numbers with no separator in them."
+                )
+            rows.append(_Row(line, label_text(label), (start, end)))
+            delimiter = delimiter or delimiter_of(text)
+        elif text.count('"') % 2 and not is_comment:
+            raise DataError(f"{path}: line {line} leaves a quote open. Keep a label to one line.")
+        elif not rows and (found := _header(path, fields, is_comment)):
+            header = found
+        elif fields and not is_comment and (rows or _has_times(fields[1:3], header, start + end)):
+            raise DataError(f"{path}: line {line} is not a label, a start and an end. Mend it.")
+        elif not rows:
+            above.append(text)
+            if header and (units := [unit_named(f.strip("()[]")) for f in (start, end)])[0]:
+                header = header._replace(units=(units[0], units[1]))  # a row of units
+    if not rows:
+        raise DataError(f"{path}: labels nothing. Give it lines of label, start, end.")
+    return header or _Header(), rows, delimiter, "".join(above)
+
+
+def _has_times(fields: list[str], header: _Header | None, times: str) -> bool:
+    """Whether a line above the first row is a faulty row, and not a title."""
+    return bool(re.search(r"\d", times)) if header else any(map(is_number, fields))
+
+
+def _header(path: Path, fields: list[str], is_comment: bool) -> _Header | None:
+    fields = fields[1:] if fields[:1] in (["#"], ["%"]) else fields
+    words = [words_of(field) for field in fields]
+
+    def find(pattern: str) -> list[int]:
+        return [i for i, some in enumerate(words) if any(re.fullmatch(pattern, w) for w in some)]
+
+    def timed(columns: list[int]) -> int:
+        """Of start_frame and start_ms, the second."""
+        return min(columns, key=lambda i: (i in find(_OTHER_UNITS), not unit_in(fields[i])))
+
+    ends = find(_END) or find(_DURATION)
+    starts = find(_START) or [i for i in find("t|time|timestamp") if i not in ends]
+    if not starts or not ends or (start := timed(starts)) == (end := timed(ends)):
+        return None
+    others = [i for i in range(len(fields)) if i not in (*starts, *ends, *find(_DURATION))]
+    labels = [i for pattern in _LABEL for i in others if re.search(pattern, fields[i], re.I)]
+    labels = labels or (others if len(others) == 1 else [])
+    if not labels or (is_comment and find("is|are|and|the")):
+        return None
+    if other := next((fields[i] for i in (start, end) if i in find(_OTHER_UNITS)), None):
+        raise DataError(f"{path}: {other} is not in s, ms, us or ns. Give times in one of those.")
+    units = unit_in(fields[start]), unit_in(fields[end])
+    return _Header((labels[0], start, end), units, not find(_END), len(fields))
