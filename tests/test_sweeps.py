@@ -1,9 +1,11 @@
 import csv
 import json
 import shutil
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -12,8 +14,10 @@ from scipy import stats
 
 import staer_neuro as staer
 from processes import wait_for
-from samples import write_npz
+from samples import TINY, write_npz
+from staer_neuro.sweeps.cluster import run_on_ray
 from staer_neuro.sweeps.grid import read_grid
+from staer_neuro.sweeps.local import Room
 from staer_neuro.sweeps.rows import NUMERICS
 from staer_neuro.sweeps.summary import summarise
 
@@ -114,17 +118,83 @@ def test_shipped_grids_are_valid():
     assert grids and all(read_grid(path)[1] for path in grids)
 
 
+@pytest.mark.parametrize(
+    ("devices", "jobs", "gpus", "started"),
+    [
+        (["auto"] * 5, None, 0, ["auto"] * 4),
+        (["auto"] * 5, None, 1, ["cuda:0"]),
+        (["auto", "cuda", "auto"], None, 2, ["cuda:0", "cuda:1"]),
+        (["cuda:1", "cuda:1", "auto", "cpu"], None, 2, ["cuda:1", "cuda:0", "cpu"]),
+        (["auto"] * 5, 3, 2, ["cuda:0", "cuda:1", "cuda:0"]),
+        (["cuda"] * 2, 1, 2, ["cuda:0"]),
+    ],
+)
+def test_four_cores_start_one_run_a_gpu_unless_jobs_says_more(devices, jobs, gpus, started):
+    room, running = Room.of([staer.Recipe()], jobs, cores=4, gpus=gpus), []
+    for asked in devices:
+        running += filter(None, [room.device_for(asked, running)])
+    assert running == started
+
+
 SWEEP = "import sys, staer_neuro; staer_neuro.sweep(*sys.argv[1:3], ray=sys.argv[3])"
 
 
-def test_two_ray_nodes_and_a_killed_worker_give_the_local_table(grid, tmp_path, monkeypatch):
+NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+
+
+@pytest.fixture
+def ray_offline(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback only
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     # Without this file, Ray asks cloud providers' metadata addresses where it is running.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture
+def cluster(ray_offline):
     from ray.cluster_utils import Cluster
 
+    cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
+    yield cluster
+    cluster.shutdown()
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(grid, tmp_path, ray_offline, cli):
+    with socket.socket() as ours:  # holds a port, and doesn't listen
+        ours.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        result = cli("sweep", grid, "--out", tmp_path / "out", "--ray", address)
+    assert result.refused(address, "no Ray cluster answers", "refused")
+
+
+def test_ray_gives_a_run_a_gpu_or_says_what_it_lacks(grid, tmp_path, cluster, monkeypatch, cli):
+    def sweep(setting):
+        grid.write_text(GRID.replace("width = 2", f"width = 2, {setting}"))
+        return cli("sweep", grid, "--out", tmp_path / "out", "--ray", cluster.address)
+
+    assert sweep('device = "cuda"').refused(cluster.address, "no node has a GPU")
+    assert sweep("threads = 2").refused("no node has 2 CPUs", "`threads`")
+    with monkeypatch.context() as patch:
+        patch.setattr("ray.__version__", "2.0.0")
+        assert sweep("threads = 1").refused(f"cluster runs Ray {version('ray')}", "is Ray 2.0.0")
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")  # a GPU in name only, on any machine
+    node = cluster.add_node(**NODE | {"num_cpus": 2, "num_gpus": 1})
+    dataset = staer.load_dataset(tmp_path / "data.npz")
+    runs = {
+        tmp_path / name: (staer.Recipe.load(**TINY, device=device), dataset)
+        for name, device in {"first": "cuda:1", "second": "auto"}.items()
+    }
+    outcomes = run_on_ray(cluster.address, runs)
+    assert next(outcomes).error.startswith("`device` is cuda, which torch can't find")
+    # The second has had to wait for the one GPU, though two CPUs were free.
+    cluster.remove_node(node)
+    assert "A node has left, and now no node has a GPU" in next(outcomes).error
+    assert not list(outcomes)
+
+
+def test_two_ray_nodes_and_a_killed_worker_give_the_local_table(grid, tmp_path, cluster):
     def training():
         ours = psutil.Process().children(recursive=True)
         return [
@@ -133,18 +203,13 @@ def test_two_ray_nodes_and_a_killed_worker_give_the_local_table(grid, tmp_path, 
             if p.is_running() and p.name().startswith("ray::") and "_train" in " ".join(p.cmdline())
         ]
 
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        cluster.add_node(**node)
-        command = [sys.executable, "-c", SWEEP, grid, tmp_path / "ray", cluster.address]
-        with ThreadPoolExecutor() as pool:
-            driver = pool.submit(subprocess.run, command, check=True, timeout=400)
-            wait_for(training)
-            training()[0].kill()
-            driver.result()
-    finally:
-        cluster.shutdown()
+    cluster.add_node(**NODE)
+    command = [sys.executable, "-c", SWEEP, grid, tmp_path / "ray", cluster.address]
+    with ThreadPoolExecutor() as pool:
+        driver = pool.submit(subprocess.run, command, check=True, timeout=400)
+        wait_for(training)
+        training()[0].kill()
+        driver.result()
     on_ray = json.loads((tmp_path / "ray/summary.json").read_text())
     assert not on_ray["failed"] and len(on_ray["table"]) == 2
     assert without_times(on_ray) == without_times(staer.sweep(grid, tmp_path / "local"))

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, ValidationError
 
+from staer_datasets.load import Source
 from staer_datasets.settings import Settings
 
 from ..errors import RecipeError
@@ -42,7 +43,7 @@ class Job:
         return f"{words or 'run'}-seed{self.recipe.seed}-{key}"
 
 
-def read_grid(path: Path, data: str | None = None) -> tuple[str, list[Job]]:
+def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]]:
     """The data, and a job for each variant, point of the grid and seed. Paths are the file's."""
     try:
         file = _GridFile.model_validate(read_toml(path))

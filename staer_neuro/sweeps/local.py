@@ -1,16 +1,20 @@
 """Runs on this machine, each in a process of its own, so that a crash takes no other with it."""
 
 import os
+import pickle
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-import tomli_w
+from staer_datasets import Dataset
 
+from ..machine import gpu_count
 from ..recipe import Recipe
 
 
@@ -21,32 +25,63 @@ class Outcome:
     error: str | None = None
 
 
-def run_locally(data: str, runs: dict[Path, Recipe], jobs: int | None) -> Iterator[Outcome]:
-    def run(folder: Path, recipe: Recipe) -> Outcome:
-        stated = folder.with_suffix(".toml")
-        stated.write_bytes(
-            tomli_w.dumps(recipe.model_dump(exclude_unset=True, exclude_none=True)).encode()
-        )
-        command = [sys.executable, "-m", "staer_neuro", "train", f"--data={data}", "--json"]
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(recipe.threads))
-        fresh, started = not folder.exists(), time.monotonic()
-        done = subprocess.run(
-            [*command, f"--recipe={stated}", f"--out={folder}"],
-            capture_output=True,
-            text=True,
-            env=os.environ | threads,
-        )
-        stated.unlink()
-        if done.returncode:
-            last = done.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
-            return Outcome(folder, error=last if done.returncode > 0 else "It was killed.")
-        return Outcome(folder, time.monotonic() - started if fresh else None)
+@dataclass(frozen=True)
+class Room:
+    """How many runs this machine takes at once."""
 
-    widest = max(recipe.threads or 1 for recipe in runs.values())
-    on_gpu = any(recipe.device.startswith("cuda") for recipe in runs.values())
-    pool = ThreadPoolExecutor(jobs or (1 if on_gpu else max(1, (os.cpu_count() or 1) // widest)))
-    try:
-        for future in as_completed([pool.submit(run, *item) for item in runs.items()]):
-            yield future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    runs: int
+    gpus: int
+    runs_a_gpu: int
+
+    @classmethod
+    def of(cls, recipes: Iterable[Recipe], jobs: int | None, cores: int, gpus: int) -> Self:
+        if jobs:  # the user's number holds, even if runs must then share a GPU
+            return cls(jobs, gpus, jobs)
+        widest = max(recipe.threads or 1 for recipe in recipes)
+        return cls(max(1, cores // widest), gpus, 1)
+
+    def device_for(self, asked: str, in_use: Iterable[str]) -> str | None:
+        """Where a run can start beside those on the devices `in_use`; None if it must wait."""
+        load = Counter(in_use)
+        if load.total() >= self.runs:
+            return None
+        if asked == "cpu" or not self.gpus:  # if it asks for a GPU, the run itself says so
+            return asked
+        every = [f"cuda:{index}" for index in range(self.gpus)]
+        freest = min(every if asked in ("auto", "cuda") else [asked], key=load.__getitem__)
+        return freest if load[freest] < self.runs_a_gpu else None
+
+
+def run_locally(
+    runs: Mapping[Path, tuple[Recipe, str | Dataset]], jobs: int | None
+) -> Iterator[Outcome]:
+    """Each run comes with its data's name or path, or else with the samples themselves."""
+    recipes = {folder: recipe for folder, (recipe, _) in runs.items()}
+    room = Room.of(recipes.values(), jobs, os.cpu_count() or 1, gpu_count())
+    running: dict[Future[Outcome], str] = {}  # with its device
+    with ThreadPoolExecutor(room.runs) as pool:
+        while recipes or running:
+            for folder, recipe in list(recipes.items()):
+                if device := room.device_for(recipe.device, running.values()):
+                    placed = Recipe.load(recipes.pop(folder), device=device)
+                    running[pool.submit(_run, runs[folder][1], folder, placed)] = device
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                del running[future]
+                yield future.result()
+
+
+def _run(data: str | Dataset, folder: Path, recipe: Recipe) -> Outcome:
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(recipe.threads))
+    fresh, started = not folder.exists(), time.monotonic()
+    done = subprocess.run(
+        [sys.executable, "-m", "staer_neuro.sweeps.worker"],
+        input=pickle.dumps((data, folder, recipe)),
+        capture_output=True,
+        env=os.environ | threads | {"PYTHONIOENCODING": "utf-8"},
+    )
+    if done.returncode < 0:
+        return Outcome(folder, error="It was killed. If memory ran out, lower --jobs.")
+    if done.returncode:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return Outcome(folder, error=last)
+    return Outcome(folder, time.monotonic() - started if fresh else None)

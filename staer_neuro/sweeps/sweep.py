@@ -1,20 +1,24 @@
 """Run what a grid still lacks, keep a row for each finished run, and write the tables."""
 
 import os
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from staer_datasets import Dataset
+from staer_datasets import Dataset, Split
+from staer_datasets.load import Source
 from staer_datasets.progress import log, track
 from staer_datasets.settings import DataSettings
 from staer_export.files import FORMAT, write_file, write_json
 
+from ..recipe import Recipe
 from ..reports.page import write_report
 from ..runs.pipeline import load_for
 from ..runs.store import SWEEP_SUMMARY, Run, locked
+from .cluster import run_on_ray
 from .grid import Job, read_grid
-from .local import run_locally
+from .local import Outcome, run_locally
 from .rows import Basis, add_row, read_rows
 from .summary import as_csv, as_markdown, scores_of, summarise
 
@@ -23,13 +27,13 @@ def sweep(
     grid: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    data: str | os.PathLike[str] | None = None,
+    data: Source | None = None,
     ray: str | None = None,
     jobs: int | None = None,
     rows: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Returns `summary.json`. A run with a current row in `rows` or `out` is skipped."""
-    source, wanted = read_grid(Path(grid), None if data is None else str(data))
+    source, wanted = read_grid(Path(grid), data)
     folder = Path(out)
     rows_file = Path(rows or folder / "rows.jsonl")
     datasets = _load_datasets(source, wanted)
@@ -48,13 +52,8 @@ def sweep(
                 stale.append({"variant": job.variant, "seed": job.recipe.seed, "reason": reason})
         log.info(f"{len(todo)} of {len(wanted)} runs are still to do.")
         (folder / "runs").mkdir(exist_ok=True)
-        if ray:
-            from .cluster import run_on_ray
-
-            sent = {path: (wanted[i].recipe, datasets[i][0]) for path, i in todo.items()}
-            outcomes = run_on_ray(ray, sent)
-        else:
-            outcomes = run_locally(source, {p: wanted[i].recipe for p, i in todo.items()}, jobs)
+        runs = {path: (wanted[i].recipe, datasets[i][0]) for path, i in todo.items()}
+        outcomes = _run(runs, source, ray, jobs)
         failed = []
         for outcome in track(outcomes if todo else (), "Sweeping", len(todo)):
             index = todo[outcome.folder]
@@ -85,7 +84,28 @@ def sweep(
     return summary
 
 
-def _load_datasets(source: str, jobs: list[Job]) -> list[tuple[Dataset, str]]:
+def _run(
+    runs: dict[Path, tuple[Recipe, Dataset]], source: Source, ray: str | None, jobs: int | None
+) -> Iterator[Outcome]:
+    """A process here loads a name or a path for itself. Any other is sent the samples."""
+    if not ray and isinstance(source, str | os.PathLike):
+        return run_locally(
+            {path: (recipe, str(source)) for path, (recipe, _) in runs.items()}, jobs
+        )
+    distinct = {id(dataset): dataset for _, dataset in runs.values()}
+    held = {
+        key: replace(dataset, train=_in_memory(dataset.train), test=_in_memory(dataset.test))
+        for key, dataset in distinct.items()
+    }
+    sent = {path: (recipe, held[id(dataset)]) for path, (recipe, dataset) in runs.items()}
+    return run_on_ray(ray, sent) if ray else run_locally(sent, jobs)
+
+
+def _in_memory(split: Split) -> Split:
+    return replace(Split.of(split.read(), split.labels, split.origins), domains=split.domains)
+
+
+def _load_datasets(source: Source, jobs: list[Job]) -> list[tuple[Dataset, str]]:
     """Each job's data set and its fingerprint, loaded once for each way of preparing it."""
     loaded: dict[str, tuple[Dataset, str]] = {}
     datasets = []
