@@ -1,7 +1,5 @@
-import gzip
 import io
 import shutil
-import struct
 import tarfile
 import threading
 from functools import partial
@@ -11,22 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from idx_files import write_idx
 from samples import patterns, write_images, write_npz
 from staer_datasets import DataError, DataSettings, load_dataset
 from staer_datasets.sources import idx
 from staer_datasets.tasks import make_tasks
-
-
-def write_idx(folder, opener=gzip.open):
-    folder.mkdir(parents=True)
-    for split in ("train", "t10k"):
-        arrays = {"images-idx3": patterns(6, 0), "labels-idx1": np.arange(6, dtype="u1") % 2}
-        for name, array in arrays.items():
-            suffix = ".gz" if opener is gzip.open else ""
-            with opener(folder / f"{split}-{name}-ubyte{suffix}", "wb") as file:
-                file.write(struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape))
-                file.write(array.tobytes())
-    return folder
 
 
 def test_real_mnist(real_data):

@@ -10,9 +10,8 @@ from PIL import Image
 
 from .dataset import Dataset, Split
 from .errors import DataError
-from .labels import label_text
 from .settings import DataSettings
-from .sources.layout import children
+from .sources.listing import children, label_of, printable
 from .sources.request import Request
 
 Change = Callable[[np.ndarray], np.ndarray]
@@ -55,7 +54,8 @@ def from_folders(root: Path, request: Request, load: Callable[[Path, Request], D
     """A data set in each folder of `root`. The first one decides how samples are prepared."""
     parts = {}
     for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):
-        part = parts[label_text(folder.name)] = load(folder, replace(request, name=str(folder)))
+        domain = label_of(folder)
+        part = parts[domain] = load(folder, replace(request, name=printable(folder)))
         request = replace(request, preparation=part.preparation)
     if not parts:
         raise DataError(f"{root}: has no domains. Lay them out as <domain>/train/<class>/<file>.")

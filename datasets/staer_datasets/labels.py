@@ -8,7 +8,7 @@ from collections.abc import Iterable
 def label_text(label: object) -> str:
     """The same label gives the same text, as 3 or 3.0, and as macOS or Linux spells "Été"."""
     if isinstance(label, bytes):
-        label = label.decode()
+        label = label.decode(errors="backslashreplace")
     if isinstance(label, float) and label.is_integer():
         label = int(label)
     return unicodedata.normalize("NFC", str(label))

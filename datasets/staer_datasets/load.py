@@ -1,18 +1,26 @@
 """A data set's name or path to a `Dataset` with a training and a test split."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from . import domains
+from . import domains, images
 from .dataset import Dataset
 from .errors import DataError
+from .events import formats
 from .preparation import Preparation
 from .progress import log
 from .settings import DataSettings
-from .sources import cifar, digits, folders, idx, miniimagenet, npz, simulated, tonic_sets
+from .sources import cifar, digits, folders, idx, miniimagenet, npz, objects, simulated, tonic_sets
+from .sources.layout import several_data_sets
+from .sources.listing import TEXT_SUFFIXES, Folder, printable
 from .sources.request import Request
 from .splitting import divide
+
+Loader = Callable[[Path, Request], Dataset]
+_WRAPPERS = 3  # how deep a published layout is looked for
 
 
 class Items(Protocol):
@@ -22,7 +30,7 @@ class Items(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-Source = str | os.PathLike[str] | Items | tuple[Items, Items]
+Source = str | os.PathLike[str] | Items | Sequence[Any] | Mapping[str, Any]
 
 NAMED = {
     "digits": digits.load,
@@ -43,16 +51,18 @@ def load_dataset(
     steps: int = 4,
     preparation: Preparation | None = None,
 ) -> Dataset:
-    """Load a data set by name or path, or from a Tonic object or a (train, test) pair of them.
+    """Load a data set by name or path, or from arrays: `(x, y)`, a (train, test) pair, or a dict.
 
+    An object whose items are (sample, label), such as Tonic's, stands for an `(x, y)`.
     Recordings are binned for `steps` time steps. Given a trained model's `preparation`, samples
     are prepared as that model's were.
     """
-    first = source[0] if isinstance(source, tuple) else source
-    name = str(source) if isinstance(source, str | os.PathLike) else type(first).__name__
+    name = printable(source) if isinstance(source, str | os.PathLike) else objects.name_of(source)
     request = Request(name, settings or DataSettings(), steps, preparation)
     if request.settings.domains == "folders":
-        return domains.from_folders(Path(name).expanduser(), request, _load)
+        if not isinstance(source, str | os.PathLike):
+            raise DataError(f'{name}: `domains = "folders"` needs a folder. Give its path.')
+        return domains.from_folders(Path(source).expanduser(), request, _load)
     dataset = _load(source, request)
     return domains.transformed(dataset, request.settings) if request.settings.domains else dataset
 
@@ -80,21 +90,12 @@ def check_exists(source: Source) -> None:
 
 def _read(source: Source, request: Request) -> Dataset:
     if not isinstance(source, str | os.PathLike):
-        train, test = source if isinstance(source, tuple) else (source, None)
-        return tonic_sets.load_objects(train, test, request)
+        return objects.load(source, request)
     path = Path(source).expanduser()
     if request.name in NAMED and not path.exists():
         return NAMED[request.name](request)
     if path.is_dir():
-        if idx.holds(path):
-            return idx.load(path, request)
-        if cifar.holds(path):
-            return cifar.load(path, request)
-        if miniimagenet.holds(path):
-            return miniimagenet.load(path, request)
-        if tonic_sets.holds_gestures(path):
-            return tonic_sets.load(path, request, "dvsgesture")
-        return folders.load(path, request)
+        return _read_folder(path, request)
     check_exists(source)
     if path.suffix.lower() == ".npz":
         return npz.load(path, request)
@@ -102,3 +103,37 @@ def _read(source: Source, request: Request) -> Dataset:
         f"{path}: a single file is a data set only as an .npz. Unpack archives, and give the "
         "folder that holds train/<class>/ and test/<class>/, or the idx files."
     )
+
+
+def _read_folder(path: Path, request: Request) -> Dataset:
+    if load := _published_layout(path):
+        return load(path, request)
+    root = Folder.read(path)
+    if not (found := _published_under(root, _WRAPPERS)):
+        return folders.load(root, request)
+    # Beside a user's own classes, a published set is only something else that they keep there.
+    others = root.keeping((images.SUFFIXES | formats.SUFFIXES) - TEXT_SUFFIXES)
+    elsewhere = (f for f in others.files if f.parent != path and found.keys().isdisjoint(f.parents))
+    if any(elsewhere):
+        return folders.load(root, request)
+    if len(found) > 1:
+        raise several_data_sets(path, list(found))
+    ((place, load),) = found.items()
+    log.info(f"{path}: the data set is in {place.relative_to(path)}.")
+    return load(place, request)
+
+
+def _published_under(root: Folder, depth: int) -> dict[Path, Loader]:
+    found: dict[Path, Loader] = {}
+    for folder in root.folders if depth else ():
+        load = _published_layout(folder.path)
+        found |= {folder.path: load} if load else _published_under(folder, depth - 1)
+    return found
+
+
+def _published_layout(folder: Path) -> Loader | None:
+    for source in (idx, cifar, miniimagenet):
+        if source.holds(folder):
+            return source.load
+    name = tonic_sets.name_of(folder)
+    return partial(tonic_sets.load, name=name) if name else None

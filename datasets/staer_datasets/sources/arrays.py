@@ -7,7 +7,7 @@ from ..dataset import Dataset, Split
 from ..errors import DataError
 from ..frames import MAX_COUNT, merge_bins
 from ..labels import label_text
-from ..preparation import EventInput, ImageInput
+from ..preparation import EventInput, ImageInput, Preparation
 from ..progress import log
 from .request import Request
 
@@ -28,17 +28,19 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
             f"{request.name}: samples of shape {train[0].shape} are neither images, [N, H, W] or "
             "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them."
         )
-    prepare = _event_frames if train[0].ndim == 5 else _images
-    given = [train[0], test[0]]
-    preparation, frames = prepare(request, _as_bytes(request.name, given))
+    given, clipped = [train[0], test[0]], 0.0
+    preparation: Preparation
+    if train[0].ndim == 5:
+        preparation = frames_preparation(request, train[0].shape[1:])
+        frames = [prepare_frames(request.name, array, preparation) for array in given]
+        counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (given, frames))
+        clipped = max(0.0, float(1 - kept / counted)) if counted else 0.0
+    else:
+        preparation, frames = _images(request, _as_bytes(request.name, given))
     splits = [
-        Split.of(samples, _labels(request.name, labels, len(samples)))
+        Split.of(samples, label_texts(request.name, labels, len(samples)))
         for samples, labels in zip(frames, (train[1], test[1]), strict=True)
     ]
-    clipped = 0.0
-    if train[0].ndim == 5:
-        counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (given, frames))
-        clipped = max(0.0, float(1 - kept / max(counted, 1)))
     return Dataset(request.name, preparation, splits[0], splits[1], clipped=clipped)
 
 
@@ -65,7 +67,7 @@ def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, lis
     shape = arrays[0].shape
     if len(shape) == 3:
         arrays = [array[:, None] for array in arrays]
-    elif shape[3] in (1, 3):
+    elif shape[3] in (1, 3) or (shape[3] == 4 and shape[1] > 4):  # the fourth is opacity
         arrays = [array.transpose(0, 3, 1, 2) for array in arrays]
     elif shape[1] not in (1, 3):
         raise DataError(
@@ -74,44 +76,85 @@ def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, lis
         )
     channels, height, width = arrays[0].shape[1:]
     preparation = request.fixed_preparation(ImageInput) or images.choose_preparation(
-        width, height, channels, request.settings
+        width, height, min(channels, 3), request.settings
     )
-    return preparation, [images.conform(array, preparation) for array in arrays]
+    samples = [images.conform(array, preparation) for array in arrays]
+    for name, part in zip((request.name, f"{request.name} (test)"), samples, strict=True):
+        if min(height, width) == 1 < min(preparation.height, preparation.width) and len(part):
+            log.warning(f"{name}: is one line of pixels, {width}×{height}.")
+        else:
+            _warn_of(name, images.are_flat(part), "one flat colour, with no picture in it")
+    return preparation, samples
 
 
-def _event_frames(
-    request: Request, arrays: list[np.ndarray]
-) -> tuple[EventInput, list[np.ndarray]]:
-    channels, height, width = arrays[0].shape[2:]
-    for key in ("window", "crop", "downscale", "hot_pixels"):
-        if getattr(request.settings, key) and not request.preparation:
+def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
+    """For samples of `shape`, which is `[F, C, H, W]`."""
+    if fixed := request.fixed_preparation(EventInput):
+        return fixed
+    for key in ("window", "crop", "hot_pixels"):
+        if getattr(request.settings, key):
             raise DataError(f"{request.name}: holds frames, and `{key}` is for raw recordings.")
-    preparation = request.fixed_preparation(EventInput) or EventInput(
-        channels=channels,
-        height=height,
-        width=width,
-        bins=2 * request.steps,
-        source_bins=arrays[0].shape[1],
-    )
-    if (channels, height, width) != preparation.sample_shape[1:]:
+    length, channels, height, width = shape
+    if width <= 2 < channels:
         raise DataError(
-            f"{request.name}: its frames have shape {(channels, height, width)}, but the model "
-            f"takes {preparation.sample_shape[1:]}. Bin them at that size."
+            f"{request.name}: frames of shape {shape} have their channels last. Transpose them to "
+            "[F, C, H, W]."
         )
-    frames = [np.empty((len(array), *preparation.sample_shape), np.uint8) for array in arrays]
-    for array, samples in zip(arrays, frames, strict=True):
-        for start in range(0, len(array), _CHUNK):
-            merged = merge_bins(array[start : start + _CHUNK], preparation.bins)
-            samples[start : start + _CHUNK] = np.minimum(merged, MAX_COUNT)
-    return preparation, frames
+    downscale = request.settings.downscale or 1
+    return EventInput(
+        channels=channels,
+        height=-(-height // downscale),
+        width=-(-width // downscale),
+        bins=2 * request.steps,
+        source_bins=length,
+        sensor_size=(width, height) if downscale > 1 else None,
+        downscale=downscale,
+    )
 
 
-def _labels(name: str, labels: np.ndarray, count: int) -> list[str]:
+def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
+    """Counts `[N, F, C, H, W]`, at the model's size or at its sensor's, to samples."""
+    is_prepared = array.shape[2:] == preparation.sample_shape[1:]
+    is_whole_sensor = array.shape[2:] == (preparation.channels, *preparation.sensor[::-1])
+    if not is_prepared and (not is_whole_sensor or preparation.crop):
+        raise DataError(
+            f"{name}: its frames have shape {array.shape[2:]}, but the model takes "
+            f"{preparation.sample_shape[1:]}. Bin them at that size."
+        )
+    samples, rounded = np.empty((len(array), *preparation.sample_shape), np.uint8), False
+    for start in range(0, len(array), _CHUNK):
+        chunk = array[start : start + _CHUNK]
+        merged = merge_bins(_as_bytes(name, [chunk])[0], preparation.bins)
+        rounded = rounded or (chunk.dtype.kind == "f" and bool((chunk != np.rint(chunk)).any()))
+        for axis in () if is_prepared else (3, 4):
+            starts = np.arange(0, merged.shape[axis], preparation.downscale)
+            merged = np.add.reduceat(merged, starts, axis)
+        samples[start : start + _CHUNK] = np.minimum(merged, MAX_COUNT)
+    if rounded:
+        log.warning(f"{name}: holds fractions, which are rounded. Frames should count events.")
+    _warn_of(name, samples.max(axis=(1, 2, 3, 4)) == 0, "blank, with no events")
+    return samples
+
+
+def _warn_of(name: str, doubtful: np.ndarray, doubt: str) -> None:
+    if doubtful.any() and len(doubtful) == 1:
+        log.warning(f"{name}: is {doubt}.")
+    elif doubtful.any():
+        log.warning(
+            f"{name}: {doubtful.sum()} of {len(doubtful)} samples, such as number "
+            f"{doubtful.argmax()}, are each {doubt}."
+        )
+
+
+def label_texts(name: str, labels: np.ndarray, count: int) -> list[str]:
     if labels.shape not in ((count,), (count, 1)):
         raise DataError(
             f"{name}: {count} samples have labels of shape {labels.shape}. "
             "Give one label a sample, not one-hot rows."
         )
-    if labels.dtype.kind == "f" and np.isnan(labels).any():
-        raise DataError(f"{name}: some labels are NaN. Label those samples, or remove them.")
-    return [label_text(label) for label in labels.ravel().tolist()]
+    values = labels.ravel().tolist()
+    if any(value is None or value != value for value in values):
+        raise DataError(
+            f"{name}: some labels are NaN or None. Label those samples, or remove them."
+        )
+    return list(map(label_text, values))

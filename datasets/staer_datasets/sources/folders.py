@@ -1,39 +1,51 @@
-"""Folders of images or recordings, one folder a class."""
+"""Folders of images, recordings or frames."""
 
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
 from .. import images
 from ..dataset import Dataset, Split
 from ..events import formats
+from ..notes import few_warnings
 from ..preparation import ImageInput
 from ..progress import track
-from .layout import LabelledFiles, files_under, list_splits
+from . import frame_files
+from .file_lists import LabelledFiles
+from .layout import Layout, find_layout
+from .listing import TEXT_SUFFIXES, Folder
 from .recordings import FileEntry, from_recordings
 from .request import Request
 
 
-def load(root: Path, request: Request) -> Dataset:
-    if _holds_recordings(root):
-        splits = list_splits(root, formats.SUFFIXES)
-        train, test = ([FileEntry(*file) for file in split] for split in splits)
-        return from_recordings(request, train, test)
-    return from_image_files(*list_splits(root, images.SUFFIXES), request)
+def load(root: Folder, request: Request) -> Dataset:
+    are_recordings = _holds_recordings(root)
+    layout = find_layout(root, formats.SUFFIXES if are_recordings else images.SUFFIXES)
+    first, _ = (layout.train or layout.test)[0]
+    if not are_recordings:
+        dataset = from_image_files(layout, request)
+    elif frame_files.holds_frames(first):
+        dataset = frame_files.load(layout, request)
+    else:
+        train, test = ([FileEntry(*file) for file in part] for part in (layout.train, layout.test))
+        dataset = from_recordings(request, train, test)
+    return replace(dataset, scored_on=layout.scored_on)
 
 
-def from_image_files(train: LabelledFiles, test: LabelledFiles, request: Request) -> Dataset:
+def from_image_files(layout: Layout, request: Request) -> Dataset:
     preparation = request.fixed_preparation(ImageInput) or images.survey(
-        [path for path, _ in train or test], request.settings
+        [path for path, _ in layout.train or layout.test], request.settings
     )
-    return Dataset(request.name, preparation, _read(train, preparation), _read(test, preparation))
+    with few_warnings():
+        train, test = _read(layout.train, preparation), _read(layout.test, preparation)
+    return Dataset(request.name, preparation, train, test)
 
 
-def _holds_recordings(root: Path) -> bool:
-    """Images often have notes beside them, and recordings previews."""
-    suffixes = [path.suffix.lower() for path in files_under(root)]
+def _holds_recordings(root: Folder) -> bool:
+    """Images often have notes and tables beside them, and recordings previews."""
+    suffixes = [path.suffix.lower() for path in root.files]
     pictures = sum(suffix in images.SUFFIXES for suffix in suffixes)
-    texts = sum(suffix in (".txt", ".csv", ".tsv") for suffix in suffixes)
+    texts = sum(suffix in TEXT_SUFFIXES for suffix in suffixes)
     binary = sum(suffix in formats.SUFFIXES for suffix in suffixes) - texts
     return binary >= max(pictures, 1) or texts > 2 * pictures
 

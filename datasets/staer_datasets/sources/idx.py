@@ -23,13 +23,14 @@ URLS = {
         "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/"
     ),
 }
+_TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 _FILES = {
     ("train", "images"): "train-images-idx3-ubyte.gz",
     ("train", "labels"): "train-labels-idx1-ubyte.gz",
     ("test", "images"): "t10k-images-idx3-ubyte.gz",
     ("test", "labels"): "t10k-labels-idx1-ubyte.gz",
 }
-_NAME = re.compile(r"(?!\.).*?(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.I)
+_NAME = re.compile(r"(?!\.)(.*?)(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.I)
 
 
 def holds(folder: Path) -> bool:
@@ -38,6 +39,8 @@ def holds(folder: Path) -> bool:
 
 def load_named(request: Request) -> Dataset:
     folder = data_folder() / request.name
+    if len(_find(saved := data_folder() / _TORCHVISION[request.name] / "raw")) == len(_FILES):
+        return load(saved, request)
     present = _find(folder)
     for role, name in _FILES.items():
         if role not in present:
@@ -59,10 +62,16 @@ def load(folder: Path, request: Request) -> Dataset:
 
 
 def _find(folder: Path) -> dict[tuple[str, str], Path]:
-    found = {}
-    for path in sorted(folder.glob("*")):
-        if path.is_file() and (match := _NAME.fullmatch(path.name)):
-            found["train" if match[1].lower() == "train" else "test", match[2].lower()] = path
+    found, sets = {}, set()
+    for path in sorted(folder.glob("*-*")):
+        if (match := _NAME.fullmatch(path.name)) and path.is_file():
+            found["train" if match[2].lower() == "train" else "test", match[3].lower()] = path
+            sets.add(match[1])
+    if len(sets) > 1:
+        raise DataError(
+            f"{folder}: holds the idx files of several sets, which begin {sorted(sets)}. "
+            "Put one set's files in a folder of their own."
+        )
     return found
 
 

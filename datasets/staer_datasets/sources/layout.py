@@ -1,64 +1,222 @@
 """Which files of a folder are samples, and of which class and split."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DataError
 from ..events.spans import labels_file
-from ..labels import label_text, natural_key
 from ..progress import log
+from .file_lists import LabelledFiles, listed_splits, tabled_labels
+from .listing import TEXT_SUFFIXES, Folder, children, label_of
+from .split_names import TEST, TRAIN, VALIDATION, split_called, split_mentioned
 
-# What operating systems and people leave among their samples.
-_CLUTTER = re.compile(
-    r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|(readme|licen[cs]e|notes)(\.[a-z]+)?"
-    r"|.*_labels\.csv",
-    re.I,
+# Folders that say what their files are, or when they were made, and not what they show.
+_CONTAINER = re.compile(
+    r"images?|imgs?|data|files|samples|events|recordings|frames|raw|unlabell?ed", re.I
 )
+_SESSION = re.compile(
+    r"(user|subject|person|participant|session|take|trial|day|s|p)[ _-]?\d.*", re.I
+)
+_ARCHIVE = re.compile(r"(.+?)\.(zip|tar|tgz|tar\.\w+|7z|rar)", re.I)
 
-LabelledFiles = list[tuple[Path, str]]
-
-
-def list_splits(root: Path, suffixes: Collection[str]) -> tuple[LabelledFiles, LabelledFiles]:
-    """The training and test files of `train/<class>/` and `test/<class>/`, or of `<class>/`."""
-    folders = {path.name.lower(): path for path in children(root) if path.is_dir()}
-    if "train" not in folders and "test" not in folders:
-        return _list_classes(root, suffixes), []
-    for name in sorted(set(folders) - {"train", "test"}):
-        log.warning(f"{folders[name]} is neither train/ nor test/, and is left out.")
-    train, test = (
-        _list_classes(folders[name], suffixes) if name in folders else []
-        for name in ("train", "test")
-    )
-    return train, test
+# For each split, where it was found and its files.
+Splits = dict[str, tuple[Path, LabelledFiles]]
 
 
-def _list_classes(root: Path, suffixes: Collection[str]) -> LabelledFiles:
-    # A recording with labels of its own needs no class folder.
-    listed = [(p, "") for p in children(root) if p.suffix.lower() in suffixes and labels_file(p)]
-    for folder in filter(Path.is_dir, children(root)):
-        files = files_under(folder)
-        samples = [path for path in files if path.suffix.lower() in suffixes]
-        if not samples:
-            log.warning(f"{folder} holds no samples, and is left out.")
-        elif others := [path for path in files if path.suffix.lower() not in suffixes]:
-            log.warning(f"{folder}: left out {len(others)} other files, such as {others[0].name}.")
-        listed += [(path, label_text(folder.name)) for path in samples]
-    if not listed:
+@dataclass(frozen=True)
+class Layout:
+    train: LabelledFiles
+    test: LabelledFiles
+    scored_on: str = TEST
+
+
+def find_layout(everything: Folder, suffixes: Collection[str]) -> Layout:
+    """The samples among `everything`, which are the files that end in one of `suffixes`."""
+    root = _unwrapped(everything.keeping(suffixes))
+    if root.path != everything.path:
+        log.info(f"{everything.path}: the data set is in {root.path.relative_to(everything.path)}.")
+    _warn_of_archives(root)
+    splits = _folder_splits(root) or _splits_in_classes(root)
+    if not splits:
+        _check_are_classes(root)
+        files = _labelled(root, None)
+        splits = listed_splits(root.path, files) or {TRAIN: (root.path, files)}
+    layout = _choose(splits)
+    if not layout.train and not layout.test:
         raise DataError(
-            f"{root}: no samples found. Lay them out as train/<class>/<file> and "
-            "test/<class>/<file>, or as <class>/<file>."
+            f"{root.path}: no {'labelled ' if root.files else ''}samples found. Lay them out as "
+            "train/<class>/<file> and test/<class>/<file>, or as <class>/<file>."
         )
-    return listed
+    _warn_of_the_rest(everything, {path for path, _ in (*layout.train, *layout.test)})
+    return layout
 
 
-def files_under(folder: Path) -> list[Path]:
-    files: list[Path] = []
-    for path in children(folder):
-        files += files_under(path) if path.is_dir() else [path]
-    return files
+def _unwrapped(folder: Folder) -> Folder:
+    """Through the folders that archives and download scripts put around a data set."""
+    if _split_folders(folder) or any(map(labels_file, folder.own_files)):
+        return folder
+    if len(folder.folders) == 1:
+        only = folder.folders[0]
+        is_class = not _class_folders(only) and not any(map(labels_file, only.own_files))
+        return folder if is_class else _unwrapped(only)
+    whole = [inner for inner in folder.folders if _holds_splits(inner)]
+    if len(whole) > 1:
+        raise several_data_sets(folder.path, [inner.path for inner in whole])
+    return _unwrapped(whole[0]) if whole else folder
 
 
-def children(folder: Path) -> list[Path]:
-    paths = (path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name))
-    return sorted(paths, key=lambda path: natural_key(path.name))
+def several_data_sets(root: Path, places: list[Path]) -> DataError:
+    return DataError(
+        f"{root}: holds several data sets: {_some(place.relative_to(root) for place in places)}. "
+        'Give one of them, or set `domains = "folders"` to learn them in turn.'
+    )
+
+
+def _holds_splits(folder: Folder) -> bool:
+    if len(folder.folders) == 1 and not _split_folders(folder):
+        return _holds_splits(folder.folders[0])
+    return any(map(_class_folders, _split_folders(folder)))
+
+
+def _class_folders(folder: Folder) -> list[Folder]:
+    """Its folders, unless all that it has is one such as `images/`."""
+    if len(folder.folders) == 1 and _CONTAINER.fullmatch(folder.folders[0].path.name):
+        return _class_folders(folder.folders[0])
+    return folder.folders
+
+
+def _split_folders(folder: Folder) -> list[Folder]:
+    """A name alone doesn't make a split, since `train` and `test_tube` are classes too."""
+    named = [inner for inner in folder.folders if split_mentioned(inner.path.name)]
+    splits = {split_mentioned(inner.path.name) for inner in named}
+    are_plain = [bool(split_called(inner.path.name)) for inner in named]
+    are_alone = len(named) == len(folder.folders)
+    if (are_alone and all(are_plain)) or (len(splits) > 1 and (are_alone or sum(are_plain) > 1)):
+        return named
+    return [
+        inner
+        for inner, is_plain in zip(named, are_plain, strict=True)
+        if (is_plain or len(splits) > 1 or len(folder.folders) == 1)
+        and (_class_folders(inner) or any(map(labels_file, inner.own_files)))
+    ]
+
+
+def _folder_splits(root: Folder) -> Splits:
+    found, splits = _split_folders(root), {}
+    for split in (TRAIN, TEST, VALIDATION):
+        named = [folder for folder in found if split_mentioned(folder.path.name) == split]
+        named = [folder for folder in named if split_called(folder.path.name)] or named
+        if len(named) > 1:
+            raise DataError(
+                f"{root.path}: {_some(folder.path.name for folder in named)} could each be the "
+                f"{split} split. Merge them, or move all but one away."
+            )
+        if named:
+            splits[split] = named[0].path, _labelled(named[0], split)
+    return splits
+
+
+def _has_split_files(folder: Folder) -> bool:
+    """Whether it is a class that keeps its files in `train/` and `test/` of its own."""
+    return len(folder.folders) > 1 and all(
+        split_called(inner.path.name) and not inner.folders and not labels_file(inner.files[0])
+        for inner in folder.folders
+    )
+
+
+def _splits_in_classes(root: Folder) -> Splits:
+    splits: Splits = {}
+    if any(map(_has_split_files, root.folders)):
+        for folder in root.folders:
+            for inner in folder.folders if _split_folders(folder) else [folder]:
+                split = (inner is not folder and split_called(inner.path.name)) or TRAIN
+                _, files = splits.setdefault(split, (root.path / "*" / inner.path.name, []))
+                files += [(path, label_of(folder.path)) for path in inner.files]
+    return splits
+
+
+def _check_are_classes(root: Folder) -> None:
+    """Classes seldom have the same subfolders, as splits and domains do."""
+    if len(root.folders) < 2 or labels_file(root.folders[0].files[0]):
+        return
+    shared = set.intersection(*({f.path.name for f in _class_folders(c)} for c in root.folders))
+    shared = {n for n in shared if not _SESSION.fullmatch(n) and not _CONTAINER.fullmatch(n)}
+    if len(shared) > 1:
+        raise DataError(
+            f"{root.path}: {_some(folder.path.name for folder in root.folders)} each hold "
+            f"{_some(sorted(shared))}, so either could be the classes. If the first are splits, "
+            "name them train and test; if they are classes, move them into a folder named train; "
+            'if they are domains, set `domains = "folders"`.'
+        )
+
+
+def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
+    """By class folders, by each recording's own spans, or by a table. Empty if nothing says."""
+    classes = _class_folders(folder)
+    while split and len(classes) == 1 and split_mentioned(classes[0].path.name) == split:
+        classes = _class_folders(classes[0])  # as train.zip unpacks into train/train/
+    spanned = [(p, "") for p in (folder.own_files if classes else folder.files) if labels_file(p)]
+    filed = [(path, label) for c in classes for label in [label_of(c.path)] for path in c.files]
+    return spanned + filed or tabled_labels(folder, split)
+
+
+def _choose(splits: Splits) -> Layout:
+    """Scores come from the test split, or from the validation split if only that can give any."""
+    train = splits[TRAIN][1] if TRAIN in splits else []
+    if TRAIN in splits and not train:
+        return Layout([], [])
+    for split, (place, files) in splits.items():
+        if not files:
+            log.warning(f"{place}: has no labels, so it can't be scored on as the {split} split.")
+    labelled = [split for split in (TEST, VALIDATION) if split in splits and splits[split][1]]
+    classes = {label for _, label in train}
+    scorable = [s for s in labelled if any(label in classes for _, label in splits[s][1])]
+    scored_on = next(iter(scorable or labelled), None)
+    if scored_on is None:
+        return Layout(train, [])
+    taken = [split for split in (TRAIN, scored_on) if split in splits]
+    log.info("; ".join(f"{splits[split][0]} is the {split} split" for split in taken) + ".")
+    return Layout(train, splits[scored_on][1], scored_on)
+
+
+def _warn_of_archives(root: Folder) -> None:
+    """Some sets come as an archive for each class or split, and are left half unpacked."""
+    matches = filter(None, (_ARCHIVE.fullmatch(path.name) for path in children(root.path)))
+    archives = {match[1].lower(): match[0] for match in matches}
+    archives.pop(root.path.name.lower(), None)
+    unpacked = {folder.path.name.lower() for folder in root.folders}
+    if unpacked & set(archives) and (packed := sorted(set(archives) - unpacked)):
+        log.warning(f"{root.path} is incomplete: unpack {_some(archives[n] for n in packed)} too.")
+
+
+def _warn_of_the_rest(everything: Folder, taken: set[Path]) -> None:
+    """What lies outside the samples' own folders is named by its folder."""
+    used = {parent for folder in {path.parent for path in taken} for parent in folder.parents}
+    sampled = {path.parent for path in taken}
+    folders, files, pending = [], [], [everything]
+    while pending:
+        folder = pending.pop(0)
+        if folder.path in used or folder.path in sampled:
+            pending += [entry for entry in folder.entries if isinstance(entry, Folder)]
+            rest = [path for path in folder.own_files if path not in taken]
+            # Above the samples lie their archives, lists and notes.
+            files += [p for p in rest if folder.path in sampled or not _is_paperwork(p)]
+        else:
+            folders.append(folder.path)
+    for kind, paths in (("folder", folders), ("file", files)):
+        if paths:
+            log.warning(
+                f"{everything.path}: left out {len(paths)} {kind}{'s' * (len(paths) > 1)}: "
+                f"{_some(path.relative_to(everything.path) for path in paths)}."
+            )
+
+
+def _is_paperwork(path: Path) -> bool:
+    return path.suffix.lower() in TEXT_SUFFIXES or bool(_ARCHIVE.fullmatch(path.name))
+
+
+def _some(names: Iterable[object]) -> str:
+    every = list(map(str, names))
+    return ", ".join(every[:4]) + (f" and {len(every) - 4} more" if len(every) > 4 else "")

@@ -12,6 +12,8 @@ from ..labels import label_text
 from ..locations import data_folder
 from ..tables import text_lines
 from . import folders
+from .layout import Layout
+from .listing import Folder
 from .request import Request
 
 _LISTS = ("train.csv", "val.csv", "test.csv")
@@ -28,7 +30,7 @@ def load_named(request: Request) -> Dataset:
             f"{folder}: is missing, and ImageNet's terms allow no download. Put images/ with "
             f"{', '.join(_LISTS)} there, or a folder for each class."
         )
-    return load(folder, request) if holds(folder) else folders.load(folder, request)
+    return load(folder, request) if holds(folder) else folders.load(Folder.read(folder), request)
 
 
 def load(folder: Path, request: Request) -> Dataset:
@@ -41,4 +43,4 @@ def load(folder: Path, request: Request) -> Dataset:
                 files.append((folder / "images" / Path(row[0]).name, label_text(row[1])))
     if not files:
         raise DataError(f"{folder / _LISTS[0]}: lists no images. Fetch it again.")
-    return folders.from_image_files(files, [], request)
+    return folders.from_image_files(Layout(files, []), request)

@@ -3,6 +3,7 @@
 import threading
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ from ..dataset import Dataset
 from ..errors import DataError
 from ..limits import check_unpacked_size
 from .arrays import from_arrays
+from .named_arrays import keys_by_role, named_splits
 from .request import Request
+from .split_names import split_mentioned
 
 # numpy reads a header with `ast`, which two threads can corrupt in Python 3.11 and 3.12.
 HEADER_LOCK = threading.Lock()
@@ -33,26 +36,26 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
+def array_names(path: Path) -> set[str]:
+    """In lower case; none if the file is no .npz."""
+    if path.suffix.lower() != ".npz":
+        return set()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.lower().removesuffix(".npy") for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        return set()
+
+
 def is_dataset(path: Path) -> bool:
     """As opposed to one recording, which has a `t` or a table of events."""
-    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        names = {name.lower().removesuffix(".npy") for name in archive.namelist()}
-    return names == {"x", "y"} or any(name.endswith(("_train", "_test")) for name in names)
+    names = array_names(path)
+    is_a_pair = len(names) == len(keys_by_role(names)) == 2
+    return is_a_pair or any(map(split_mentioned, names))
 
 
 def load(path: Path, request: Request) -> Dataset:
-    arrays = read_arrays(path)
-
-    def pair(x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
-        if x not in arrays or y not in arrays:
-            raise DataError(
-                f"{path}: holds {sorted(arrays)}. A data set needs x_train and y_train, and may "
-                "have x_test with y_test."
-            )
-        return arrays[x], arrays[y]
-
-    train = pair("x", "y") if set(arrays) == {"x", "y"} else pair("x_train", "y_train")
-    has_test = "x_test" in arrays or "y_test" in arrays
-    return from_arrays(request, train, pair("x_test", "y_test") if has_test else None)
+    train, test, scored_on = named_splits(request.name, read_arrays(path))
+    if not isinstance(train, tuple) or not isinstance(test, tuple | None):
+        raise DataError(f"{path}: has no labels. Save x_train and y_train, x_test and y_test.")
+    return replace(from_arrays(request, train, test), scored_on=scored_on)

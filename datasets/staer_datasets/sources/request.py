@@ -1,5 +1,5 @@
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 from ..errors import DataError
 from ..preparation import EventInput, ImageInput, Preparation
@@ -17,6 +17,11 @@ class Request:
     settings: DataSettings
     steps: int
     preparation: Preparation | None
+
+    def with_defaults(self, known: dict[str, Any]) -> Self:
+        """`known` stands in for the settings that the user left out."""
+        unset = {key: value for key, value in known.items() if getattr(self.settings, key) is None}
+        return replace(self, settings=self.settings.model_copy(update=unset))
 
     def fixed_preparation(self, kind: type[Kind]) -> Kind | None:
         """A trained model's preparation, if there is one; it must be for this kind of data."""

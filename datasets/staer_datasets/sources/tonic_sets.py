@@ -1,46 +1,69 @@
-"""Tonic's data sets. Tonic downloads them; once they are on disk, reading needs no Tonic."""
+"""The sets that Tonic publishes. Once they are on disk, reading them needs no Tonic."""
 
-from dataclasses import dataclass, field, replace
-from functools import partial
+import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..dataset import Dataset
 from ..errors import DataError
-from ..labels import label_text
 from ..locations import data_folder
-from .arrays import from_arrays
-from .layout import children
-from .recordings import ArrayEntry, Entry, FileEntry, from_recordings
+from ..progress import log
+from .download import download, md5_of
+from .listing import children, label_of
+from .recordings import FileEntry, from_recordings
 from .request import Request
+
+# Tonic 1.7 has the first address, which answers programs with no bytes. The second is figshare's
+# own for programs, and serves the same files by the same numbers.
+FIGSHARE = "https://figshare.com/ndownloader/files/", "https://api.figshare.com/v2/file/download/"
 
 
 @dataclass(frozen=True)
 class Published:
     tonic_name: str
     patterns: tuple[str, ...]  # of the training files, and of the test files if there are any
+    training_files: int
     settings: dict[str, Any] = field(default_factory=dict)
     label_is_stem: bool = False
+    class_archives: tuple[str, ...] = ()
 
 
 PUBLISHED = {
-    "nmnist": Published("NMNIST", ("Train/*/*.bin", "Test/*/*.bin"), {"sensor_size": (34, 34)}),
+    "nmnist": Published(
+        "NMNIST", ("Train/*/*.bin", "Test/*/*.bin"), 60_000, {"sensor_size": (34, 34)}
+    ),
     "dvsgesture": Published(
         "DVSGesture",
         ("ibmGestureTrain/*/*.npy", "ibmGestureTest/*/*.npy"),
+        1077,
         {"sensor_size": (128, 128), "columns": "xypt", "time_unit": "ms"},
         label_is_stem=True,
     ),
-    "cifar10dvs": Published("CIFAR10DVS", ("*/*.aedat4",)),
-    "ncaltech101": Published("NCALTECH101", ("Caltech101/*/*.bin",), {"sensor_size": (240, 180)}),
+    "cifar10dvs": Published(
+        "CIFAR10DVS",
+        ("*/*.aedat4",),
+        10_000,
+        class_archives=(
+            *("airplane", "automobile", "bird", "cat", "deer"),
+            *("dog", "frog", "horse", "ship", "truck"),
+        ),
+    ),
+    "ncaltech101": Published(
+        "NCALTECH101", ("Caltech101/*/*.bin",), 8709, {"sensor_size": (240, 180)}
+    ),
 }
 
 
-def holds_gestures(folder: Path) -> bool:
-    """The one layout here that is not a folder for each class."""
-    return (folder / "ibmGestureTrain").is_dir()
+def name_of(folder: Path) -> str | None:
+    """Of the sets that class folders alone would misread.
+
+    DVS Gesture has a folder for each person, and N-Caltech101 has outlines in `.bin` files too.
+    """
+    if (folder / "ibmGestureTrain").is_dir():
+        return "dvsgesture"
+    has_outlines = (folder / "Caltech101_annotations").is_dir()
+    return "ncaltech101" if has_outlines and _find(folder, "Caltech101/*/*.bin") else None
 
 
 def load_named(request: Request) -> Dataset:
@@ -49,7 +72,7 @@ def load_named(request: Request) -> Dataset:
     for place in (data_folder() / request.name, folder):
         if all(_find(place, pattern) for pattern in published.patterns):
             return load(place, request, request.name)
-    _download(published, folder)
+    _fetch(published, folder)
     return load(folder, request, request.name)
 
 
@@ -57,44 +80,31 @@ def load(folder: Path, request: Request, name: str) -> Dataset:
     published = PUBLISHED[name]
     splits = [
         [
-            FileEntry(path, label_text(path.stem if published.label_is_stem else path.parent.name))
+            FileEntry(path, label_of(Path(path.stem) if published.label_is_stem else path.parent))
             for path in _find(folder, pattern)
         ]
         for pattern in published.patterns
     ]
-    if not splits[0]:
-        raise _layout_needed(published, folder, "has no recordings")
-    return from_recordings(_with_defaults(request, published.settings), *[*splits, []][:2])
+    _check_complete(published, folder, splits[0])
+    return from_recordings(request.with_defaults(published.settings), *[*splits, []][:2])
 
 
-def load_objects(train: Any, test: Any, request: Request) -> Dataset:
-    """From any objects whose items are (events, target), or (frames, target)."""
-    if not len(train):
-        raise DataError(f"{request.name}: holds no samples.")
-    if np.ndim(train[0][0]) > 2:  # a transform has made frames already
-        stacked = [
-            (np.stack([item[0] for item in items]), np.array([item[1] for item in items]))
-            for items in ([part[i] for i in range(len(part))] for part in (train, test) if part)
-        ]
-        return from_arrays(request, stacked[0], stacked[1] if test else None)
-
-    def entries(part: Any) -> list[Entry]:
-        def fetch(index: int) -> np.ndarray:
-            return np.asarray(part[index][0])
-
-        return [
-            ArrayEntry(f"{request.name}[{i}]", partial(fetch, i), label_text(part[i][1]))
-            for i in range(len(part))
-        ]
-
-    sensor = getattr(train, "sensor_size", None)
-    known = {"sensor_size": tuple(sensor[:2]) if sensor else None}
-    return from_recordings(_with_defaults(request, known), entries(train), entries(test or ()))
-
-
-def _with_defaults(request: Request, known: dict[str, Any]) -> Request:
-    unset = {key: value for key, value in known.items() if getattr(request.settings, key) is None}
-    return replace(request, settings=request.settings.model_copy(update=unset))
+def _check_complete(published: Published, folder: Path, train: list[FileEntry]) -> None:
+    if not train:
+        raise DataError(f"{folder}: has no recordings. {_by_hand(published)}")
+    expected = published.class_archives
+    missing = sorted(set(expected) - {entry.label.lower() for entry in train})
+    if 0 < len(missing) < len(expected):
+        raise DataError(
+            f"{folder}: is incomplete, with {len(expected) - len(missing)} of its {len(expected)} "
+            f"classes. Unpack {', '.join(f'{name}.zip' for name in missing)} there, or give the "
+            "folder's path to learn only what it has."
+        )
+    if len(train) < published.training_files:
+        log.warning(
+            f"{folder} is incomplete: it has {len(train):,} of the {published.training_files:,} "
+            "published training recordings."
+        )
 
 
 def _find(folder: Path, pattern: str) -> list[Path]:
@@ -106,22 +116,51 @@ def _find(folder: Path, pattern: str) -> list[Path]:
     return found
 
 
-def _download(published: Published, folder: Path) -> None:
-    if empty := [path for path in folder.glob("*") if path.is_file() and not path.stat().st_size]:
-        cause = f"{empty[0].name} is empty, as a failed download leaves it; delete it to try again"
-        raise _layout_needed(published, folder, cause)
+def _fetch(published: Published, folder: Path) -> None:
+    """By Tonic's addresses and checksums. Its own download would overwrite a file with nothing."""
     from tonic import datasets
 
-    splits = [{"train": True}, {"train": False}] if len(published.patterns) > 1 else [{}]
-    try:
-        for split in splits:
-            getattr(datasets, published.tonic_name)(str(folder.parent), **split)
-    except (OSError, RuntimeError) as error:
-        raise _layout_needed(published, folder, f"can't be downloaded ({error})") from error
+    known = getattr(datasets, published.tonic_name)
+    archives = [
+        [getattr(known, key) for key in keys]
+        for keys in (
+            [(f"{split}_url", f"{split}_filename", f"{split}_md5") for split in ("train", "test")]
+            if len(published.patterns) > 1
+            else [("url", "filename", "file_md5")]
+        )
+    ]
+    inner = getattr(known, "data_filename", [])
+    for pattern, (tonics_url, name, md5) in zip(published.patterns, archives, strict=True):
+        if _find(folder, pattern):
+            continue
+        url, archive = tonics_url.replace(*FIGSHARE), folder / name
+        if not archive.is_file():
+            download(url, archive, f"{name}, or its contents as {pattern},", md5)
+        elif md5_of(archive) != md5:
+            state = "cut short or damaged" if archive.stat().st_size else "empty"
+            raise DataError(
+                f"{archive} is {state}, as a failed download leaves it. Delete it, or save "
+                f"{url} in its place. {_by_hand(published)}"
+            )
+        _unpack(archive, [inner] if isinstance(inner, str) else inner)
 
 
-def _layout_needed(published: Published, folder: Path, cause: str) -> DataError:
-    return DataError(
-        f"{folder}: {cause}. Unpack the data set there as {' and '.join(published.patterns)}, "
-        "or set STAER_DATA to the folder that Tonic saved it in."
+def _unpack(archive: Path, inner_archives: list[str]) -> None:
+    """Out of sight, so that being stopped leaves no half of a class to be taken for the whole."""
+    from tonic.download_utils import extract_archive
+
+    log.info(f"Unpacking {archive}.")
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=archive.parent) as hidden:
+        extract_archive(str(archive), hidden)
+        for name in inner_archives:
+            extract_archive(str(Path(hidden, name)), hidden, remove_finished=True)
+        for path in Path(hidden).iterdir():
+            if path.is_dir() and not path.name.startswith("__"):
+                path.replace(archive.parent / path.name)
+
+
+def _by_hand(published: Published) -> str:
+    return (
+        f"By hand, unpack the data set there as {' and '.join(published.patterns)}, or set "
+        "STAER_DATA to the folder that Tonic saved it in."
     )

@@ -1,0 +1,94 @@
+"""Named sets come from a local server that answers as figshare's two addresses do."""
+
+import hashlib
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import faery
+import numpy as np
+import pytest
+from tonic.datasets import CIFAR10DVS, DVSGesture
+
+from staer_datasets import DataError, load_dataset
+from staer_datasets.sources import tonic_sets
+
+
+class Figshare(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if not self.path.startswith("/challenged/"):
+            return super().do_GET()
+        self.send_response(202)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Makes the local server's path stand for figshare's address for programs."""
+    (tmp_path / "site").mkdir()
+    monkeypatch.setenv("STAER_DATA", str(tmp_path / "data"))
+    tonics = tonic_sets.FIGSHARE[0]
+    for url in (DVSGesture.train_url, DVSGesture.test_url, CIFAR10DVS.url):
+        assert url.startswith(tonics)
+    handler = partial(Figshare, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/"
+        yield lambda path: monkeypatch.setattr(tonic_sets, "FIGSHARE", (tonics, address + path))
+        server.shutdown()
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    def pack(folder, kind, known, url, md5):
+        archive = shutil.make_archive(tmp_path / "packed", kind, folder)
+        served = tmp_path / "site" / getattr(known, url).rpartition("/")[2]
+        shutil.move(archive, served)
+        monkeypatch.setattr(known, md5, hashlib.md5(served.read_bytes()).hexdigest())
+
+    return pack
+
+
+def test_dvs_gesture_comes_from_the_address_that_serves_programs(tmp_path, serve, publish, cli):
+    for split in ("train", "test"):
+        folder = tmp_path / split / f"ibmGesture{split.title()}/user01_led"
+        folder.mkdir(parents=True)
+        for label in "01":
+            np.save(folder / label, np.array([[1.0, 2, 1, 0], [3, 4, 0, 9]]))
+        publish(tmp_path / split, "gztar", DVSGesture, f"{split}_url", f"{split}_md5")
+    saved = tmp_path / "data/DVSGesture"
+
+    serve("challenged/")
+    assert cli("inspect", "dvsgesture").refused("38022171", "202", "ibmGestureTrain.tar.gz", saved)
+    assert not list(saved.iterdir())
+    serve("")
+    assert cli("inspect", "dvsgesture", "--json").json["test"] == {"0": 1, "1": 1}
+
+    shutil.rmtree(saved / "ibmGestureTest")
+    (saved / "ibmGestureTest.tar.gz").write_bytes(b"half")
+    assert cli("inspect", "dvsgesture").refused("ibmGestureTest.tar.gz is cut short", "38020584")
+    (saved / "ibmGestureTest.tar.gz").unlink()
+    (tmp_path / "site/38020584").write_bytes(b"<html>")
+    assert cli("inspect", "dvsgesture").refused("not the published file")
+
+
+def test_cifar10dvs_is_unpacked_whole_or_called_incomplete(tmp_path, serve, publish):
+    events = faery.events_stream_from_array(np.ones(3, faery.EVENTS_DTYPE), (128, 128))
+    events.to_file(tmp_path / "one.aedat4")
+    for name in CIFAR10DVS.classes:
+        (tmp_path / name).mkdir()
+        for i in "01":
+            shutil.copy(tmp_path / "one.aedat4", tmp_path / name / f"{i}.aedat4")
+        shutil.make_archive(tmp_path / "inner" / name, "zip", tmp_path, name)
+    publish(tmp_path / "inner", "zip", CIFAR10DVS, "url", "file_md5")
+    serve("")
+    assert load_dataset("cifar10dvs").train.classes == list(CIFAR10DVS.classes)
+    for name in list(CIFAR10DVS.classes)[2:]:
+        shutil.rmtree(tmp_path / "data/CIFAR10DVS" / name)
+    with pytest.raises(DataError, match=r"incomplete, with 2 of its 10 classes.*bird\.zip"):
+        load_dataset("cifar10dvs")
