@@ -6,6 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from staer_datasets import progress
 from staer_datasets.load import Source, check_exists
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, open_bundle
@@ -18,14 +21,25 @@ from staer_hardware.scoring import Evaluation, known_samples, load_test_split, s
 from staer_hardware.streaming import Stream, windowed_input
 from staer_hardware.watching import Watcher
 
-from .errors import RecipeError
+from .errors import RecipeError, RunError
 from .recipe import Recipe
+from .runs.store import Run
 
 BundleSource = Bundle | str | os.PathLike[str]
+Input = str | os.PathLike[str] | ArrayLike
 
 
 def as_bundle(bundle: BundleSource) -> Bundle:
-    return bundle if isinstance(bundle, Bundle) else open_bundle(bundle)
+    """A run stands for its latest bundle."""
+    if isinstance(bundle, Bundle):
+        return bundle
+    if not (run := Run(bundle)).exists:
+        return open_bundle(bundle)
+    if not run.tasks_scored:
+        raise RunError(f"{run.path}: has finished no task, so it has no bundle. Resume it first.")
+    latest = run.bundle(run.tasks_scored)
+    progress.log.info(f"Using the run's latest bundle, {latest}.")
+    return open_bundle(latest)
 
 
 def load_runtime(
@@ -76,25 +90,25 @@ def verify(
 
 def predict(
     bundle: BundleSource,
-    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    files: Input | Iterable[Input],
     runtime: str = "onnx",
     *,
     over_time: bool = False,
     **reading: Any,
 ) -> list[Prediction]:
-    """A label for each file, which is prepared exactly as the training data was.
+    """A label for each file or array, which is prepared exactly as the training data was.
 
+    A folder stands for every file under it, and an array with one more axis for a batch.
     A model with a fixed window also gives each recording's `timeline`; `over_time` refuses others.
-    `reading` may hold `columns`, `time_unit` and `one_based`.
+    `reading` says what a recording leaves open, such as `columns` and `time_unit`.
     """
     bundle = as_bundle(bundle)
     if over_time:
         windowed_input(bundle)
     if fixed := sorted(set(reading) - set(ReadingSettings.model_fields)):
         raise RecipeError(f"`{fixed[0]}` can't be set here: the bundle says how input is prepared.")
-    paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
     return predict_files(
-        load_runtime(bundle, runtime), bundle, paths, Recipe.load(**reading).reading
+        load_runtime(bundle, runtime), bundle, files, Recipe.load(**reading).reading
     )
 
 

@@ -44,6 +44,8 @@ class Bundle:
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:
     """Check every file's size and hash. Nothing in a bundle is ever run as code."""
     folder = Path(path)
+    if inside := bundles_in(folder):
+        raise BundleError(f"{folder}: holds bundles. Give one of them, such as {inside[-1]}.")
     manifest = read_manifest(folder)
     for name, record in manifest.files.items():
         file = folder / name

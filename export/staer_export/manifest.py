@@ -56,7 +56,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise IncompleteBundleError(
-            f"{folder}: has no {MANIFEST}. Give a bundle, such as RUN/bundles/task-01."
+            f"{folder}: has no {MANIFEST}. Give a bundle, such as one in RUN/bundles."
         )
     data = path.read_bytes()
     try:

@@ -1,13 +1,13 @@
-"""Labels for a user's files."""
+"""Labels for a user's files and arrays."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.inputs import read_inputs
 from staer_datasets.preparation import parse_preparation
-from staer_datasets.samples import read_samples
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
@@ -25,7 +25,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Prediction:
-    file: str
+    file: str  # or "array 0", by position
     label: str
     confidence: float  # the softmax of the time-mean logits, from 0 to 1
     timeline: list[Window] | None = None  # from a model with a fixed window
@@ -41,22 +41,22 @@ def most_likely(probabilities: np.ndarray, classes: list[str]) -> tuple[str, flo
 
 
 def predict_files(
-    runtime: Runtime, bundle: Bundle, files: list[Path], reading: ReadingSettings
+    runtime: Runtime, bundle: Bundle, files: Any, reading: ReadingSettings
 ) -> list[Prediction]:
     """A recording of several windows gets the mean of their probabilities."""
-    if not files:
-        return []
     preparation, classes = parse_preparation(bundle.manifest.input), bundle.manifest.classes
-    prepared = [read_samples(file, preparation, reading) for file in files]
+    if not (inputs := read_inputs(files, preparation, reading)):
+        return []
+    prepared = [samples for _, samples in inputs]
     every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for p in prepared)
     ends = np.cumsum([len(samples.frames) for samples in prepared])
     by_file = np.split(softmax(mean_logits(runtime, every)), ends[:-1])
     predictions = []
-    for file, samples, rows in zip(files, prepared, by_file, strict=True):
+    for (name, samples), rows in zip(inputs, by_file, strict=True):
         timeline = [
             Window(*window, *most_likely(row, classes))
             for window, row in zip(samples.windows or (), rows, strict=False)
         ]
         overall = most_likely(rows.mean(axis=0), classes)
-        predictions.append(Prediction(str(file), *overall, timeline or None))
+        predictions.append(Prediction(name, *overall, timeline or None))
     return predictions

@@ -67,7 +67,7 @@ def evaluate(
 
 def predict(
     bundle: options.BundlePath,
-    files: Annotated[list[Path], Argument(metavar="FILE...")],
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Files, or folders of them.")],
     runtime: options.RuntimeName = "onnx",
     over_time: Annotated[bool, Option("--over-time", help="A label for each window.")] = False,
     columns: options.Columns = None,
