@@ -64,6 +64,11 @@ def test_classes_are_told_from_splits_and_wrappers(tmp_path, places, classes):
     assert len(dataset.train) + len(dataset.test) == 3 * len(places)
 
 
+def test_a_class_that_may_be_a_wrapper_is_named(tmp_path, caplog):
+    load_dataset(lay_out(tmp_path, "photos/cat", "photos/dog", "figures"))
+    assert "photos is taken as one class" in caplog.text and "(cat, dog)" in caplog.text
+
+
 def test_splits_may_lie_inside_the_classes(tmp_path):
     dataset = load_dataset(lay_out(tmp_path, "a/train", "a/test", "b/train", "b/test"))
     assert dataset.test.labels.tolist() == [*"aaabbb"] and dataset.scored_on == "test"

@@ -137,12 +137,17 @@ def _splits_in_classes(root: Folder) -> Splits:
     return splits
 
 
+def _subclasses(folder: Folder) -> list[str]:
+    """The names of its folders that could be classes."""
+    names = (inner.path.name for inner in _class_folders(folder))
+    return [name for name in names if not (_SESSION.fullmatch(name) or _CONTAINER.fullmatch(name))]
+
+
 def _check_are_classes(root: Folder) -> None:
     """Classes seldom have the same subfolders, as splits and domains do."""
     if len(root.folders) < 2 or labels_file(root.folders[0].files[0]):
         return
-    shared = set.intersection(*({f.path.name for f in _class_folders(c)} for c in root.folders))
-    shared = {n for n in shared if not _SESSION.fullmatch(n) and not _CONTAINER.fullmatch(n)}
+    shared = set.intersection(*(set(_subclasses(folder)) for folder in root.folders))
     if len(shared) > 1:
         raise DataError(
             f"{root.path}: {_some(folder.path.name for folder in root.folders)} each hold "
@@ -157,6 +162,12 @@ def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
     classes = _class_folders(folder)
     while split and len(classes) == 1 and split_mentioned(classes[0].path.name) == split:
         classes = _class_folders(classes[0])  # as train.zip unpacks into train/train/
+    nested = [c for c in classes if len(_subclasses(c)) > 1 and not labels_file(c.files[0])]
+    if nested and (split is None or len(classes) == 1):
+        log.warning(
+            f"{nested[0].path} is taken as one class. If its folders are the classes "
+            f"({_some(_subclasses(nested[0]))}), give the path that holds them."
+        )
     spanned = [(p, "") for p in (folder.own_files if classes else folder.files) if labels_file(p)]
     filed = [(path, label) for c in classes for label in [label_of(c.path)] for path in c.files]
     return spanned + filed or tabled_labels(folder, split)

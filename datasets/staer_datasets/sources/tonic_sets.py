@@ -97,8 +97,8 @@ def _check_complete(published: Published, folder: Path, train: list[FileEntry]) 
     if 0 < len(missing) < len(expected):
         raise DataError(
             f"{folder}: is incomplete, with {len(expected) - len(missing)} of its {len(expected)} "
-            f"classes. Unpack {', '.join(f'{name}.zip' for name in missing)} there, or give the "
-            "folder's path to learn only what it has."
+            f"classes. Unpack {', '.join(f'{name}.zip' for name in missing)} there, from the "
+            "download, or give the folder's path to learn only what it has."
         )
     if len(train) < published.training_files:
         log.warning(
