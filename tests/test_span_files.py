@@ -52,6 +52,7 @@ def test_a_mark_that_may_group_thousands_is_asked_about(labelled, text, mark):
         "label,start_s,duration_ms\nwave,0,2500\nclap,3,100",
         "time,length,gesture\n0,2.5,wave\n3,0.1,clap",
         "filename,gender,label,startFrame,startMs,endMs\na,f,wave,0,0,2500\na,f,clap,90,3000,3100",
+        "label,start_ms,end_ms\nwave,0,2500\nclap,3000,3100\nTotal,3000,5600",
         "# Times are in milliseconds\nwave,0,2500\n# nod,2500,3000\nclap,3000,3100",
         "label,start,end\n,ms,ms\nwave,0,2500\nclap,3000,3100",
     ],
@@ -66,6 +67,7 @@ def test_spans_as_people_write_them(labelled, text):
         ("label,start_ms,end_ms\nwave,0,2,500", "more than 3 columns"),
         ("label,start_frame,end_frame\nwave,0,75", "start_frame is not in s, ms"),
         ("label,start,end\nwave,0:00,0:02\nclap,3.0,3.1", "line 2"),
+        ("#N/A,0.5,2.5", "line 1 has a spreadsheet's error"),
         ("wave,0,2500", "end at 2500 µs.*start_ms"),
         ("wave,0.0,2500.0", "read in s.*start_ms"),
     ],
@@ -73,3 +75,10 @@ def test_spans_as_people_write_them(labelled, text):
 def test_spans_that_would_be_misread_are_refused(labelled, text, cause):
     with pytest.raises(DataError, match=cause):
         labelled(text)
+
+
+def test_one_class_spelt_in_two_ways(labelled, caplog):
+    assert list(labelled("1.0,0.0,1.0\n2E+00,1,2\n007,2,3\n1.5,3,4")) == ["1", "2", "007", "1.5"]
+    assert "separate classes" not in caplog.text
+    labelled("wave,0,1.5\nWave,2,3.5")
+    assert "'Wave' and 'wave' are separate classes" in caplog.text

@@ -3,6 +3,7 @@
 A note holds no figures of its own file, so that files with the same note can share one line.
 """
 
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -73,6 +74,18 @@ def binning_doubts(events: int, binned: int, longest_us: int, how: EventInput) -
             "`window`, and the unit of any labels"
         ]
     return []
+
+
+def warn_of_labels_alike(name: str, labels: Iterable[str]) -> None:
+    """Typed into span files, "wave", "Wave" and "wave." become three classes."""
+    alike: dict[str, list[str]] = {}
+    for label in sorted(set(labels)):
+        alike.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(
+            label
+        )
+    groups = [group for key, group in alike.items() if len(group) > 1 and len(key) > 1]
+    if said := "; ".join(" and ".join(map(repr, group)) for group in groups[:_NAMED_FILES]):
+        log.warning(f"{name}: {said} are separate classes. If they are one, spell them alike.")
 
 
 def warn_by_name(notes: Iterable[tuple[str, list[str]]]) -> None:

@@ -1,5 +1,6 @@
 """`<name>_labels.csv`, whose lines give a stretch of a recording and its label."""
 
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,8 @@ _START = r"t?(start|begin)\w*|from|onset|t0"
 _END = r"t?(end|stop)(e|time\w*|" + ANY_UNIT + r")?|finish|to|until|offset|t1"
 _DURATION = r"duration|length"
 _OTHER_UNITS = r"frames?|samples?|index|idx|mins?|minutes?|h|hours?"
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
+_FAILED_FORMULA = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 _NAME_THE_UNIT = "Use its clock, and name the unit in the header, as in start_ms."
 
 
@@ -60,6 +63,10 @@ def read_spans(path: Path, summary: Summary, reading: Reading) -> list[Span]:
     mark = mark or (unsure[0][1][-4] if unsure else usual_mark(delimiter))
     decimals = any(mark in time or not number(time, mark).is_integer() for time in times)
     unit = stated or ("s" if decimals and summary.time_unit == "us" else summary.time_unit)
+
+    *summed, last = (number(row.times[1], mark) for row in rows)
+    if _TOTAL.fullmatch(rows[-1].label) and summed and math.isclose(sum(summed), last):
+        rows.pop()
 
     spans = []
     for line, label, written in rows:
@@ -104,7 +111,7 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
                     f"{path}: line {line} leaves a quote open, or has more than {width} columns. "
                     "Name each in a header, and write numbers with no separator in them."
                 )
-            rows.append(_Row(line, label_text(label), (start, end)))
+            rows.append(_Row(line, _label(f"{path}: line {line}", label), (start, end)))
             delimiter = delimiter or delimiter_of(text)
         elif text.count('"') % 2 and not is_comment:
             raise DataError(f"{path}: line {line} leaves a quote open. Keep a label to one line.")
@@ -119,6 +126,14 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
     if not rows:
         raise DataError(f"{path}: labels nothing. Give it lines of label, start, end.")
     return header or _Header(), rows, delimiter, "".join(above)
+
+
+def _label(place: str, field: str) -> str:
+    if _FAILED_FORMULA.fullmatch(field):
+        raise DataError(f"{place} has a spreadsheet's error, {field}, as its label. Mend it.")
+    # A spreadsheet may have saved the class 1 as 1.0 or 1E+00.
+    is_reformatted = re.fullmatch(r"[0-9]+[.,]0{1,2}|[0-9]([.,][0-9]+)?E\+0[0-9]", field, re.I)
+    return label_text(number(field) if is_reformatted else field.strip("\0"))
 
 
 def _has_times(fields: list[str], header: _Header | None, times: str) -> bool:

@@ -17,7 +17,7 @@ from ..errors import DataError
 from ..events import cache
 from ..events.binning import bin_events
 from ..events.choosing import check_not_empty, check_sensor, choose_preparation, find_hot_pixels
-from ..events.doubts import binning_doubts, warn_by_name
+from ..events.doubts import binning_doubts, warn_by_name, warn_of_labels_alike
 from ..events.formats import open_recording
 from ..events.formats.arrays import from_arrays
 from ..events.recording import Reading, Recording, Summary, summarise
@@ -125,6 +125,7 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
     paths, labels, totals, doubts = zip(*filled, strict=True)
     warn_by_name(zip(names, doubts, strict=True))
+    warn_of_labels_alike(request.name, (label for part in labels for label in part))
     counts = [len(part) for part in labels]
     frames = cache.CachedFrames(list(paths), counts, preparation.sample_shape)
     origins = np.repeat(np.arange(len(entries)), counts)

@@ -19,7 +19,9 @@ def names_in(lines: list[str], width: int) -> list[str] | None:
         text = line.lstrip("#% \t")
         fields, is_comment = fields_of(text), line.lstrip().startswith(("#", "%"))
         is_list = not any(_LEAD.fullmatch(word) or _PROSE.fullmatch(word) for word in fields)
-        is_header = is_list and (len(fields) == width if is_comment else len(fields) >= 4)
+        is_header = is_list and (
+            len(fields) == width if is_comment else len(fields) >= min(width, 4)
+        )
         found = fields if is_header and len(roles_of(fields)) == 4 else _listed(text, width)
         if found or (is_header and len(roles_of(fields)) >= 2):
             if (rank := (is_header and not is_comment, bool(found))) >= best:
