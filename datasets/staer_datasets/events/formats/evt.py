@@ -18,7 +18,7 @@ from .stated import size_in
 _WORD_BYTES = {"2": 4, "21": 8, "3": 2}
 _TIME_HIGH = 8
 _EVT2_TYPES = (0, 1, _TIME_HIGH, 10, 14, 15)  # OFF, ON, time, trigger, other, continued
-_ROW, _PIXEL, _VECTOR_BASE, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0, 2, 3, 4, 5, 6  # EVT3's types
+_ROW, _PIXEL, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0, 2, 4, 5, 6  # EVT3's types; 3 gives a vector's x
 _UNKNOWN = -1
 _WORDS_AT_ONCE = 1 << 15  # each may be 32 events
 
@@ -86,30 +86,40 @@ def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
     """Each word changes one part of a state, which is carried from chunk to chunk."""
     time_words = _TimeWords()
     times = rows = np.full(1, _UNKNOWN)
-    base = np.full(1, _UNKNOWN)  # a vector's first x, and its polarity in bit 11
-    ahead = 0  # the pixels that vectors have covered since that base
+    base = -(1 << 30)  # the next vector's first x, with its polarity in bit 11; unknown if negative
     for words in chunks:
-        kind, value = words >> 12, (words & 4095).astype(np.int32)
-        is_time, is_row = (kind == _TIME_HIGH) | (kind == _TIME_LOW), kind == _ROW
-        times = np.r_[times[-1], time_words.decode(kind[is_time] == _TIME_HIGH, value[is_time])]
-        rows = np.r_[rows[-1], value[is_row] & 2047]
+        kind, value = words >> 12, words & 4095
+        at_time = np.flatnonzero((kind == _TIME_HIGH) | (kind == _TIME_LOW))
+        at_row = np.flatnonzero(kind == _ROW)
+        times = np.r_[times[-1], time_words.decode(kind[at_time] == _TIME_HIGH, value[at_time])]
+        rows = np.r_[rows[-1], value[at_row] & 2047]
 
         at = np.flatnonzero((kind >= _PIXEL) & (kind <= _VECTOR_8))
-        if not len(at):
-            continue
-        kind, value = kind[at], value[at]
-        is_base = kind <= _VECTOR_BASE
-        widths = np.where(is_base, 0, np.where(kind == _VECTOR_12, 12, 8))
-        covered, which = ahead + np.cumsum(widths), np.cumsum(is_base)
-        covered -= np.r_[0, covered[is_base]][which]
-        base, ahead = np.r_[base[-1], value[is_base]][which], covered[-1]
+        kind, x_and_on = kind[at], value[at].astype(np.int32)
+        vectors = np.flatnonzero(kind >= _VECTOR_12)
+        widths = np.where(kind[vectors] == _VECTOR_12, 12, 8)
+        masks = (x_and_on[vectors] & (1 << widths) - 1).astype("<u2")
+        # Vectors follow one another along the row, from the last word that gave an x.
+        covered, is_first = np.cumsum(widths) - widths, np.diff(vectors, prepend=-1) > 1
+        starts = np.r_[base, x_and_on[vectors[is_first] - 1] - covered[is_first]]
+        x_and_on[vectors] = starts[np.cumsum(is_first)] + covered
+        if len(at):
+            base = x_and_on[-1] + (widths[-1] if kind[-1] >= _VECTOR_12 else 0)
 
-        t, y = times[np.cumsum(is_time)[at]], rows[np.cumsum(is_row)[at]]
-        masks = np.where(is_base, kind == _PIXEL, value & (1 << widths) - 1)
-        known = np.flatnonzero((t != _UNKNOWN) & (y != _UNKNOWN) & (base != _UNKNOWN))
-        word, along = _set_bits(known, masks[known].astype("<u2"))
-        x = (base & 2047) + covered - widths
-        yield Events(t[word], x[word] + along, y[word], base[word] > 2047)
+        counts = (kind == _PIXEL).astype(np.intp)
+        counts[vectors] = np.bitwise_count(masks)
+        word = np.repeat(np.arange(len(at)), counts)
+        x_and_on, at = x_and_on[word], at[word]
+        x_and_on[kind[word] != _PIXEL] += _set_bits(vectors, masks)[1]
+        t, y = (_in_force(*state, len(words))[at] for state in ((times, at_time), (rows, at_row)))
+        events = Events(t, x_and_on & 2047, y, x_and_on > 2047)
+        known = (t != _UNKNOWN) & (y != _UNKNOWN) & (x_and_on >= 0)
+        yield events if known.all() else events.select(known)
+
+
+def _in_force(values: np.ndarray, set_at: np.ndarray, length: int) -> np.ndarray:
+    """At each of `length` words: the first of `values`, and the next from each of `set_at` on."""
+    return np.repeat(values, np.diff(set_at, prepend=0, append=length))
 
 
 class _TimeWords:
