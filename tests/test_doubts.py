@@ -42,7 +42,7 @@ def test_in_training_from_the_cache_too_and_in_prediction(
 def test_many_files_with_one_fault_share_a_line(tmp_path, caplog):
     (tmp_path / "a").mkdir()
     for i in range(12):
-        np.save(tmp_path / f"a/{i}.npy", events_of(T + i, X))
+        np.save(tmp_path / f"a/{i}.npy", events_of(T + i, X, 7))
     read_each((tmp_path / "a").iterdir(), load_dataset(tmp_path).preparation)
     assert [" and 9 more: " in line for line in caplog.messages if "one row" in line] == [True] * 2
 

@@ -46,6 +46,7 @@ def assert_reads(path, events=EVENTS, **settings):
         ("# x and y flipped\n# exposure time (ms): 5", "{t} {x} {y} {p}"),
         ("# time_unit = ms\n# t is 0 at the start, and x runs right", "{ms} {x} {y} {p}"),
         ("x,y,t,p\n# unlike the t x y p of the original", "{x},{y},{t},{p}"),
+        ("x,y,p,timems", "{x},{y},{p},{ms}"),
         ("time,x,y,p\nms,px,px,", "{ms},{x},{y},{p}"),
     ],
 )
@@ -68,6 +69,16 @@ def test_a_size_above_a_table_is_the_sensors(tmp_path, above, row):
     assert_reads(path := write_text(tmp_path / "a.csv", f"{above}\n", row))
     found = staer.inspect(path)
     assert (found["width"], found["height"], found["size_is_stated"]) == (1280, 720, True)
+
+
+def test_a_size_that_is_set_overrides_a_wrong_one_in_the_file(tmp_path):
+    (tmp_path / "a").mkdir()
+    for name in "12":
+        path = write_text(tmp_path / f"a/{name}.txt", "# resolution 180x240\n", "{t} {x} {y} {p}")
+    with pytest.raises(DataError, match=r"outside the sensor of 180×240.*`sensor_size`"):
+        load_dataset(tmp_path)
+    preparation = load_dataset(tmp_path, DataSettings(sensor_size="240x180")).preparation
+    assert read_samples(path, preparation).frames.sum() == 1000
 
 
 @pytest.mark.parametrize(

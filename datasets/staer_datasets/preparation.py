@@ -50,6 +50,11 @@ class EventInput(Settings):
         return self.sensor_size or (self.width, self.height)
 
     @property
+    def set_sensor(self) -> tuple[int, int] | None:
+        """None where the files stated it, and others must then state the same."""
+        return None if self.sensor_is_stated else self.sensor
+
+    @property
     def window_us(self) -> int | None:
         return round(self.window * 1000) if self.window else None
 

@@ -62,7 +62,7 @@ def _is_a_sample(array: np.ndarray, preparation: Preparation) -> bool:
 
 
 def from_recording(recording: Recording, preparation: EventInput) -> Samples:
-    name, summary = recording.name, summarise(recording)
+    name, summary = recording.name, summarise(recording.on_sensor(preparation.set_sensor))
     check_not_empty(name, summary)
     check_sensor(name, summary, preparation)
     span = whole(summary)

@@ -1,7 +1,7 @@
 """A recording is read in chunks, so that its length costs no memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,10 @@ class Recording:
                 f"{self.name}: states a sensor of {self.size[0]}×{self.size[1]}, and the limit "
                 f"is {MAX_SIDE} a side."
             )
+
+    def on_sensor(self, size: tuple[int, int] | None) -> "Recording":
+        """A size that is set overrides the file's own."""
+        return replace(self, size=size or self.size)
 
     def __iter__(self) -> Iterator[Events]:
         return (events for events in self.read() if len(events.t))

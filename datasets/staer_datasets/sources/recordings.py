@@ -83,11 +83,14 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     fixed = request.fixed_preparation(EventInput)
     reading = _reading(settings.reading, fixed)
     read_as = [part.model_dump() for part in reading]
+    sensor = fixed.set_sensor if fixed else settings.sensor_size
 
     def survey(entry: Entry) -> tuple[str, Summary]:
         digest = entry.digest()
-        place = cache.entry(digest, read_as)
-        summary = cache.cached_summary(place, lambda: summarise(entry.open(reading)))
+        place = cache.entry(digest, read_as, sensor)
+        summary = cache.cached_summary(
+            place, lambda: summarise(entry.open(reading).on_sensor(sensor))
+        )
         check_not_empty(entry.name, summary)
         return digest, summary
 

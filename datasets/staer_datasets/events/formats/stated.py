@@ -47,8 +47,9 @@ def words_of(name: str) -> list[str]:
 
 
 def unit_in(name: str) -> str | None:
-    """As in "t_us", "time (ms)" and "startTimeMs"."""
-    return next(filter(None, map(unit_named, words_of(name)[1:])), None)
+    """As in "t_us", "time (ms)", "timems" and "startTimeMs"."""
+    words = words_of(re.sub(r"^(t|time|timestamp)([muµμn]s)$", r"\1 \2", name, flags=re.I))
+    return next(filter(None, map(unit_named, words[1:])), None)
 
 
 def units_in(comments: str) -> set[str]:
