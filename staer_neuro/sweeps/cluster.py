@@ -85,28 +85,38 @@ def _connected(address: str) -> Iterator[Any]:
 
     if ray.is_initialized():
         raise RunError("This program is already connected to Ray. Call `ray.shutdown()` first.")
+    _check_answers(address)
     try:
         try:
-            if found := re.fullmatch(r"(?:ray://)?\[?(.+?)]?:(\d+)", address):
-                socket.create_connection((found[1], int(found[2])), _CONNECT_SECONDS).close()
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except (OSError, RuntimeError, ValueError, OverflowError) as error:
-            raise RunError(f"{address}: {_why_not_connected(error)}") from error
+        except (ConnectionError, RuntimeError, ValueError, ImportError) as error:
+            raise RunError(f"{address}: {_why_not_joined(error, ray.__version__)}") from error
         yield ray
     finally:
         ray.shutdown()
 
 
-def _why_not_connected(error: Exception) -> str:
+def _check_answers(address: str) -> None:
+    if found := re.fullmatch(r"(?:ray://)?\[?(.+?)]?:(\d{1,5})", address):
+        try:
+            socket.create_connection((found[1], int(found[2])), _CONNECT_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            raise RunError(
+                f"{address}: no Ray cluster answers ({error}). Start one with `ray start`."
+            ) from error
+
+
+def _why_not_joined(error: Exception, version: str) -> str:
     said = " ".join(str(error).split()).rstrip(".")
     if len(versions := re.findall(r"Ray: (\S+) Python: (\S+)", said)) == 2:
         theirs, ours = (f"Ray {ray} on Python {python}" for ray, python in versions)
         return f"the cluster runs {theirs}, and this is {ours}. Install the same on every machine."
     if type(error).__name__ == "AuthenticationError":  # which older versions lack
         return f"{said}."
+    # An older Ray that a newer cluster turns away gives no cause.
     return (
-        f"no Ray cluster answers ({said}). Start one with `ray start`, and give its HOST:PORT on "
-        "one of its machines."
+        f"no Ray cluster answers this Ray, {version}{said and f' ({said})'}. Run the sweep on one "
+        "of the cluster's machines, with the same version, and give the HOST:PORT of `ray start`."
     )
 
 
