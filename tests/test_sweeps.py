@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from scipy import stats
@@ -194,7 +195,9 @@ def test_ray_gives_a_run_a_gpu_or_says_what_it_lacks(grid, tmp_path, cluster, mo
     assert not list(outcomes)
 
 
-def test_two_ray_nodes_and_a_killed_worker_give_the_local_table(grid, tmp_path, cluster):
+def test_two_ray_nodes_and_a_killed_worker_give_the_table_of_arrays_swept_here(
+    grid, tmp_path, cluster
+):
     def training():
         ours = psutil.Process().children(recursive=True)
         return [
@@ -212,6 +215,9 @@ def test_two_ray_nodes_and_a_killed_worker_give_the_local_table(grid, tmp_path, 
         driver.result()
     on_ray = json.loads((tmp_path / "ray/summary.json").read_text())
     assert not on_ray["failed"] and len(on_ray["table"]) == 2
-    assert without_times(on_ray) == without_times(staer.sweep(grid, tmp_path / "local"))
+    arrays = np.load(tmp_path / "data.npz")
+    data = tuple((arrays[f"x_{split}"], arrays[f"y_{split}"]) for split in ("train", "test"))
+    (tmp_path / "data.npz").unlink()
+    assert without_times(on_ray) == without_times(staer.sweep(grid, tmp_path / "local", data=data))
     bundles = list(tmp_path.glob("ray/runs/*/bundles/task-02"))
     assert len(bundles) == 4 and all(map(staer.open_bundle, bundles))
