@@ -4,7 +4,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
 from packaging.requirements import Requirement
 from PIL import Image
@@ -59,11 +58,12 @@ def test_what_would_need_a_compiler_is_left_out(system, release, machine, python
 
 
 def test_a_recording_whose_decoder_is_missing_names_the_extra(tmp_path, monkeypatch, cli):
-    words = np.array([8 << 28, 1 << 28], "<u4")  # EVT2: a time, and an ON event
-    (tmp_path / "a.raw").write_bytes(b"% evt 2.0\n% end\n" + words.tobytes())
+    # Version 2.0.0, of a 4×4 DVS, with one event.
+    (tmp_path / "a.es").write_bytes(b"Event Stream\2\0\0\1\4\0\4\0" + b"\3\1\0\2\0")
+    assert cli("inspect", tmp_path / "a.es", "--json").json["events"] == 1
     for name in ("faery", "faery.file_decoder"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert cli("inspect", tmp_path / "a.raw").refused("Rust", 'pip install ".[faery]"')
+    assert cli("inspect", tmp_path / "a.es").refused("Rust", 'pip install ".[faery]"')
 
 
 @pytest.mark.skipif(not os.environ.get("STAER_TEST_INSTALL"), reason="set STAER_TEST_INSTALL")
