@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from .recipe import Recipe
     from .reports.page import report
     from .runs.exporting import export
-    from .runs.pipeline import demo, learn, train
+    from .runs.extending import learn
+    from .runs.pipeline import demo, train
     from .sweeps.sweep import sweep
 
 __all__ = [
@@ -60,7 +61,8 @@ _HOMES = {
     ".recipe": ("Recipe",),
     ".reports.page": ("report",),
     ".runs.exporting": ("export",),
-    ".runs.pipeline": ("demo", "learn", "train"),
+    ".runs.extending": ("learn",),
+    ".runs.pipeline": ("demo", "train"),
     ".sweeps.sweep": ("sweep",),
 }
 

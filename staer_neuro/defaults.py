@@ -18,6 +18,9 @@ EVENT_STEPS = 4
 # Small data sets get enough epochs for about this many optimiser steps a task.
 _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
+# `learn` holds nothing out of a class that would be left with fewer samples than this.
+_MIN_TRAIN = 20
+_CHECKPOINTS = 10
 
 
 def steps_for(recipe: Recipe, are_images: bool) -> int:
@@ -44,6 +47,7 @@ def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
         "epochs": epochs_for(recipe, tasks),
         "replay_batch_size": recipe.batch_size,
+        "keep_checkpoints": _CHECKPOINTS,
         "deploy": ["onnx", "integer"] if has_integers else ["onnx"],
         "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
         "augment.rotate": has_neighbours * are_images * 10.0,
@@ -59,6 +63,28 @@ def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
                 f"{preparation.channels} channels. Give one value, or one a channel."
             )
     return resolved
+
+
+def dividing_for_learn(recipe: Recipe, stated: dict[str, Any]) -> dict[str, Any]:
+    """A share that was asked for is held out, however few samples that leaves."""
+    is_asked = "holdout" in stated or "validation" in stated
+    return {} if is_asked or recipe.min_train else {"min_train": _MIN_TRAIN}
+
+
+def training_for_learn(
+    recipe: Recipe, tasks: list[Task], stated: dict[str, Any], epochs_are_set: bool
+) -> dict[str, Any]:
+    """What `learn` changes in the run's recipe, which was meant for far more samples."""
+    chosen: dict[str, Any] = {"min_steps": recipe.min_steps or _STEPS_PER_TASK}
+    if "epochs" in stated:
+        chosen["min_steps"] = 1
+    elif not epochs_are_set:
+        chosen["epochs"] = epochs_for(recipe, tasks)
+    # A reservoir gives a late class its share of all samples so far, which may be no slot at all.
+    rarest = min(np.unique(task.train.labels, return_counts=True)[1].min() for task in tasks)
+    if recipe.selection != "influence" or rarest < recipe.buffer:
+        chosen["selection"] = "balanced"
+    return chosen
 
 
 def _channel_statistics(split: Split, steps: int) -> tuple[list[float], list[float]]:

@@ -26,7 +26,7 @@ def balanced_head(
     `through` is what happens to each step's latent on its way to the head. The result is None
     where the memory has too few samples of some class.
     """
-    if not len(memory) or np.bincount(memory["targets"], minlength=network.classes).min() < 2:
+    if len(memory) <= network.classes or len(scarce_classes(memory, network.classes)):
         return None
     samples = memory["samples"]
     views = [samples, *(augment(samples, settings, rng) for _ in range(1, _VIEWS // len(memory)))]
@@ -43,6 +43,13 @@ def balanced_head(
     # A chip's readout has no bias, so the steadiest sum of the latents stands in for a constant.
     constant = np.linalg.solve(latents.T @ latents / len(latents) + ridge / 100, latents.mean(0))
     return (weight + np.outer(bias, constant)).astype(np.float32)
+
+
+def scarce_classes(memory: Memory, classes: int) -> np.ndarray:
+    """Those with under two samples in the memory. One will do if the class never had more."""
+    counts = np.bincount(memory["targets"], minlength=classes)
+    is_whole = np.isin(np.arange(classes), np.flatnonzero(memory.offered == 1))
+    return np.flatnonzero(counts < 2 - is_whole)
 
 
 def nearest_mean_head(network: ResNet, memory: Memory) -> np.ndarray:

@@ -24,7 +24,7 @@ from staer_export.files import FORMAT, check_format
 from .errors import RecipeError
 
 # These change where and how often, not what is learnt, so a resumed run may be given others.
-FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes", "tensorboard")
+FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes", "keep_checkpoints", "tensorboard")
 
 
 def split_names(names: Any) -> Any:
@@ -102,6 +102,7 @@ class Recipe(NetworkSettings, DataSettings):
     selection: Literal["reservoir", "balanced", "influence"] | None = None
     admit: Literal["last-epoch", "every-epoch"] = "last-epoch"
     epochs: PositiveInt | None = None
+    min_steps: PositiveInt | None = None  # a task of few samples gets more epochs, to reach this
     batch_size: PositiveInt = 10
     replay_batch_size: PositiveInt | None = None
     optimiser: Literal["adam", "sgd"] = "adam"
@@ -116,6 +117,7 @@ class Recipe(NetworkSettings, DataSettings):
     keep_test: NonNegativeInt = 100  # of each class, for scoring after `learn`
     tensorboard: bool = False
     checkpoint_minutes: NonNegativeFloat = 3.0
+    keep_checkpoints: PositiveInt | None = None  # a stored recipe without it keeps them all
 
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     kernel: Literal["auto", "plain", "fast"] = "auto"

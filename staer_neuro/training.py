@@ -15,7 +15,8 @@ from .recipe import Recipe
 
 
 def steps_in_task(recipe: Recipe, samples: int) -> int:
-    return (recipe.epochs or 1) * math.ceil(samples / recipe.batch_size)
+    batches = math.ceil(samples / recipe.batch_size)
+    return batches * max(recipe.epochs or 1, math.ceil((recipe.min_steps or 1) / batches))
 
 
 def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
@@ -28,8 +29,9 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
         learner.begin_task(len(classes))
     optimiser = learner.optimiser
     assert optimiser is not None
-    epochs, steps = recipe.epochs or 1, steps_in_task(recipe, len(train))
-    steps_per_epoch = steps // epochs
+    steps = steps_in_task(recipe, len(train))
+    steps_per_epoch = math.ceil(len(train) / recipe.batch_size)
+    epochs = steps // steps_per_epoch
     network.train()
 
     for epoch in range(learner.step // steps_per_epoch, epochs):

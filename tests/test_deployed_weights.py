@@ -77,9 +77,13 @@ def test_the_balanced_head_is_a_linear_discriminant_with_equal_priors():
     np.testing.assert_allclose(scores - scores.mean(axis=1, keepdims=True), expected, atol=0.02)
 
 
-def test_a_class_of_one_sample_keeps_the_trained_head():
-    rng = np.random.default_rng(0)
-    assert balanced_head(PixelsAsLatents(), memory_of([1, 9, 9]), Augmentation(), rng) is None
+def test_one_stored_sample_stands_for_its_class_only_if_it_had_no_more():
+    memory, rng = memory_of([1, 9, 9]), np.random.default_rng(0)
+    memory.offered = np.array([50, 50, 50])
+    assert balanced_head(PixelsAsLatents(), memory, Augmentation(), rng) is None
+    memory.offered[0] = 1
+    head = balanced_head(PixelsAsLatents(), memory, Augmentation(), rng)
+    assert (memory["samples"][0].ravel() / 255 @ head.T).argmax() == memory["targets"][0] == 0
 
 
 def test_elastics_head_is_fitted_on_what_it_reads(tmp_path):

@@ -12,7 +12,7 @@ from processes import contents, kill, start, wait_for
 from samples import TINY, write_npz
 from staer_neuro.methods import METHODS
 
-KILLS = int(os.environ.get("STAER_TEST_KILLS", 6))
+KILLS = int(os.environ.get("STAER_TEST_KILLS", 10))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -42,6 +42,8 @@ def test_kills_at_random_moments(tmp_path):
         lambda out: start("train", old, out / "run", **settings),
         lambda out: start("export", out / "run", out / "bundle", "nir,lava,netx"),
         lambda out: start("learn", out / "run", new),
+        lambda out: start("learn", out / "run", new, out=out / "copy", from_task=1),
+        lambda out: start("learn", out / "run", new, from_task=2, epochs=2),
     ]
     (tmp_path / "0").mkdir()
     durations = []
@@ -53,7 +55,7 @@ def test_kills_at_random_moments(tmp_path):
 
     rng, kills = np.random.default_rng(0), 0
     while kills < KILLS:
-        number = kills % 3
+        number = kills % len(works)
         out = shutil.copytree(tmp_path / str(number), tmp_path / "killed")
         process = works[number](out)
         time.sleep(rng.uniform(0, durations[number]))

@@ -30,6 +30,22 @@ def test_a_format_1_run_resumes_and_learns(stored):
     run = stored / "run"
     before = staer.inspect(run)["metrics"]["runtimes"]["integer"]["class_il"]["matrix"]
     staer.train(stored / "data.npz", run, run / "recipe.toml")
-    metrics = staer.learn(run, write_npz(stored / "new.npz", [4, 5], first=4), classes_per_task=2)
+    metrics = staer.learn(
+        run, write_npz(stored / "new.npz", [4, 5], first=4), classes_per_task=2, epochs=1
+    )
     after = metrics["runtimes"]["integer"]["class_il"]["matrix"]
     assert (len(before), len(after), after[:2]) == (2, 4, before) and None not in after[-1]
+
+
+def test_a_format_1_run_with_an_edited_width_is_refused(stored, cli):
+    recipe = stored / "run/recipe.toml"
+    recipe.write_text(recipe.read_text().replace("\nwidth = ", "\nwidth = 1"))
+    assert cli("export", stored / "run", "--out", stored / "out").refused("doesn't fit the run's")
+
+
+def test_a_format_1_run_goes_back_in_a_copy(stored):
+    new = write_npz(stored / "new.npz", [4], first=4)
+    metrics = staer.learn(stored / "run", new, out=stored / "copy", from_task=1, epochs=1)
+    first = staer.inspect(stored / "run")["metrics"]["runtimes"]["torch"]["class_il"]["matrix"][0]
+    assert metrics["tasks"] == [["0", "1"], ["4"]]
+    assert [sum(metrics["classes"][label]["before"] for label in "01") / 2] == first

@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -111,17 +111,19 @@ class Split:
             return self
         return self.select(np.sort(np.argsort(self._rank_in_class(), kind="stable")[:count]))
 
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
+    def hold_out(self, share: float, seed: int, keep: int = 1) -> tuple[Self, Self]:
         """Divide by origin into (kept, held out), with `share` of each class held out.
 
         A class is divided alike whichever other classes are present, so that scoring a merged
-        folder later meets no training sample.
+        folder later meets no training sample. One that would be left with fewer than `keep`
+        origins stays whole.
         """
         held: set[int] = set()
         settled: set[int] = set()  # a recording with spans of several classes is divided once
         for label in self.classes:
             members = np.unique(self.origins[self.labels == label])
             count = min(max(1, round(share * len(members))), len(members) - 1)
+            count *= len(members) - count >= keep
             rng = np.random.default_rng([seed, zlib.crc32(label.encode())])
             free = [origin for origin in rng.permutation(members) if origin not in settled]
             held.update(free[: max(0, count - len(held.intersection(members)))])
@@ -145,6 +147,11 @@ class Dataset:
     test: Split  # empty when the source has none, until `load_dataset` holds some out
     scored_on: str = "test"  # or "held-out" or "validation"
     clipped: float = 0.0  # the share of events lost by counts stopping at 255
+    # Classes for which `scored_on` doesn't hold: "held-out", or "training" if none was spared.
+    scored_as: dict[str, str] = field(default_factory=dict)
+
+    def scoring_of(self, label: str) -> str:
+        return self.scored_as.get(label, self.scored_on)
 
     def fingerprint(self) -> str:
         """A hash of the samples and labels: the same wherever the files lie."""

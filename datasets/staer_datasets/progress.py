@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -23,6 +24,16 @@ _bars = Progress(
     redirect_stdout=False,
     refresh_per_second=2,
 )
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For work that is repeated, and whose notes have been given once."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def track(items: Iterable[Item], description: str, total: int, done: int = 0) -> Iterator[Item]:

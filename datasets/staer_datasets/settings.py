@@ -75,7 +75,7 @@ class DataSettings(PreparationSettings, ReadingSettings):
     limit: PositiveInt | None = None
     test_limit: PositiveInt | None = None
     holdout: float = Field(0.2, gt=0, lt=1)
-    # No class is left with fewer recordings or images to learn from than this, by holding out.
+    # Nothing is held out of a class that would be left with fewer recordings or images than this.
     min_train: PositiveInt | None = None
     validation: float = Field(0.0, ge=0, lt=1)
     # Apart from the run's seed, so that runs of different seeds share their test samples.

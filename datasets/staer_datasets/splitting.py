@@ -2,27 +2,36 @@
 
 from dataclasses import replace
 
-from .dataset import Dataset
+import numpy as np
+
+from .dataset import Dataset, Split
 from .progress import log
 from .settings import DataSettings
 
 
 def divide(dataset: Dataset, settings: DataSettings) -> Dataset:
     train, test, scored_on = dataset.train, dataset.test, dataset.scored_on
-    if not len(test):
-        train, test = train.hold_out(settings.holdout, settings.split_seed)
-        scored_on = "held-out"
+    keep, seed = settings.min_train or 1, settings.split_seed
+    untested = [label for label in train.classes if label not in test.labels]
+    _, held = train.of_classes(untested).hold_out(settings.holdout, seed, keep)
+    if len(held):
         log.warning(
-            f"{dataset.name} has no test split: holding out {len(test)} of "
-            f"{len(train) + len(test)} samples, with seed {settings.split_seed}."
+            f"{dataset.name} has no test {f'samples of {held.classes}' if len(test) else 'split'}: "
+            f"holding out {len(held)} of {len(train)} samples, with seed {seed}."
         )
+        train = train.select(~np.isin(train.origins, held.origins))
+        test = Split.joined([test, held]) if len(test) else held
+    if untested and untested == dataset.train.classes:
+        scored_on = "held-out"
+    scored_as = dict.fromkeys(held.classes, "held-out") if scored_on != "held-out" else {}
     if settings.validation:
-        train, test = train.hold_out(settings.validation, settings.split_seed + 1)
-        scored_on = "validation"
+        train, test = train.hold_out(settings.validation, seed + 1, keep)
+        scored_on, scored_as = "validation", {}
         log.warning(f"Scoring on {len(test)} validation samples, taken from the training split.")
     return replace(
         dataset,
         train=train.limit(settings.limit),
         test=test.limit(settings.test_limit),
         scored_on=scored_on,
+        scored_as=scored_as | {c: "training" for c in train.classes if c not in test.labels},
     )

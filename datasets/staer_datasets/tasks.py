@@ -39,8 +39,6 @@ def make_tasks(dataset: Dataset, settings: DataSettings) -> list[Task]:
             raise DataError(f"`tasks` names {repeated} twice in one task. Name each once.")
     if untrained := [label for label in dataset.test.classes if label not in classes]:
         log.warning(f"{dataset.name}: {untrained} have no training samples, and are left out.")
-    if untested := [label for label in classes if label not in dataset.test.labels]:
-        log.warning(f"{dataset.name}: {untested} have no test samples, and can't be scored.")
     return [
         Task(group, dataset.train.of_classes(group), dataset.test.of_classes(group))
         for group in groups

@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, and that carry a format number."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -76,9 +77,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(path: Path, tensors: dict[str, np.ndarray], **details: Any) -> None:
-    # One metadata key: safetensors writes several in an order that changes from run to run.
-    metadata = {"staer": json.dumps({"format": FORMAT, **details})}
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    details = {"format": FORMAT, **details}
+    # One metadata key: safetensors writes several in an order that changes from run to run.
+    metadata = {"staer": json.dumps(details | {"sha256": _checksum(contiguous, details)})}
     write_file(path, safetensors.numpy.save(contiguous, metadata))
 
 
@@ -87,6 +89,18 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         with safe_open(path, framework="numpy") as file:
             details = json.loads((file.metadata() or {}).get("staer", "{}"))
             check_format(path, details)
-            return {name: file.get_tensor(name) for name in file.keys()}, details  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, json.JSONDecodeError) as error:
         raise BundleError(f"{path}: is damaged ({error}). Restore it from a copy.") from error
+    # Early files of format 1 have no checksum.
+    if "sha256" in details and details.pop("sha256") != _checksum(tensors, details):
+        raise BundleError(f"{path}: is damaged (its checksum differs). Restore it from a copy.")
+    return tensors, details
+
+
+def _checksum(tensors: dict[str, np.ndarray], details: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(details).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype.name} {tensor.shape}".encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()

@@ -13,6 +13,9 @@ from staer_export import Bundle
 
 from .runtimes.base import Runtime, finite
 
+# In a manifest's `split`: the classes of which nothing was held out, for want of samples.
+LEARNT_WHOLE = "learnt_whole"
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -72,10 +75,18 @@ def evaluation_of(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Spl
 
 def load_test_split(bundle: Bundle, data: Source, test_limit: int | None = None) -> Split:
     """The test samples of `data`, prepared and held out as in the bundle's training."""
-    manifest = bundle.manifest
-    settings = DataSettings(**manifest.split, test_limit=test_limit)
+    manifest, split = bundle.manifest, dict(bundle.manifest.split)
+    whole = split.pop(LEARNT_WHOLE, [])
+    settings = DataSettings(**split, test_limit=test_limit)
     preparation = parse_preparation(manifest.input)
-    return load_dataset(data, settings, steps=manifest.steps, preparation=preparation).test
+    dataset = load_dataset(data, settings, steps=manifest.steps, preparation=preparation)
+    held = [c for c in dataset.test.classes if dataset.scoring_of(c) == "held-out"]
+    if seen := [label for label in held if label in whole]:
+        log.warning(
+            f"{bundle.path} learnt {seen} from every sample that it was given. If {dataset.name} "
+            "holds those samples, their accuracy is too high: score new ones."
+        )
+    return dataset.test
 
 
 def known_samples(bundle: Bundle, split: Split, count: int | None = None) -> Split:

@@ -85,6 +85,10 @@ def train(
 def learn(
     run: options.RunPath,
     data: options.Data,
+    out: Annotated[Path | None, Option(help="Learn in a copy here, and leave RUN alone.")] = None,
+    from_task: Annotated[
+        int | None, Option(metavar="N", help="Go on from task N. Later ones are set aside.")
+    ] = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     classes_per_task: options.ClassesPerTask = None,
@@ -106,7 +110,11 @@ def learn(
         test_limit=test_limit,
         deploy=deploy,
     )
-    show.result(_resumable(lambda: staer.learn(run, data, **settings), run), json, show.metrics)
+    stated = staer.Recipe.load(**settings).stated()  # so that --set can't name an argument
+    metrics = _resumable(
+        lambda: staer.learn(run, data, out=out, from_task=from_task, **stated), out or run
+    )
+    show.result(metrics, json, show.metrics)
 
 
 def sweep(

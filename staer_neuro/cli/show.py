@@ -62,6 +62,9 @@ def metrics(content: dict[str, Any]) -> None:
     if oracle := content.get("oracle"):
         scores = [{"oracle": name, "FAA": results["faa"]} for name, results in oracle.items()]
         rows(scores, "With the test label")
+    if classes := content.get("classes"):
+        records = [{"class": label, **record} for label, record in classes.items()]
+        rows(records, "Each class before and after the last learn: torch")
 
 
 def fit(content: dict[str, Any]) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_export import BundleError, ExportError, open_bundle
-from staer_export.files import read_tensors
 from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
 from staer_hardware.runtimes.integer import IntegerRuntime
 
 from ..errors import RunError
+from ..runs.integrity import fitting, read_checkpoint
 from ..runs.store import Run
 from .charts import line_chart, raster
 
@@ -44,6 +44,7 @@ def gather(path: Path) -> dict[str, Any]:
         "recipe": recipe,
         "data": [Path(stage.data).name or stage.data for stage in plan.stages],
         "metrics": metrics,
+        "scored": _scored(run),
         "shown": shown,
         "result": runtimes[shown],
         "task_names": names,
@@ -53,6 +54,28 @@ def gather(path: Path) -> dict[str, Any]:
         "traces": _traces(run, classes),
         **_on_chip(run),
     }
+
+
+def _scored(run: Run) -> list[dict[str, Any]]:
+    """What the last row of the matrix rests on, by stage: earlier ones have only what was kept."""
+    plan, left = run.plan.until(run.tasks_scored), run.metrics["runtimes"]["torch"]["samples"]
+    stages = []
+    for index, stage in enumerate(plan.stages):
+        numbers = range(plan.tasks_before(index) + 1, plan.tasks_before(index + 1) + 1)
+        is_kept = index < len(plan.stages) - 1
+        samples = sum(len(run.kept_test(number)) for number in numbers) if is_kept else left
+        left = max(0, left - samples)
+        kinds = {c: stage.scored_as.get(c, stage.scored_on) for task in stage.tasks for c in task}
+        stages.append(
+            {
+                "data": Path(stage.data).name or stage.data,
+                "samples": samples,
+                "is_kept": is_kept,
+                "kinds": [kind for kind in dict.fromkeys(kinds.values()) if kind != "training"],
+                "unscored": [label for label, kind in kinds.items() if kind == "training"],
+            }
+        )
+    return stages
 
 
 def _on_chip(run: Run) -> dict[str, Any]:
@@ -76,7 +99,7 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     """A few remembered samples' own logit at each step: now, and as stored at 2T steps."""
     if not (checkpoint := run.checkpoint(run.tasks_scored)).is_file():
         return []
-    state, _ = read_tensors(checkpoint)
+    state = read_checkpoint(run, run.tasks_scored)
     if "memory/expanded" not in state:
         return []
     from ..networks.build import part_of, reference_network
@@ -85,7 +108,8 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     memory, recipe = part_of(state, "memory"), run.recipe
     firsts = np.unique(memory["targets"], return_index=True)[1]
     slots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _TRACED_SAMPLES).astype(int))]
-    network = reference_network(recipe, run.plan.input.channels, part_of(state, "network"))
+    with fitting(checkpoint):
+        network = reference_network(recipe, run.plan.input.channels, part_of(state, "network"))
     traces = []
     for slot, now in zip(slots, network(memory["samples"][slots]).numpy(), strict=True):
         stored, target = memory["expanded"][slot], memory["targets"][slot]

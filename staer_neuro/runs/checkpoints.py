@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from staer_export.files import read_tensors, write_tensors
+from staer_export.files import write_tensors
 
-from ..errors import RunError
 from ..learner import Learner
 from ..recipe import Recipe
 from ..training import diverged
+from .integrity import fitting, network_of, read_checkpoint, read_partial_checkpoint
 from .store import Run
 
 
@@ -20,18 +20,17 @@ def load_learner(run: Run, recipe: Recipe, task: int) -> Learner:
     """The learner as it stood after `task` tasks."""
     learner = Learner(recipe, run.plan.input.channels)
     if task:
-        _restore(learner, run.checkpoint(task))
+        with fitting(run.checkpoint(task)):
+            learner.restore(read_checkpoint(run, task))
     return learner
 
 
 def resume_learner(run: Run, recipe: Recipe) -> Learner:
     """The learner at the latest point that was saved."""
-    learnt = run.tasks_learnt
-    learner = load_learner(run, recipe, learnt)
-    # A kill just after a task's own checkpoint leaves that task's partial one behind.
-    partial = run.partial_checkpoint
-    if partial.is_file() and read_tensors(partial)[1]["task"] > learnt:
-        _restore(learner, partial)
+    learner = load_learner(run, recipe, run.last_task)
+    if state := read_partial_checkpoint(run):
+        with fitting(run.partial_checkpoint):
+            learner.restore(state)
     return learner
 
 
@@ -52,21 +51,23 @@ def run_with_checkpoints(run: Run, learner: Learner, steps: Iterable[float]) -> 
             raise KeyboardInterrupt
 
 
+def drop_old_checkpoints(run: Run, keep: int | None) -> None:
+    """Each holds a whole memory, whose logits widen with the classes: all would be quadratic.
+
+    The end of `train` and the start of the latest `learn` stay, as the places to go back to.
+    """
+    plan = run.plan
+    spared = {plan.tasks_before(1), plan.tasks_before(len(plan.stages) - 1)}
+    for task in set(range(1, run.tasks_learnt - keep + 1) if keep else ()) - spared:
+        run.checkpoint(task).unlink(missing_ok=True)
+
+
 def _save(learner: Learner, path: Path) -> None:
     # A neuron fed NaN just stays silent, so a finite loss doesn't prove that the weights are.
     if not learner.is_finite():
         raise diverged(learner, "some weights are NaN or infinite")
     path.parent.mkdir(exist_ok=True)
-    write_tensors(path, learner.state(), task=learner.task)
-
-
-def _restore(learner: Learner, path: Path) -> None:
-    try:
-        learner.restore(read_tensors(path)[0])
-    except (KeyError, IndexError, RuntimeError) as error:
-        raise RunError(
-            f"{path}: doesn't fit the run's recipe.toml. Undo any change to that file."
-        ) from error
+    write_tensors(path, learner.state(), task=learner.task, network=network_of(learner.recipe))
 
 
 @contextmanager

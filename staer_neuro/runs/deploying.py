@@ -15,6 +15,7 @@ from staer_hardware.scoring import mean_logits, percent, percent_by_task
 
 from ..bundles import load_runtime
 from ..recipe import Recipe
+from .classes import compare_classes
 from .exporting import export_task
 from .oracle import oracle_hits
 from .store import Run
@@ -48,10 +49,13 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> None:
         for name, hits in oracle_hits(bundle, test, owners < task - 1).items():
             oracle[name] = add_row(oracle.get(name), percent_by_task(hits, owners, task))
 
+    metrics.pop("classes", None)
+    if task == len(run.plan.tasks) and len(run.plan.stages) > 1:
+        metrics["classes"] = compare_classes(run, run.plan.tasks_before(-1))
     metrics |= {
         "tasks": bundle.manifest.tasks,
         "domains": bundle.manifest.domains,
-        "scored_on": run.plan.stage_of(task).scored_on,
+        "scored_on": run.plan.stage_of(int(owners[-1]) + 1 if len(test) else task).scored_on,
     }
     write_json(run.metrics_file, metrics)
     scores = {name: metrics["runtimes"][name]["class_il"]["faa"] for name in names}

@@ -4,20 +4,24 @@ import math
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from staer_datasets.preparation import EventInput
-from staer_export import Bundle, BundleError, ExportError
+from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_export.bundle import WEIGHTS
 from staer_export.files import read_tensors
 from staer_export.manifest import Description, read_manifest
 from staer_export.write import rounded_for, write_bundle
 from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.scoring import LEARNT_WHOLE
 from staer_hardware.self_check import probe_samples
 
 from ..errors import RunError
 from ..machine import thread_count
-from ..networks.build import part_of
-from ..recipe import NetworkSettings, split_names
+from ..networks.build import Arrays, part_of
+from ..recipe import split_names
 from ..torch_runtime import TorchRuntime
+from .integrity import check_network, fitting, network_of, read_checkpoint
 from .store import Run
 
 _SPLIT_SETTINGS = {"holdout", "split_seed", "domains", "domain_count"}
@@ -36,11 +40,11 @@ def export(
     This only reads the run, and so may be used while that is still training.
     """
     stored = Run(run)
-    learnt = stored.tasks_learnt
+    learnt = stored.last_task
     if not learnt:
         raise RunError(f"{run}: has finished no task yet. Run `staer train` again to resume it.")
     task = learnt if task is None else task
-    if not stored.checkpoint(task).is_file():
+    if task != learnt and not (stored.checkpoint(task).is_file() or stored.bundle(task).is_dir()):
         raise RunError(f"{run}: has no checkpoint for task {task}. The last is for task {learnt}.")
     if dt is not None and not 0 < dt < math.inf:
         raise ExportError(f"`dt` can't be {dt}. Give a step's length in seconds, such as 0.001.")
@@ -53,9 +57,9 @@ def export_task(
     run: Run, task: int, out: Path, formats: Collection[str], dt: float | None = None
 ) -> Bundle:
     recipe, plan = run.recipe, run.plan
-    state, _ = read_tensors(run.checkpoint(task))
-    weights = part_of(state, "average") | part_of(state, "readout")
-    reference = TorchRuntime(recipe, plan.input.sample_shape[1:], weights)
+    weights = deployed_weights(run, task)
+    with fitting(run.checkpoint(task)):
+        reference = TorchRuntime(recipe, plan.input.sample_shape[1:], weights)
     graph = reference.graph
     integer = rounded_for(graph, formats)
 
@@ -69,8 +73,8 @@ def export_task(
         domains=plan.domains[:task],
         steps=graph.steps,
         input=plan.input.model_dump(mode="json"),
-        split=run.recipe_of(plan.stage_of(task)).model_dump(include=_SPLIT_SETTINGS),
-        network=recipe.model_dump(mode="json", include=set(NetworkSettings.model_fields)),
+        split=_split_of(run, task),
+        network=network_of(recipe),
         method=recipe.method,
         previous=_hash_of(run.bundle(task - 1)),
     )
@@ -79,6 +83,23 @@ def export_task(
     return write_bundle(
         out, graph, integer, description, weights=weights, probes=probes, formats=formats, dt=dt
     )
+
+
+def deployed_weights(run: Run, task: int) -> Arrays:
+    """From the task's checkpoint, or from its bundle once the checkpoint has been dropped."""
+    if run.checkpoint(task).is_file() or task >= run.last_task:
+        state = read_checkpoint(run, task)
+        return part_of(state, "average") | part_of(state, "readout")
+    bundle = open_bundle(run.bundle(task))
+    check_network(run, bundle.path, bundle.manifest.network)
+    return read_tensors(bundle.file(WEIGHTS))[0]
+
+
+def _split_of(run: Run, task: int) -> dict[str, Any]:
+    split = run.recipe_of(run.plan.stage_of(task)).model_dump(include=_SPLIT_SETTINGS)
+    stages = run.plan.until(task).stages
+    whole = {c for stage in stages for c, kind in stage.scored_as.items() if kind == "training"}
+    return split | ({LEARNT_WHOLE: sorted(whole)} if whole else {})
 
 
 def _hash_of(bundle: Path) -> str | None:

@@ -5,12 +5,16 @@ from staer_datasets.progress import log, track
 from staer_datasets.tasks import Task
 
 from .. import machine
+from ..bundles import load_runtime
 from ..recipe import Recipe
 from ..reports.page import write_report
 from ..training import learn_task, steps_in_task
-from .checkpoints import resume_learner, run_with_checkpoints
+from .checkpoints import drop_old_checkpoints, resume_learner, run_with_checkpoints
+from .classes import warn_of_classes
 from .deploying import deploy
+from .integrity import read_checkpoint
 from .store import Run
+from .survey import warn_of_one_class, warn_of_silence, warn_of_unbalanced_head
 from .tensorboard import TensorBoard
 
 
@@ -18,17 +22,27 @@ def learn_stage(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> No
     """Do whatever is still to do for `tasks`, which follow `earlier` ones."""
     last = earlier + len(tasks)
     if run.tasks_scored >= last:
+        read_checkpoint(run, run.last_task)
         log.info(f"{run.path} has already learnt this data.")
         if not run.report_file.is_file():
             write_report([run.path], run.report_file)
-        return
+    else:
+        warn_of_one_class(run.plan.classes(last))
+        machine.keep_freed_memory()
+        with machine.thread_count(recipe.threads), machine.full_fp32():
+            _learn_tasks(run, recipe, tasks, earlier)
+            write_report([run.path], run.report_file)
+    if last == len(run.plan.tasks):
+        warn_of_classes(run, earlier)
+
+
+def _learn_tasks(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> None:
+    last, learner = earlier + len(tasks), resume_learner(run, recipe)
     tests = [*map(run.kept_test, range(1, earlier + 1)), *(task.test for task in tasks)]
     for number, task in enumerate(tasks, earlier + 1):
         run.keep_test(number, task.test.limit(recipe.keep_test))
 
-    machine.keep_freed_memory()
-    with machine.thread_count(recipe.threads), TensorBoard(run, recipe.tensorboard) as board:
-        learner = resume_learner(run, recipe)
+    with TensorBoard(run, recipe.tensorboard) as board:
         work = {number: task.train for number, task in enumerate(tasks, earlier + 1)}
         if learner.method.learns_jointly:
             work, learner.task = {last: Split.joined(work.values())}, learner.task or last - 1
@@ -40,8 +54,10 @@ def learn_stage(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> No
                 total = steps_in_task(recipe, len(train))
                 title = f"Task {number} of {last}"
                 run_with_checkpoints(run, learner, track(steps, title, total, done))
+                warn_of_unbalanced_head(learner, run.plan.classes(number))
             if number > run.tasks_scored:
                 run.report_file.unlink(missing_ok=True)  # or a kill could leave it stale for good
+                drop_old_checkpoints(run, recipe.keep_checkpoints)
                 deploy(run, recipe, number, tests[:number])
+                warn_of_silence(load_runtime(run.bundle(number), "torch"), train)
                 board.log_scores(number)
-        write_report([run.path], run.report_file)

@@ -25,8 +25,9 @@ class Stage(BaseModel):
     """The tasks learnt from one data set."""
 
     data: str
-    fingerprint: str
+    fingerprint: str  # empty once some of its tasks have been taken back
     scored_on: str
+    scored_as: dict[str, str] = {}  # classes for which that doesn't hold, as in a `Dataset`
     clipped: float  # the share of events lost by counts stopping at 255
     tasks: list[list[str]]
     domains: list[str]  # one for each task; empty outside Domain-IL
@@ -35,7 +36,7 @@ class Stage(BaseModel):
 
 
 class Plan(BaseModel):
-    """`run.json`. The list of stages only grows."""
+    """`run.json`."""
 
     input: Preparation
     stages: list[Stage]
@@ -50,6 +51,20 @@ class Plan(BaseModel):
 
     def stage_of(self, task: int) -> Stage:
         return [stage for stage in self.stages for _ in stage.tasks][task - 1]
+
+    def tasks_before(self, stage: int) -> int:
+        return sum(len(earlier.tasks) for earlier in self.stages[:stage])
+
+    def until(self, task: int) -> "Plan":
+        """The plan of the first `task` tasks."""
+        stages = []
+        for index, stage in enumerate(self.stages):
+            if (left := task - self.tasks_before(index)) >= len(stage.tasks):
+                stages.append(stage)
+            elif left > 0:
+                cut = {"tasks": stage.tasks[:left], "domains": stage.domains[:left]}
+                stages.append(stage.model_copy(update=cut | {"fingerprint": ""}))
+        return Plan(input=self.input, stages=stages)
 
     def classes(self, task: int) -> list[str]:
         """In logit order, after `task` tasks."""
@@ -87,7 +102,7 @@ class Run:
         if stage is self.plan.stages[0]:
             return self.recipe
         stated = {key: value for key, value in stage.settings.items() if value != "auto"}
-        return Recipe.load(self.recipe, **stage.chosen, **stated)
+        return Recipe.load(self.recipe, **stage.chosen | stated)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -105,25 +120,30 @@ class Run:
     def bundle(self, task: int) -> Path:
         return self.path / "bundles" / f"task-{task:02}"
 
-    def _kept_file(self, task: int) -> Path:
+    def kept_file(self, task: int) -> Path:
         return self.path / "kept" / f"task-{task:02}.safetensors"
 
     def keep_test(self, task: int, test: Split) -> None:
         """So that the task can still be scored when its data is gone."""
-        if len(test) and not (path := self._kept_file(task)).is_file():
+        if len(test) and not (path := self.kept_file(task)).is_file():
             path.parent.mkdir(exist_ok=True)
             write_tensors(path, {"samples": test.read()}, labels=test.labels.tolist())
 
     def kept_test(self, task: int) -> Split:
-        if not self._kept_file(task).is_file():
+        if not self.kept_file(task).is_file():
             return Split.of(np.empty((0, *self.plan.input.sample_shape), np.uint8), [])
-        tensors, details = read_tensors(self._kept_file(task))
+        tensors, details = read_tensors(self.kept_file(task))
         return Split.of(tensors["samples"], details["labels"])
 
     @property
     def tasks_learnt(self) -> int:
         tasks = range(1, len(self.plan.tasks) + 1)
         return max((task for task in tasks if self.checkpoint(task).is_file()), default=0)
+
+    @property
+    def last_task(self) -> int:
+        """The last that was finished, whether or not its checkpoint is still there."""
+        return max(self.tasks_scored, self.tasks_learnt)
 
     def create(self, recipe: Recipe, plan: Plan) -> None:
         # The plan comes first: it marks the folder as ours, should we be killed in between.
@@ -133,14 +153,6 @@ class Run:
     def save_plan(self, plan: Plan) -> None:
         write_json(self.plan_file, plan.model_dump(mode="json"))
         self.plan = plan
-
-    def drop_last_stage(self) -> None:
-        """For a stage that has finished no task, and never can."""
-        plan, tasks = Plan(input=self.plan.input, stages=self.plan.stages[:-1]), self.plan.tasks
-        self.partial_checkpoint.unlink(missing_ok=True)
-        for task in range(len(plan.tasks), len(tasks)):
-            self._kept_file(task + 1).unlink(missing_ok=True)
-        self.save_plan(plan)
 
     def check_usable(self) -> None:
         """A run is only ever started in an empty folder."""

@@ -1,0 +1,102 @@
+"""The data and settings of one `learn`, and whether a run has been given them before."""
+
+from contextlib import suppress
+from typing import Any
+
+from staer_datasets import DataError, Dataset, load_dataset
+from staer_datasets.load import Source
+from staer_datasets.progress import quiet
+from staer_datasets.settings import DataSettings, PreparationSettings
+from staer_datasets.tasks import Task, make_tasks
+
+from .. import defaults
+from ..errors import RecipeError, RunError
+from ..methods import method_named
+from ..recipe import NetworkSettings, Recipe
+from .planning import CHOSEN_ONCE, changed_settings, check_deployable, new_stage
+from .store import Plan, Run, Stage
+
+# The checkpoint and the memory were made with these.
+_FIXED_BY_TRAIN = {
+    *NetworkSettings.model_fields,
+    *PreparationSettings.model_fields,
+    *CHOSEN_ONCE,
+    *("method", "buffer", "seed"),
+} - {"stride"}
+_DECIDING_THE_SAMPLES = set(DataSettings.model_fields) - {"tasks", "classes_per_task"}
+
+
+def stated_for(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` by dotted key, once it is clear that the run can learn more with them."""
+    _, inherited = run.plan, run.recipe  # the plan says if the folder is no run
+    if method_named(inherited.method).learns_jointly:
+        raise RunError(
+            f"{run.path}: `joint` needs all the data at once, so it can't learn more. "
+            "Train a new run on all of it."
+        )
+    stated = Recipe.load(**settings).stated()
+    asked = Recipe.load(inherited, **stated)
+    now, then = asked.flat(), inherited.flat()
+    if fixed := sorted(key for key in _FIXED_BY_TRAIN if now[key] != then[key]):
+        raise RecipeError(f"`{fixed[0]}` was fixed when {run.path} was trained. Leave it out.")
+    check_deployable(asked)
+    return stated
+
+
+class Lesson:
+    def __init__(self, run: Run, data: Source, stated: dict[str, Any]) -> None:
+        self._run, self._data = run, data
+        inherited = run.recipe.model_copy(update={"tasks": None})
+        chosen = defaults.dividing_for_learn(inherited, stated)
+        asked = Recipe.load(inherited, **chosen | stated)
+        self._dataset = load_dataset(data, asked, preparation=run.plan.input)
+        tasks = make_tasks(self._dataset, asked)
+        epochs_are_set = "epochs" in run.plan.stages[0].settings
+        chosen |= defaults.training_for_learn(asked, tasks, stated, epochs_are_set)
+        self.stage = new_stage(self._dataset, tasks, stated)
+        self.stage.chosen = {key: value for key, value in chosen.items() if key not in stated}
+        self._loaded = {_reading_of(asked): (self._dataset, self.stage.fingerprint)}
+
+    def stage_in(self, plan: Plan) -> int | None:
+        """The stage that took some of these classes from these samples, however it divided them."""
+        ours = {label for labels in self.stage.tasks for label in labels}
+        for index, stage in enumerate(plan.stages):
+            if stage.fingerprint and any(ours.intersection(labels) for labels in stage.tasks):
+                with suppress(DataError):  # what can't be read as that stage's data was is not it
+                    if self._loaded_as(stage)[1] == stage.fingerprint:
+                        return index
+        return None
+
+    def divided_as(self, stage: Stage) -> tuple[Dataset, list[Task]]:
+        """The samples and tasks of a stage on this data, though a default may have changed."""
+        dataset, recipe = self._loaded_as(stage)[0], self._run.recipe_of(stage)
+        with quiet():
+            settings = recipe if recipe.domains else DataSettings(tasks=stage.tasks)
+            return dataset, make_tasks(dataset, settings)
+
+    def changes_from(self, run: Run, index: int) -> str:
+        started = run.plan.stages[index]
+        chosen = self.stage.chosen | started.chosen if index else {}
+        if self.classes_beyond(started):
+            chosen["tasks"] = self.stage.tasks
+        again = self.stage.model_copy(update={"chosen": chosen})
+        stated = {*again.settings, *started.settings}
+        return changed_settings(run.recipe_of(started), run.recipe_of(again), stated)
+
+    def classes_beyond(self, stage: Stage) -> list[str]:
+        theirs = {label for labels in stage.tasks for label in labels}
+        return [label for labels in self.stage.tasks for label in labels if label not in theirs]
+
+    def _loaded_as(self, stage: Stage) -> tuple[Dataset, str]:
+        if stage.fingerprint == self.stage.fingerprint:
+            return self._dataset, stage.fingerprint
+        recipe = self._run.recipe_of(stage)
+        if (key := _reading_of(recipe)) not in self._loaded:
+            with quiet():
+                dataset = load_dataset(self._data, recipe, preparation=self._run.plan.input)
+            self._loaded[key] = dataset, dataset.fingerprint()
+        return self._loaded[key]
+
+
+def _reading_of(recipe: Recipe) -> str:
+    return recipe.model_dump_json(include=_DECIDING_THE_SAMPLES)

@@ -1,0 +1,107 @@
+"""What a run says of its data before it starts, and of a network that can't be working."""
+
+import numpy as np
+
+from staer_datasets import DataError, Dataset, Split
+from staer_datasets.progress import log
+from staer_datasets.tasks import Task
+from staer_hardware import Runtime
+
+from ..heads import scarce_classes
+from ..learner import Learner
+
+_NAMED = 20
+_LOOKED_AT = 100
+_PROBED = 8
+
+
+def listed(labels: list[str]) -> str:
+    more = f" and {len(labels) - _NAMED} more" if len(labels) > _NAMED else ""
+    return ", ".join(map(repr, labels[:_NAMED])) + more
+
+
+def check_scorable(dataset: Dataset, tasks: list[Task]) -> None:
+    if unscored := _unscored(tasks):
+        raise DataError(
+            f"{dataset.name}: {listed(unscored)} could not be scored: there is no test sample, and "
+            "no recording or image to spare. Add some, or name the other classes in `tasks`."
+        )
+
+
+def announce(dataset: Dataset, tasks: list[Task]) -> None:
+    classes = list(dict.fromkeys(label for task in tasks for label in task.labels))
+    train, test = (sum(len(getattr(task, part)) for task in tasks) for part in ("train", "test"))
+    kinds = dict.fromkeys(
+        dataset.scoring_of(label) for task in tasks for label in task.test.classes
+    )
+    scoring = f"{test:,} {' and '.join(kinds)} samples" if test else "none"
+    log.info(
+        f"{dataset.name}: {len(classes)} class{'es' * (len(classes) > 1)} ({listed(classes)}) in "
+        f"{len(tasks)} task{'s' * (len(tasks) > 1)}, with {train:,} samples to learn from and "
+        f"{scoring} to score on."
+    )
+    if unscored := _unscored(tasks):
+        log.warning(
+            f"No sample of {listed(unscored)} can be spared for scoring, so the mean accuracies "
+            "leave them out. Samples in a test split would give them a true score."
+        )
+    _warn_of_sameness(dataset, tasks)
+
+
+def warn_of_one_class(classes: list[str]) -> None:
+    if len(classes) == 1:
+        log.warning(
+            f"There is only one class, {listed(classes)}: the network has nothing to tell it from, "
+            "and scores 100 whatever it learns. Give two or more."
+        )
+
+
+def warn_of_unbalanced_head(learner: Learner, classes: list[str]) -> None:
+    memory = learner.method.memory
+    if learner.recipe.head == "balanced" and len(memory) and "head" not in learner.readout:
+        scarce = [classes[target] for target in scarce_classes(memory, len(classes))] or classes
+        log.warning(
+            f"The memory holds too few samples of {listed(scarce)} for a balanced head. The "
+            "trained one is deployed, and it favours the newest classes. Train with a larger "
+            '`buffer`, or with `selection = "balanced"`.'
+        )
+
+
+def warn_of_silence(reference: Runtime, samples: Split) -> None:
+    """The head reads the last layer, so that is where silence matters."""
+    spikes = reference.run(samples.spread(_PROBED).read(), spikes=True).spikes
+    silent = [layer for layer, fired in spikes.items() if not fired.any()]
+    if silent and silent[-1] == list(spikes)[-1]:
+        where = "any layer" if len(silent) == len(spikes) else ", ".join(silent)
+        log.warning(
+            f"The network fires no spike in {where}, so it gives every sample the same answer. "
+            "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, "
+            "train with a lower `threshold` or more `epochs`."
+        )
+
+
+def _unscored(tasks: list[Task]) -> list[str]:
+    labels = (label for task in tasks for label in task.labels if label not in task.test.labels)
+    return list(dict.fromkeys(labels))
+
+
+def _warn_of_sameness(dataset: Dataset, tasks: list[Task]) -> None:
+    blank, repeated = [], []
+    for task in tasks:
+        looked_at = task.train.spread(max(_LOOKED_AT, 2 * len(task.labels)))
+        is_blank, hashes = np.zeros(0, bool), []
+        for batch in looked_at.batches(8):
+            is_blank = np.append(is_blank, np.ptp(batch.reshape(len(batch), -1), axis=1) == 0)
+            hashes += [hash(sample.tobytes()) for sample in batch]
+        labels = looked_at.labels
+        blank += [label for label in task.labels if is_blank[labels == label].mean() > 0.5]
+        _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+        is_repeated = (sizes[groups] > 1) & ~is_blank
+        repeated += [label for label in task.labels if is_repeated[labels == label].mean() > 0.9]
+    for labels_found, fault in ((blank, "blank"), (repeated, "identical to others")):
+        if labels_found:
+            log.warning(
+                f"{dataset.name}: most samples of {listed(list(dict.fromkeys(labels_found)))} are "
+                f"{fault}, so little can be learnt from them. See how they were read with "
+                "`staer inspect DATA --plot FILE.png`."
+            )
