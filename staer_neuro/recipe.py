@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from staer_datasets.limits import MAX_STEPS
+from staer_datasets.progress import log
 from staer_datasets.settings import DataSettings, Settings
 from staer_export.files import FORMAT, check_format
 
@@ -138,7 +139,8 @@ class Recipe(NetworkSettings, DataSettings):
         if isinstance(source, Recipe):
             stated = source.model_dump(exclude_unset=True)
         elif source is not None:
-            stated = read_toml(Path(source))
+            if not (stated := read_toml(Path(source))):
+                log.warning(f"{source}: holds no settings, so the defaults are used.")
             check_format(Path(source), {"format": stated.pop("format", FORMAT)})
         overrides = flatten({key: value for key, value in settings.items() if value is not None})
         try:

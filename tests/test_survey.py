@@ -58,3 +58,15 @@ def test_a_class_that_cannot_be_scored_is_refused_before_training(train, tmp_pat
 def test_training_that_cannot_work_names_its_cause(train, flags, arrays, words):
     result = train(*flags, **arrays)
     assert result.status == 0 and words in result.err
+
+
+def test_a_recipe_saved_on_windows_is_the_same_and_an_empty_one_is_named(tmp_path, caplog):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_bytes('tasks = [["Été"]]\r\n[augment]\r\nflip = true\r\n'.encode("utf-8-sig"))
+    assert staer.Recipe.load(recipe).stated() == {"tasks": [["Été"]], "augment.flip": True}
+    recipe.write_bytes('tasks = [["Été"]]'.encode("cp1252"))
+    with pytest.raises(staer.RecipeError, match="UTF-8"):
+        staer.Recipe.load(recipe)
+    recipe.write_bytes(b"")
+    staer.Recipe.load(recipe)
+    assert "holds no settings" in caplog.text
