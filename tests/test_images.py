@@ -34,6 +34,8 @@ def ink(colour):
         ("a.tiff", lambda p: p / np.float32(255), PICTURES),
         ("a.tiff", lambda p: p.astype(np.float32), PICTURES),
         ("a.png", lambda p: p * np.uint16(257), PICTURES),
+        ("a.png", lambda p: p.astype(np.uint16), PICTURES),
+        ("a.png", lambda p: np.rint(p * (4095 / 255)).astype(np.uint16), PICTURES),
         ("a.png", ink(255), PICTURES),
         ("a.png", ink(0), 255 - PICTURES),
     ],
@@ -48,8 +50,6 @@ def test_the_picture_is_read_on_one_scale_in_training_and_alone(tmp_path, name, 
 @pytest.mark.parametrize(
     ("name", "encode", "words"),
     [
-        ("a.png", lambda p: p.astype(np.uint16), "passes 255 of 65535"),
-        ("a.png", lambda p: p * np.uint16(16), "passes 4080 of 65535"),
         ("a.tiff", lambda p: p / np.float32(128) - 1, "floats from 0 to 1"),
         ("a.tiff", lambda p: p * np.float32("nan"), "floats from 0 to 1"),
         ("a.tiff", lambda p: p * np.int32(1000), "8 or 16 bits"),

@@ -38,29 +38,36 @@ def choose_preparation(width: int, height: int, channels: int, given: DataSettin
 def survey(paths: list[Path], settings: DataSettings) -> ImageInput:
     """The commonest size, in colour if any image is. Of 8-bit images only headers are read."""
     sizes: Counter[tuple[int, int]] = Counter()
-    colour, brightest = False, {}
+    colour, brightest, is_deep_colour = False, {}, False
     for path in paths:
         with _opened(path) as image:
             if _has_16_bits(image):
                 brightest[path] = _brightest(image)
+                is_deep_colour |= not image.mode.startswith("I")
             lies_on_its_side = image.getexif().get(_ORIENTATION_TAG, 1) > 4
             sizes[image.size[::-1] if lies_on_its_side else image.size] += 1
             colour |= image.mode == "P" or Image.getmodebase(image.mode) != "L"
-    if brightest and max(brightest.values()) < _DIM_16:
+    preparation = choose_preparation(*sizes.most_common(1)[0][0], 3 if colour else 1, settings)
+    if not brightest or (top := max(brightest.values())) >= _DIM_16:
+        return preparation
+    if is_deep_colour:  # Pillow keeps only the upper 8 bits of these
         raise DataError(
             f"{next(iter(brightest))}: has 16 bits a pixel, but no such image of the set passes "
-            f"{max(brightest.values())} of {_WHITE_16}, so they would be nearly black. Save them "
+            f"{top} of {_WHITE_16}, so they would be nearly black. Save them "
             "with 8 bits, or scaled to all 16."
         )
-    return choose_preparation(*sizes.most_common(1)[0][0], 3 if colour else 1, settings)
+    white = next(white for white in (255, 1023, 4095) if top <= white)
+    log.info(f"The 16-bit images reach {top}, so {white} is read as white.")
+    return preparation.model_copy(update={"white": white})
 
 
 def read_image(path: Path, preparation: ImageInput) -> np.ndarray:
     with _opened(path) as stored:
         # A phone's JPEG may carry a preview as a second page.
         pages = 1 if stored.format == "MPO" else getattr(stored, "n_frames", 1)
-        is_dim = _has_16_bits(stored) and _brightest(stored) < _DIM_16
-        image = as_shown(str(path), ImageOps.exif_transpose(stored))
+        white = preparation.white if stored.mode.startswith("I") else None
+        is_dim = not white and _has_16_bits(stored) and _brightest(stored) < _DIM_16
+        image = as_shown(str(path), ImageOps.exif_transpose(stored), white)
     sample = _to_sample(image, preparation)
     if is_dim:
         log.warning(f"{path}: uses 12 or fewer of its 16 bits, and is read as nearly black.")
@@ -73,10 +80,10 @@ def read_image(path: Path, preparation: ImageInput) -> np.ndarray:
     return sample
 
 
-def as_shown(name: str, image: Image.Image) -> Image.Image:
+def as_shown(name: str, image: Image.Image, white: int | None = None) -> Image.Image:
     """In 8 bits, grey or RGB, with nothing transparent."""
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits, not scale them
-        return Image.fromarray(_scaled(name, np.asarray(image)))
+        return Image.fromarray(_scaled(name, np.asarray(image), white))
     if image.has_transparency_data:
         image = image.convert("RGBA")
         pixels = np.asarray(image)
@@ -113,13 +120,17 @@ def _brightest(image: Image.Image) -> int:
     return int(np.asarray(image.convert("RGB")).max()) << 8 | 255
 
 
-def _scaled(name: str, pixels: np.ndarray) -> np.ndarray:
+def _scaled(name: str, pixels: np.ndarray, white: int | None) -> np.ndarray:
     are_floats, low, high = pixels.dtype.kind == "f", pixels.min(), pixels.max()
     if not (low >= 0 and high <= (MAX_COUNT if are_floats else _WHITE_16)):  # true of NaN too
         raise DataError(
             f"{name}: its pixels run from {low:g} to {high:g}. Save it with 8 or 16 bits, or as "
             "floats from 0 to 1."
         )
+    if white:
+        if high > white:
+            log.warning(f"{name}: reaches {high}, and all past {white} is white, as in training.")
+        return np.rint(np.minimum(pixels, white) * (MAX_COUNT / white)).astype(np.uint8)
     if not are_floats:
         return (pixels >> 8).astype(np.uint8)
     if high <= _FLOAT_WHITE:

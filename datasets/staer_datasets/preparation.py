@@ -16,6 +16,7 @@ class ImageInput(Settings):
     channels: int
     height: int
     width: int
+    white: PositiveInt | None = None  # of 16-bit grey images that use fewer bits, such as 4095
 
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:
