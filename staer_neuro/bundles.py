@@ -1,4 +1,7 @@
-"""What can be done with a bundle. Only the `torch` runtime needs torch."""
+"""What can be done with a bundle. Only the `torch` runtime needs torch.
+
+`**reading` says what recordings leave open, such as `columns` and `time_unit`.
+"""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +11,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from staer_datasets import progress
+from staer_datasets import Split, progress
 from staer_datasets.load import Source, check_exists
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, open_bundle
@@ -60,11 +63,12 @@ def evaluate(
     *,
     samples: int | None = None,
     test_limit: int | None = None,
+    **reading: Any,
 ) -> Evaluation:
     """Class-IL accuracy on the test samples of the classes that the bundle knows."""
     bundle = as_bundle(bundle)
     loaded = load_runtime(bundle, runtime)
-    split = known_samples(bundle, load_test_split(bundle, data, test_limit), samples)
+    split = _known_samples(bundle, data, samples, test_limit, reading)
     return score(loaded, bundle, split)
 
 
@@ -75,6 +79,7 @@ def verify(
     *,
     samples: int | None = None,
     test_limit: int | None = None,
+    **reading: Any,
 ) -> Verification:
     """Compare every spike and logit of a runtime with those of its reference."""
     if runtime not in REFERENCES:
@@ -84,7 +89,7 @@ def verify(
         )
     bundle = as_bundle(bundle)
     loaded, reference = load_runtime(bundle, runtime), load_runtime(bundle, REFERENCES[runtime])
-    split = known_samples(bundle, load_test_split(bundle, data, test_limit), samples)
+    split = _known_samples(bundle, data, samples, test_limit, reading)
     return compare(loaded, reference, split, bundle.manifest.classes)[0]
 
 
@@ -100,16 +105,11 @@ def predict(
 
     A folder stands for every file under it, and an array with one more axis for a batch.
     A model with a fixed window also gives each recording's `timeline`; `over_time` refuses others.
-    `reading` says what a recording leaves open, such as `columns` and `time_unit`.
     """
     bundle = as_bundle(bundle)
     if over_time:
         windowed_input(bundle)
-    if fixed := sorted(set(reading) - set(ReadingSettings.model_fields)):
-        raise RecipeError(f"`{fixed[0]}` can't be set here: the bundle says how input is prepared.")
-    return predict_files(
-        load_runtime(bundle, runtime), bundle, files, Recipe.load(**reading).reading
-    )
+    return predict_files(load_runtime(bundle, runtime), bundle, files, checked_reading(reading))
 
 
 def stream(bundle: BundleSource, runtime: str = "onnx") -> Stream:
@@ -124,11 +124,12 @@ def fit(
     data: Source | None = None,
     *,
     samples: int | None = 200,
+    **reading: Any,
 ) -> Fit:
     """Cores and memory for each layer; with `data`, firing rates, operations and energy too."""
     bundle = as_bundle(bundle)
     graph = bundle.integer_graph
-    split = None if data is None else known_samples(bundle, load_test_split(bundle, data), samples)
+    split = None if data is None else _known_samples(bundle, data, samples, None, reading)
     return fit_on_chip(graph, chip, split)
 
 
@@ -141,6 +142,7 @@ def watch(
     max_drop: float | None = None,
     samples: int | None = None,
     test_limit: int | None = None,
+    **reading: Any,
 ) -> Watcher:
     """A watcher of the folder `bundles`, which logs to `log` or to `watch.jsonl` in that folder.
 
@@ -153,7 +155,25 @@ def watch(
         Path(bundles),
         Path(log or Path(bundles) / "watch.jsonl"),
         partial(load_runtime, runtime=runtime),
-        partial(load_test_split, data=data, test_limit=test_limit),
+        partial(
+            load_test_split,
+            data=data,
+            test_limit=test_limit,
+            **checked_reading(reading).model_dump(),
+        ),
         max_drop,
         samples,
     )
+
+
+def _known_samples(
+    bundle: Bundle, data: Source, count: int | None, test_limit: int | None, reading: dict[str, Any]
+) -> Split:
+    split = load_test_split(bundle, data, test_limit, **checked_reading(reading).model_dump())
+    return known_samples(bundle, split, count)
+
+
+def checked_reading(reading: dict[str, Any]) -> ReadingSettings:
+    if fixed := sorted(set(reading) - set(ReadingSettings.model_fields)):
+        raise RecipeError(f"`{fixed[0]}` can't be set here: the bundle says how input is prepared.")
+    return Recipe.load(**reading).reading

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,11 +74,13 @@ def evaluation_of(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Spl
     )
 
 
-def load_test_split(bundle: Bundle, data: Source, test_limit: int | None = None) -> Split:
+def load_test_split(
+    bundle: Bundle, data: Source, test_limit: int | None = None, **reading: Any
+) -> Split:
     """The test samples of `data`, prepared and held out as in the bundle's training."""
     manifest, split = bundle.manifest, dict(bundle.manifest.split)
     whole = split.pop(LEARNT_WHOLE, [])
-    settings = DataSettings(**split, test_limit=test_limit)
+    settings = DataSettings(**split, **reading, test_limit=test_limit)
     preparation = parse_preparation(manifest.input)
     dataset = load_dataset(data, settings, steps=manifest.steps, preparation=preparation)
     held = [c for c in dataset.test.classes if dataset.scoring_of(c) == "held-out"]

@@ -20,10 +20,12 @@ def verify(
     runtime: options.RuntimeName = "onnx",
     samples: options.Samples = None,
     test_limit: options.TestLimit = None,
+    set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
     """Check that a runtime runs the same network as its reference, spike by spike."""
-    result = staer.verify(bundle, data, runtime, samples=samples, test_limit=test_limit)
+    reading = _reading(set_)
+    result = staer.verify(bundle, data, runtime, samples=samples, test_limit=test_limit, **reading)
     verdict = asdict(result)
     if json and math.isinf(result.max_logit_difference):  # JSON has no infinity
         verdict["max_logit_difference"] = None
@@ -44,12 +46,13 @@ def evaluate(
         float | None, Option(min=0, help="Reject an update that loses more points than this.")
     ] = None,
     interval: Annotated[float, Option(min=0.01, help="Seconds between two looks.")] = 2.0,
+    set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
     """Score a bundle on a runtime; given a folder of bundles, each in turn."""
     from staer_export.bundle import bundles_in
 
-    limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit}
+    limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit, **_reading(set_)}
     if watch:
         watcher = staer.watch(bundle, data, runtime, log=log, max_drop=max_drop, **limits)
         with suppress(KeyboardInterrupt):
@@ -72,11 +75,11 @@ def predict(
     over_time: Annotated[bool, Option("--over-time", help="A label for each window.")] = False,
     columns: options.Columns = None,
     time_unit: options.TimeUnit = None,
-    set_: options.Set = None,
+    set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
     """Label files, preparing each exactly as training did."""
-    reading = options.parse_settings(set_, columns=columns, time_unit=time_unit)
+    reading = _reading(set_, columns=columns, time_unit=time_unit)
     rows = []
     for prediction in staer.predict(bundle, files, runtime, over_time=over_time, **reading):
         whole = {key: value for key, value in asdict(prediction).items() if value is not None}
@@ -92,10 +95,18 @@ def fit(
     chip: Annotated[str, Option(help="loihi1 or loihi2.")] = "loihi2",
     data: Annotated[str | None, Option(help="For firing rates, operations and energy.")] = None,
     samples: options.Samples = 200,
+    set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
     """Estimate the cores that each layer needs on a chip, and name what doesn't fit."""
-    result = staer.fit(bundle, chip, data, samples=samples)
+    result = staer.fit(bundle, chip, data, samples=samples, **_reading(set_))
     show.result(asdict(result), json, show.fit)
     if not result.fits:
         raise Exit(1)
+
+
+def _reading(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Checked here, so that `--set` can't name an argument of the function that it goes to."""
+    from ..bundles import checked_reading
+
+    return checked_reading(options.parse_settings(pairs, **flags)).model_dump(exclude_none=True)

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 Data = Annotated[str, Option(help="A data set's name, or a folder or .npz file.")]
-BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="Such as RUN/bundles/task-05.")]
+BundlePath = Annotated[
+    Path, Argument(metavar="BUNDLE", help="Such as RUN/bundles/task-05, or a run.")
+]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder that `staer train` wrote.")]
 RuntimeName = Annotated[str, Option(help="torch, onnx, integer, lava or netx.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
@@ -27,6 +29,10 @@ SensorSize = Annotated[str | None, Option(metavar="WxH", help="Where recordings 
 Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any recipe setting, such as staer.beta=1e-3."),
+]
+SetReading = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="What recordings leave open, such as time_unit=ms."),
 ]
 
 

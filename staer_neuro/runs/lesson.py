@@ -6,7 +6,7 @@ from typing import Any
 from staer_datasets import DataError, Dataset, load_dataset
 from staer_datasets.load import Source
 from staer_datasets.progress import quiet
-from staer_datasets.settings import DataSettings, PreparationSettings
+from staer_datasets.settings import DataSettings, PreparationSettings, ReadingSettings
 from staer_datasets.tasks import Task, make_tasks
 
 from .. import defaults
@@ -48,14 +48,14 @@ class Lesson:
         self._run, self._data = run, data
         inherited = run.recipe.model_copy(update={"tasks": None})
         chosen = defaults.dividing_for_learn(inherited, stated)
-        asked = Recipe.load(inherited, **chosen | stated)
+        asked = _reading_as_stated(Recipe.load(inherited, **chosen | stated), stated)
         self._dataset = load_dataset(data, asked, preparation=run.plan.input)
         tasks = make_tasks(self._dataset, asked)
         epochs_are_set = "epochs" in run.plan.stages[0].settings
         chosen |= defaults.training_for_learn(asked, tasks, stated, epochs_are_set)
         self.stage = new_stage(self._dataset, tasks, stated)
         self.stage.chosen = {key: value for key, value in chosen.items() if key not in stated}
-        self._loaded = {_reading_of(asked): (self._dataset, self.stage.fingerprint)}
+        self._loaded = {_sample_settings(asked): (self._dataset, self.stage.fingerprint)}
 
     def stage_in(self, plan: Plan) -> int | None:
         """The stage that took some of these classes from these samples, however it divided them."""
@@ -90,13 +90,18 @@ class Lesson:
     def _loaded_as(self, stage: Stage) -> tuple[Dataset, str]:
         if stage.fingerprint == self.stage.fingerprint:
             return self._dataset, stage.fingerprint
-        recipe = self._run.recipe_of(stage)
-        if (key := _reading_of(recipe)) not in self._loaded:
+        recipe = _reading_as_stated(self._run.recipe_of(stage), stage.settings)
+        if (key := _sample_settings(recipe)) not in self._loaded:
             with quiet():
                 dataset = load_dataset(self._data, recipe, preparation=self._run.plan.input)
             self._loaded[key] = dataset, dataset.fingerprint()
         return self._loaded[key]
 
 
-def _reading_of(recipe: Recipe) -> str:
+def _reading_as_stated(recipe: Recipe, stated: dict[str, Any]) -> Recipe:
+    """How the run's first files were read must not override what these say of themselves."""
+    return recipe.model_copy(update={key: stated.get(key) for key in ReadingSettings.model_fields})
+
+
+def _sample_settings(recipe: Recipe) -> str:
     return recipe.model_dump_json(include=_DECIDING_THE_SAMPLES)

@@ -45,7 +45,7 @@ def _holds_recordings(root: Folder) -> bool:
     """Images often have notes and tables beside them, and recordings previews."""
     suffixes = [path.suffix.lower() for path in root.files]
     pictures = sum(suffix in images.SUFFIXES for suffix in suffixes)
-    texts = sum(suffix in TEXT_SUFFIXES for suffix in suffixes)
+    texts = sum(suffix in (*TEXT_SUFFIXES, ".mat") for suffix in suffixes)
     binary = sum(suffix in formats.SUFFIXES for suffix in suffixes) - texts
     return binary >= max(pictures, 1) or texts > 2 * pictures
 

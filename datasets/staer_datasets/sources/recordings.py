@@ -25,7 +25,6 @@ from ..events.span_files import read_spans
 from ..events.spans import Span, count_windows, labels_file, whole
 from ..preparation import EventInput
 from ..progress import log, track
-from ..settings import ReadingSettings
 from .request import Request
 
 
@@ -81,7 +80,7 @@ class ArrayEntry:
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
     entries, settings = [*train, *test], request.settings
     fixed = request.fixed_preparation(EventInput)
-    reading = _reading(settings.reading, fixed)
+    reading = Reading(settings.reading, fixed.reading) if fixed else Reading(settings.reading)
     read_as = [part.model_dump() for part in reading]
     sensor = fixed.set_sensor if fixed else settings.sensor_size
 
@@ -136,14 +135,6 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     counted, kept = np.sum(totals, axis=0)
     splits = every.select(origins < len(train)), every.select(origins >= len(train))
     return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))
-
-
-def _reading(settings: ReadingSettings, fixed: EventInput | None) -> Reading:
-    """`learn` inherits its run's recipe: what repeats the model's reading is not asked anew."""
-    if fixed is None:
-        return Reading(settings)
-    changed = {key: value for key, value in settings if value != getattr(fixed.reading, key)}
-    return Reading(ReadingSettings(**changed), fixed.reading)
 
 
 def _check_spans(name: str, count: int, longest: int, preparation: EventInput) -> None:
