@@ -233,3 +233,15 @@ def test_learn_eval_and_predict_read_each_file_by_its_own_header(tmp_path):
     for data, label in (("old", 0), ("new", 2)):
         assert staer.evaluate(bundle, tmp_path / data).samples == 2 * 2 * 3
         assert len(staer.predict(bundle, tmp_path / data / f"test/{label}/0.csv")[0].timeline) == 3
+
+
+def test_eval_and_fit_can_be_told_how_other_files_are_read(windowed_run, tmp_path, cli):
+    (folder := tmp_path / "test/right").mkdir(parents=True)
+    events = [gesture(1, 100)[name] for name in "txyp"]
+    write_text(folder / "0.csv", "", "{x} {y} {p} {ms}", events)
+    told = ["--set", "columns=xypt", "--set", "time_unit=ms", "--json"]
+    command = [windowed_run / "bundles/task-02", "--data", tmp_path]
+    assert cli("eval", *command).refused("columns")
+    assert cli("eval", *command, *told).json["per_class"] == {"right": 100}
+    assert cli("fit", *command, *told).json["activity"]["samples"] == 3
+    assert cli("eval", *command, "--set", "samples=1").refused("`samples` can't be set here")

@@ -76,7 +76,7 @@ def _logits(
     verdict, logits = compare(runtime, reference, test, bundle.manifest.classes)
     for key in ("agreement", "spike_mismatches", "max_logit_difference"):
         results.setdefault(key, []).append(getattr(verdict, key))
-    if not verdict.passed:
+    if verdict.spike_mismatches or verdict.max_logit_difference:
         log.warning(f"{name} differs from integer. `staer verify {bundle.path}` says where.")
     return logits
 
