@@ -138,6 +138,21 @@ def test_going_back_equals_never_having_gone_on_and_keeps_what_was(tiny, new, tm
     assert len(staer.export(tiny / "replaced/01", tmp_path / "old").manifest.tasks) == 4
 
 
+def test_going_back_redoes_what_older_defaults_learnt(tiny, new, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("staer_neuro.defaults.training_for_learn", lambda *_: {})
+        staer.learn(tiny, new)
+    staer.learn(tiny, new, from_task=2)
+    assert np.bincount(state_of(tiny, 3)["memory/targets"])[4:].tolist() == [2, 2]
+    assert (tiny / "replaced/01").is_dir()
+
+
+def test_new_data_scores_only_the_bundles_that_know_it(tiny, new, cli):
+    assert cli("eval", tiny, "--data", new).refused("task-02", "same labels")
+    staer.learn(tiny, new)
+    assert [row["bundle"] for row in cli("eval", tiny, "--data", new, "--json").json] == ["task-03"]
+
+
 def test_going_back_into_the_first_data_equals_a_shorter_run(trained, tiny, new, tmp_path, cli):
     staer.train(trained / "old.npz", tmp_path / "short", **TINY, tasks=[[0, 1]])
     assert staer.learn(tiny, new, from_task=1) == staer.learn(tmp_path / "short", new)

@@ -18,6 +18,10 @@ from .runtimes.base import Runtime, finite
 LEARNT_WHOLE = "learnt_whole"
 
 
+class NoKnownClass(DataError):
+    """The bundle has learnt none of the data's classes."""
+
+
 @dataclass(frozen=True)
 class Evaluation:
     runtime: str
@@ -99,7 +103,7 @@ def known_samples(bundle: Bundle, split: Split, count: int | None = None) -> Spl
     members = task_members(bundle.manifest.tasks, bundle.manifest.domains, split)
     known = split.select(np.any(members, axis=0))
     if not len(known):
-        raise DataError(
+        raise NoKnownClass(
             f"{bundle.path}: knows the classes {bundle.manifest.classes}, but the test data has "
             f"{split.classes}. Give data with the same labels."
         )

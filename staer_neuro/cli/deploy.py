@@ -2,7 +2,7 @@
 
 import json as json_module
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,6 +51,7 @@ def evaluate(
 ) -> None:
     """Score a bundle on a runtime; given a folder of bundles, each in turn."""
     from staer_export.bundle import bundles_in
+    from staer_hardware.scoring import NoKnownClass
 
     limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit, **_reading(set_)}
     if watch:
@@ -61,8 +62,12 @@ def evaluate(
     elif log is not None or max_drop is not None:
         raise BadParameter("--log and --max-drop belong to --watch.")
     elif paths := bundles_in(bundle):
-        scores = [asdict(staer.evaluate(path, data, runtime, **limits)) for path in paths]
-        named = [{"bundle": path.name, **s} for path, s in zip(paths, scores, strict=True)]
+        named = []
+        for path in paths:
+            # The data of a later task says nothing of the bundles before it.
+            with suppress(NoKnownClass) if path != paths[-1] else nullcontext():
+                scores = staer.evaluate(path, data, runtime, **limits)
+                named.append({"bundle": path.name, **asdict(scores)})
         show.result(named, json, show.rows)
     else:
         show.result(asdict(staer.evaluate(bundle, data, runtime, **limits)), json)

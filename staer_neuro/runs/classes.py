@@ -18,6 +18,7 @@ from .integrity import read_checkpoint
 from .store import Run
 
 COLLAPSED, NOT_LEARNT = "collapsed", "not learnt"
+_LEAST_COLLAPSE = 20.0  # points: a class that was weak already halves by chance
 
 
 def compare_classes(run: Run, earlier: int) -> dict[str, dict[str, Any]]:
@@ -31,8 +32,9 @@ def compare_classes(run: Run, earlier: int) -> dict[str, dict[str, Any]]:
     records = {}
     for label, score in after.items():
         then, now = before.get(label, {}).get("accuracy"), score.pop("accuracy")
+        floor = usual / 2 if then is None else min(then / 2, then - _LEAST_COLLAPSE)
         problem = None
-        if now is not None and now < (usual if then is None else then) / 2:
+        if now is not None and now < floor:
             problem = COLLAPSED if label in old else NOT_LEARNT
         records[label] = {"before": then, "after": now, **score, "problem": problem}
     return records

@@ -108,6 +108,8 @@ def _resumes(run: Run, kept: Plan, lesson: Lesson) -> bool:
     """Whether an earlier try of this call has gone back already, and left sound checkpoints."""
     if not _follows(run, kept, lesson) or lesson.changes_from(run, len(kept.stages)):
         return False
+    if run.plan.stages[-1].chosen != lesson.stage.chosen:  # it was learnt with older defaults
+        return False
     try:
         read_checkpoint(run, run.last_task)
         read_partial_checkpoint(run)
