@@ -1,7 +1,6 @@
 """What a path holds: a run, a bundle, a recording or a data set."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +47,7 @@ def inspect(
 
 
 def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, Any]:
-    recording = open_recording(path, recipe.reading)
-    recording = replace(recording, size=recipe.sensor_size or recording.size)
+    recording = open_recording(path, recipe.reading).on_sensor(recipe.sensor_size)
     summary = summarise(recording)
     figures = {key: value for key, value in vars(summary).items() if key != "notes"}
     if not summary.events:

@@ -15,8 +15,12 @@ from .recipe import Recipe
 
 
 def steps_in_task(recipe: Recipe, samples: int) -> int:
+    return math.prod(_epochs_and_batches(recipe, samples))
+
+
+def _epochs_and_batches(recipe: Recipe, samples: int) -> tuple[int, int]:
     batches = math.ceil(samples / recipe.batch_size)
-    return batches * max(recipe.epochs or 1, math.ceil((recipe.min_steps or 1) / batches))
+    return max(recipe.epochs or 1, math.ceil((recipe.min_steps or 1) / batches)), batches
 
 
 def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
@@ -29,9 +33,8 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
         learner.begin_task(len(classes))
     optimiser = learner.optimiser
     assert optimiser is not None
-    steps = steps_in_task(recipe, len(train))
-    steps_per_epoch = math.ceil(len(train) / recipe.batch_size)
-    epochs = steps // steps_per_epoch
+    epochs, steps_per_epoch = _epochs_and_batches(recipe, len(train))
+    steps = epochs * steps_per_epoch
     network.train()
 
     for epoch in range(learner.step // steps_per_epoch, epochs):

@@ -16,14 +16,12 @@ from .events.recording import Reading
 from .notes import few_warnings
 from .preparation import EventInput, ImageInput, Preparation
 from .progress import log, track
-from .samples import Samples, from_recording, read_each
-from .settings import DataSettings, ReadingSettings
-from .sources.arrays import from_arrays
+from .samples import Samples, from_recording, from_stack, read_each
+from .settings import ReadingSettings
 from .sources.frame_files import holds_frames, read_frames
 from .sources.listing import Folder
 from .sources.objects import as_array
 from .sources.recordings import ArrayEntry
-from .sources.request import Request
 
 
 def read_inputs(
@@ -38,7 +36,7 @@ def read_inputs(
     with few_warnings():
         for i, one in enumerate(inputs):
             if isinstance(one, Path) and one.suffix.lower() == ".npz" and _has_frames(one):
-                found[i] = _from_arrays(names[i], [read_frames(one)], preparation)[0]
+                found[i] = from_stack(names[i], read_frames(one)[None], preparation)[0]
             elif isinstance(one, Path):
                 files[i] = one
             elif isinstance(preparation, EventInput) and one.ndim < 3:
@@ -48,7 +46,8 @@ def read_inputs(
         warn_by_name((names[i], samples.notes) for i, samples in found.items())
         for group in alike.values():  # together, so that their pixels get one scale
             name = "arrays" if len(group) > 1 else names[next(iter(group))]
-            found |= zip(group, _from_arrays(name, group.values(), preparation), strict=True)
+            stack = np.stack(list(group.values()))
+            found |= zip(group, from_stack(name, stack, preparation), strict=True)
         paths = track(files.values(), "Reading", len(files))
         found |= zip(files, read_each(paths, preparation, reading), strict=True)
     return [(name, found[i]) for i, name in enumerate(names)]
@@ -112,14 +111,6 @@ def _files(path: Path, preparation: Preparation) -> list[Path]:
 
 def _has_frames(path: Path) -> bool:
     return path.is_file() and holds_frames(path)
-
-
-def _from_arrays(
-    name: str, arrays: Iterable[np.ndarray], preparation: Preparation
-) -> list[Samples]:
-    stacked, request = np.stack(list(arrays)), Request(name, DataSettings(), 0, preparation)
-    prepared = from_arrays(request, (stacked, np.zeros(len(stacked))), None).train.read()
-    return [Samples(frames[None]) for frames in prepared]
 
 
 def _from_events(

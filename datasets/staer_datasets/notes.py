@@ -1,13 +1,20 @@
-"""Warnings about single samples, of which a folder may give thousands."""
+"""Notes that stay short, though a folder may give cause for thousands."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
 from .progress import log
 
 _SHOWN = 5
+
+
+def some(names: Iterable[object], shown: int = 4) -> str:
+    """The first few, and a count of the rest."""
+    every = list(map(str, names))
+    more = f" and {len(every) - shown} more" if len(every) > shown else ""
+    return ", ".join(every[:shown]) + more
 
 
 @contextmanager

@@ -48,8 +48,7 @@ def _read(path: Path, preparation: Preparation, reading: ReadingSettings) -> Sam
     if not path.is_file():
         raise DataError(f"{path}: no such file.")
     if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preparation):
-        request = Request(str(path), DataSettings(), 0, preparation)
-        return Samples(from_arrays(request, (array[None], np.zeros(1)), None).train.read())
+        return from_stack(str(path), array[None], preparation)[0]
     if isinstance(preparation, EventInput):
         return from_recording(open_recording(path, reading, preparation.reading), preparation)
     if path.suffix.lower() in SUFFIXES:
@@ -59,6 +58,13 @@ def _read(path: Path, preparation: Preparation, reading: ReadingSettings) -> Sam
 
 def _is_a_sample(array: np.ndarray, preparation: Preparation) -> bool:
     return array.ndim in ((2, 3) if isinstance(preparation, ImageInput) else (4,))
+
+
+def from_stack(name: str, stack: np.ndarray, preparation: Preparation) -> list[Samples]:
+    """Each image, or each sample's frames, along the first axis."""
+    request = Request(name, DataSettings(), 0, preparation)
+    prepared = from_arrays(request, (stack, np.zeros(len(stack))), None).train.read()
+    return [Samples(frames[None]) for frames in prepared]
 
 
 def from_recording(recording: Recording, preparation: EventInput) -> Samples:

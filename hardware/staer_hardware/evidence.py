@@ -6,7 +6,7 @@ import numpy as np
 
 from .runtimes import Output, Runtime
 
-_TRAIN_AGAIN = (
+TRAIN_AGAIN = (
     "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
     "a lower `threshold` or more `epochs`."
 )
@@ -46,14 +46,14 @@ class Evidence:
             cause = f"Every sample is {what}. Give data whose samples differ."
             return Gap("the samples differ", cause)
         if self._fired and not any(self._fired.values()):
-            return Gap("the network fires", f"No layer fires a single spike. {_TRAIN_AGAIN}")
+            return Gap("the network fires", f"No layer fires a single spike. {TRAIN_AGAIN}")
         if self._count == 1:
             blank = self._reference.run(np.zeros_like(sample)[None])
             if _differ(blank.logits, logits):
                 return None
         silent = [layer for layer, fired in self._fired.items() if not fired]
         where = f": no spike comes from {', '.join(silent)}" if silent else ""
-        cause = f"The logits don't depend on the input{where}. {_TRAIN_AGAIN}"
+        cause = f"The logits don't depend on the input{where}. {TRAIN_AGAIN}"
         return Gap("the logits depend on the input", cause)
 
 

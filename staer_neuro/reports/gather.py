@@ -65,7 +65,7 @@ def _scored(run: Run) -> list[dict[str, Any]]:
         is_kept = index < len(plan.stages) - 1
         samples = sum(len(run.kept_test(number)) for number in numbers) if is_kept else left
         left = max(0, left - samples)
-        kinds = {c: stage.scored_as.get(c, stage.scored_on) for task in stage.tasks for c in task}
+        kinds = {label: stage.scoring_of(label) for label in stage.labels}
         stages.append(
             {
                 "data": Path(stage.data).name or stage.data,

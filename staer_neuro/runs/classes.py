@@ -12,6 +12,7 @@ from staer_export import BundleError
 from staer_hardware.scoring import mean_logits, percent
 
 from ..errors import RunError
+from ..networks.build import Arrays
 from ..torch_runtime import TorchRuntime
 from .exporting import deployed_weights
 from .integrity import read_checkpoint
@@ -57,12 +58,12 @@ def warn_of_classes(run: Run, earlier: int) -> None:
 
 
 def _scores(run: Run, task: int) -> dict[str, dict[str, Any]]:
-    classes = run.plan.classes(task)
-    split, kinds = _samples(run, task)
+    classes, state = run.plan.classes(task), read_checkpoint(run, task)
+    split, kinds = _samples(run, task, state)
     hits = np.zeros(0, bool)
     if len(split):
         shape = run.plan.input.sample_shape[1:]
-        logits = mean_logits(TorchRuntime(run.recipe, shape, deployed_weights(run, task)), split)
+        logits = mean_logits(TorchRuntime(run.recipe, shape, deployed_weights(state)), split)
         hits = logits.argmax(axis=1) == split.targets(classes)
     return {
         label: {
@@ -74,16 +75,16 @@ def _scores(run: Run, task: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def _samples(run: Run, task: int) -> tuple[Split, dict[str, str]]:
+def _samples(run: Run, task: int, state: Arrays) -> tuple[Split, dict[str, str]]:
     """Those kept of each class when it first had any, or else its own in the memory."""
     parts = []
     kinds: dict[str, str] = {}
     for number in range(1, task + 1):
         kept, stage = run.kept_test(number), run.plan.stage_of(number)
         labels = [label for label in kept.classes if label not in kinds]
-        kinds |= {label: stage.scored_as.get(label, stage.scored_on) for label in labels}
+        kinds |= {label: stage.scoring_of(label) for label in labels}
         parts.append(kept.of_classes(labels))
-    state, classes = read_checkpoint(run, task), np.array(run.plan.classes(task))
+    classes = np.array(run.plan.classes(task))
     if "memory/targets" in state:
         memory = Split.of(state["memory/samples"], classes[state["memory/targets"]])
         parts.append(memory.of_classes(set(classes) - set(kinds)))

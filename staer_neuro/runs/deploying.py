@@ -21,7 +21,7 @@ from .oracle import oracle_hits
 from .store import Run
 
 
-def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> None:
+def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
     """`tests` holds the test samples of tasks 1 to `task`."""
     names = ["torch", *(recipe.deploy or ())]
     bundle = export_task(run, task, run.bundle(task), names[1:])
@@ -61,6 +61,7 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> None:
     scores = {name: metrics["runtimes"][name]["class_il"]["faa"] for name in names}
     shown = ", ".join(f"{faa:.2f} on {name}" for name, faa in scores.items() if faa is not None)
     log.info(f"Task {task} of {len(run.plan.tasks)}: mean accuracy {shown or 'not scored'}.")
+    return bundle
 
 
 def _logits(

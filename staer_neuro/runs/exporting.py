@@ -57,7 +57,7 @@ def export_task(
     run: Run, task: int, out: Path, formats: Collection[str], dt: float | None = None
 ) -> Bundle:
     recipe, plan = run.recipe, run.plan
-    weights = deployed_weights(run, task)
+    weights = _weights_after(run, task)
     with fitting(run.checkpoint(task)):
         reference = TorchRuntime(recipe, plan.input.sample_shape[1:], weights)
     graph = reference.graph
@@ -85,11 +85,14 @@ def export_task(
     )
 
 
-def deployed_weights(run: Run, task: int) -> Arrays:
+def deployed_weights(state: Arrays) -> Arrays:
+    return part_of(state, "average") | part_of(state, "readout")
+
+
+def _weights_after(run: Run, task: int) -> Arrays:
     """From the task's checkpoint, or from its bundle once the checkpoint has been dropped."""
     if run.checkpoint(task).is_file() or task >= run.last_task:
-        state = read_checkpoint(run, task)
-        return part_of(state, "average") | part_of(state, "readout")
+        return deployed_weights(read_checkpoint(run, task))
     bundle = open_bundle(run.bundle(task))
     check_network(run, bundle.path, bundle.manifest.network)
     return read_tensors(bundle.file(WEIGHTS))[0]

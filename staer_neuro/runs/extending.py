@@ -46,7 +46,7 @@ def learn(
     with locked(target.path):
         target = Run(target.path)  # as it is now that we hold the lock
         if is_copy:
-            _copy(source, start, target, lesson)
+            _copy(source, kept, target, lesson)
         elif (
             from_task and from_task < len(target.plan.tasks) and not _resumes(target, kept, lesson)
         ):
@@ -90,13 +90,12 @@ def _checked_start(run: Run, from_task: int | None) -> int:
     return start
 
 
-def _copy(source: Run, start: int, copy: Run, lesson: Lesson) -> None:
+def _copy(source: Run, kept: Plan, copy: Run, lesson: Lesson) -> None:
     """Make the copy, unless an earlier try of this call has."""
-    kept = source.plan.until(start)
     if copy.exists and copy.plan != kept and not _follows(copy, kept, lesson):
         raise RunError(f"{copy.path}: holds another run. Choose a new folder for --out.")
     if not copy.recipe_file.is_file():
-        copy_until(source, start, copy)
+        copy_until(source, len(kept.tasks), copy)
 
 
 def _follows(run: Run, kept: Plan, lesson: Lesson) -> bool:

@@ -59,9 +59,9 @@ class Lesson:
 
     def stage_in(self, plan: Plan) -> int | None:
         """The stage that took some of these classes from these samples, however it divided them."""
-        ours = {label for labels in self.stage.tasks for label in labels}
+        ours = set(self.stage.labels)
         for index, stage in enumerate(plan.stages):
-            if stage.fingerprint and any(ours.intersection(labels) for labels in stage.tasks):
+            if stage.fingerprint and ours.intersection(stage.labels):
                 with suppress(DataError):  # what can't be read as that stage's data was is not it
                     if self._loaded_as(stage)[1] == stage.fingerprint:
                         return index
@@ -84,8 +84,8 @@ class Lesson:
         return changed_settings(run.recipe_of(started), run.recipe_of(again), stated)
 
     def classes_beyond(self, stage: Stage) -> list[str]:
-        theirs = {label for labels in stage.tasks for label in labels}
-        return [label for labels in self.stage.tasks for label in labels if label not in theirs]
+        theirs = set(stage.labels)
+        return [label for label in self.stage.labels if label not in theirs]
 
     def _loaded_as(self, stage: Stage) -> tuple[Dataset, str]:
         if stage.fingerprint == self.stage.fingerprint:

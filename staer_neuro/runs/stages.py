@@ -58,6 +58,6 @@ def _learn_tasks(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> N
             if number > run.tasks_scored:
                 run.report_file.unlink(missing_ok=True)  # or a kill could leave it stale for good
                 drop_old_checkpoints(run, recipe.keep_checkpoints)
-                deploy(run, recipe, number, tests[:number])
-                warn_of_silence(load_runtime(run.bundle(number), "torch"), train)
+                bundle = deploy(run, recipe, number, tests[:number])
+                warn_of_silence(load_runtime(bundle, "torch"), train)
                 board.log_scores(number)

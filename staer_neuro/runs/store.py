@@ -34,6 +34,13 @@ class Stage(BaseModel):
     settings: dict[str, Any]  # what was stated for this stage, by dotted key
     chosen: dict[str, Any] = {}  # what was chosen for it, where that is not the run's recipe
 
+    @property
+    def labels(self) -> list[str]:
+        return [label for labels in self.tasks for label in labels]
+
+    def scoring_of(self, label: str) -> str:
+        return self.scored_as.get(label, self.scored_on)
+
 
 class Plan(BaseModel):
     """`run.json`."""

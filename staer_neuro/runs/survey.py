@@ -3,9 +3,11 @@
 import numpy as np
 
 from staer_datasets import DataError, Dataset, Split
+from staer_datasets.notes import some
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task
 from staer_hardware import Runtime
+from staer_hardware.evidence import TRAIN_AGAIN
 
 from ..heads import scarce_classes
 from ..learner import Learner
@@ -16,8 +18,7 @@ _PROBED = 8
 
 
 def listed(labels: list[str]) -> str:
-    more = f" and {len(labels) - _NAMED} more" if len(labels) > _NAMED else ""
-    return ", ".join(map(repr, labels[:_NAMED])) + more
+    return some(map(repr, labels), _NAMED)
 
 
 def check_scorable(dataset: Dataset, tasks: list[Task]) -> None:
@@ -75,8 +76,7 @@ def warn_of_silence(reference: Runtime, samples: Split) -> None:
         where = "any layer" if len(silent) == len(spikes) else ", ".join(silent)
         log.warning(
             f"The network fires no spike in {where}, so it gives every sample the same answer. "
-            "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, "
-            "train with a lower `threshold` or more `epochs`."
+            f"{TRAIN_AGAIN}"
         )
 
 

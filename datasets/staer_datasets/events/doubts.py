@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..notes import some
 from ..preparation import EventInput
 from ..progress import log
 
@@ -95,5 +96,4 @@ def warn_by_name(notes: Iterable[tuple[str, list[str]]]) -> None:
         for note in found:
             files.setdefault(note, []).append(name)
     for note, names in files.items():
-        more = f" and {len(names) - _NAMED_FILES} more" if len(names) > _NAMED_FILES else ""
-        log.warning(f"{', '.join(names[:_NAMED_FILES])}{more}: {note}.")
+        log.warning(f"{some(names, _NAMED_FILES)}: {note}.")

@@ -34,7 +34,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
         preparation = frames_preparation(request, train[0].shape[1:])
         frames = [prepare_frames(request.name, array, preparation) for array in given]
         counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (given, frames))
-        clipped = max(0.0, float(1 - kept / counted)) if counted else 0.0
+        clipped = clipped_share(counted, kept)
     else:
         preparation, frames = _images(request, _as_bytes(request.name, given))
     splits = [
@@ -42,6 +42,11 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
         for samples, labels in zip(frames, (train[1], test[1]), strict=True)
     ]
     return Dataset(request.name, preparation, splits[0], splits[1], clipped=clipped)
+
+
+def clipped_share(counted: float, kept: float) -> float:
+    """Rounding frames of fractions may keep more than was counted."""
+    return max(0.0, float(1 - kept / counted)) if counted else 0.0
 
 
 def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ from ..errors import DataError
 from ..events.formats.arrays import load_npy
 from ..notes import few_warnings
 from ..progress import track
-from .arrays import frames_preparation, prepare_frames
+from .arrays import clipped_share, frames_preparation, prepare_frames
 from .layout import Layout
 from .npz import array_names, read_arrays
 from .request import Request
@@ -54,6 +54,6 @@ def from_each(
     if len(lengths) > 1 and not request.preparation:
         preparation = preparation.model_copy(update={"source_bins": None})
     every = Split.of(samples, labels)
-    clipped = max(0.0, float(1 - samples.sum(dtype=np.float64) / counted)) if counted else 0.0
+    clipped = clipped_share(counted, samples.sum(dtype=np.float64))
     train, test = every.select(slice(trained)), every.select(slice(trained, None))
     return Dataset(request.name, preparation, train, test, clipped=clipped)

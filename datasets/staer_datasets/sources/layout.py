@@ -1,12 +1,13 @@
 """Which files of a folder are samples, and of which class and split."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DataError
 from ..events.spans import labels_file
+from ..notes import some
 from ..progress import log
 from .file_lists import LabelledFiles, listed_splits, tabled_labels
 from .listing import TEXT_SUFFIXES, Folder, children, label_of
@@ -69,7 +70,7 @@ def _unwrapped(folder: Folder) -> Folder:
 
 def several_data_sets(root: Path, places: list[Path]) -> DataError:
     return DataError(
-        f"{root}: holds several data sets: {_some(place.relative_to(root) for place in places)}. "
+        f"{root}: holds several data sets: {some(place.relative_to(root) for place in places)}. "
         'Give one of them, or set `domains = "folders"` to learn them in turn.'
     )
 
@@ -110,7 +111,7 @@ def _folder_splits(root: Folder) -> Splits:
         named = [folder for folder in named if split_called(folder.path.name)] or named
         if len(named) > 1:
             raise DataError(
-                f"{root.path}: {_some(folder.path.name for folder in named)} could each be the "
+                f"{root.path}: {some(folder.path.name for folder in named)} could each be the "
                 f"{split} split. Merge them, or move all but one away."
             )
         if named:
@@ -150,8 +151,8 @@ def _check_are_classes(root: Folder) -> None:
     shared = set.intersection(*(set(_subclasses(folder)) for folder in root.folders))
     if len(shared) > 1:
         raise DataError(
-            f"{root.path}: {_some(folder.path.name for folder in root.folders)} each hold "
-            f"{_some(sorted(shared))}, so either could be the classes. If the first are splits, "
+            f"{root.path}: {some(folder.path.name for folder in root.folders)} each hold "
+            f"{some(sorted(shared))}, so either could be the classes. If the first are splits, "
             "name them train and test; if they are classes, move them into a folder named train; "
             'if they are domains, set `domains = "folders"`.'
         )
@@ -166,7 +167,7 @@ def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
     if nested and (split is None or len(classes) == 1):
         log.warning(
             f"{nested[0].path} is taken as one class. If its folders are the classes "
-            f"({_some(_subclasses(nested[0]))}), give the path that holds them."
+            f"({some(_subclasses(nested[0]))}), give the path that holds them."
         )
     spanned = [(p, "") for p in (folder.own_files if classes else folder.files) if labels_file(p)]
     filed = [(path, label) for c in classes for label in [label_of(c.path)] for path in c.files]
@@ -199,7 +200,7 @@ def _warn_of_archives(root: Folder) -> None:
     archives.pop(root.path.name.lower(), None)
     unpacked = {folder.path.name.lower() for folder in root.folders}
     if unpacked & set(archives) and (packed := sorted(set(archives) - unpacked)):
-        log.warning(f"{root.path} is incomplete: unpack {_some(archives[n] for n in packed)} too.")
+        log.warning(f"{root.path} is incomplete: unpack {some(archives[n] for n in packed)} too.")
 
 
 def _warn_of_the_rest(everything: Folder, taken: set[Path]) -> None:
@@ -220,14 +221,9 @@ def _warn_of_the_rest(everything: Folder, taken: set[Path]) -> None:
         if paths:
             log.warning(
                 f"{everything.path}: left out {len(paths)} {kind}{'s' * (len(paths) > 1)}: "
-                f"{_some(path.relative_to(everything.path) for path in paths)}."
+                f"{some(path.relative_to(everything.path) for path in paths)}."
             )
 
 
 def _is_paperwork(path: Path) -> bool:
     return path.suffix.lower() in TEXT_SUFFIXES or bool(_ARCHIVE.fullmatch(path.name))
-
-
-def _some(names: Iterable[object]) -> str:
-    every = list(map(str, names))
-    return ", ".join(every[:4]) + (f" and {len(every) - 4} more" if len(every) > 4 else "")

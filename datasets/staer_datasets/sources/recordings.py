@@ -71,7 +71,7 @@ class ArrayEntry:
 
     def open(self, reading: Reading) -> Recording:
         arrays = {"events": self.fetch()}
-        return from_arrays(self.name, lambda: nullcontext(arrays), *reading)
+        return from_arrays(self.name, lambda: nullcontext(arrays), reading)
 
     def spans(self, summary: Summary, reading: Reading) -> list[Span]:
         return [whole(summary, self.label)]

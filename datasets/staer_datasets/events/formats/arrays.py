@@ -12,7 +12,6 @@ import numpy as np
 
 from ...errors import DataError
 from ...limits import check_unpacked_size
-from ...settings import ReadingSettings
 from ...sources.npz import HEADER_LOCK, read_arrays
 from ..recording import CHUNK, Reading, Recording
 from .attributes import Attributes
@@ -37,21 +36,19 @@ def load_npy(path: Path) -> np.ndarray:
 
 def read_npy(path: Path, reading: Reading) -> Recording:
     load_npy(path)
-    return from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), *reading)
+    return from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), reading)
 
 
 def read_npz(path: Path, reading: Reading) -> Recording:
     arrays = read_arrays(path)
-    return from_arrays(str(path), lambda: nullcontext(arrays), *reading)
+    return from_arrays(str(path), lambda: nullcontext(arrays), reading)
 
 
 def from_arrays(
     name: str,
     opened: Callable[[], AbstractContextManager[Arrays]],
-    settings: ReadingSettings,
-    trained: ReadingSettings | None = None,
+    reading: Reading,
 ) -> Recording:
-    reading = Reading(settings, trained or ReadingSettings())
     with opened() as arrays:
         keys = _choose(name, arrays, reading)
         shapes, fields = [arrays[key].shape for key in keys], arrays[keys[0]].dtype.names
@@ -85,7 +82,7 @@ def from_arrays(
         writers_order="xytp" if _MVSEC.fullmatch(keys[0]) else None,
     )
     if are_apart:  # they have no order to set
-        reading = reading._replace(asked=settings.model_copy(update={"columns": None}))
+        reading = reading._replace(asked=reading.asked.model_copy(update={"columns": None}))
     recording = from_table(table, reading)
     return replace(recording, size=_fitting(attributes.sizes(), recording))
 

@@ -16,7 +16,7 @@ _PROPHESEE_CODEC = 36559
 
 
 def read(path: Path, reading: Reading) -> Recording:
-    return from_arrays(str(path), partial(opened, path), *reading)
+    return from_arrays(str(path), partial(opened, path), reading)
 
 
 @contextmanager

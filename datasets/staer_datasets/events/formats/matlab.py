@@ -24,9 +24,9 @@ def read(path: Path, reading: Reading) -> Recording:
             yield {key: _as_in_matlab(array) for key, array in arrays.items()}
 
     if h5py.is_hdf5(path):
-        return from_arrays(str(path), version_7_3, *reading)
+        return from_arrays(str(path), version_7_3, reading)
     arrays = _load(path)
-    return from_arrays(str(path), lambda: nullcontext(arrays), *reading)
+    return from_arrays(str(path), lambda: nullcontext(arrays), reading)
 
 
 def _load(path: Path) -> Arrays:
