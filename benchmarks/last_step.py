@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from staer_datasets import load_dataset
-from staer_neuro import machine
-from staer_neuro.learner import Learner
+from staer_neuro.learning import machine
+from staer_neuro.learning.learner import Learner
+from staer_neuro.learning.loop import learn_task, steps_in_task
 from staer_neuro.networks.build import latents_of
 from staer_neuro.networks.norms import estimate_norms
 from staer_neuro.recipe import Recipe
-from staer_neuro.training import learn_task, steps_in_task
 
 THESIS = Path(__file__).parents[1] / "recipes" / "thesis-mnist.toml"
 REDUCED = {"method": "joint", "width": 16, "validation": 0.1, "test_limit": 100}
@@ -37,7 +37,7 @@ def last_scores(data, variant, seed, limit):
     recipe = Recipe.load(THESIS, **REDUCED, seed=seed, limit=limit, init=init, device="cpu")
     dataset = load_dataset(data, recipe)
     train, classes = dataset.train, dataset.train.classes
-    learner = Learner(machine.choose(recipe, 28 * 28, len(train)), channels=1)
+    learner = Learner(machine.choose(recipe, 28 * 28, len(train)), (1, 28, 28))
     steps, scores = steps_in_task(recipe, len(train)), {"running": [], "estimated": []}
     for done, _ in enumerate(learn_task(learner, train, classes), 1):
         if variant == "annealed":  # at each step: stepped by epoch, one epoch has a constant rate

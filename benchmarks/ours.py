@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from staer_datasets import Split
-from staer_neuro import machine
-from staer_neuro.learner import Learner
+from staer_neuro.learning import machine
+from staer_neuro.learning.learner import Learner
+from staer_neuro.learning.loop import learn_task
 from staer_neuro.methods import Batch
 from staer_neuro.recipe import Recipe
-from staer_neuro.training import learn_task
 
 CLASSES = list("0123456789")
 # At this point of a stream, a reservoir of 200 admits samples at its mean rate over all of MNIST.

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from staer_neuro.aligner import fit_aligner
+from staer_neuro.networks.aligner import fit_aligner
 from staer_neuro.networks.build import latents_of
 from staer_neuro.recipe import AlignerSettings
 

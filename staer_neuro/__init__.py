@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from staer_export import BundleError, ExportError, open_bundle
     from staer_hardware import RuntimeFailure
 
-    from .bundles import evaluate, fit, load_runtime, predict, stream, verify, watch
-    from .diagnosis import doctor
-    from .errors import RecipeError, RunError, TrainingDiverged
-    from .inspection import inspect
+    from .learning.errors import TrainingDiverged
     from .recipe import Recipe
+    from .recipe.errors import RecipeError
+    from .reports.diagnosis import doctor
+    from .reports.inspection import inspect
     from .reports.page import report
+    from .runs.bundles import evaluate, fit, load_runtime, predict, stream, verify, watch
+    from .runs.errors import RunError
     from .runs.exporting import export
     from .runs.extending import learn
     from .runs.pipeline import demo, train
@@ -54,10 +56,12 @@ _HOMES = {
     "staer_datasets": ("DataError", "load_dataset"),
     "staer_export": ("BundleError", "ExportError", "open_bundle"),
     "staer_hardware": ("RuntimeFailure",),
-    ".bundles": ("evaluate", "fit", "load_runtime", "predict", "stream", "verify", "watch"),
-    ".diagnosis": ("doctor",),
-    ".errors": ("RecipeError", "RunError", "TrainingDiverged"),
-    ".inspection": ("inspect",),
+    ".runs.bundles": ("evaluate", "fit", "load_runtime", "predict", "stream", "verify", "watch"),
+    ".reports.diagnosis": ("doctor",),
+    ".recipe.errors": ("RecipeError",),
+    ".runs.errors": ("RunError",),
+    ".learning.errors": ("TrainingDiverged",),
+    ".reports.inspection": ("inspect",),
     ".recipe": ("Recipe",),
     ".reports.page": ("report",),
     ".runs.exporting": ("export",),

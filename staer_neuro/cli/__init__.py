@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from ..errors import TrainingDiverged
-from ..failures import explanation
+from ..learning.errors import TrainingDiverged
+from ..runs.failures import explanation
 from . import deploy, describe, learn
 
 app = typer.Typer(

@@ -112,6 +112,6 @@ def fit(
 
 def _reading(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
     """Checked here, so that `--set` can't name an argument of the function that it goes to."""
-    from ..bundles import checked_reading
+    from ..runs.bundles import checked_reading
 
     return checked_reading(options.parse_settings(pairs, **flags)).model_dump(exclude_none=True)

@@ -1,6 +1,6 @@
 """One file per method. A method gives the loss; the loop in `training` does the rest."""
 
-from ..errors import RecipeError
+from ..recipe.errors import RecipeError
 from .base import Batch, Method, cross_entropy
 from .der import Der
 from .derpp import DerPlusPlus

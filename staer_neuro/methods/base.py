@@ -11,12 +11,12 @@ from torch.nn import functional
 
 from staer_datasets import Split
 
-from ..augment import augment
-from ..heads import balanced_head
-from ..memory import Fields, Memory
-from ..networks.resnet import ResNet
+from ..learning.augment import augment
+from ..learning.heads import balanced_head
+from ..learning.memory import Fields, Memory
+from ..learning.selection import selection_named
+from ..networks.executor import Network
 from ..recipe import Recipe
-from ..selection import selection_named
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class Method(ABC):
     # `remember`, and so `record`, then meet the weights that gave the loss.
     remembers_before_step: ClassVar[bool] = False
 
-    def __init__(self, network: ResNet, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network, self.recipe = network, recipe
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
         self.select = selection_named(recipe.selection or self.default_selection, recipe)
         # With `needs_previous`, the network as the last task left it.
-        self.previous: ResNet | None = None
+        self.previous: Network | None = None
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
@@ -70,7 +70,7 @@ class Method(ABC):
     def end_task(self, task: FinishedTask) -> None:  # noqa: B027
         """The last chance to change the memory with the task's data at hand."""
 
-    def readout(self, deployed: ResNet, task: FinishedTask) -> Fields:
+    def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         """What is exported in place of the trained head, if anything."""
         if self.recipe.head == "trained":
             return {}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..memory import Fields
+from ..learning.memory import Fields
 from .base import Batch, Method, cross_entropy
 
 

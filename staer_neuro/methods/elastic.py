@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..aligner import Aligner, fit_aligner
-from ..heads import balanced_head
-from ..memory import Fields
+from ..learning.heads import balanced_head
+from ..learning.memory import Fields
+from ..networks.aligner import Aligner, fit_aligner
 from ..networks.build import latents_of
-from ..networks.resnet import ResNet
+from ..networks.executor import Network
 from .base import FinishedTask
 from .influence import Influence
 
@@ -18,7 +18,7 @@ _MAX_SAMPLES = 2000
 class Elastic(Influence):
     needs_previous = True
 
-    def readout(self, deployed: ResNet, task: FinishedTask) -> Fields:
+    def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         head = super().readout(deployed, task)
         if self.previous is None or not len(self.memory):
             return head

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..heads import nearest_mean_head, unit
-from ..memory import Fields
+from ..learning.heads import nearest_mean_head, unit
+from ..learning.memory import Fields
 from ..networks.build import frozen, latents_of
-from ..networks.resnet import ResNet
+from ..networks.executor import Network
 from .base import Batch, FinishedTask, Method
 
 _MAX_CANDIDATES = 2000  # of one class
@@ -50,7 +50,7 @@ class Icarl(Method):
         targets = np.repeat(np.arange(classes), [len(samples) for samples in exemplars])
         memory.replace({"samples": np.concatenate(exemplars), "targets": targets})
 
-    def readout(self, deployed: ResNet, task: FinishedTask) -> Fields:
+    def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         return {"head": nearest_mean_head(deployed, self.memory)} if len(self.memory) else {}
 
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from ..memory import Fields
+from ..learning.memory import Fields
 from ..networks.build import frozen
+from ..networks.executor import Network
 from ..networks.norms import Statistics, batch_statistics
-from ..networks.resnet import ResNet
 from ..recipe import Recipe, StaerSettings
-from ..softdtw import divergence
 from .base import Batch, Method, cross_entropy
+from .softdtw import divergence
 
 TRACES = ("contracted", "trace", "expanded")
 
@@ -23,7 +23,7 @@ TRACES = ("contracted", "trace", "expanded")
 class Staer(Method):
     remembers_before_step = True
 
-    def __init__(self, network: ResNet, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe) -> None:
         super().__init__(network, recipe)
         self._statistics: Statistics = {}  # of this step's pass, so no checkpoint needs them
 

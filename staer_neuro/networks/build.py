@@ -7,12 +7,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..kernels import native
-from ..kernels.fused import FusedKernel
-from ..kernels.neuron import SURROGATES, Kernel, Neuron
-from ..kernels.relu import relu_kernel
+from staer_export.graph import Graph, Shape
+
 from ..recipe import NetworkSettings, Recipe
-from .resnet import ResNet
+from .executor import Network
+from .kernels import native
+from .kernels.fused import FusedKernel
+from .kernels.neuron import SURROGATES, Kernel, Neuron
+from .kernels.relu import relu_kernel
+from .lowering import lower
 
 Arrays = dict[str, np.ndarray]
 _BATCH = 20
@@ -26,12 +29,12 @@ def neuron_of(settings: NetworkSettings) -> Neuron:
 def _plain_kernel(settings: NetworkSettings) -> Kernel:
     if settings.ann:
         return relu_kernel
-    from ..kernels.plain import PlainKernel  # importing Norse takes seconds
+    from .kernels.plain import PlainKernel  # importing Norse takes seconds
 
     return PlainKernel(neuron_of(settings))
 
 
-def training_network(recipe: Recipe, channels: int, device: torch.device) -> ResNet:
+def training_network(recipe: Recipe, input_shape: Shape, device: torch.device) -> Network:
     if recipe.kernel == "plain" or recipe.ann:
         kernel = _plain_kernel(recipe)
     elif recipe.compiled and device.type == "cpu" and native.is_available():
@@ -39,12 +42,19 @@ def training_network(recipe: Recipe, channels: int, device: torch.device) -> Res
     else:
         kernel = FusedKernel(neuron_of(recipe))
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    return ResNet(recipe, channels, kernel, dtype, recipe.seed).to(device)
+    return Network(recipe, input_shape[0], kernel, dtype, recipe.seed).to(device)
 
 
-def reference_network(settings: NetworkSettings, channels: int, weights: Arrays) -> ResNet:
+def untrained_graph(settings: NetworkSettings, input_shape: Shape) -> Graph:
+    """What would be exported before any training: enough to see whether a target takes it."""
+    network = Network(settings, input_shape[0], relu_kernel)
+    network.grow_head(2, np.random.default_rng(0))
+    return lower(network, input_shape)
+
+
+def reference_network(settings: NetworkSettings, input_shape: Shape, weights: Arrays) -> Network:
     """The definition: Norse's cell, in fp32, with BN not folded."""
-    network = ResNet(settings, channels, _plain_kernel(settings))
+    network = Network(settings, input_shape[0], _plain_kernel(settings))
     load_weights(network, weights)
     return network.eval().requires_grad_(False)
 
@@ -58,7 +68,7 @@ def part_of(state: Arrays, part: str) -> Arrays:
     return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
 
 
-def load_weights(network: ResNet, weights: Arrays) -> None:
+def load_weights(network: Network, weights: Arrays) -> None:
     network.head = nn.Parameter(network.head.new_empty(weights["head"].shape))
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
 
@@ -75,7 +85,7 @@ def frozen(network: nn.Module) -> Iterator[None]:
         network.train(was_training)
 
 
-def latents_of(network: ResNet, samples: np.ndarray) -> np.ndarray:
+def latents_of(network: Network, samples: np.ndarray) -> np.ndarray:
     """What the head is given, `[N, T, channels]`."""
     with frozen(network):
         parts = [network.features(samples[i : i + _BATCH]) for i in range(0, len(samples), _BATCH)]

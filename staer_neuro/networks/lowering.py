@@ -6,14 +6,14 @@ from torch import Tensor
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu, Shape, Skip
 
 from ..recipe import NetworkSettings
-from .resnet import ConvNorm, ResNet
+from .executor import ConvNorm, Network
 
 
 def exported_neuron(settings: NetworkSettings) -> Lif | Relu:
     return Relu() if settings.ann else Lif(settings.decay, settings.threshold, settings.reset)
 
 
-def lower(network: ResNet, input_shape: Shape) -> Graph:
+def lower(network: Network, input_shape: Shape) -> Graph:
     settings = network.settings
     neuron = exported_neuron(settings)
 

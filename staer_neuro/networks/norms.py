@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .resnet import ResNet
+from .executor import Network
 
 Statistics = dict[str, Tensor]  # by the name of BN's buffer
 _BATCH = 50
@@ -18,7 +18,7 @@ def _norms(network: nn.Module) -> dict[str, nn.BatchNorm2d]:
 
 
 @torch.no_grad()
-def estimate_norms(network: ResNet, samples: np.ndarray, rng: np.random.Generator) -> None:
+def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generator) -> None:
     """Set BN's statistics from `samples`: averaged weights have none of their own."""
     norms = _norms(network).values()
     network.train()

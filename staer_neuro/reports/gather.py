@@ -11,7 +11,7 @@ from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
 from staer_hardware.runtimes.integer import IntegerRuntime
 
-from ..errors import RunError
+from ..runs.errors import RunError
 from ..runs.integrity import fitting, read_checkpoint
 from ..runs.store import Run
 from .charts import line_chart, raster
@@ -102,14 +102,16 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     state = read_checkpoint(run, run.tasks_scored)
     if "memory/expanded" not in state:
         return []
+    from ..methods.softdtw import align
     from ..networks.build import part_of, reference_network
-    from ..softdtw import align
 
     memory, recipe = part_of(state, "memory"), run.recipe
     firsts = np.unique(memory["targets"], return_index=True)[1]
     slots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _TRACED_SAMPLES).astype(int))]
     with fitting(checkpoint):
-        network = reference_network(recipe, run.plan.input.channels, part_of(state, "network"))
+        network = reference_network(
+            recipe, run.plan.input.sample_shape[1:], part_of(state, "network")
+        )
     traces = []
     for slot, now in zip(slots, network(memory["samples"][slots]).numpy(), strict=True):
         stored, target = memory["expanded"][slot], memory["targets"][slot]

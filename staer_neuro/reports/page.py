@@ -9,7 +9,7 @@ import jinja2
 from staer_export.files import read_json, write_file
 from staer_hardware.metrics import final_average_accuracy
 
-from ..errors import RunError
+from ..runs.errors import RunError
 from ..runs.store import SWEEP_SUMMARY
 from ..sweeps.summary import readable
 from . import charts

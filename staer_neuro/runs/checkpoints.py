@@ -9,16 +9,16 @@ from pathlib import Path
 
 from staer_export.files import write_tensors
 
-from ..learner import Learner
+from ..learning.learner import Learner
+from ..learning.loop import diverged
 from ..recipe import Recipe
-from ..training import diverged
 from .integrity import fitting, network_of, read_checkpoint, read_partial_checkpoint
 from .store import Run
 
 
 def load_learner(run: Run, recipe: Recipe, task: int) -> Learner:
     """The learner as it stood after `task` tasks."""
-    learner = Learner(recipe, run.plan.input.channels)
+    learner = Learner(recipe, run.plan.input.sample_shape[1:])
     if task:
         with fitting(run.checkpoint(task)):
             learner.restore(read_checkpoint(run, task))

@@ -11,9 +11,9 @@ from staer_datasets.progress import log
 from staer_export import BundleError
 from staer_hardware.scoring import mean_logits, percent
 
-from ..errors import RunError
 from ..networks.build import Arrays
-from ..torch_runtime import TorchRuntime
+from ..networks.runtime import trained_runtime
+from .errors import RunError
 from .exporting import deployed_weights
 from .integrity import read_checkpoint
 from .store import Run
@@ -63,7 +63,7 @@ def _scores(run: Run, task: int) -> dict[str, dict[str, Any]]:
     hits = np.zeros(0, bool)
     if len(split):
         shape = run.plan.input.sample_shape[1:]
-        logits = mean_logits(TorchRuntime(run.recipe, shape, deployed_weights(state)), split)
+        logits = mean_logits(trained_runtime(run.recipe, shape, deployed_weights(state)), split)
         hits = logits.argmax(axis=1) == split.targets(classes)
     return {
         label: {

@@ -13,8 +13,8 @@ from staer_hardware.parity import compare
 from staer_hardware.runtimes import REFERENCES, SIMULATORS
 from staer_hardware.scoring import mean_logits, percent, percent_by_task
 
-from ..bundles import load_runtime
 from ..recipe import Recipe
+from .bundles import load_runtime
 from .classes import compare_classes
 from .exporting import export_task
 from .oracle import oracle_hits

@@ -16,11 +16,11 @@ from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.scoring import LEARNT_WHOLE
 from staer_hardware.self_check import probe_samples
 
-from ..errors import RunError
-from ..machine import thread_count
+from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
+from ..networks.runtime import trained_runtime
 from ..recipe import split_names
-from ..torch_runtime import TorchRuntime
+from .errors import RunError
 from .integrity import check_network, fitting, network_of, read_checkpoint
 from .store import Run
 
@@ -59,7 +59,7 @@ def export_task(
     recipe, plan = run.recipe, run.plan
     weights = _weights_after(run, task)
     with fitting(run.checkpoint(task)):
-        reference = TorchRuntime(recipe, plan.input.sample_shape[1:], weights)
+        reference = trained_runtime(recipe, plan.input.sample_shape[1:], weights)
     graph = reference.graph
     integer = rounded_for(graph, formats)
 

@@ -6,8 +6,9 @@ from typing import Any
 from staer_datasets.load import Source
 from staer_export import BundleError
 
-from ..errors import RunError, TrainingDiverged
+from ..learning.errors import TrainingDiverged
 from .checkpoints import load_learner
+from .errors import RunError
 from .history import copy_until, go_back, set_aside
 from .integrity import read_checkpoint, read_partial_checkpoint
 from .lesson import Lesson, stated_for

@@ -10,8 +10,8 @@ import numpy as np
 from staer_export import BundleError
 from staer_export.files import read_tensors
 
-from ..errors import RunError
 from ..recipe import NetworkSettings, Recipe
+from .errors import RunError
 from .store import Run
 
 

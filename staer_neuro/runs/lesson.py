@@ -9,10 +9,10 @@ from staer_datasets.progress import quiet
 from staer_datasets.settings import DataSettings, PreparationSettings, ReadingSettings
 from staer_datasets.tasks import Task, make_tasks
 
-from .. import defaults
-from ..errors import RecipeError, RunError
 from ..methods import method_named
-from ..recipe import NetworkSettings, Recipe
+from ..recipe import NetworkSettings, Recipe, defaults
+from ..recipe.errors import RecipeError
+from .errors import RunError
 from .planning import CHOSEN_ONCE, changed_settings, check_deployable, new_stage
 from .store import Plan, Run, Stage
 

@@ -11,7 +11,7 @@ from staer_hardware.scoring import batches
 
 from ..methods.elastic import UNALIGNED_HEAD
 from ..networks.build import latents_of
-from ..torch_runtime import from_bundle
+from ..networks.runtime import from_bundle
 
 
 def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> dict[str, np.ndarray]:

@@ -8,10 +8,10 @@ from staer_datasets.load import Source
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task, make_tasks
 
-from .. import defaults, machine
-from ..errors import RunError
+from ..learning import machine
 from ..methods import method_named
-from ..recipe import Recipe
+from ..recipe import Recipe, defaults
+from .errors import RunError
 from .history import forget_scores
 from .integrity import read_checkpoint
 from .planning import changed_settings, check_deployable, new_stage, with_free_settings

@@ -4,11 +4,12 @@ from staer_datasets import Split
 from staer_datasets.progress import log, track
 from staer_datasets.tasks import Task
 
-from .. import machine
-from ..bundles import load_runtime
+from ..learning import machine
+from ..learning.loop import learn_task, steps_in_task
+from ..networks.precision import full_fp32
 from ..recipe import Recipe
 from ..reports.page import write_report
-from ..training import learn_task, steps_in_task
+from .bundles import load_runtime
 from .checkpoints import drop_old_checkpoints, resume_learner, run_with_checkpoints
 from .classes import warn_of_classes
 from .deploying import deploy
@@ -29,7 +30,7 @@ def learn_stage(run: Run, recipe: Recipe, tasks: list[Task], earlier: int) -> No
     else:
         warn_of_one_class(run.plan.classes(last))
         machine.keep_freed_memory()
-        with machine.thread_count(recipe.threads), machine.full_fp32():
+        with machine.thread_count(recipe.threads), full_fp32():
             _learn_tasks(run, recipe, tasks, earlier)
             write_report([run.path], run.report_file)
     if last == len(run.plan.tasks):

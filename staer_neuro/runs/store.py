@@ -15,8 +15,8 @@ from staer_datasets import Split
 from staer_datasets.preparation import Preparation
 from staer_export.files import read_json, read_tensors, write_file, write_json, write_tensors
 
-from ..errors import RunError
 from ..recipe import Recipe
+from .errors import RunError
 
 SWEEP_SUMMARY = "summary.json"
 

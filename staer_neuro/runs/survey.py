@@ -9,8 +9,8 @@ from staer_datasets.tasks import Task
 from staer_hardware import Runtime
 from staer_hardware.evidence import TRAIN_AGAIN
 
-from ..heads import scarce_classes
-from ..learner import Learner
+from ..learning.heads import scarce_classes
+from ..learning.learner import Learner
 
 _NAMED = 20
 _LOOKED_AT = 100

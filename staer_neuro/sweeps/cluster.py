@@ -15,9 +15,9 @@ from staer_datasets import Dataset
 from staer_datasets.progress import log
 from staer_export.files import new_folder
 
-from ..errors import RunError
-from ..failures import explanation
 from ..recipe import Recipe
+from ..runs.errors import RunError
+from ..runs.failures import explanation
 from ..runs.pipeline import train_on
 from .local import Outcome
 

@@ -12,9 +12,9 @@ from pydantic import Field, NonNegativeInt, ValidationError
 from staer_datasets.load import Source
 from staer_datasets.settings import Settings
 
-from ..errors import RecipeError
 from ..methods import method_named
 from ..recipe import Recipe, flatten, read_toml
+from ..recipe.errors import RecipeError
 
 _MAX_RUNS = 10_000
 

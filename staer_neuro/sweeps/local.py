@@ -14,7 +14,7 @@ from typing import Self
 
 from staer_datasets import Dataset
 
-from ..machine import gpu_count
+from ..learning.machine import gpu_count
 from ..recipe import Recipe
 
 

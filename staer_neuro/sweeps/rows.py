@@ -13,8 +13,9 @@ from staer_datasets import DataError, Dataset
 from staer_datasets.tasks import make_tasks
 from staer_export.files import check_format, write_file
 
-from ..errors import RecipeError, RunError
 from ..recipe import FREE_ON_RESUME, Recipe
+from ..recipe.errors import RecipeError
+from ..runs.errors import RunError
 from ..runs.pipeline import resolve_for
 from .summary import Row
 

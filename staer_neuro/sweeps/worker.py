@@ -5,7 +5,7 @@ import sys
 
 from staer_datasets import Dataset
 
-from ..failures import explanation
+from ..runs.failures import explanation
 from ..runs.pipeline import train, train_on
 
 if __name__ == "__main__":

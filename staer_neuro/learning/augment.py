@@ -1,0 +1,44 @@
+"""Random changes to samples, drawn anew each time, and the same for all of a sample's frames."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ..recipe import Augmentation
+
+
+def augment(samples: np.ndarray, settings: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    moved = _move(samples, settings, rng)
+    if not settings.drop or samples.shape[1] == 1:
+        return moved
+    counts = moved.reshape(-1).copy()
+    cells = np.flatnonzero(counts)
+    kept = 1 - rng.uniform(0, settings.drop, len(samples))
+    counts[cells] = rng.binomial(counts[cells], kept[cells // samples[0].size])
+    return counts.reshape(samples.shape)
+
+
+def _move(samples: np.ndarray, settings: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    shift, rotate, zoom = settings.shift or 0, settings.rotate or 0.0, settings.zoom or 0.0
+    if not (shift or rotate or zoom or settings.flip):
+        return samples
+    count, frames, _, height, width = samples.shape
+    angle = np.radians(rng.uniform(-rotate, rotate, count))
+    scale = rng.uniform(1 - zoom, 1 + zoom, count)
+    dx, dy = rng.integers(-shift, shift, (2, count), endpoint=True)
+    mirror = rng.choice([1, -1], count) if settings.flip else 1
+    cos, sin = scale * np.cos(angle), scale * np.sin(angle)
+    # From output to input positions, both running from −1 to 1 across the sample.
+    transform = np.array(
+        [
+            [mirror * cos, -sin * height / width, 2 * dx / width],
+            [mirror * sin * width / height, cos, 2 * dy / height],
+        ],
+        np.float32,
+    ).transpose(2, 0, 1)
+    planes = torch.from_numpy(samples.reshape(count, -1, height, width).astype(np.float32))
+    grid = functional.affine_grid(torch.from_numpy(transform), list(planes.shape), False)
+    # Event counts are moved, not blended: blending would round single events away.
+    mode = "bilinear" if frames == 1 else "nearest"
+    moved = functional.grid_sample(planes, grid, mode, align_corners=False)
+    return moved.round_().to(torch.uint8).numpy().reshape(samples.shape)

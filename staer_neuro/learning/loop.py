@@ -1,0 +1,87 @@
+"""The training loop."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from staer_datasets import Split
+
+from ..methods import Batch
+from ..recipe import Recipe
+from .averaging import update_average
+from .errors import TrainingDiverged
+from .learner import Learner, Stream
+
+
+def steps_in_task(recipe: Recipe, samples: int) -> int:
+    return math.prod(_epochs_and_batches(recipe, samples))
+
+
+def _epochs_and_batches(recipe: Recipe, samples: int) -> tuple[int, int]:
+    batches = math.ceil(samples / recipe.batch_size)
+    return max(recipe.epochs or 1, math.ceil((recipe.min_steps or 1) / batches)), batches
+
+
+def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
+    """Learn a task, or the rest of one. It yields each step's loss, and can be saved there.
+
+    `classes` are all those seen so far, this task's included.
+    """
+    recipe, network, method = learner.recipe, learner.network, learner.method
+    if learner.optimiser is None:
+        learner.begin_task(len(classes))
+    optimiser = learner.optimiser
+    assert optimiser is not None
+    epochs, steps_per_epoch = _epochs_and_batches(recipe, len(train))
+    steps = epochs * steps_per_epoch
+    network.train()
+
+    for epoch in range(learner.step // steps_per_epoch, epochs):
+        order = learner.rng(Stream.ORDER, epoch).permutation(len(train))
+        optimiser.param_groups[0]["lr"] = _learning_rate(recipe, epoch / epochs)
+        left = train.select(order[learner.step % steps_per_epoch * recipe.batch_size :])
+        targets = left.targets(classes)
+
+        for index, samples in enumerate(left.batches(recipe.batch_size)):
+            wanted = targets[index * recipe.batch_size :][: len(samples)]
+            rng = learner.rng(Stream.STEP, learner.step)
+            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task)
+
+            loss = method.loss(batch)
+            if not np.isfinite(loss.item()):
+                raise diverged(learner, f"the loss is {loss.item()}")
+            loss.backward()
+            if method.remembers_before_step:
+                method.remember(batch)
+            optimiser.step()
+            optimiser.zero_grad()
+
+            if not method.remembers_before_step:
+                method.remember(batch)
+            if recipe.average:
+                update_average(learner.average, network, _averaging_rate(learner, steps))
+            learner.step += 1
+            yield loss.item()
+
+    learner.end_task(train, train.targets(classes))
+
+
+def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
+    return TrainingDiverged(
+        f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
+        "checkpoint is intact. Start over with a lower `learning_rate`."
+    )
+
+
+def _averaging_rate(learner: Learner, steps: int) -> float:
+    rate = min(1, 1 / (learner.recipe.average * steps))
+    # The first task has nothing worth keeping behind it, only the random start.
+    is_first = learner.task == 1 or learner.method.learns_jointly
+    return max(rate, 4 / (learner.step + 4)) if is_first else rate
+
+
+def _learning_rate(recipe: Recipe, progress: float) -> float:
+    if recipe.schedule == "constant":
+        return recipe.learning_rate
+    return recipe.learning_rate * (1 + math.cos(math.pi * progress)) / 2

@@ -1,0 +1,20 @@
+"""Ways to choose which samples the memory keeps, one file each."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...recipe import Recipe
+from ..memory import Memory
+from .balanced import balanced
+from .influence import InfluenceSelection
+from .reservoir import reservoir
+
+# Given a full memory and new samples with their targets: {slot: position among the new}.
+Selection = Callable[[Memory, np.ndarray, np.ndarray, np.random.Generator], dict[int, int]]
+
+
+def selection_named(name: str, recipe: Recipe) -> Selection:
+    if name == "influence":
+        return InfluenceSelection(recipe.influence)
+    return balanced if name == "balanced" else reservoir

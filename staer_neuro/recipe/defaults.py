@@ -1,0 +1,99 @@
+"""Settings that a recipe leaves open are chosen here, from the data, to suit a laptop."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from staer_datasets import Dataset, Split
+from staer_datasets.frames import to_steps
+from staer_datasets.preparation import ImageInput
+from staer_datasets.tasks import Task, default_classes_per_task
+
+from . import Recipe
+from .errors import RecipeError
+
+IMAGE_STEPS = 2
+EVENT_STEPS = 4
+# Small data sets get enough epochs for about this many optimiser steps a task.
+_STEPS_PER_TASK = 250
+_MAX_EPOCHS = 30
+# `learn` holds nothing out of a class that would be left with fewer samples than this.
+_MIN_TRAIN = 20
+_CHECKPOINTS = 10
+
+
+def steps_for(recipe: Recipe, are_images: bool) -> int:
+    return 1 if recipe.ann else recipe.steps or (IMAGE_STEPS if are_images else EVENT_STEPS)
+
+
+def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
+    batches = np.mean([math.ceil(len(task.train) / recipe.batch_size) for task in tasks])
+    return min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches))))
+
+
+def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+    preparation = dataset.preparation
+    are_images = isinstance(preparation, ImageInput)
+    steps = steps_for(recipe, are_images)
+    recipe = Recipe.load(recipe, steps=steps)
+    # Only the first task's: a continual learner has not met the others yet.
+    mean, std = _channel_statistics(tasks[0].train.spread(2000), steps)
+    has_neighbours = recipe.domains != "permuted"
+    has_integers = not recipe.ann and (recipe.reset == "hard" or recipe.decay == 0.5)
+    chosen: dict[str, Any] = {
+        "mean": mean,
+        "std": std,
+        "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
+        "epochs": epochs_for(recipe, tasks),
+        "replay_batch_size": recipe.batch_size,
+        "keep_checkpoints": _CHECKPOINTS,
+        "deploy": ["onnx", "integer"] if has_integers else ["onnx"],
+        "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
+        "augment.rotate": has_neighbours * are_images * 10.0,
+        "augment.zoom": has_neighbours * are_images * 0.1,
+        "augment.drop": 0.0 if are_images else 0.3,
+    }
+    stated = recipe.flat()
+    resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
+    for key in ("mean", "std"):
+        if len(getattr(resolved, key)) not in (1, preparation.channels):
+            raise RecipeError(
+                f"`{key}` has {len(getattr(resolved, key))} values, but {dataset.name} has "
+                f"{preparation.channels} channels. Give one value, or one a channel."
+            )
+    return resolved
+
+
+def dividing_for_learn(recipe: Recipe, stated: dict[str, Any]) -> dict[str, Any]:
+    """A share that was asked for is held out, however few samples that leaves."""
+    is_asked = "holdout" in stated or "validation" in stated
+    return {} if is_asked or recipe.min_train else {"min_train": _MIN_TRAIN}
+
+
+def training_for_learn(
+    recipe: Recipe, tasks: list[Task], stated: dict[str, Any], epochs_are_set: bool
+) -> dict[str, Any]:
+    """What `learn` changes in the run's recipe, which was meant for far more samples."""
+    chosen: dict[str, Any] = {"min_steps": recipe.min_steps or _STEPS_PER_TASK}
+    if "epochs" in stated:
+        chosen["min_steps"] = 1
+    elif not epochs_are_set:
+        chosen["epochs"] = epochs_for(recipe, tasks)
+    # A reservoir gives a late class its share of all samples so far, which may be no slot at all.
+    rarest = min(np.unique(task.train.labels, return_counts=True)[1].min() for task in tasks)
+    if recipe.selection != "influence" or rarest < recipe.buffer:
+        chosen["selection"] = "balanced"
+    return chosen
+
+
+def _channel_statistics(split: Split, steps: int) -> tuple[list[float], list[float]]:
+    """Rounded, so that the last bits of a sum can't make two machines disagree."""
+    axes = (0, 1, 3, 4)
+    moments = np.zeros(())
+    for batch in split.batches(64):
+        inputs = to_steps(batch, steps).astype(np.float64)
+        moments = moments + len(batch) * np.array([inputs.mean(axes), (inputs**2).mean(axes)])
+    mean, square = moments / len(split)
+    std = np.sqrt(np.maximum(square - mean**2, 0))
+    return mean.round(4).tolist(), np.where(std < 1e-3, 1.0, std).round(4).tolist()

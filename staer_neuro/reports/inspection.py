@@ -1,0 +1,112 @@
+"""What a path holds: a run, a bundle, a recording or a data set."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from staer_datasets import DataError, Split, load_dataset
+from staer_datasets.events.choosing import check_not_empty, choose_preparation
+from staer_datasets.events.formats import open_recording
+from staer_datasets.events.recording import summarise
+from staer_datasets.load import Source
+from staer_datasets.progress import log
+from staer_datasets.sources import npz
+from staer_export import open_bundle
+from staer_export.bundle import GRAPH, INTEGER_GRAPH
+from staer_export.manifest import MANIFEST
+from staer_hardware import open_runtime
+from staer_hardware.self_check import passes_self_check
+
+from ..recipe import Recipe
+from ..recipe.defaults import steps_for
+from ..runs.store import Run
+
+_PLOTTED_SIDE = 200
+
+
+def inspect(
+    path: Source, plot: str | os.PathLike[str] | None = None, **settings: Any
+) -> dict[str, Any]:
+    """A summary whose `kind` is "run", "bundle", "recording" or "dataset".
+
+    `settings` say how to read data, and `plot` names a picture to draw of it.
+    """
+    recipe, picture = Recipe.load(**settings), None if plot is None else Path(plot)
+    if isinstance(path, str | os.PathLike):
+        place = Path(path)
+        is_bundle = (place / MANIFEST).exists() or (place / GRAPH).exists()
+        if picture and (is_bundle or Run(place).exists):
+            raise DataError(f"{path}: only data can be plotted. For a run, use `staer report`.")
+        if Run(place).exists:
+            return _run(Run(place))
+        if is_bundle:
+            return _bundle(place)
+        if place.is_file() and not npz.is_dataset(place):
+            return _recording(place, recipe, picture)
+    return _dataset(path, recipe, picture)
+
+
+def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, Any]:
+    recording = open_recording(path, recipe.reading).on_sensor(recipe.sensor_size)
+    summary = summarise(recording)
+    figures = {key: value for key, value in vars(summary).items() if key != "notes"}
+    if not summary.events:
+        log.warning(f"{path}: has a header but no events, so it can't be trained on or labelled.")
+        figures |= {"t_first_us": None, "t_last_us": None}
+    for note in summary.notes:
+        log.warning(f"{path}: {note}.")
+    if picture:
+        from .plots import plot_recording
+
+        check_not_empty(str(path), summary)
+        side = max(summary.width, summary.height)
+        finely = Recipe.load(recipe, downscale=recipe.downscale or -(-side // _PLOTTED_SIDE))
+        plot_recording(
+            recording, summary, choose_preparation(str(path), [summary], finely, 1), picture
+        )
+    return {"kind": "recording", **figures}
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return {
+        "kind": "run",
+        "method": run.recipe.method,
+        "data": [stage.data for stage in run.plan.stages],
+        "tasks": run.plan.tasks,
+        "tasks_done": run.tasks_scored,
+        "input": run.plan.input.model_dump(mode="json"),
+        "metrics": run.metrics,
+    }
+
+
+def _bundle(path: Path) -> dict[str, Any]:
+    bundle = open_bundle(path)
+    manifest = bundle.manifest
+    runtimes = ["onnx", "integer"] if INTEGER_GRAPH in manifest.files else ["onnx"]
+    return {
+        "kind": "bundle",
+        **manifest.model_dump(include={"classes", "tasks", "steps", "input", "method", "hash"}),
+        "layers": len(bundle.graph.layers),
+        "files": {name: record.size for name, record in manifest.files.items()},
+        "self_check": {r: passes_self_check(open_runtime(r, bundle), bundle) for r in runtimes},
+    }
+
+
+def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, Any]:
+    def counts(split: Split) -> dict[str, int]:
+        return {label: int((split.labels == label).sum()) for label in split.classes}
+
+    dataset = load_dataset(source, recipe, steps=steps_for(recipe, are_images=False))
+    if picture:
+        from .plots import plot_dataset
+
+        plot_dataset(dataset, picture)
+    return {
+        "kind": "dataset",
+        "classes": dataset.train.classes,
+        "input": dataset.preparation.model_dump(mode="json"),
+        "train": counts(dataset.train),
+        "test": counts(dataset.test),
+        "scored_on": dataset.scored_on,
+        "clipped": dataset.clipped,
+    }

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+
+from staer_neuro.methods.softdtw import divergence, soft_dtw
+from staer_neuro.methods.staer import temporal_alignment
+from staer_neuro.recipe import StaerSettings
+
+
+def trace(rows):
+    return torch.tensor([rows], dtype=torch.float64)
+
+
+X = trace([[1, 0], [0, 2]])
+Y1, Y2, Y4 = trace([[0.5, 1]]), trace([[0, 1], [1, 1]]), trace([[0, 0], [1, 0], [1, 1], [0, 3]])
+
+
+@pytest.mark.parametrize(
+    ("gamma", "y", "value", "diverged"),
+    [
+        (1, Y1, 1.25, 1.32600419),
+        (1, Y2, 1.20562323, 1.67881581),
+        (1, Y4, 0.76405192, 1.82560889),
+        (0.1, Y4, 1.49932396, 1.50066697),
+    ],
+)
+def test_reference_values(gamma, y, value, diverged):
+    assert soft_dtw(X, y, gamma).item() == pytest.approx(value, abs=1e-7)
+    assert divergence(X, y, gamma).item() == pytest.approx(diverged, abs=1e-7)
+
+
+def test_reference_loss_and_gradient():
+    loss = temporal_alignment(X, Y1, Y2, Y4, settings=StaerSettings())
+    assert loss.item() == pytest.approx(0.79283872, abs=1e-7)
+    x = X.clone().requires_grad_()
+    divergence(x, Y4).backward()
+    expected = [[0.93271836, -0.52717647], [-0.49814057, -0.51498433]]
+    np.testing.assert_allclose(x.grad[0], expected, atol=1e-7)
+
+
+def test_classes_that_came_after_a_trace_are_left_out():
+    def widened(y, value):
+        return torch.nn.functional.pad(y, (0, 1), value=value)
+
+    stored = (widened(y, torch.nan) for y in (Y1, Y2, Y4))
+    loss = temporal_alignment(widened(X, 9.0), *stored, settings=StaerSettings())
+    assert loss.item() == pytest.approx(0.79283872, abs=1e-7)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 4), (3, 2), (4, 8)])
+def test_gradcheck(rows, columns):
+    rng = np.random.default_rng(rows)
+    x, y = (torch.tensor(rng.normal(size=(2, n, 3)), requires_grad=True) for n in (rows, columns))
+    assert torch.autograd.gradcheck(lambda a, b: divergence(a, b, 0.7), (x, y))
+
+
+def test_agrees_with_tslearn():
+    from tslearn.metrics import soft_dtw as peer
+
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        x, y = (rng.normal(size=(rng.integers(1, 9), 4)) for _ in range(2))
+        gamma = rng.uniform(0.05, 3)
+        ours = soft_dtw(torch.tensor(x[None]), torch.tensor(y[None]), gamma).item()
+        assert ours == pytest.approx(peer(x / np.sqrt(2), y / np.sqrt(2), gamma))

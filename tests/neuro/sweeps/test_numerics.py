@@ -1,0 +1,47 @@
+"""A tripwire, not a proof: sweeps reuse a result for as long as `NUMERICS` stays the same."""
+
+import numpy as np
+import pytest
+
+import staer_neuro as staer
+from samples import patterns
+from staer_datasets import Split
+from staer_neuro.learning.learner import Learner
+from staer_neuro.learning.loop import learn_task
+from staer_neuro.methods import METHODS
+from staer_neuro.sweeps.rows import NUMERICS
+
+# By version and method: the last loss, and the size of the deployed head.
+PINNED = {
+    2: {
+        "sgd": (1.8399, 1.0749),
+        "joint": (1.8399, 1.0749),
+        "er": (1.7327, 1.833),
+        "der": (1.8796, 1.7912),
+        "derpp": (3.499, 1.7451),
+        "icarl": (0.64547, 0.51932),
+        "staer": (1.7344, 1.8355),
+        "influence": (1.7264, 1.7349),
+        "elastic": (1.7264, 1.7789),
+    }
+}
+
+
+def outcome(method):
+    # An ANN under SGD, since spikes and Adam both turn a processor's last bits into large changes.
+    settings = {"ann": True, "steps": 1, "width": 4, "optimiser": "sgd", "learning_rate": 0.003}
+    settings |= {"buffer": 14, "batch_size": 8, "augment.shift": 1, "aligner.iterations": 3}
+    learner = Learner(staer.Recipe.load(**settings, method=method, device="cpu"), (1, 8, 8))
+    for known in (2, 4):
+        kinds = (known - 2, known - 1)
+        samples = np.concatenate([patterns(8, kind, shape=(1, 1, 8, 8)) for kind in kinds])
+        task = Split.of(samples, np.repeat(kinds, 8).astype(str))
+        *_, loss = learn_task(learner, task, list("0123"[:known]))
+    return loss, np.linalg.norm(learner.readout.get("head", learner.average.head.detach()))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_training_gives_what_this_version_of_the_numerics_gave(method):
+    assert outcome(method) == pytest.approx(PINNED[NUMERICS][method], rel=2e-3), (
+        "If the change is meant, raise NUMERICS and pin the new values under it."
+    )
