@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
+from . import formats
 from .errors import BundleError, IncompleteBundleError
+from .files import read_tensors
 from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Manifest, file_record, read_manifest
@@ -29,6 +33,10 @@ class Bundle:
         if name not in self.manifest.files:
             raise BundleError(f"{self.path}: has no {name}. Export it again with `staer export`.")
         return self.path / name
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """As they were trained, with BN not folded."""
+        return read_tensors(self.file(WEIGHTS), formats.WEIGHTS)[0]
 
     @cached_property
     def graph(self) -> Graph:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from . import formats
 from .errors import BundleError, IncompleteBundleError
-from .files import FORMAT, check_format, write_json
+from .files import write_json
 
 MANIFEST = "manifest.json"
 
@@ -48,8 +49,8 @@ def write_manifest(folder: Path, content: dict[str, Any]) -> None:
     """Record every file now in `folder`, and seal the whole with its hash."""
     paths = sorted(path for path in folder.iterdir() if path.name != MANIFEST)
     files = {path.name: file_record(path).model_dump() for path in paths}
-    content = {"format": FORMAT, **content, "files": files}
-    write_json(folder / MANIFEST, {**content, "hash": _hash(content)})
+    content = {"format": formats.MANIFEST.number, **content, "files": files}
+    write_json(folder / MANIFEST, formats.MANIFEST, {**content, "hash": _hash(content)})
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -64,7 +65,7 @@ def read_manifest(folder: Path) -> Manifest:
     except ValueError as error:
         kind = BundleError if data.endswith(b"\n}\n") else IncompleteBundleError
         raise kind(f"{path}: is cut short or damaged. Copy the bundle again.") from error
-    check_format(path, content)
+    formats.MANIFEST.check(path, content)
     if content.get("hash") != _hash(content):
         raise BundleError(f"{path}: doesn't match its own hash. Copy the bundle again.")
     try:

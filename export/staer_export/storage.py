@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from . import formats
 from .errors import BundleError
 from .files import read_tensors, write_tensors
 from .graph import AlignedHead, Conv, Graph, IntegerLif, Layer, Lif, LinearHead, Relu, Skip
@@ -41,11 +42,11 @@ def save_graph(graph: object, path: Path) -> None:
         return value
 
     structure = encode(graph, "graph")
-    write_tensors(path, tensors, graph=structure)
+    write_tensors(path, formats.GRAPH, tensors, graph=structure)
 
 
 def load_graph(path: Path, kind: type[Stored]) -> Stored:
-    tensors, details = read_tensors(path)
+    tensors, details = read_tensors(path, formats.GRAPH)
 
     def decode(value: Any) -> Any:
         if isinstance(value, list):

@@ -8,6 +8,8 @@ import numpy as np
 from .bundle import GRAPH, INTEGER_GRAPH, PROBES, WEIGHTS, Bundle, open_bundle
 from .errors import ExportError
 from .files import new_folder, write_tensors
+from .formats import PROBES as PROBES_FORMAT
+from .formats import WEIGHTS as WEIGHTS_FORMAT
 from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Description, read_manifest, write_manifest
@@ -55,8 +57,8 @@ def write_bundle(
     """The bundle appears whole or not at all. It always holds the graphs and the ONNX models."""
     _check_replaceable(path)
     with new_folder(path) as folder:
-        write_tensors(folder / WEIGHTS, weights)
-        write_tensors(folder / PROBES, probes)
+        write_tensors(folder / WEIGHTS, WEIGHTS_FORMAT, weights)
+        write_tensors(folder / PROBES, PROBES_FORMAT, probes)
         save_graph(graph, folder / GRAPH)
         write_onnx(graph, folder)
         if integer is not None:

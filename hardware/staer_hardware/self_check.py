@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from staer_export import Bundle
+from staer_export import Bundle, formats
 from staer_export.bundle import PROBES
 from staer_export.files import read_tensors
 
@@ -22,7 +22,7 @@ def probe_samples(sample_shape: tuple[int, ...], typical_value: float) -> np.nda
 
 
 def passes_self_check(runtime: Runtime, bundle: Bundle) -> bool:
-    probes, _ = read_tensors(bundle.file(PROBES))
+    probes, _ = read_tensors(bundle.file(PROBES), formats.PROBES)
     logits = runtime.run(probes["samples"]).logits
     if not np.isfinite([logits, probes["logits"]]).all():
         return False

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from staer_export import BundleError
-from staer_export.files import FORMAT, check_format, write_json
+from staer_export.files import Format, write_json
 
 Entry = dict[str, Any]
 _START = b'{"format"'  # of every line
+
+_LOG = Format(1)
+_POINTER = Format(1)
 
 
 class WatchLog:
@@ -29,7 +32,7 @@ class WatchLog:
     def _parse(self, line: bytes, number: int) -> Entry:
         entry = _json_in(line)
         if isinstance(entry, dict) and "format" in entry:
-            check_format(self.path, entry)
+            _LOG.check(self.path, entry)
             if "is_current" in entry:
                 return entry
         if self.entries:
@@ -46,7 +49,7 @@ class WatchLog:
         return "accepted" if "accepted" in found else "rejected" if found else "missing"
 
     def append(self, entry: Entry) -> Entry:
-        entry = {"format": FORMAT, **entry}
+        entry = {"format": _LOG.number, **entry}
         line = f"{json.dumps(entry)}\n".encode()
         with self.path.open("ab") as file:
             file.truncate(self._length)
@@ -60,7 +63,9 @@ class WatchLog:
     def point(self) -> None:
         """Write which bundle to use, for the programs that run it."""
         if current := self.current:
-            write_json(self.pointer, {key: current[key] for key in ("bundle", "path", "hash")})
+            write_json(
+                self.pointer, _POINTER, {key: current[key] for key in ("bundle", "path", "hash")}
+            )
 
 
 def _is_torn(line: bytes, follows_entries: bool) -> bool:

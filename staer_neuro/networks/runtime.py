@@ -6,8 +6,6 @@ import numpy as np
 import torch
 
 from staer_export import Bundle
-from staer_export.bundle import WEIGHTS
-from staer_export.files import read_tensors
 from staer_export.graph import Graph, Shape
 from staer_hardware import Output, Runtime
 from staer_hardware.runtimes.base import batch_size_for
@@ -55,4 +53,4 @@ class TorchRuntime(Runtime):
 
 def from_bundle(bundle: Bundle) -> TorchRuntime:
     settings = NetworkSettings.model_validate(bundle.manifest.network)
-    return TorchRuntime(settings, bundle.graph.input_shape, read_tensors(bundle.file(WEIGHTS))[0])
+    return TorchRuntime(settings, bundle.graph.input_shape, bundle.weights())

@@ -20,9 +20,11 @@ from pydantic import (
 from staer_datasets.limits import MAX_STEPS
 from staer_datasets.progress import log
 from staer_datasets.settings import DataSettings, Settings
-from staer_export.files import FORMAT, check_format
+from staer_export.files import Format
 
 from .errors import RecipeError
+
+_FORMAT = Format(1)
 
 # These change where and how often, not what is learnt, so a resumed run may be given others.
 FREE_ON_RESUME = ("device", "threads", "checkpoint_minutes", "keep_checkpoints", "tensorboard")
@@ -141,7 +143,7 @@ class Recipe(NetworkSettings, DataSettings):
         elif source is not None:
             if not (stated := read_toml(Path(source))):
                 log.warning(f"{source}: holds no settings, so the defaults are used.")
-            check_format(Path(source), {"format": stated.pop("format", FORMAT)})
+            _FORMAT.check(Path(source), {"format": stated.pop("format", _FORMAT.number)})
         overrides = flatten({key: value for key, value in settings.items() if value is not None})
         try:
             return cls.model_validate(nest(flatten(stated) | overrides))
@@ -158,7 +160,9 @@ class Recipe(NetworkSettings, DataSettings):
         return flatten(self.model_dump(mode="json"))
 
     def to_toml(self) -> str:
-        return tomli_w.dumps({"format": FORMAT, **self.model_dump(mode="json", exclude_none=True)})
+        return tomli_w.dumps(
+            {"format": _FORMAT.number, **self.model_dump(mode="json", exclude_none=True)}
+        )
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import jinja2
 from staer_export.files import read_json, write_file
 from staer_hardware.metrics import final_average_accuracy
 
+from ..runs import formats
 from ..runs.errors import RunError
 from ..runs.store import SWEEP_SUMMARY
 from ..sweeps.summary import readable
@@ -30,7 +31,9 @@ def report(runs: Place | Iterable[Place], out: Place | None = None) -> Path:
 
 def write_report(paths: list[Path], page: Path) -> None:
     sweeps = {
-        path: read_json(path / SWEEP_SUMMARY) for path in paths if (path / SWEEP_SUMMARY).is_file()
+        path: read_json(path / SWEEP_SUMMARY, formats.SWEEP_SUMMARY)
+        for path in paths
+        if (path / SWEEP_SUMMARY).is_file()
     }
     runs = [gather(path) for path in paths if path not in sweeps]
     progress = {}

@@ -12,6 +12,7 @@ from staer_export.files import write_tensors
 from ..learning.learner import Learner
 from ..learning.loop import diverged
 from ..recipe import Recipe
+from . import formats
 from .integrity import fitting, network_of, read_checkpoint, read_partial_checkpoint
 from .store import Run
 
@@ -67,7 +68,13 @@ def _save(learner: Learner, path: Path) -> None:
     if not learner.is_finite():
         raise diverged(learner, "some weights are NaN or infinite")
     path.parent.mkdir(exist_ok=True)
-    write_tensors(path, learner.state(), task=learner.task, network=network_of(learner.recipe))
+    write_tensors(
+        path,
+        formats.CHECKPOINT,
+        learner.state(),
+        task=learner.task,
+        network=network_of(learner.recipe),
+    )
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from staer_hardware.runtimes import REFERENCES, SIMULATORS
 from staer_hardware.scoring import mean_logits, percent, percent_by_task
 
 from ..recipe import Recipe
+from . import formats
 from .bundles import load_runtime
 from .classes import compare_classes
 from .exporting import export_task
@@ -57,7 +58,7 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
         "domains": bundle.manifest.domains,
         "scored_on": run.plan.stage_of(int(owners[-1]) + 1 if len(test) else task).scored_on,
     }
-    write_json(run.metrics_file, metrics)
+    write_json(run.metrics_file, formats.METRICS, metrics)
     scores = {name: metrics["runtimes"][name]["class_il"]["faa"] for name in names}
     shown = ", ".join(f"{faa:.2f} on {name}" for name, faa in scores.items() if faa is not None)
     log.info(f"Task {task} of {len(run.plan.tasks)}: mean accuracy {shown or 'not scored'}.")

@@ -8,8 +8,6 @@ from typing import Any
 
 from staer_datasets.preparation import EventInput
 from staer_export import Bundle, BundleError, ExportError, open_bundle
-from staer_export.bundle import WEIGHTS
-from staer_export.files import read_tensors
 from staer_export.manifest import Description, read_manifest
 from staer_export.write import rounded_for, write_bundle
 from staer_hardware.runtimes.integer import IntegerRuntime
@@ -95,7 +93,7 @@ def _weights_after(run: Run, task: int) -> Arrays:
         return deployed_weights(read_checkpoint(run, task))
     bundle = open_bundle(run.bundle(task))
     check_network(run, bundle.path, bundle.manifest.network)
-    return read_tensors(bundle.file(WEIGHTS))[0]
+    return bundle.weights()
 
 
 def _split_of(run: Run, task: int) -> dict[str, Any]:

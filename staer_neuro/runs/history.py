@@ -10,6 +10,7 @@ from staer_export.files import new_folder, write_file, write_json
 from staer_hardware.metrics import summarise
 from staer_hardware.runtimes import SIMULATORS
 
+from . import formats
 from .store import Run
 
 REPLACED = "replaced"
@@ -45,7 +46,7 @@ def go_back(run: Run, task: int) -> None:
 def forget_scores(run: Run, task: int) -> None:
     if run.tasks_scored > task:
         run.report_file.unlink(missing_ok=True)
-        write_json(run.metrics_file, _metrics_until(run, task))
+        write_json(run.metrics_file, formats.METRICS, _metrics_until(run, task))
 
 
 def copy_until(run: Run, task: int, copy: Run) -> None:
@@ -58,7 +59,7 @@ def copy_until(run: Run, task: int, copy: Run) -> None:
                 _copy_file(place(run, number), place(copy, number))
         if run.bundle(number).is_dir():
             _copy_folder(run.bundle(number), copy.bundle(number))
-    write_json(copy.metrics_file, _metrics_until(run, task))
+    write_json(copy.metrics_file, formats.METRICS, _metrics_until(run, task))
     _copy_file(run.recipe_file, copy.recipe_file)
 
 

@@ -11,6 +11,7 @@ from staer_export import BundleError
 from staer_export.files import read_tensors
 
 from ..recipe import NetworkSettings, Recipe
+from . import formats
 from .errors import RunError
 from .store import Run
 
@@ -24,7 +25,7 @@ def read_checkpoint(run: Run, task: int) -> dict[str, np.ndarray]:
     if not path.is_file():
         raise RunError(f"{path}: is missing. Restore it from a copy. {_way_back(run, task)}")
     try:
-        state, details = read_tensors(path)
+        state, details = read_tensors(path, formats.CHECKPOINT)
     except BundleError as error:
         raise BundleError(f"{error} {_way_back(run, task)}") from error
     check_network(run, path, details.get("network", {}))
@@ -36,7 +37,7 @@ def read_partial_checkpoint(run: Run) -> dict[str, np.ndarray] | None:
     if not (path := run.partial_checkpoint).is_file():
         return None
     try:
-        state, details = read_tensors(path)
+        state, details = read_tensors(path, formats.CHECKPOINT)
     except BundleError as error:
         raise BundleError(f"{error} Or delete it, and its task starts again.") from error
     check_network(run, path, details.get("network", {}))
@@ -70,7 +71,7 @@ def _misfit(path: Path, detail: str = "") -> RunError:
 def _way_back(run: Run, bad: int) -> str:
     for task in range(bad - 1, 0, -1):
         with suppress(BundleError, FileNotFoundError):
-            read_tensors(run.checkpoint(task))
+            read_tensors(run.checkpoint(task), formats.CHECKPOINT)
             return (
                 f"The last good checkpoint before it is of task {task}: `staer export --task "
                 f"{task}` and `staer learn --from-task {task}` go on from there."

@@ -4,8 +4,6 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_export import Bundle
-from staer_export.bundle import WEIGHTS
-from staer_export.files import read_tensors
 from staer_export.graph import AlignedHead
 from staer_hardware.scoring import batches
 
@@ -19,7 +17,7 @@ def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> dict[str, np
     manifest, head, network = bundle.manifest, bundle.graph.head, from_bundle(bundle).network
     parts = batches(test, 100, "Scoring the oracle")
     latents = np.concatenate([latents_of(network, samples) for samples in parts])
-    unaligned = read_tensors(bundle.file(WEIGHTS))[0].get(UNALIGNED_HEAD, head.weight)
+    unaligned = bundle.weights().get(UNALIGNED_HEAD, head.weight)
     plain = latents.mean(axis=1) @ unaligned.T
     if isinstance(head, AlignedHead):
         latents[is_old] = head.align(latents[is_old])

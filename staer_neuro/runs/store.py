@@ -16,6 +16,7 @@ from staer_datasets.preparation import Preparation
 from staer_export.files import read_json, read_tensors, write_file, write_json, write_tensors
 
 from ..recipe import Recipe
+from . import formats
 from .errors import RunError
 
 SWEEP_SUMMARY = "summary.json"
@@ -96,7 +97,7 @@ class Run:
         if not self.exists:
             raise RunError(f"{self.path}: is not a run. Give the folder that `staer train` wrote.")
         try:
-            return Plan.model_validate(read_json(self.plan_file))
+            return Plan.model_validate(read_json(self.plan_file, formats.PLAN))
         except ValidationError as error:
             raise RunError(f"{self.plan_file}: is damaged. Restore it from a copy.") from error
 
@@ -115,7 +116,7 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         if not self.metrics_file.is_file():
             return {"tasks": [], "runtimes": {}}
-        return read_json(self.metrics_file)
+        return read_json(self.metrics_file, formats.METRICS)
 
     @property
     def tasks_scored(self) -> int:
@@ -134,12 +135,12 @@ class Run:
         """So that the task can still be scored when its data is gone."""
         if len(test) and not (path := self.kept_file(task)).is_file():
             path.parent.mkdir(exist_ok=True)
-            write_tensors(path, {"samples": test.read()}, labels=test.labels.tolist())
+            write_tensors(path, formats.KEPT, {"samples": test.read()}, labels=test.labels.tolist())
 
     def kept_test(self, task: int) -> Split:
         if not self.kept_file(task).is_file():
             return Split.of(np.empty((0, *self.plan.input.sample_shape), np.uint8), [])
-        tensors, details = read_tensors(self.kept_file(task))
+        tensors, details = read_tensors(self.kept_file(task), formats.KEPT)
         return Split.of(tensors["samples"], details["labels"])
 
     @property
@@ -158,7 +159,7 @@ class Run:
         write_file(self.recipe_file, recipe.to_toml().encode())
 
     def save_plan(self, plan: Plan) -> None:
-        write_json(self.plan_file, plan.model_dump(mode="json"))
+        write_json(self.plan_file, formats.PLAN, plan.model_dump(mode="json"))
         self.plan = plan
 
     def check_usable(self) -> None:

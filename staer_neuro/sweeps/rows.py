@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from staer_datasets import DataError, Dataset
 from staer_datasets.tasks import make_tasks
-from staer_export.files import check_format, write_file
+from staer_export.files import Format, write_file
 
 from ..recipe import FREE_ON_RESUME, Recipe
 from ..recipe.errors import RecipeError
@@ -21,6 +21,7 @@ from .summary import Row
 
 # Raise it with any change of code that makes the same recipe and samples score differently.
 NUMERICS = 2
+ROW_FORMAT = Format(1)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def read_rows(path: Path) -> dict[str, Row]:
     for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else (), 1):
         try:
             if line.strip():
-                check_format(path, row := json.loads(line))
+                ROW_FORMAT.check(path, row := json.loads(line))
                 rows[row["key"]] = row
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
             raise RunError(f"{path}: line {number} is not a result row. Remove it.") from error

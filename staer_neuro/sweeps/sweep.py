@@ -10,16 +10,17 @@ from staer_datasets import Dataset, Split
 from staer_datasets.load import Source
 from staer_datasets.progress import log, track
 from staer_datasets.settings import DataSettings
-from staer_export.files import FORMAT, write_file, write_json
+from staer_export.files import write_file, write_json
 
 from ..recipe import Recipe
 from ..reports.page import write_report
+from ..runs import formats
 from ..runs.pipeline import load_for
 from ..runs.store import SWEEP_SUMMARY, Run, locked
 from .cluster import run_on_ray
 from .grid import Job, read_grid
 from .local import Outcome, run_locally
-from .rows import Basis, add_row, read_rows
+from .rows import ROW_FORMAT, Basis, add_row, read_rows
 from .summary import as_csv, as_markdown, scores_of, summarise
 
 
@@ -64,7 +65,7 @@ def sweep(
                 failed.append(named | {"error": outcome.error})
                 continue
             known[key] = {
-                "format": FORMAT,
+                "format": ROW_FORMAT.number,
                 "key": key,
                 **named,
                 "seconds": outcome.seconds and round(outcome.seconds, 1),
@@ -77,7 +78,7 @@ def sweep(
 
         table = summarise([(j, known[k]) for j, k in zip(wanted, keys, strict=True) if k in known])
         summary = {"table": table, "failed": failed, "stale": stale}
-        write_json(folder / SWEEP_SUMMARY, summary)
+        write_json(folder / SWEEP_SUMMARY, formats.SWEEP_SUMMARY, summary)
         write_file(folder / "summary.csv", as_csv(table).encode("utf-8-sig"))
         write_file(folder / "summary.md", as_markdown(table).encode())
         write_report([folder], folder / "report.html")

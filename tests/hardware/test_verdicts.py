@@ -18,6 +18,7 @@ from staer_hardware.parity import Mismatch, compare
 from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.self_check import passes_self_check
 from staer_neuro.networks.build import latents_of
+from staer_neuro.runs.formats import CHECKPOINT
 
 CLASSES = list("012345")
 
@@ -170,7 +171,9 @@ def test_the_oracle_aligns_old_samples_alone_and_its_control_only_masks(tmp_path
     runtime = staer.load_runtime(run / "bundles/task-02", "torch")
     test = staer.load_dataset(data).test
     targets, latents = test.targets(list("0123")), latents_of(runtime.network, test.read())
-    control = read_tensors(run / "checkpoints/task-02.safetensors")[0]["readout/unaligned/head"]
+    control = read_tensors(run / "checkpoints/task-02.safetensors", CHECKPOINT)[0][
+        "readout/unaligned/head"
+    ]
     for task, moved in enumerate([runtime.aligner.align(torch.tensor(latents)).numpy(), latents]):
         own, first = targets // 2 == task, 2 * task
         aligned = (moved.mean(axis=1) @ runtime.graph.head.weight.T).argmax(axis=1)

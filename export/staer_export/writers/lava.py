@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import FORMAT, write_file
+from .. import formats
+from ..files import write_file
 from ..graph import Conv, Skip
 from ..integer import IntegerGraph, IntegerHead, neuron_of
 
@@ -43,7 +44,7 @@ def write_lava(graph: IntegerGraph, folder: Path) -> None:
     if isinstance(graph.head, IntegerHead):
         arrays["head"] = graph.head.weight
     structure = {
-        "format": FORMAT,
+        "format": formats.LAVA_MODEL.number,
         "input_shape": graph.input_shape[::-1],
         "layers": layers,
         **graph.loader_settings(),

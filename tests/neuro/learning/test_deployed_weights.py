@@ -15,6 +15,7 @@ from staer_neuro.learning.loop import learn_task
 from staer_neuro.learning.memory import Memory
 from staer_neuro.networks.build import latents_of, weights_of
 from staer_neuro.recipe import Augmentation
+from staer_neuro.runs.formats import CHECKPOINT
 
 
 def test_the_average_follows_each_step_and_gets_statistics_of_its_own():
@@ -90,7 +91,7 @@ def test_elastics_head_is_fitted_on_what_it_reads(tmp_path):
     still = {"augment": {"shift": 0, "rotate": 0, "zoom": 0}, "precision": "fp32"}
     settings = TINY | still | {"width": 4, "buffer": 40, "aligner.learning_rate": 1e-2}
     staer.train(write_npz(tmp_path / "data.npz"), tmp_path / "run", **settings, method="elastic")
-    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors")
+    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT)
     runtime = staer.load_runtime(tmp_path / "run/bundles/task-02", "torch")
     samples, targets = state["memory/samples"], state["memory/targets"]
 

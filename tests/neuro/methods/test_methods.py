@@ -13,6 +13,7 @@ from staer_neuro.methods import METHODS
 from staer_neuro.networks.aligner import Aligner, fit_aligner
 from staer_neuro.networks.build import latents_of
 from staer_neuro.recipe import AlignerSettings
+from staer_neuro.runs.formats import CHECKPOINT
 
 ROOT = Path(__file__).parents[3]
 
@@ -49,7 +50,7 @@ def test_learn_refuses_what_it_cannot_do(tmp_path, cli):
 def test_icarl_deploys_the_nearest_mean(tmp_path):
     data = write_npz(tmp_path / "data.npz")
     staer.train(data, tmp_path / "run", **TINY | {"width": 4, "precision": "fp32"}, method="icarl")
-    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors")
+    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT)
     assert np.bincount(state["memory/targets"]).tolist() == [3, 3, 3, 3]
     bundle, test = tmp_path / "run/bundles/task-02", staer.load_dataset(data).test.read()
 

@@ -12,6 +12,7 @@ import staer_neuro as staer
 from processes import contents
 from samples import TINY, patterns, write_npz
 from staer_export.files import read_tensors
+from staer_neuro.runs.formats import CHECKPOINT
 
 
 def write_few(path, counts, seed=0):
@@ -23,7 +24,7 @@ def write_few(path, counts, seed=0):
 
 
 def state_of(run, task):
-    return read_tensors(run / f"checkpoints/task-{task:02}.safetensors")[0]
+    return read_tensors(run / f"checkpoints/task-{task:02}.safetensors", CHECKPOINT)[0]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,9 @@
+"""The format number of each file in a run, beside its recipe and its bundles."""
+
+from staer_export.files import Format
+
+PLAN = Format(1)
+METRICS = Format(1)
+CHECKPOINT = Format(1)
+KEPT = Format(1)
+SWEEP_SUMMARY = Format(1)
