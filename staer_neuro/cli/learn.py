@@ -30,7 +30,7 @@ def train(
     out: Out,
     recipe: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     method: Annotated[str | None, Option(help=_METHODS)] = None,
-    network: Annotated[str | None, Option(help="resnet19 or resnet18.")] = None,
+    network: Annotated[str | None, Option(help="resnet19, resnet18 or convnet.")] = None,
     ann: Annotated[bool | None, Option("--ann", help="The ANN twin: ReLU, and no time.")] = None,
     width: Annotated[int | None, Option(help="Channels in the first stage.")] = None,
     steps: Annotated[int | None, Option(help="Time steps, T.")] = None,

@@ -40,7 +40,7 @@ def split_names(names: Any) -> Any:
 
 
 class NetworkSettings(Settings):
-    network: Literal["resnet19", "resnet18"] = "resnet19"
+    network: Literal["resnet19", "resnet18", "convnet"] = "resnet19"
     ann: bool = False  # ReLU for the neurons, and no time
     width: int = Field(16, ge=1, le=512)
     steps: int | None = Field(None, ge=1, le=MAX_STEPS)
@@ -116,6 +116,7 @@ class Recipe(NetworkSettings, DataSettings):
     head: Literal["balanced", "trained"] = "balanced"
 
     deploy: RuntimeNames | None = None
+    to: Annotated[list[str], BeforeValidator(split_names)] | None = None  # written, not scored
     lava_samples: PositiveInt = 20
     keep_test: NonNegativeInt = 100  # of each class, for scoring after `learn`
     tensorboard: bool = False
