@@ -2,8 +2,6 @@ from .learning.errors import TrainingDiverged as TrainingDiverged
 from .recipe import Recipe as Recipe
 from .recipe.errors import RecipeError as RecipeError
 from .reports.diagnosis import doctor as doctor
-from .reports.inspection import inspect as inspect
-from .reports.page import report as report
 from .runs.bundle_names import BundleError as BundleError
 from .runs.bundle_names import ExportError as ExportError
 from .runs.bundle_names import open_bundle as open_bundle
@@ -20,6 +18,8 @@ from .runs.data_names import load_dataset as load_dataset
 from .runs.errors import RunError as RunError
 from .runs.exporting import export as export
 from .runs.extending import learn as learn
+from .runs.inspection import inspect as inspect
 from .runs.pipeline import demo as demo
 from .runs.pipeline import train as train
+from .runs.reporting import report as report
 from .sweeps.sweep import sweep as sweep

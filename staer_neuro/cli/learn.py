@@ -127,7 +127,7 @@ def sweep(
     json: options.Json = False,
 ) -> None:
     """Run a grid of recipes and seeds. The same command again does only what is missing."""
-    from ..sweeps.summary import readable
+    from ..reports.tables import readable
 
     summary = _resumable(
         lambda: staer.sweep(grid, out, data=data, ray=ray, jobs=jobs, rows=rows), out

@@ -1,1 +1,1 @@
-"""One HTML page that shows runs and sweeps, and works offline."""
+"""What is shown to people: the HTML page, tables and plots. Nothing here reads a run."""

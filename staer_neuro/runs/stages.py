@@ -8,12 +8,12 @@ from ..learning import machine
 from ..learning.loop import learn_task, steps_in_task
 from ..networks.precision import full_fp32
 from ..recipe import Recipe
-from ..reports.page import write_report
 from .bundles import load_runtime
 from .checkpoints import drop_old_checkpoints, resume_learner, run_with_checkpoints
 from .classes import warn_of_classes
 from .deploying import deploy
 from .integrity import read_checkpoint
+from .reporting import write_report
 from .store import Run
 from .survey import warn_of_one_class, warn_of_silence, warn_of_unbalanced_head
 from .tensorboard import TensorBoard

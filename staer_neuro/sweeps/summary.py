@@ -1,9 +1,6 @@
-"""Result rows to means, spreads and paired differences, and those to CSV and Markdown."""
+"""Result rows to means, spreads and paired differences."""
 
-import csv
-import io
 import math
-import re
 from statistics import fmean, stdev
 from typing import Any
 
@@ -50,49 +47,6 @@ def summarise(finished: list[tuple[Job, Row]]) -> list[dict[str, Any]]:
         entry["difference_ci95"] = spread and _half_interval(spread, len(differences))
         table.append(entry)
     return table
-
-
-def readable(table: list[dict[str, Any]]) -> list[dict[str, str]]:
-    def pair(entry: dict[str, Any], key: str, spread: str = "sd", sign: str = "") -> str:
-        mean, width = entry[key], entry[f"{key}_{spread}"]
-        if mean is None:
-            return "-"
-        return f"{mean:{sign}.2f}" + ("" if width is None else f" ± {width:.2f}")
-
-    return [
-        {
-            "variant": entry["variant"],
-            "runtime": entry["runtime"],
-            "seeds": str(entry["seeds"]),
-            "FAA ± sd": pair(entry, "faa"),
-            "forgetting ± sd": pair(entry, "forgetting"),
-            "Task-IL ± sd": pair(entry, "task_il_faa"),
-            "gain ± 95% CI": pair(entry, "difference", "ci95", "+"),
-            "seconds": "-" if entry["seconds"] is None else f"{entry['seconds']:.0f}",
-        }
-        for entry in table
-    ]
-
-
-def as_csv(table: list[dict[str, Any]]) -> str:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        return f"'{value}" if is_formula else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows([*table[:1], *(map(inert, entry.values()) for entry in table)])
-    return text.getvalue()
-
-
-def as_markdown(table: list[dict[str, Any]]) -> str:
-    def line(cells: Any) -> str:
-        escaped = (re.sub(r"([\\|`*_<>\[\]&])", r"\\\1", " ".join(c.split())) for c in cells)
-        return f"| {' | '.join(escaped)} |\n"
-
-    if not (rows := readable(table)):
-        return ""
-    return "".join(map(line, [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]))
 
 
 def _mean_and_spread(values: list[float]) -> tuple[float | None, float | None]:

@@ -13,15 +13,16 @@ from staer_datasets.settings import DataSettings
 from staer_export.files import write_file, write_json
 
 from ..recipe import Recipe
-from ..reports.page import write_report
+from ..reports.tables import as_csv, as_markdown
 from ..runs import formats
 from ..runs.pipeline import load_for
+from ..runs.reporting import write_report
 from ..runs.store import SWEEP_SUMMARY, Run, locked
 from .cluster import run_on_ray
 from .grid import Job, read_grid
 from .local import Outcome, run_locally
 from .rows import ROW_FORMAT, Basis, add_row, read_rows
-from .summary import as_csv, as_markdown, scores_of, summarise
+from .summary import scores_of, summarise
 
 
 def sweep(

@@ -19,7 +19,7 @@ from staer_hardware.self_check import passes_self_check
 
 from ..recipe import Recipe
 from ..recipe.defaults import steps_for
-from ..runs.store import Run
+from .store import Run
 
 _PLOTTED_SIDE = 200
 
@@ -56,7 +56,7 @@ def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, An
     for note in summary.notes:
         log.warning(f"{path}: {note}.")
     if picture:
-        from .plots import plot_recording
+        from ..reports.plots import plot_recording
 
         check_not_empty(str(path), summary)
         side = max(summary.width, summary.height)
@@ -98,7 +98,7 @@ def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, 
 
     dataset = load_dataset(source, recipe, steps=steps_for(recipe, are_images=False))
     if picture:
-        from .plots import plot_dataset
+        from ..reports.plots import plot_dataset
 
         plot_dataset(dataset, picture)
     return {

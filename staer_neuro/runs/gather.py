@@ -1,4 +1,4 @@
-"""What the page shows of one run."""
+"""What a report shows of one run."""
 
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,11 @@ from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
 from staer_hardware.runtimes.integer import IntegerRuntime
 
-from ..runs.errors import RunError
-from ..runs.integrity import fitting, read_checkpoint
-from ..runs.store import Run
-from .charts import line_chart, raster
+from ..reports.charts import RASTER_NEURONS, line_chart, raster
+from .errors import RunError
+from .integrity import fitting, read_checkpoint
+from .store import Run
 
-RASTER_NEURONS = 160
 _ACTIVITY_SAMPLES = 50
 _TRACED_SAMPLES = 4
 _MAX_CONFUSION_CLASSES = 120
