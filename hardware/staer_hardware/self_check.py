@@ -1,12 +1,16 @@
 """A bundle holds a few synthetic samples with their logits, so a device can check itself."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from staer_export import Bundle, formats
+from staer_export import Bundle, BundleError, formats
 from staer_export.bundle import PROBES
 from staer_export.files import read_tensors
 
 from .runtimes import Runtime
+from .targets import TORCH, target_named
+from .targets.record import Lowered
 
 _PROBE_COUNT = 6
 # Rounding can flip a spike, which moves that probe's logits; a wrong network moves them all.
@@ -21,13 +25,43 @@ def probe_samples(sample_shape: tuple[int, ...], typical_value: float) -> np.nda
     return values.clip(0, 255).astype(np.uint8)
 
 
+def own_logits(graphs: Mapping[str, Lowered], samples: np.ndarray) -> dict[str, np.ndarray]:
+    """What a bundle stores for each target that has an arithmetic of its own."""
+    return {
+        _key(name): logits_of(graph, samples)
+        for name, graph in graphs.items()
+        if (logits_of := target_named(name).own_logits)
+    }
+
+
+def has_self_check(name: str, bundle: Bundle) -> bool:
+    return _key(name) in _probes(bundle)
+
+
 def passes_self_check(runtime: Runtime, bundle: Bundle) -> bool:
-    probes, _ = read_tensors(bundle.file(PROBES), formats.PROBES)
-    logits = runtime.run(probes["samples"]).logits
-    if not np.isfinite([logits, probes["logits"]]).all():
+    probes, key = _probes(bundle), _key(runtime.name)
+    if key not in probes:
+        raise BundleError(
+            f"{bundle.path}: has nothing to check {runtime.name} by. "
+            f"Export it again with `--to {runtime.name}`."
+        )
+    logits, trained = runtime.run(probes["samples"]).logits, probes["logits"]
+    if not np.isfinite([logits, trained]).all():
         return False
-    if runtime.name not in ("torch", "onnx"):
+    if key != _key(TORCH):
         # Sums of integers are exact, and an aligned head's floats nearly so.
-        return bool(np.allclose(logits, probes["integer_logits"], rtol=1e-5, atol=1e-4))
-    errors = np.abs(logits - probes["logits"]).max(axis=(1, 2))
-    return bool(np.median(errors) <= _TOLERANCE * max(1.0, np.abs(probes["logits"]).max()))
+        return bool(np.allclose(logits, probes[key], rtol=1e-5, atol=1e-4))
+    errors = np.abs(logits - trained).max(axis=(1, 2))
+    return bool(np.median(errors) <= _TOLERANCE * max(1.0, np.abs(trained).max()))
+
+
+def _probes(bundle: Bundle) -> dict[str, np.ndarray]:
+    return read_tensors(bundle.file(PROBES), formats.PROBES)[0]
+
+
+def _key(name: str) -> str:
+    """Of the stored logits that a runtime must give: its own, or else its reference's."""
+    if name == TORCH:
+        return "logits"
+    target = target_named(name)
+    return f"{name}_logits" if target.own_logits else _key(target.reference)

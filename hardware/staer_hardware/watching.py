@@ -21,9 +21,10 @@ from staer_export.errors import IncompleteBundleError
 from staer_export.manifest import MANIFEST, read_manifest
 
 from .errors import NonFiniteLogits
-from .runtimes import SIMULATORS, Runtime
+from .runtimes import Runtime
 from .scoring import evaluation_of, hits_of, known_samples, percent, task_members
 from .self_check import passes_self_check
+from .targets import is_slow
 from .watch_log import Entry, WatchLog
 
 _TIMED_SAMPLES = 15
@@ -110,7 +111,7 @@ class Watcher:
         started = time.perf_counter()
         hits = hits_of(runtime, bundle, split)
         each = [(time.perf_counter() - started) / len(split)]
-        if runtime.name not in SIMULATORS:
+        if not is_slow(runtime.name):
             each = [
                 _seconds(runtime, sample)
                 for sample in split.select(slice(_TIMED_SAMPLES)).batches(1)
@@ -166,7 +167,7 @@ def _seconds(runtime: Runtime, sample: np.ndarray) -> float:
 
 def _signature(path: Path) -> str:
     """Changes when any file does, even if a copying tool puts its time of change back."""
-    stats = [(file.name, file.stat()) for file in sorted(path.iterdir())]
+    stats = [(str(file.relative_to(path)), file.stat()) for file in sorted(path.rglob("*"))]
     listing = [path.name, *((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats)]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
 

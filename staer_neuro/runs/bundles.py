@@ -16,12 +16,12 @@ from staer_datasets.load import Source, check_exists
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, open_bundle
 from staer_hardware import Runtime, RuntimeFailure, open_runtime
-from staer_hardware.fit import Fit, fit_on_chip
+from staer_hardware.fit import Fit
 from staer_hardware.parity import Verification, compare
 from staer_hardware.prediction import Prediction, predict_files
-from staer_hardware.runtimes import REFERENCES, check_runtime_name
 from staer_hardware.scoring import Evaluation, known_samples, load_test_split, score
 from staer_hardware.streaming import Stream, windowed_input
+from staer_hardware.targets import TORCH, fit_for, runnable_target, runtime_names
 from staer_hardware.watching import Watcher
 
 from ..recipe import Recipe
@@ -50,7 +50,7 @@ def load_runtime(
     bundle: BundleSource, runtime: str = "onnx", threads: int | None = None
 ) -> Runtime:
     """The bundle's network, ready to run on the named runtime."""
-    if runtime == "torch":
+    if runtime == TORCH:
         from ..networks.runtime import from_bundle
 
         return from_bundle(as_bundle(bundle))
@@ -83,13 +83,13 @@ def verify(
     **reading: Any,
 ) -> Verification:
     """Compare every spike and logit of a runtime with those of its reference."""
-    if runtime not in REFERENCES:
+    if runtime == TORCH:
         raise RuntimeFailure(
-            f"`{runtime}` can't be verified. Choose from {', '.join(REFERENCES)}; "
-            "torch is their reference."
+            f"`{TORCH}` can't be verified. Choose from {', '.join(runtime_names())}; "
+            f"{TORCH} is their reference."
         )
-    bundle = as_bundle(bundle)
-    loaded, reference = load_runtime(bundle, runtime), load_runtime(bundle, REFERENCES[runtime])
+    target, bundle = runnable_target(runtime), as_bundle(bundle)
+    loaded, reference = load_runtime(bundle, runtime), load_runtime(bundle, target.reference)
     split = _known_samples(bundle, data, samples, test_limit, reading)
     return compare(loaded, reference, split, bundle.manifest.classes)[0]
 
@@ -128,10 +128,9 @@ def fit(
     **reading: Any,
 ) -> Fit:
     """Cores and memory for each layer; with `data`, firing rates, operations and energy too."""
-    bundle = as_bundle(bundle)
-    graph = bundle.integer_graph
+    bundle, fit_on_chip = as_bundle(bundle), fit_for(chip)
     split = None if data is None else _known_samples(bundle, data, samples, None, reading)
-    return fit_on_chip(graph, chip, split)
+    return fit_on_chip(bundle, split)
 
 
 def watch(
@@ -150,8 +149,8 @@ def watch(
     It rejects an update that loses more than `max_drop` points on the last good one's classes.
     """
     check_exists(data)
-    if runtime != "torch":
-        check_runtime_name(runtime)
+    if runtime != TORCH:
+        runnable_target(runtime)
     return Watcher(
         Path(bundles),
         Path(log or Path(bundles) / "watch.jsonl"),

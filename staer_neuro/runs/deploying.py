@@ -1,5 +1,6 @@
 """After a task: export the network, score it on every runtime, and add a row to the metrics."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,24 +9,37 @@ from staer_datasets import Split
 from staer_datasets.progress import log
 from staer_export import Bundle
 from staer_export.files import write_json
+from staer_export.graph import Graph
 from staer_hardware.metrics import add_row
 from staer_hardware.parity import compare
-from staer_hardware.runtimes import REFERENCES, SIMULATORS
 from staer_hardware.scoring import mean_logits, percent, percent_by_task
+from staer_hardware.targets import TORCH, is_slow, runnable_target, target_named
+from staer_hardware.targets.lowering import lower
 
 from ..recipe import Recipe
 from . import formats
 from .bundles import load_runtime
 from .classes import compare_classes
 from .exporting import export_task
+from .history import was_compared
 from .oracle import oracle_hits
 from .store import Run
 
 
+def check_deployable(
+    graph: Graph, deploy: Collection[str] | None, to: Collection[str] | None
+) -> None:
+    """Refuse now what would fail after the first task, and set up what the runtimes need."""
+    scored = [runnable_target(name) for name in deploy or ()]
+    lower(graph, [*(deploy or ()), *(to or ())])
+    for target in scored:
+        target.set_up()
+
+
 def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
     """`tests` holds the test samples of tasks 1 to `task`."""
-    names = ["torch", *(recipe.deploy or ())]
-    bundle = export_task(run, task, run.bundle(task), names[1:])
+    names = [TORCH, *(recipe.deploy or ())]
+    bundle = export_task(run, task, run.bundle(task), [*names[1:], *(recipe.to or ())])
     classes, metrics = bundle.manifest.classes, run.metrics
     test = Split.joined(tests)
     owners = np.repeat(np.arange(task), [len(part) for part in tests])
@@ -34,15 +48,16 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
     sampled = Split.of(groups, groups).spread(recipe.lava_samples).rows
 
     for name in dict.fromkeys([*names, *metrics["runtimes"]]):
-        chosen = sampled if name in SIMULATORS else np.arange(len(test))
+        results = metrics["runtimes"].setdefault(name, {})
+        slow = is_slow(name) if name in names else was_compared(results)
+        chosen = sampled if slow else np.arange(len(test))
         if name not in names:  # an earlier stage's, whose last scores must not pass for final ones
             chosen = chosen[:0]
-        results = metrics["runtimes"].setdefault(name, {})
         logits = _logits(bundle, name, test.select(chosen), recipe, results)
         _add_scores(results, bundle, logits, test.select(chosen), owners[chosen])
-        if name == "torch":
+        if name == TORCH:
             predicted = logits.argmax(axis=1)
-        elif name not in SIMULATORS:
+        elif not slow:
             agreement = percent(logits.argmax(axis=1) == predicted) if len(chosen) else None
             results.setdefault("agreement", []).append(agreement)
     if recipe.method == "elastic" and len(test):
@@ -68,18 +83,22 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
 def _logits(
     bundle: Bundle, name: str, test: Split, recipe: Recipe, results: dict[str, Any]
 ) -> np.ndarray:
-    """A simulator's few samples are also compared with `integer`, spike by spike."""
+    """A slow runtime's few samples are also compared with its reference, spike by spike."""
     if not len(test):
         return np.empty((0, len(bundle.manifest.classes)))
     runtime = load_runtime(bundle, name, recipe.threads)
-    if name not in SIMULATORS:
+    if not is_slow(name):
         return mean_logits(runtime, test)
-    reference = load_runtime(bundle, REFERENCES[name], recipe.threads)
+    target = target_named(name)
+    reference = load_runtime(bundle, target.reference, recipe.threads)
     verdict, logits = compare(runtime, reference, test, bundle.manifest.classes)
     for key in ("agreement", "spike_mismatches", "max_logit_difference"):
         results.setdefault(key, []).append(getattr(verdict, key))
-    if verdict.spike_mismatches or verdict.max_logit_difference:
-        log.warning(f"{name} differs from integer. `staer verify {bundle.path}` says where.")
+    if not target.criterion.holds(verdict):
+        log.warning(
+            f"{name} differs from {target.reference}. "
+            f"`staer verify {bundle.path} --runtime {name}` says where."
+        )
     return logits
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from staer_datasets.preparation import EventInput
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.manifest import Description, read_manifest
-from staer_export.write import rounded_for, write_bundle
-from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.scoring import LEARNT_WHOLE
 from staer_hardware.self_check import probe_samples
+from staer_hardware.targets.lowering import export_graph
 
 from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
@@ -59,12 +58,8 @@ def export_task(
     with fitting(run.checkpoint(task)):
         reference = trained_runtime(recipe, plan.input.sample_shape[1:], weights)
     graph = reference.graph
-    integer = rounded_for(graph, formats)
-
     samples = probe_samples(plan.input.sample_shape, graph.input_rms)
     probes = {"samples": samples, "logits": reference.run(samples).logits}
-    if integer is not None:
-        probes["integer_logits"] = IntegerRuntime(integer, compiled=False).run(samples).logits
     description = Description(
         classes=plan.classes(task),
         tasks=plan.tasks[:task],
@@ -78,9 +73,7 @@ def export_task(
     )
     window = plan.input.window if isinstance(plan.input, EventInput) else None
     dt = dt or (window / graph.steps if window else 1) / 1000
-    return write_bundle(
-        out, graph, integer, description, weights=weights, probes=probes, formats=formats, dt=dt
-    )
+    return export_graph(out, graph, formats, description, weights=weights, probes=probes, dt=dt)
 
 
 def deployed_weights(state: Arrays) -> Arrays:

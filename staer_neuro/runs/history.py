@@ -8,7 +8,7 @@ from typing import Any
 from staer_datasets.progress import log
 from staer_export.files import new_folder, write_file, write_json
 from staer_hardware.metrics import summarise
-from staer_hardware.runtimes import SIMULATORS
+from staer_hardware.targets import TORCH
 
 from . import formats
 from .store import Run
@@ -63,6 +63,11 @@ def copy_until(run: Run, task: int, copy: Run) -> None:
     _copy_file(run.recipe_file, copy.recipe_file)
 
 
+def was_compared(results: dict[str, Any]) -> bool:
+    """Whether these are a slow runtime's results. Its package may have been removed since."""
+    return "spike_mismatches" in results
+
+
 def _metrics_until(run: Run, task: int) -> dict[str, Any]:
     metrics = run.metrics
     if len(metrics["tasks"]) <= task:
@@ -70,10 +75,10 @@ def _metrics_until(run: Run, task: int) -> dict[str, Any]:
     for name, results in list(metrics["runtimes"].items()):
         rows = results["class_il"]["matrix"]
         is_scored = [any(entry is not None for entry in row) for row in rows]
-        if name != "torch" and not any(is_scored[:task]):
+        if name != TORCH and not any(is_scored[:task]):
             del metrics["runtimes"][name]
             continue
-        later = sum(is_scored[task:]) if name in SIMULATORS else len(rows) - task
+        later = sum(is_scored[task:]) if was_compared(results) else len(rows) - task
         for key in {"agreement", "spike_mismatches", "max_logit_difference"} & set(results):
             results[key] = results[key][: len(results[key]) - later]
         for protocol in ("class_il", "task_il"):

@@ -12,10 +12,11 @@ from staer_datasets.load import Source
 from staer_datasets.progress import log
 from staer_datasets.sources import npz
 from staer_export import open_bundle
-from staer_export.bundle import GRAPH, INTEGER_GRAPH
+from staer_export.bundle import GRAPH
 from staer_export.manifest import MANIFEST
 from staer_hardware import open_runtime
-from staer_hardware.self_check import passes_self_check
+from staer_hardware.self_check import has_self_check, passes_self_check
+from staer_hardware.targets import IN_EVERY_BUNDLE
 
 from ..recipe import Recipe
 from ..recipe.defaults import steps_for
@@ -82,7 +83,7 @@ def _run(run: Run) -> dict[str, Any]:
 def _bundle(path: Path) -> dict[str, Any]:
     bundle = open_bundle(path)
     manifest = bundle.manifest
-    runtimes = ["onnx", "integer"] if INTEGER_GRAPH in manifest.files else ["onnx"]
+    runtimes = [target.name for target in IN_EVERY_BUNDLE if has_self_check(target.name, bundle)]
     return {
         "kind": "bundle",
         **manifest.model_dump(include={"classes", "tasks", "steps", "input", "method", "hash"}),

@@ -11,11 +11,11 @@ from processes import contents
 from samples import TINY, write_npz
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.rounding import round_graph
-from staer_export.write import rounded_for
 from staer_export.writers.netx import write_netx
 from staer_export.writers.nir import write_nir
 from staer_export.writers.onnx import sequence_model, step_model
 from staer_hardware.runtimes.onnx import OnnxRuntime
+from staer_hardware.targets.lowering import lower
 from staer_neuro.networks.build import training_network, weights_of
 from staer_neuro.networks.runtime import TorchRuntime
 
@@ -128,7 +128,7 @@ def ending_in(neuron):
 )
 def test_a_later_layers_neuron_is_refused_by_name(neuron, target, cause):
     with pytest.raises(staer.ExportError, match=f"Layer last .*{cause}"):
-        rounded_for(ending_in(neuron), [target])
+        lower(ending_in(neuron), [target])
 
 
 def test_no_writer_turns_a_later_soft_reset_into_a_hard_one(tmp_path):
@@ -141,7 +141,7 @@ def test_no_writer_turns_a_later_soft_reset_into_a_hard_one(tmp_path):
 
 def test_onnx_takes_spiking_and_plain_layers_together():
     graph = ending_in(Relu())
-    assert rounded_for(graph, ["onnx"]) is None
+    assert list(lower(graph, ["onnx"])) == ["onnx"]
     models = (make(graph).SerializeToString() for make in (sequence_model, step_model))
     output = OnnxRuntime(*models, graph).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
     assert output.logits.ravel().tolist() == [0, 3] and list(output.spikes) == ["stem"]

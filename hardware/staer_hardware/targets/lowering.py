@@ -1,0 +1,70 @@
+"""From the trained graph to a bundle with each target's files."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from staer_export import Bundle, ExportError
+from staer_export.graph import Graph
+from staer_export.manifest import Description
+from staer_export.neurons import check_layers
+from staer_export.write import write_bundle
+
+from ..self_check import own_logits
+from . import IN_EVERY_BUNDLE, target_named
+from .integer import INTEGER
+from .record import TORCH, Destination, Lowered, Target
+
+
+def lower(graph: Graph, names: Iterable[str]) -> dict[str, Lowered]:
+    """The graph after the passes of each named target, and of its reference.
+
+    The targets that are in every bundle are added if they take it.
+    """
+    # By the passes that made them, so that what targets share, such as rounding, is done once.
+    graphs: dict[tuple[object, ...], Lowered] = {(): graph}
+
+    def lowered(target: Target) -> Lowered:
+        check_layers(graph.layers, [target.name])
+        for count, apply in enumerate(target.passes, 1):
+            if (done := target.passes[:count]) not in graphs:
+                graphs[done] = apply(graphs[done[:-1]])
+        return graphs[target.passes]
+
+    asked = [target_named(name) for name in names]
+    asked += [target_named(target.reference) for target in asked if target.reference != TORCH]
+    by_name = {target.name: lowered(target) for target in asked}
+    for target in IN_EVERY_BUNDLE:
+        with suppress(ExportError):
+            by_name[target.name] = lowered(target)
+    return by_name
+
+
+def export_graph(
+    path: Path,
+    graph: Graph,
+    names: Iterable[str],
+    description: Description,
+    *,
+    probes: dict[str, np.ndarray],
+    weights: dict[str, np.ndarray],
+    dt: float,
+) -> Bundle:
+    """`probes` holds the `samples` that the bundle checks itself by, and their trained `logits`."""
+    graphs = lower(graph, names)
+
+    def write_targets(folder: Path) -> None:
+        for name, lowered in graphs.items():
+            target_named(name).write(lowered, Destination(folder, description, dt))
+
+    return write_bundle(
+        path,
+        graph,
+        graphs.get(INTEGER.name),
+        description,
+        weights=weights,
+        probes=probes | own_logits(graphs, probes["samples"]),
+        write_targets=write_targets,
+    )

@@ -1,0 +1,30 @@
+"""ONNX, which takes every graph as it is. Its libraries load only when they are used."""
+
+from staer_export import Bundle
+from staer_export.graph import Graph
+
+from ..runtimes import Runtime
+from .criteria import SAME_PREDICTIONS
+from .readiness import installed
+from .record import Destination, Target
+
+
+def _write(graph: Graph, to: Destination) -> None:
+    from staer_export.writers.onnx import write_onnx
+
+    write_onnx(graph, to.folder)
+
+
+def _runtime(bundle: Bundle, threads: int | None) -> Runtime:
+    from ..runtimes.onnx import from_bundle
+
+    return from_bundle(bundle, threads)
+
+
+ONNX = Target(
+    name="onnx",
+    write=_write,
+    runtime=_runtime,
+    criterion=SAME_PREDICTIONS,
+    readiness=lambda: installed("onnxruntime", remedy="Run: pip install onnxruntime"),
+)
