@@ -1,6 +1,5 @@
 """Text files that say which samples are in a split, or what their labels are."""
 
-import csv
 import re
 from pathlib import Path, PureWindowsPath
 
@@ -8,7 +7,7 @@ from ..errors import DataError
 from ..events.spans import labels_file
 from ..labels import label_text
 from ..progress import log
-from ..tables import text_lines
+from ..tables import fields_of, text_lines
 from .listing import TEXT_SUFFIXES, Folder
 from .split_names import TEST, TRAIN, VALIDATION, split_mentioned
 
@@ -104,5 +103,4 @@ def _tables_in(folder: Path) -> list[Path]:
 def _rows(table: Path) -> list[list[str]]:
     lines = [line.strip() for line in text_lines(table) if line.strip()]
     delimiter = next((mark for mark in "\t;," if lines and mark in lines[0]), " ")
-    rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
-    return [[field.strip() for field in row] for row in rows]
+    return [row for line in lines if (row := fields_of(line, delimiter))]
