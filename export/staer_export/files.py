@@ -1,11 +1,8 @@
-"""Files and folders that appear whole or not at all, and that carry a format number."""
+"""Files of JSON or tensors that carry a format number."""
 
 import hashlib
 import json
-import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +10,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
+
+from staer_files import new_folder as new_folder
+from staer_files import write_file
 
 from .errors import BundleError
 
@@ -44,39 +44,6 @@ class Format:
         except (KeyError, TypeError, ValueError) as error:
             raise BundleError(f"{path}: is damaged ({error}). Restore it from a copy.") from error
         return contents
-
-
-def write_file(path: Path, data: bytes) -> None:
-    # The name is fixed so that what a killed writer left behind is overwritten, not piled up.
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """A hidden folder to fill, which then takes the place of `path`."""
-    path = path.resolve()
-    partial, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
-    for leftover in (partial, old):
-        shutil.rmtree(leftover, ignore_errors=True)
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        if path.exists():
-            path.rename(old)
-        partial.rename(path)
-    finally:
-        for leftover in (partial, old):
-            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def write_json(path: Path, kind: Format, content: dict[str, Any]) -> None:

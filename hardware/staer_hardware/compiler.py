@@ -9,6 +9,7 @@ from pathlib import Path
 
 from staer_datasets.locations import cache_folder
 from staer_datasets.progress import log
+from staer_files import new_file
 
 _FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
 
@@ -27,9 +28,8 @@ def load_library(source: Path, *flags: str) -> ctypes.CDLL | None:
         library = cache_folder() / "kernels" / f"{source.stem}-{key.hexdigest()[:16]}.so"
         if not library.exists():
             library.parent.mkdir(parents=True, exist_ok=True)
-            partial = library.with_suffix(f".{os.getpid()}")
-            _run([*command, "-shared", str(source), "-o", str(partial), "-lm"])
-            partial.replace(library)
+            with new_file(library, shared=True) as partial:
+                _run([*command, "-shared", str(source), "-o", str(partial), "-lm"])
         return ctypes.CDLL(str(library))
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or error

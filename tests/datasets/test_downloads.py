@@ -1,6 +1,8 @@
 """Named sets come from a local server that answers as figshare's two addresses do."""
 
+import gzip
 import hashlib
+import io
 import shutil
 import threading
 from functools import partial
@@ -9,19 +11,31 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import faery
 import numpy as np
 import pytest
+from rich.console import Console
 from tonic.datasets import CIFAR10DVS, DVSGesture
 
-from staer_datasets import DataError, load_dataset
+from staer_datasets import DataError, load_dataset, progress
 from staer_datasets.sources import tonic_sets
+from staer_datasets.sources.download import download
+
+PACKED = gzip.compress(b"samples")
 
 
 class Figshare(SimpleHTTPRequestHandler):
     def do_GET(self):
-        if not self.path.startswith("/challenged/"):
+        answers = {
+            "challenged": (202, {"Content-Length": 0}, b""),
+            "cut": (200, {"Content-Length": 100}, PACKED),
+            "encoded": (200, {"Content-Length": len(PACKED), "Content-Encoding": "gzip"}, PACKED),
+        }
+        if not (answer := answers.get(self.path.split("/")[1])):
             return super().do_GET()
-        self.send_response(202)
-        self.send_header("Content-Length", "0")
+        status, headers, body = answer
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
         self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -52,6 +66,25 @@ def publish(tmp_path, monkeypatch):
         monkeypatch.setattr(known, md5, hashlib.md5(served.read_bytes()).hexdigest())
 
     return pack
+
+
+def test_a_download_is_saved_as_it_was_sent_under_a_bar(tmp_path, serve, monkeypatch):
+    terminal = Console(file=io.StringIO(), force_terminal=True)
+    monkeypatch.setattr(progress, "console", terminal)
+    monkeypatch.setattr(progress._bars.live, "console", terminal)
+    serve("encoded/")
+    download(tonic_sets.FIGSHARE[1], saved := tmp_path / "data/a.gz", "a.gz")
+    (ordinary := tmp_path / "ordinary").touch()
+    assert (saved.read_bytes(), saved.stat().st_mode) == (PACKED, ordinary.stat().st_mode)
+    assert "Downloading a.gz" in terminal.file.getvalue() and not progress._bars.tasks
+
+
+@pytest.mark.parametrize(("path", "cause"), [("cut/", "more expected"), ("absent", "404")])
+def test_a_failed_download_names_its_cause_and_leaves_nothing(tmp_path, serve, path, cause):
+    serve(path)
+    with pytest.raises(DataError, match=f"{cause}.*Put a.gz in"):
+        download(tonic_sets.FIGSHARE[1], tmp_path / "data/a.gz", "a.gz")
+    assert not list((tmp_path / "data").iterdir())
 
 
 def test_dvs_gesture_comes_from_the_address_that_serves_programs(tmp_path, serve, publish, cli):

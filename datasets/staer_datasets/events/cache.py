@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import os
-import threading
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+
+from staer_files import write_file
 
 from ..locations import cache_folder
 from .binning import Binned
@@ -59,10 +59,4 @@ class CachedFrames:
 
 def _store(path: Path, *parts: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(parts)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_file(path, *parts, cached=True)

@@ -1,43 +1,79 @@
-"""Fetching a published data set, once."""
+"""Fetching a published data set, once. pooch is imported late: most commands never need it."""
 
-import hashlib
-import http.client
-import os
-import urllib.request
+import itertools
+import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from staer_files import new_file
 
 from ..errors import DataError
 from ..progress import track
 
 _BLOCK = 1 << 20
+_HEADERS = {"User-Agent": "staer-neuro", "Accept-Encoding": "identity"}
 
 
 def download(url: str, target: Path, layout: str, md5: str | None = None) -> None:
     """`target` appears whole or not at all. `layout` tells how to provide it by hand."""
+    import pooch
+
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
-    request = urllib.request.Request(url, headers={"User-Agent": "staer-neuro"})
+    bar, statuses = _Bar(f"Downloading {target.name}"), []
+
+    def answered(answer: Any, **_: Any) -> None:
+        statuses.append(answer.status_code)
+        answer.raw.headers.discard("Content-Encoding")  # or a .gz file may be saved unpacked
+
+    hooks = {"response": answered}
+    fetch = pooch.HTTPDownloader(bar, _BLOCK, timeout=30, headers=_HEADERS, hooks=hooks)
     try:
-        with urllib.request.urlopen(request, timeout=30) as response, partial.open("wb") as file:
-            size = response.length or 0
-            blocks = iter(lambda: response.read(_BLOCK), b"")
-            file.writelines(track(blocks, f"Downloading {target.name}", -(-size // _BLOCK)))
-            if file.tell() < size:
-                raise ConnectionError("the connection closed early")
-            if not file.tell():
-                raise ConnectionError(f"the server answered {response.status} with no bytes")
-        if md5 and md5_of(partial) != md5:
-            raise ConnectionError("what came is not the published file")
-        partial.replace(target)
-    except (OSError, http.client.HTTPException) as error:
+        # Not `pooch.retrieve`, whose files only their owner can read.
+        with new_file(target, shared=True) as partial:
+            fetch(url, partial, None)
+            if not partial.stat().st_size:
+                raise ConnectionError(f"the server answered {statuses[-1]} with no bytes")
+            if md5 and not has_md5(partial, md5):
+                raise ConnectionError("what came is not the published file")
+    except OSError as error:
         raise DataError(
-            f"{url}: can't be downloaded ({error}). Put {layout} in {target.parent}, or give "
-            "the path of a folder that holds them."
+            f"{url}: can't be downloaded ({_cause(error)}). Put {layout} in {target.parent}, or "
+            "give the path of a folder that holds them."
         ) from error
     finally:
-        partial.unlink(missing_ok=True)
+        bar.close()
 
 
-def md5_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+def has_md5(path: Path, md5: str) -> bool:
+    import pooch
+
+    return pooch.file_hash(path, "md5") == md5
+
+
+def _cause(error: BaseException) -> BaseException:
+    """The first failure, such as a refused connection, without the layers that HTTP puts on it."""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return error
+
+
+class _Bar:
+    """Our progress bar, with the methods of tqdm's that pooch calls."""
+
+    total = 0
+
+    def __init__(self, description: str) -> None:
+        self._description = description
+        self._blocks: Iterator[int] | None = None
+
+    def update(self, _: int) -> None:
+        blocks = math.ceil(self.total / _BLOCK)
+        self._blocks = self._blocks or track(itertools.count(), self._description, blocks)
+        next(self._blocks)
+
+    def reset(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._blocks = None  # which ends the generator, and so removes the bar

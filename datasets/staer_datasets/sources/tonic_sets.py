@@ -9,7 +9,7 @@ from ..dataset import Dataset
 from ..errors import DataError
 from ..locations import data_folder
 from ..progress import log
-from .download import download, md5_of
+from .download import download, has_md5
 from .listing import children, label_of
 from .recordings import FileEntry, from_recordings
 from .request import Request
@@ -136,7 +136,7 @@ def _fetch(published: Published, folder: Path) -> None:
         url, archive = tonics_url.replace(*FIGSHARE), folder / name
         if not archive.is_file():
             download(url, archive, f"{name}, or its contents as {pattern},", md5)
-        elif md5_of(archive) != md5:
+        elif not has_md5(archive, md5):
             state = "cut short or damaged" if archive.stat().st_size else "empty"
             raise DataError(
                 f"{archive} is {state}, as a failed download leaves it. Delete it, or save "
