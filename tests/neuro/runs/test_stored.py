@@ -1,24 +1,172 @@
 """What a released version stored must open, whole, in every later one.
 
-`stored/format-1.tar.xz` is an ELASTIC run on `write_npz`'s default samples, stopped within its
-third task, with a bundle of its second in every format. It is never made again.
+Neither archive in `stored/` is ever made again. Their data are the defaults of `write_npz` and
+`write_recordings`.
+
+`format-1.tar.xz`, by commit 1645fa3, is an ELASTIC run stopped within its third task, with a bundle
+of its second in every format.
+
+`bbd59d3.tar.xz` is by that commit's own code, unpacked with `git archive`. It has three runs, each
+with steps=2, epochs=12, buffer=12, batch_size=4, precision="fp32" and augment.shift=0:
+
+    images  STAER, width=2, tasks=[[0, 1], [2], [3]], stopped by Ctrl-C within its third task
+    events  STAER on the recordings, network="resnet18", reset="soft", width=1, window=30
+    ann     method="derpp", ann=True, width=1
+
+`<run>.bundle` is each run's second task, for the runtimes in `RUNTIMES`. `logits.npz` holds eight
+test samples for each, and what that commit's runtimes answered: Lava and netx to the first two.
 """
 
+import json
+import re
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
+from safetensors import safe_open
 
 import staer_neuro as staer
-from samples import write_npz
+from samples import write_npz, write_recordings
+from staer_export.manifest import write_manifest
+from staer_neuro.methods import METHODS
+
+ROOT = Path(__file__).parents[3]
+RUNTIMES = {
+    "images": ["torch", "onnx", "integer", "lava", "netx"],
+    "events": ["torch", "onnx", "integer", "lava"],
+    "ann": ["torch", "onnx"],
+}
+DATA = {"images": "data.npz", "events": "recordings", "ann": "data.npz"}
+
+
+def unpacked(name, folder):
+    with tarfile.open(ROOT / "tests/stored" / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    write_npz(folder / "data.npz")
+    return folder
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).parents[2] / "stored/format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    write_npz(tmp_path / "data.npz")
-    return tmp_path
+    return unpacked("format-1", tmp_path)
+
+
+@pytest.fixture
+def released(tmp_path):
+    write_recordings(tmp_path / "recordings")
+    return unpacked("bbd59d3", tmp_path)
+
+
+def assert_answers_as_released(released, name, bundle, runtimes):
+    with np.load(released / "logits.npz") as then:
+        for runtime in runtimes:
+            expected = then[f"{name}/{runtime}"]
+            samples = then[f"{name}/samples"][: len(expected)]
+            logits = staer.load_runtime(bundle, runtime).run(samples).logits
+            tolerance = 1e-4 if runtime in ("torch", "onnx") else 0  # floats' order of summing
+            np.testing.assert_allclose(logits, expected, 0, tolerance, err_msg=runtime)
+
+
+def matrix(metrics):
+    return metrics["runtimes"]["onnx"]["class_il"]["matrix"]
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_a_released_bundle_gives_the_same_logits_on_every_runtime(released, name):
+    assert_answers_as_released(released, name, released / f"{name}.bundle", RUNTIMES[name])
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_a_released_run_exports_the_same_network_and_verifies(released, name):
+    formats = [runtime for runtime in RUNTIMES[name] if runtime not in ("torch", "integer")]
+    bundle = staer.export(released / name, released / "anew", formats)
+    # Lava takes seconds to start, and one network on it is enough.
+    runtimes = RUNTIMES[name] if name == "images" else RUNTIMES[name][:3]
+    assert_answers_as_released(released, name, bundle, runtimes)
+    assert staer.verify(bundle, released / DATA[name]).agreement == 100
+
+
+def test_a_released_run_resumes_within_its_task(released, monkeypatch):
+    run, steps, loss = released / "images", [], METHODS["staer"].loss
+    monkeypatch.setattr(METHODS["staer"], "loss", lambda *given: steps.append(1) or loss(*given))
+    before = matrix(staer.inspect(run)["metrics"])
+    after = matrix(staer.train(released / "data.npz", run, run / "recipe.toml"))
+    assert (len(after), after[:2]) == (3, before) and min(after[2][:2]) >= 80
+    assert len(steps) == 36 - 9  # it was stopped after nine
+
+
+@pytest.mark.parametrize("name", ["events", "ann"])
+def test_a_released_run_learns_on_and_reports(released, name):
+    run = released / name
+    before = matrix(staer.inspect(run)["metrics"])
+    if name == "events":
+        new = write_recordings(released / "new", ["new"], count=2)
+    else:
+        new = write_npz(released / "new.npz", ["new"], first=4)
+    after = matrix(staer.learn(run, new, epochs=1))
+    assert (len(after), after[:2]) == (3, before) and None not in after[2]
+    assert "new" in staer.report(run, released / "page.html").read_text()
+
+
+def test_a_watcher_takes_released_bundles_and_then_new_ones(released):
+    run = released / "images"
+    watcher = staer.watch(run / "bundles", released / "data.npz", "integer")
+    found = list(watcher.look())
+    staer.train(released / "data.npz", run, run / "recipe.toml")
+    found += watcher.look()
+    assert [(e["bundle"], e["status"], e["predecessor"]) for e in found] == [
+        ("task-01", "accepted", None),
+        ("task-02", "accepted", "accepted"),
+        ("task-03", "accepted", "accepted"),
+    ]
+    assert found[-1]["is_current"]
+
+
+def raise_format(path):
+    def raised(text):
+        return re.sub(r'(format"? ?[:=] )\d+', r"\g<1>99", text, count=1)
+
+    if path.suffix == ".safetensors":
+        with safe_open(path, "numpy") as file:
+            metadata = {"staer": raised(file.metadata()["staer"])}
+        path.write_bytes(safetensors.numpy.save(safetensors.numpy.load_file(path), metadata))
+    else:
+        path.write_text(raised(path.read_text()))
+    if path.name != "manifest.json" and (manifest := path.with_name("manifest.json")).exists():
+        write_manifest(path.parent, json.loads(manifest.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("images/recipe.toml", "export images --out anew"),
+        ("images/run.json", "inspect images"),
+        ("images/metrics.json", "inspect images"),
+        ("images/checkpoints/task-02.safetensors", "export images --out anew"),
+        ("images/checkpoints/partial.safetensors", "train --data data.npz --out images --recipe R"),
+        ("ann/kept/task-01.safetensors", "learn ann --data new.npz --epochs 1"),
+        ("images.bundle/manifest.json", "inspect images.bundle"),
+        ("images.bundle/probes.safetensors", "inspect images.bundle"),
+        ("images.bundle/graph.safetensors", "eval images.bundle --data data.npz"),
+        ("images.bundle/integer.safetensors", "fit images.bundle"),
+        ("images.bundle/weights.safetensors", "verify images.bundle --data data.npz"),
+        ("log.jsonl", "eval images/bundles --data data.npz --watch --log log.jsonl"),
+        ("rows.jsonl", "sweep grid.toml --out sweep --rows rows.jsonl"),
+        ("sweep/summary.json", "report sweep"),
+    ],
+)
+def test_a_file_of_a_newer_format_is_refused_by_name(released, monkeypatch, cli, file, command):
+    monkeypatch.chdir(released)
+    write_npz("new.npz", [4], first=4)
+    Path("grid.toml").write_text('data = "data.npz"')
+    if not (path := Path(file)).exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text('{"format": 1, "is_current": false}\n')
+    raise_format(path)
+    arguments = command.replace(" R", " images/recipe.toml").split()
+    assert cli(*arguments).refused(file, "format 99", "Upgrade staer-neuro")
 
 
 def test_a_format_1_bundle_runs(stored):
