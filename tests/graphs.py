@@ -6,11 +6,16 @@ from staer_export.graph import INPUT, Conv, IntegerLif, Layer, Skip
 from staer_export.integer import MAX_INPUT, IntegerGraph, IntegerHead, largest_sum
 
 
+def conv(source, weight, stride=1):
+    """Padded by half its kernel."""
+    return Conv("conv", source, weight, None, stride, weight.shape[-1] // 2)
+
+
 def layer(name, source, weight, threshold, *, reset="hard", stride=1, shortcut=None, bias=0):
     weight = np.asarray(weight, np.int16)
     bias = np.broadcast_to(bias, len(weight)).astype(np.int16)
     neuron = IntegerLif(2048, threshold, reset)
-    return Layer(name, Conv(source, weight, stride), shortcut, bias, neuron)
+    return Layer(name, tuple(filter(None, [conv(source, weight, stride), shortcut])), bias, neuron)
 
 
 def graph_of(input_shape, steps, *layers):
@@ -33,25 +38,28 @@ def random_graph(seed, reset=None, wide=False):
         shrink = min(1.0, room / max(1.0, largest_sum(weight.reshape(outputs, -1))))
         return 2 * np.trunc(weight * shrink / 2).astype(np.int16)
 
-    def made(name, conv, shortcut, highest):
-        bias = rng.integers(-highest, highest // 2, len(conv.weight)).astype(np.int16)
+    def made(name, main, shortcut, highest):
+        bias = rng.integers(-highest, highest // 2, len(main.weight)).astype(np.int16)
         return Layer(
-            name, conv, shortcut, bias, IntegerLif(leak, int(rng.integers(1, highest)), reset)
+            name,
+            tuple(filter(None, [main, shortcut])),
+            bias,
+            IntegerLif(leak, int(rng.integers(1, highest)), reset),
         )
 
     shape = (int(rng.integers(1, 4)), *map(int, rng.integers(1, 9, 2)))
     channels = int(rng.integers(1, widest))
     size, stride = int(rng.choice([1, 3, 5])), int(rng.integers(1, 4))
-    stem = Conv(INPUT, weights(channels, shape[0], size, MAX_INPUT / 255), stride)
+    stem = conv(INPUT, weights(channels, shape[0], size, MAX_INPUT / 255), stride)
     layers = [made("stem", stem, None, 2047)]
     for block in range(rng.integers(0, 3)):
         source, stride = layers[-1].name, int(rng.integers(1, 3))
         outputs = channels if rng.random() < 0.5 else int(rng.integers(1, widest))
         shortcut = Skip(source, 2 * int(rng.integers(1, 128)))
         if stride > 1 or outputs != channels:
-            shortcut = Conv(source, weights(outputs, channels, 1, MAX_INPUT / 2), stride)
-        first = Conv(source, weights(outputs, channels, 3, MAX_INPUT), stride)
-        second = Conv(f"{block}a", weights(outputs, outputs, 3, MAX_INPUT / 2))
+            shortcut = conv(source, weights(outputs, channels, 1, MAX_INPUT / 2), stride)
+        first = conv(source, weights(outputs, channels, 3, MAX_INPUT), stride)
+        second = conv(f"{block}a", weights(outputs, outputs, 3, MAX_INPUT / 2))
         layers += [made(f"{block}a", first, None, 252), made(f"{block}b", second, shortcut, 252)]
         channels = outputs
     head = 2 * rng.integers(-127, 128, (int(rng.integers(2, 5)), channels)).astype(np.int16)

@@ -24,15 +24,15 @@ class Reference:
             frames = frames.unflatten(0, (steps, -1)).sum(dim=1) * steps / (len(frames) / 2)
         x = self._fire(self._synapses("stem", frames, 1, statistics).expand(steps, -1, -1, -1, -1))
         for block in range(8):
-            name, stride = f"blocks.{block}", 2 if block in (3, 6) else 1
-            hidden = self._fire(self._synapses(f"{name}.a", x, stride, statistics))
+            name, stride = f"block{block + 1}", 2 if block in (3, 6) else 1
+            hidden = self._fire(self._synapses(f"{name}a", x, stride, statistics))
             if stride > 1:
-                x = self._synapses(f"{name}.projection", x, stride, statistics)
-            x = self._fire(self._synapses(f"{name}.b", hidden, 1, statistics) + x)
+                x = self._synapses(f"{name}_shortcut", x, stride, statistics)
+            x = self._fire(self._synapses(f"{name}b", hidden, 1, statistics) + x)
         return x.mean(dim=(3, 4)).transpose(0, 1) @ self.head.T
 
     def _synapses(self, name, x, stride, statistics):
-        kernel, norm = self.weights[f"{name}.weight"], f"{name}.norm"
+        kernel, norm = self.weights[f"nodes.{name}_conv.weight"], f"nodes.{name}_norm"
         y = functional.conv2d(x.flatten(0, 1), kernel, None, stride, kernel.shape[-1] // 2)
         y = y.permute(0, 2, 3, 1)
         if statistics is None:

@@ -13,7 +13,7 @@ from .files import read_tensors
 from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Manifest, file_record, read_manifest
-from .rounding import round_graph
+from .passes import round_graph
 from .storage import load_graph
 
 WEIGHTS = "weights.safetensors"

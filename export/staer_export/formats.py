@@ -1,9 +1,10 @@
 """The format number of each file in a bundle."""
 
 from .files import Format
+from .migrations import graph_from_1, weights_from_1
 
 MANIFEST = Format(1)
-WEIGHTS = Format(1)
-GRAPH = Format(1)
+WEIGHTS = Format(2, {1: weights_from_1})
+GRAPH = Format(2, {1: graph_from_1})
 PROBES = Format(1)
 LAVA_MODEL = Format(1)

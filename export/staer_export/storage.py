@@ -7,25 +7,41 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import formats
+from . import graph as g
 from .errors import BundleError
 from .files import read_tensors, write_tensors
-from .graph import AlignedHead, Conv, Graph, IntegerLif, Layer, Lif, LinearHead, Relu, Skip
 from .integer import IntegerGraph, IntegerHead
 
-# These names and the classes' fields are the stored format.
-_NODES = {
-    node.__name__: node
-    for family in (
-        (Graph, Layer, Conv, Skip, Lif, Relu, LinearHead, AlignedHead),
-        (IntegerGraph, IntegerLif, IntegerHead),
-    )
-    for node in family
+# These words and the classes' fields are the stored format.
+_CLASSES: dict[str, type] = {
+    "graph": g.Graph,
+    "integer-graph": IntegerGraph,
+    "conv": g.Conv,
+    "dense": g.Dense,
+    "pool": g.Pool,
+    "flatten": g.Flatten,
+    "pad": g.Pad,
+    "add": g.Add,
+    "normalise": g.Norm,
+    "standardise": g.Standardise,
+    "neurons": g.Neurons,
+    "layer": g.Layer,
+    "skip": g.Skip,
+    "lif": g.Lif,
+    "readout": g.Readout,
+    "relu": g.Relu,
+    "integer-lif": g.IntegerLif,
+    "integer-readout": g.IntegerReadout,
+    "linear-head": g.LinearHead,
+    "aligned-head": g.AlignedHead,
+    "integer-head": IntegerHead,
 }
+_WORDS = {kind: word for word, kind in _CLASSES.items()}
 
 Stored = TypeVar("Stored")
 
 
-def save_graph(graph: object, path: Path) -> None:
+def save_graph(graph: g.Topology, path: Path) -> None:
     tensors: dict[str, np.ndarray] = {}
 
     def encode(value: Any, place: str) -> Any:
@@ -38,7 +54,7 @@ def save_graph(graph: object, path: Path) -> None:
             parts = {
                 f.name: encode(getattr(value, f.name), f"{place}.{f.name}") for f in fields(value)
             }
-            return {"node": type(value).__name__, **parts}
+            return {"node": _WORDS[type(value)], **parts}
         return value
 
     structure = encode(graph, "graph")
@@ -55,12 +71,12 @@ def load_graph(path: Path, kind: type[Stored]) -> Stored:
             return value
         if "tensor" in value:
             return tensors[value["tensor"]]
-        return _NODES[value.pop("node")](**{name: decode(part) for name, part in value.items()})
+        return _CLASSES[value.pop("node")](**{name: decode(part) for name, part in value.items()})
 
     try:
         graph = decode(details["graph"])
         if not isinstance(graph, kind):
-            raise TypeError(f"it holds a {type(graph).__name__}")
-    except (KeyError, TypeError, ValueError) as error:
+            raise TypeError(f"it is no {_WORDS[kind]}")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise BundleError(f"{path}: is not a valid graph ({error}). Export it again.") from error
     return graph

@@ -56,7 +56,7 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
             else:
                 skipped += int(active[synapses.source].sum())
     if isinstance(graph.head, IntegerHead):
-        last = active[graph.layers[-1].name]
+        last = active[graph.output]
         operations[HEAD] = int(np.count_nonzero(graph.head.weight, axis=0) @ last.sum(axis=(1, 2)))
         dense += len(graph.head.weight) * last.size
     count, macs = len(split), _effective(graph.layers[0].conv, graded)

@@ -74,7 +74,7 @@ def fit_on_chip(graph: IntegerGraph, chip_name: str, split: Split | None = None)
             layers.append(_place(f"{layer.name} relay", source, [relay], math.prod(source), chip))
         layers.append(_place_layer(layer, shapes, chip))
     if isinstance(graph.head, IntegerHead):
-        classes, inputs = len(graph.head.weight), math.prod(shapes[graph.layers[-1].name])
+        classes, inputs = len(graph.head.weight), math.prod(shapes[graph.output])
         reach = _Reach((inputs, 1, 1), 1, 1)
         layers.append(_place(HEAD, (classes, 1, 1), [reach], classes * inputs, chip))
 

@@ -1,1 +1,1 @@
-"""The ResNet, and its lowering to the graph."""
+"""The built-in networks, each a function that builds a graph, and the executor that trains one."""

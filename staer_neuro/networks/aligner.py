@@ -11,7 +11,7 @@ from staer_export.graph import AlignedHead
 
 from ..recipe import AlignerSettings
 from .build import Arrays
-from .executor import initial_weights
+from .builder import initial_weights
 
 _UNITS = 64
 _LEAK = 0.2
@@ -81,9 +81,9 @@ def fit_aligner(
     """
     size = now.shape[1]
     arrays = {
-        "first": initial_weights((_UNITS, size), rng).numpy(),
-        "second": initial_weights((_UNITS, _UNITS), rng).numpy(),
-        "energy": initial_weights((1, _UNITS), rng).numpy()[0],
+        "first": initial_weights((_UNITS, size), rng),
+        "second": initial_weights((_UNITS, _UNITS), rng),
+        "energy": initial_weights((1, _UNITS), rng)[0],
         "first_bias": np.zeros(_UNITS, np.float32),
         "second_bias": np.zeros(_UNITS, np.float32),
         **_fit_gate(remembered, now),

@@ -1,62 +1,74 @@
 """Networks from settings, and their weights as numpy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import nn
 
-from staer_export.graph import Graph, Shape
+from staer_export.graph import Graph, Lif, LinearHead, Shape
+from staer_export.passes import lower
 
 from ..recipe import NetworkSettings, Recipe
+from .builder import Builder, initial_weights
+from .convnet import convnet
 from .executor import Network
 from .kernels import native
 from .kernels.fused import FusedKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
-from .kernels.relu import relu_kernel
-from .lowering import lower
+from .resnet import resnet18, resnet19
+
+NETWORKS = {"resnet19": resnet19, "resnet18": resnet18, "convnet": convnet}
 
 Arrays = dict[str, np.ndarray]
 _BATCH = 20
 
 
-def neuron_of(settings: NetworkSettings) -> Neuron:
-    slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
-    return Neuron(settings.decay, settings.threshold, settings.reset, settings.surrogate, slope)
-
-
-def _plain_kernel(settings: NetworkSettings) -> Kernel:
-    if settings.ann:
-        return relu_kernel
-    from .kernels.plain import PlainKernel  # importing Norse takes seconds
-
-    return PlainKernel(neuron_of(settings))
-
-
-def training_network(recipe: Recipe, input_shape: Shape, device: torch.device) -> Network:
-    if recipe.kernel == "plain" or recipe.ann:
-        kernel = _plain_kernel(recipe)
-    elif recipe.compiled and device.type == "cpu" and native.is_available():
-        kernel = native.NativeKernel(neuron_of(recipe))
-    else:
-        kernel = FusedKernel(neuron_of(recipe))
-    dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    return Network(recipe, input_shape[0], kernel, dtype, recipe.seed).to(device)
+def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:
+    return NETWORKS[settings.network](Builder(settings, input_shape, seed))
 
 
 def untrained_graph(settings: NetworkSettings, input_shape: Shape) -> Graph:
     """What would be exported before any training: enough to see whether a target takes it."""
-    network = Network(settings, input_shape[0], relu_kernel)
-    network.grow_head(2, np.random.default_rng(0))
-    return lower(network, input_shape)
+    graph = graph_for(settings, input_shape)
+    weight = initial_weights((2, graph.head.weight.shape[1]), np.random.default_rng(0))
+    return lower(replace(graph, head=LinearHead(weight)))
+
+
+def training_network(recipe: Recipe, input_shape: Shape, device: torch.device) -> Network:
+    kernel: Callable[[Neuron], Kernel] = FusedKernel
+    if recipe.kernel == "plain":
+        kernel = _plain_kernel
+    elif recipe.compiled and device.type == "cpu" and native.is_available():
+        kernel = native.NativeKernel
+    dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
+    graph = graph_for(recipe, input_shape, recipe.seed)
+    return Network(graph, partial(_kernel_for, kernel, recipe), dtype).to(device)
 
 
 def reference_network(settings: NetworkSettings, input_shape: Shape, weights: Arrays) -> Network:
-    """The definition: Norse's cell, in fp32, with BN not folded."""
-    network = Network(settings, input_shape[0], _plain_kernel(settings))
+    network = on_norse(graph_for(settings, input_shape))
     load_weights(network, weights)
-    return network.eval().requires_grad_(False)
+    return network.requires_grad_(False)
+
+
+def on_norse(graph: Graph) -> Network:
+    """The definition: Norse's cell, in fp32, with BN not folded."""
+    return Network(graph, partial(_kernel_for, _plain_kernel, NetworkSettings())).eval()
+
+
+def _kernel_for(kernel: Callable[[Neuron], Kernel], settings: NetworkSettings, lif: Lif) -> Kernel:
+    slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
+    return kernel(Neuron(lif.decay, lif.threshold, lif.reset, settings.surrogate, slope))
+
+
+def _plain_kernel(neuron: Neuron) -> Kernel:
+    from .kernels.plain import PlainKernel  # importing Norse takes seconds
+
+    return PlainKernel(neuron)
 
 
 def weights_of(module: nn.Module) -> Arrays:

@@ -1,94 +1,51 @@
-"""The ResNets, spiking or not, as a chain of layers that mirrors the exported graph."""
+"""The one torch module that trains and runs any graph."""
 
-import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from staer_datasets.frames import to_steps
+from staer_export.graph import INPUT, Graph, Lif, LinearHead, Neurons, Node, Readout, Relu
 
-from ..recipe import NetworkSettings
-from .kernels.neuron import Kernel, normalise
-
-STAGE_BLOCKS = {"resnet19": (3, 3, 2), "resnet18": (2, 2, 2, 2)}
-VECTOR_CHANNELS = 16  # with AVX-512, the widest
-
-
-class ConvNorm(nn.Module):
-    def __init__(self, inputs: int, outputs: int, size: int, stride: int, padding: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.empty(outputs, inputs, size, size))
-        self.norm = nn.BatchNorm2d(outputs)
-        self.stride, self.padding = stride, padding
-
-    def convolve(self, x: Tensor) -> Tensor:
-        stride = self.stride
-        if self.weight.shape[-1] == 1 and x.shape[1] < VECTOR_CHANNELS:
-            # oneDNN's weight gradient overruns its workspace for a strided 1×1 convolution of fewer
-            # channels than a vector holds. Skipping the pixels first is the same sum.
-            x, stride = x[:, :, ::stride, ::stride], 1
-        return functional.conv2d(x, self.weight.to(x.dtype), None, stride, self.padding)
-
-
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.a = ConvNorm(inputs, outputs, 3, stride, 1)
-        self.b = ConvNorm(outputs, outputs, 3, 1, 1)
-        self.projection = ConvNorm(inputs, outputs, 1, stride, 0) if stride > 1 else None
-
-    def shortcut(self, x: Tensor) -> Tensor:
-        if self.projection is None:
-            return x
-        return normalise(self.projection.convolve(x), self.projection.norm)
+from .builder import initial_weights
+from .kernels.neuron import Kernel
+from .kernels.relu import relu_kernel
+from .operators import module_for
+from .schedule import Operation, schedule
 
 
 class Network(nn.Module):
     """Raw samples in, logits `[B, T, classes]` out. It keeps no state between calls."""
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(
-        self,
-        settings: NetworkSettings,
-        channels: int,
-        kernel: Kernel,
-        dtype: torch.dtype = torch.float32,
-        seed: int = 0,
+        self, graph: Graph, kernel_for: Callable[[Lif], Kernel], dtype: torch.dtype = torch.float32
     ) -> None:
         super().__init__()
-        self.settings, self.kernel, self.dtype = settings, kernel, dtype
-        self.steps = settings.steps or 1
-        for name, values in (("mean", settings.mean or [0.0]), ("std", settings.std or [255.0])):
-            per_channel = torch.tensor(values).expand(channels).reshape(-1, 1, 1).clone()
-            self.register_buffer(name, per_channel, persistent=False)
+        self.steps, self._graph, self._schedule = graph.steps, graph, schedule(graph)
+        self._kernels = {
+            name: kernel_for(neuron) if isinstance(neuron, Lif) else relu_kernel
+            for name, neuron in graph.neurons.items()
+            if isinstance(neuron, Lif | Relu)
+        }
+        self.nodes = nn.ModuleDict(
+            {n.name: module_for(n, dtype) for n in graph.nodes if not isinstance(n, Neurons)}
+        )
+        self.head = nn.Parameter(torch.tensor(graph.head.weight))
 
-        width = settings.width
-        self.stem = ConvNorm(channels, width, 3, settings.stem_stride, padding=0)
-        self.blocks = nn.ModuleList()
-        for stage, count in enumerate(STAGE_BLOCKS[settings.network]):
-            for index in range(count):
-                stride = 2 if stage > 0 and index == 0 else 1
-                self.blocks.append(Block(width, width * stride, stride))
-                width *= stride
-        self.head = nn.Parameter(torch.empty(0, width))
+    def graph(self) -> Graph:
+        """The graph, with the weights as they are now."""
 
-        rng = np.random.default_rng(seed)
-        for module in self.modules():
-            if isinstance(module, ConvNorm):
-                weight = initial_weights(module.weight.shape, rng)
-                module.weight.data = weight.to(memory_format=torch.channels_last)
-        if settings.init == "identity" and not settings.ann:
-            # With a quiet branch and this bias, a shortcut's spike just passes the threshold. From
-            # a plain start little of the input reaches the head, and short tasks are never learnt.
-            for _, block in self.named_blocks():
-                nn.init.constant_(block.b.norm.weight, 0.3)
-                nn.init.constant_(block.b.norm.bias, settings.threshold - 0.7)
+        def trained(node: Node, _: object) -> Node:
+            state = self.nodes[node.name].state_dict() if node.name in self.nodes else {}
+            arrays: dict[str, Any] = {k: _array(v) for k, v in state.items() if hasattr(node, k)}
+            return replace(node, **arrays)
+
+        return replace(self._graph.rewritten(trained), head=LinearHead(_array(self.head)))
 
     @property
     def classes(self) -> int:
@@ -96,7 +53,7 @@ class Network(nn.Module):
 
     def grow_head(self, classes: int, rng: np.random.Generator) -> None:
         """Add rows for new classes. The old rows stay, so old logits keep their meaning."""
-        rows = initial_weights((classes - self.classes, self.head.shape[1]), rng)
+        rows = torch.from_numpy(initial_weights((classes - self.classes, self.head.shape[1]), rng))
         self.head = nn.Parameter(torch.cat([self.head.detach(), rows.to(self.head.device)]))
 
     def forward(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
@@ -108,35 +65,54 @@ class Network(nn.Module):
 
     @staticmethod
     def pool(spikes: Tensor, batch: int) -> Tensor:
-        """A layer's mean over positions, `[B, T, channels]`."""
+        """A node's mean over positions, `[B, T, channels]`."""
         pooled = spikes.permute(0, 2, 3, 1).flatten(1, 2).mean(dim=1, dtype=torch.float32)
         return pooled.unflatten(0, (-1, batch)).transpose(0, 1)
 
     def activations(
         self, samples: np.ndarray, steps: int | None = None
     ) -> Iterator[tuple[str, Tensor]]:
-        """Each layer's name and spikes, `[T·B, C, H, W]`, step after step."""
+        """All neurons and the last node, by name: `[T·B, C, H, W]`, step after step."""
         steps = steps or self.steps
-        inputs = torch.from_numpy(to_steps(samples, steps)).to(self.head.device)
-        static = inputs.shape[1] == 1  # an image's stem is computed once
-        # Padded before it is normalised, so that normalising folds into the stem exactly.
-        x = functional.pad(inputs.transpose(0, 1).flatten(0, 1), (1, 1, 1, 1))
-        x = ((x - self.mean) / self.std).to(self.dtype, memory_format=torch.channels_last)
-        x = self.kernel(self.stem.convolve(x), self.stem.norm, None, steps, static)
-        yield "stem", x
-        for name, block in self.named_blocks():
-            hidden = self.kernel(block.a.convolve(x), block.a.norm, None, steps, False)
-            yield f"{name}a", hidden
-            x = self.kernel(block.b.convolve(hidden), block.b.norm, block.shortcut(x), steps, False)
-            yield f"{name}b", x
+        frames = torch.from_numpy(to_steps(samples, steps)).to(self.head.device)
+        values = {INPUT: frames.transpose(0, 1).flatten(0, 1).float()}
 
-    def named_blocks(self) -> Iterator[tuple[str, Block]]:
-        for number, block in enumerate(self.blocks, 1):
-            assert isinstance(block, Block)
-            yield f"block{number}", block
+        def at_every_step(x: Tensor) -> Tensor:
+            return x if len(x) == steps * len(samples) else torch.cat([x] * steps)
+
+        for operation in self._schedule:
+            node, static = operation.node, operation.is_timeless and frames.shape[1] == 1
+            inputs = [values[n] if static else at_every_step(values[n]) for n in operation.inputs]
+            for name in operation.last_uses:
+                del values[name]
+            if isinstance(node, Neurons):
+                values[node.name] = self._neurons(node, operation, inputs, steps, static)
+            else:
+                values[node.name] = self.nodes[node.name](*inputs)
+            if isinstance(node, Neurons) or node.name == self._graph.output:
+                yield node.name, at_every_step(values[node.name])
+
+    def _neurons(
+        self, node: Neurons, operation: Operation, inputs: list[Tensor], steps: int, static: bool
+    ) -> Tensor:
+        neuron, (drive, *shortcuts) = node.neuron, inputs
+        if isinstance(neuron, Lif | Readout) and neuron.current_decay:
+            drive, static = _integrated(drive, neuron.current_decay, steps, static), False
+        if isinstance(neuron, Readout):
+            return _integrated(drive.float(), neuron.decay, steps, static)
+        norm = self.nodes[operation.norm] if operation.norm else None
+        assert norm is None or isinstance(norm, nn.BatchNorm2d)
+        shortcut = shortcuts[0].to(drive.dtype) if shortcuts else None
+        return self._kernels[node.name](drive, norm, shortcut, steps, static)
 
 
-def initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
-    """torch's default distribution, drawn without touching its global generator."""
-    bound = 1 / math.sqrt(math.prod(shape[1:]))
-    return torch.from_numpy(rng.uniform(-bound, bound, shape).astype(np.float32))
+def _integrated(x: Tensor, decay: float, steps: int, static: bool) -> Tensor:
+    """A leaky sum over the steps."""
+    sums: list[Tensor] = []
+    for value in [x] * steps if static else x.chunk(steps):
+        sums.append(value.add(sums[-1], alpha=decay) if sums else value)
+    return torch.cat(sums)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy()

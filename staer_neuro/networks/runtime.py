@@ -6,43 +6,34 @@ import numpy as np
 import torch
 
 from staer_export import Bundle
-from staer_export.graph import Graph, Shape
+from staer_export.graph import Shape
+from staer_export.passes import lower
 from staer_hardware import Output, Runtime
 from staer_hardware.runtimes.base import batch_size_for
 
 from ..recipe import NetworkSettings
 from .aligner import Aligner
 from .build import Arrays, part_of, reference_network
-from .lowering import lower
+from .executor import Network
 from .precision import full_fp32
-
-
-def trained_runtime(
-    settings: NetworkSettings, input_shape: Shape, weights: Arrays
-) -> "TorchRuntime":
-    return TorchRuntime(settings, input_shape, weights)
 
 
 class TorchRuntime(Runtime):
     name = "torch"
 
-    def __init__(self, settings: NetworkSettings, input_shape: Shape, weights: Arrays) -> None:
-        backbone = {name: value for name, value in weights.items() if "/" not in name}
-        self.network = reference_network(settings, input_shape, backbone)
-        self.graph: Graph = lower(self.network, input_shape)
-        self.aligner = None
-        if aligner := part_of(weights, "aligner"):
-            self.aligner = Aligner(aligner)
-            self.graph = replace(self.graph, head=self.aligner.lowered(self.graph.head.weight))
-        self.steps, self.input_shape = self.graph.steps, input_shape
-        self.batch_size = batch_size_for(self.graph.shapes.values())
+    def __init__(self, network: Network, aligner: Aligner | None = None) -> None:
+        self.network, self.aligner = network, aligner
+        graph = lower(network.graph())  # which every other runtime starts from
+        self.graph = replace(graph, head=aligner.lowered(graph.head.weight)) if aligner else graph
+        self.steps, self.input_shape = graph.steps, graph.input_shape
+        self.batch_size = batch_size_for(graph.shapes.values())
 
     @torch.no_grad()
     @full_fp32()
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        by_layer = {}
+        by_layer, wanted = {}, self.graph.firing if spikes else ()
         for name, activity in self.network.activations(samples):
-            if spikes and self.graph.spiking:
+            if name in wanted:
                 by_step = (activity > 0).unflatten(0, (-1, len(samples)))
                 by_layer[name] = by_step.transpose(0, 1).numpy()
         latents = self.network.pool(activity, len(samples))
@@ -51,6 +42,13 @@ class TorchRuntime(Runtime):
         return Output((latents @ self.network.head.T).numpy(), by_layer)
 
 
+def trained_runtime(settings: NetworkSettings, input_shape: Shape, weights: Arrays) -> TorchRuntime:
+    backbone = {name: value for name, value in weights.items() if "/" not in name}
+    aligner = part_of(weights, "aligner")
+    network = reference_network(settings, input_shape, backbone)
+    return TorchRuntime(network, Aligner(aligner) if aligner else None)
+
+
 def from_bundle(bundle: Bundle) -> TorchRuntime:
     settings = NetworkSettings.model_validate(bundle.manifest.network)
-    return TorchRuntime(settings, bundle.graph.input_shape, bundle.weights())
+    return trained_runtime(settings, bundle.graph.input_shape, bundle.weights())

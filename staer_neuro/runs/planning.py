@@ -4,12 +4,12 @@ from typing import Any
 
 from staer_datasets import Dataset
 from staer_datasets.tasks import Task
-from staer_export.neurons import check_neuron
 from staer_hardware.lava.environment import lava_python
 from staer_hardware.lava.settings import LavaSettings
 from staer_hardware.runtimes import SIMULATORS
+from staer_hardware.targets.lowering import lower
 
-from ..networks.lowering import exported_neuron
+from ..networks.build import untrained_graph
 from ..recipe import FREE_ON_RESUME, Recipe
 from .store import Stage
 
@@ -37,7 +37,7 @@ def with_free_settings(recipe: Recipe, stated: dict[str, Any]) -> Recipe:
 
 def check_deployable(recipe: Recipe) -> None:
     """What can't be deployed is refused now, and not after the first task."""
-    check_neuron(exported_neuron(recipe), recipe.deploy or ())
+    lower(untrained_graph(Recipe.load(recipe, mean=[0], std=[255]), (1, 8, 8)), recipe.deploy or ())
     if set(recipe.deploy or ()) & set(SIMULATORS):
         lava_python(LavaSettings.from_environment())
     if recipe.tensorboard:

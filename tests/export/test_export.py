@@ -10,14 +10,14 @@ import staer_neuro as staer
 from processes import contents
 from samples import TINY, write_npz
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
-from staer_export.rounding import round_graph
+from staer_export.passes import round_graph
 from staer_export.writers.netx import write_netx
 from staer_export.writers.nir import write_nir
 from staer_export.writers.onnx import sequence_model, step_model
 from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_hardware.targets.lowering import lower
 from staer_neuro.networks.build import training_network, weights_of
-from staer_neuro.networks.runtime import TorchRuntime
+from staer_neuro.networks.runtime import trained_runtime
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_folding_is_exact_at_the_borders_too(reset):
         for ending, fill in {"mean": 3, "var": 4, "norm.weight": 5, "norm.bias": 8}.items():
             if name.endswith(ending):
                 value[:] = fill
-    reference = TorchRuntime(recipe, (1, 5, 7), weights)
+    reference = trained_runtime(recipe, (1, 5, 7), weights)
     models = (make(reference.graph).SerializeToString() for make in (sequence_model, step_model))
     samples = rng.integers(0, 256, (4, 1, 1, 5, 7))
     output = OnnxRuntime(*models, reference.graph).run(samples, spikes=True)
@@ -112,8 +112,8 @@ def test_a_soft_reset_is_refused_where_only_a_hard_one_exists(tmp_path, cli):
 
 def ending_in(neuron):
     ones = np.ones((1, 1, 1, 1), np.float32)
-    stem = Layer("stem", Conv(INPUT, ones), None, np.zeros(1), Lif(0.5, 1.0, "hard"))
-    last = Layer("last", Conv("stem", 3 * ones), None, np.zeros(1), neuron)
+    stem = Layer("stem", (Conv("conv", INPUT, ones),), np.zeros(1), Lif(0.5, 1.0, "hard"))
+    last = Layer("last", (Conv("conv", "stem", 3 * ones),), np.zeros(1), neuron)
     return Graph((1, 1, 1), 2, (stem, last), LinearHead(ones[0, 0]), 50.0)
 
 
@@ -159,7 +159,7 @@ def test_rounding_follows_the_float_network(bundle):
 
 def test_a_layer_that_cannot_fit_is_named():
     ones, neuron = np.ones((1, 1, 1, 1), np.float32), Lif(0.5, 1.0, "hard")
-    stem = Layer("stem", Conv(INPUT, ones), None, np.zeros(1), neuron)
-    huge = replace(stem, name="huge", conv=Conv("stem", 1000 * ones))
+    stem = Layer("stem", (Conv("conv", INPUT, ones),), np.zeros(1), neuron)
+    huge = replace(stem, name="huge", synapses=(Conv("conv", "stem", 1000 * ones),))
     with pytest.raises(staer.ExportError, match=r"Layer huge .* weights"):
         round_graph(Graph((1, 2, 2), 2, (stem, huge), LinearHead(ones[0, 0]), 50.0))

@@ -36,7 +36,9 @@ def everywhere(graph, samples):
     """The spikes, once every runtime is seen to give the same."""
     expected = IntegerRuntime(graph).run(samples, spikes=True)
     others = [IntegerRuntime(graph, compiled=False), LavaRuntime(graph)]
-    for runtime in others + [NetxRuntime(graph)] * (graph.reset == "hard"):
+    for runtime in others + [NetxRuntime(graph)] * all(
+        n.reset == "hard" for n in graph.neurons.values()
+    ):
         assert_same(runtime.run(samples, spikes=True), expected)
     return expected.spikes
 
@@ -99,7 +101,9 @@ def test_a_lopsided_kernel_is_not_flipped():
     assert np.argwhere(spikes["stem"][0, 0, 0]).tolist() == [[1, 3], [3, 4]]
 
 
-@pytest.mark.parametrize("shortcut", [Skip("stem", 2), Conv("stem", ONE.astype(np.int16), 2)])
+@pytest.mark.parametrize(
+    "shortcut", [Skip("stem", 2), Conv("conv", "stem", ONE.astype(np.int16), stride=2)]
+)
 def test_both_branches_land_on_the_same_step(shortcut):
     graph = graph_of(
         (1, 1, 1),

@@ -10,8 +10,10 @@ from .. import formats
 from ..files import write_file
 from ..graph import Conv, Skip
 from ..integer import IntegerGraph, IntegerHead, neuron_of
+from ..passes import round_graph
 
 LAVA_MODEL = "model.lava.npz"
+PASSES = (round_graph,)
 LOADER = Path(__file__).parent.parent / "load_lava.py"
 
 
@@ -38,7 +40,9 @@ def write_lava(graph: IntegerGraph, folder: Path) -> None:
                 "synapses": [
                     describe(s, f"{layer.name}.weight{i}") for i, s in enumerate(layer.synapses)
                 ],
-                **vars(neuron),
+                "leak": neuron.leak,
+                "threshold": neuron.threshold,
+                "reset": neuron.reset,
             }
         )
     if isinstance(graph.head, IntegerHead):

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..chain import as_chain
 from ..files import write_file
 from ..graph import Layer, Shape
 from ..integer import FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
-from ..neurons import check_layers
+from ..passes import as_chain, round_graph
+from ..support import check_nodes, refused_by_netx
 
 NETX_MODEL = "model.net"
+PASSES = (round_graph, as_chain)
 
 
 def write_netx(graph: IntegerGraph, folder: Path) -> None:
     import h5py
 
-    check_layers(graph.layers, ["netx"])
-    graph = as_chain(graph)
+    check_nodes(graph, refused_by_netx)
     layers: list[dict[str, Any]] = [{"type": "input", "shape": graph.input_shape}]
     layers += [_conv(layer, graph.shapes[layer.name]) for layer in graph.layers]
     if isinstance(graph.head, IntegerHead):

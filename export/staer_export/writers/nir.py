@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from ..chain import as_chain
 from ..graph import INPUT
 from ..integer import FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
-from ..neurons import check_layers
+from ..passes import as_chain, round_graph
+from ..support import check_nodes, refused_by_nir
 
 NIR_MODEL = "model.nir"
+PASSES = (round_graph, as_chain)
 
 
 def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
     import nir
 
-    check_layers(graph.layers, ["nir"])
-    graph = as_chain(graph)
+    check_nodes(graph, refused_by_nir)
     nodes: dict[str, Any] = {INPUT: nir.Input(np.array(graph.input_shape))}
     for layer in graph.layers:
         conv = layer.conv

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from staer_export import Bundle
-from staer_export.neurons import check_layers
-from staer_export.writers.netx import NETX_MODEL, write_netx
+from staer_export.passes import apply
+from staer_export.support import check_nodes, refused_by_netx
+from staer_export.writers.netx import NETX_MODEL, PASSES, write_netx
 
 from .lava import LavaRuntime, model_file
 
@@ -16,7 +17,7 @@ class NetxRuntime(LavaRuntime):
     model_name = NETX_MODEL
 
     def _write_model(self, folder: Path) -> None:
-        write_netx(self.graph, folder)
+        write_netx(apply(PASSES, self.graph), folder)
 
     def _sums(self, readout: np.ndarray) -> np.ndarray:
         """netx's readout is a running total."""
@@ -25,5 +26,5 @@ class NetxRuntime(LavaRuntime):
 
 def from_bundle(bundle: Bundle, threads: int | None) -> NetxRuntime:
     graph = bundle.integer_graph
-    check_layers(graph.layers, ["netx"])
+    check_nodes(graph, refused_by_netx)
     return NetxRuntime(graph, model_file(bundle, NETX_MODEL))

@@ -7,7 +7,7 @@ import onnxruntime
 
 from staer_datasets.frames import to_steps
 from staer_export import Bundle, BundleError
-from staer_export.graph import Graph, Lif
+from staer_export.graph import Graph
 
 from .base import Output, State, StreamingRuntime, batch_size_for
 
@@ -32,8 +32,7 @@ class OnnxRuntime(StreamingRuntime):
         self, model: bytes, step_model: bytes, graph: Graph, threads: int | None = None
     ) -> None:
         self._model, self._step_model, self._threads = model, step_model, threads
-        spiking = (layer for layer in graph.layers if isinstance(layer.neuron, Lif))
-        self._layers = {layer.name: graph.shapes[layer.name] for layer in spiking}
+        self._layers, self._states = graph.firing, graph.state_shapes
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values())
 
@@ -69,12 +68,12 @@ class OnnxRuntime(StreamingRuntime):
         return Output(logits, by_layer)
 
     def initial_state(self, batch: int = 1) -> State:
-        return {name: np.zeros((batch, *shape), np.float32) for name, shape in self._layers.items()}
+        return {name: np.zeros((batch, *shape), np.float32) for name, shape in self._states.items()}
 
     def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
         feed = {f"state.{name}": np.asarray(value, np.float32) for name, value in state.items()}
         logits, *after = self._step_session.run(None, {"frame": frames.astype(np.float32), **feed})
-        return logits, dict(zip(self._layers, after, strict=True))
+        return logits, dict(zip(self._states, after, strict=True))
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> OnnxRuntime:

@@ -1,8 +1,9 @@
 """The 8-bit network, which defines the arithmetic of the targets that are held to it."""
 
 from staer_export.bundle import INTEGER_GRAPH
-from staer_export.rounding import round_graph
+from staer_export.passes import round_graph
 from staer_export.storage import save_graph
+from staer_export.support import refused_by_integer
 
 from ..kernels import native
 from ..runtimes.integer import IntegerRuntime, from_bundle
@@ -19,6 +20,7 @@ def _readiness() -> Readiness:
 
 INTEGER = Target(
     name="integer",
+    refusal=refused_by_integer,
     passes=(round_graph,),
     write=lambda graph, to: save_graph(graph, to.folder / INTEGER_GRAPH),
     runtime=from_bundle,

@@ -8,8 +8,10 @@ from staer_datasets import Split
 from staer_export import Bundle
 from staer_export.graph import INPUT, Conv, IntegerLif, Layer
 from staer_export.integer import IntegerGraph, IntegerHead
-from staer_export.rounding import round_graph
+from staer_export.support import refused_by_lava, refused_by_netx
+from staer_export.writers.lava import PASSES as LAVA_PASSES
 from staer_export.writers.lava import write_lava
+from staer_export.writers.netx import PASSES as NETX_PASSES
 from staer_export.writers.netx import write_netx
 
 from ..chips import CHIPS
@@ -38,7 +40,7 @@ def _readiness(runtime: type[lava.LavaRuntime]) -> Readiness:
         detail = f"its environment will be made from {base}"
         return Readiness("on first use", detail, "To make it now, run: staer doctor --setup")
     weight = np.array([2, -2], np.int16).reshape(2, 1, 1, 1)
-    layer = Layer("stem", Conv(INPUT, weight), None, np.zeros(2), IntegerLif(2048, 5, "hard"))
+    layer = Layer("stem", (Conv("conv", INPUT, weight),), np.zeros(2), IntegerLif(2048, 5, "hard"))
     graph = IntegerGraph((1, 2, 2), 2, (layer,), IntegerHead(weight.reshape(1, 2), 1.0))
     samples = np.arange(4).reshape(1, 1, 1, 2, 2)
     logits, expected = (kind(graph).run(samples).logits for kind in (runtime, IntegerRuntime))
@@ -54,7 +56,8 @@ def _fit(chip: str, bundle: Bundle, split: Split | None) -> Fit:
 
 LAVA = Target(
     name="lava",
-    passes=(round_graph,),
+    refusal=refused_by_lava,
+    passes=LAVA_PASSES,
     write=lambda graph, to: write_lava(graph, to.folder),
     runtime=lava.from_bundle,
     reference=INTEGER.name,
@@ -66,7 +69,8 @@ LAVA = Target(
 )
 NETX = Target(
     name="netx",
-    passes=(round_graph,),
+    refusal=refused_by_netx,
+    passes=NETX_PASSES,
     write=lambda graph, to: write_netx(graph, to.folder),
     runtime=netx.from_bundle,
     reference=INTEGER.name,

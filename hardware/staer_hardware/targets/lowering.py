@@ -9,7 +9,7 @@ import numpy as np
 from staer_export import Bundle, ExportError
 from staer_export.graph import Graph
 from staer_export.manifest import Description
-from staer_export.neurons import check_layers
+from staer_export.support import check_nodes
 from staer_export.write import write_bundle
 
 from ..self_check import own_logits
@@ -27,7 +27,7 @@ def lower(graph: Graph, names: Iterable[str]) -> dict[str, Lowered]:
     graphs: dict[tuple[object, ...], Lowered] = {(): graph}
 
     def lowered(target: Target) -> Lowered:
-        check_layers(graph.layers, [target.name])
+        check_nodes(graph, target.refusal)
         for count, apply in enumerate(target.passes, 1):
             if (done := target.passes[:count]) not in graphs:
                 graphs[done] = apply(graphs[done[:-1]])

@@ -10,6 +10,7 @@ import numpy as np
 from staer_datasets import Split
 from staer_export import Bundle
 from staer_export.manifest import Description
+from staer_export.support import Refusal
 
 from ..runtimes import Runtime
 from .criteria import SAME_PREDICTIONS, Criterion
@@ -38,7 +39,7 @@ class Target:
 
     name: str
 
-    refusal: Callable[[Any], str | None] = lambda node: None
+    refusal: Refusal = lambda node, graph: None
     passes: tuple[Callable[[Lowered], Lowered], ...] = ()
     write: Callable[[Lowered, Destination], object] = lambda graph, destination: None
 

@@ -45,6 +45,11 @@ class FusedKernel:
         self.neuron = neuron
 
     def __call__(
-        self, drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None, steps: int, static: bool
+        self,
+        drive: Tensor,
+        norm: nn.BatchNorm2d | None,
+        shortcut: Tensor | None,
+        steps: int,
+        static: bool,
     ) -> Tensor:
         return _Lif.apply(input_current(drive, norm, shortcut), self.neuron, steps, static)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from staer_hardware.compiler import load_library
 
+from .fused import FusedKernel
 from .neuron import SURROGATES, Neuron
 
 
@@ -85,9 +86,16 @@ class NativeKernel:
         self.neuron = neuron
 
     def __call__(
-        self, drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None, steps: int, static: bool
+        self,
+        drive: Tensor,
+        norm: nn.BatchNorm2d | None,
+        shortcut: Tensor | None,
+        steps: int,
+        static: bool,
     ) -> Tensor:
         neuron = self.neuron
+        if norm is None:
+            return FusedKernel(neuron)(drive, norm, shortcut, steps, static)
         # The C code trusts what it is given.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
         if shortcut is not None:

@@ -35,7 +35,12 @@ class Neuron:
 
 class Kernel(Protocol):
     def __call__(
-        self, drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None, steps: int, static: bool
+        self,
+        drive: Tensor,
+        norm: nn.BatchNorm2d | None,
+        shortcut: Tensor | None,
+        steps: int,
+        static: bool,
     ) -> Tensor:
         """The spikes for `norm(drive) + shortcut`, as `[steps·B, C, H, W]`, step after step.
 
@@ -58,6 +63,7 @@ def normalise(drive: Tensor, norm: nn.BatchNorm2d) -> Tensor:
     )
 
 
-def input_current(drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None) -> Tensor:
-    current = normalise(drive, norm)
+def input_current(drive: Tensor, norm: nn.BatchNorm2d | None, shortcut: Tensor | None) -> Tensor:
+    """A tensor of its own, which the caller may overwrite."""
+    current = drive.clone() if norm is None else normalise(drive, norm)
     return current if shortcut is None else current + shortcut

@@ -49,7 +49,12 @@ class PlainKernel:
         self.cell = LifCell(neuron)
 
     def __call__(
-        self, drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None, steps: int, static: bool
+        self,
+        drive: Tensor,
+        norm: nn.BatchNorm2d | None,
+        shortcut: Tensor | None,
+        steps: int,
+        static: bool,
     ) -> Tensor:
         currents = input_current(drive, norm, shortcut)
         state, train = None, []

@@ -7,7 +7,7 @@ from .neuron import input_current
 
 
 def relu_kernel(
-    drive: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None, steps: int, static: bool
+    drive: Tensor, norm: nn.BatchNorm2d | None, shortcut: Tensor | None, steps: int, static: bool
 ) -> Tensor:
     activity = input_current(drive, norm, shortcut).relu_()
     return torch.cat([activity] * steps) if static and steps > 1 else activity

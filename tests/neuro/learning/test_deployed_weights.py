@@ -22,7 +22,7 @@ def test_the_average_follows_each_step_and_gets_statistics_of_its_own():
     settings = {"width": 3, "steps": 2, "batch_size": 4, "buffer": 20, "average": 0.4}
     learner = Learner(staer.Recipe.load(**settings, method="er", device="cpu"), (1, 8, 8))
     samples = np.random.default_rng(0).integers(0, 256, (32, 1, 1, 5, 5), np.uint8)
-    names = ("stem.weight", "blocks.7.b.norm.bias", "head")
+    names = ("nodes.stem_conv.weight", "nodes.block8b_norm.bias", "head")
     expected = dict.fromkeys(names, 0)
     # It reaches back 0.4 of 8 steps. In the first task it leaves the random start faster.
     for classes, rates in [("ab", 4 / np.arange(4, 12)), ("abc", [1 / 3.2] * 8)]:
@@ -37,10 +37,10 @@ def test_the_average_follows_each_step_and_gets_statistics_of_its_own():
             np.testing.assert_allclose(weights_of(learner.average)[name], expected[name], atol=1e-6)
             assert np.abs(now[name] - expected[name]).max() > 1e-3
 
-    kernel = torch.tensor(expected["stem.weight"])
+    kernel = torch.tensor(expected["nodes.stem_conv.weight"])
     pixels = torch.tensor(learner.method.memory["samples"][:, 0] / 255, dtype=kernel.dtype)
     drive = torch.nn.functional.conv2d(pixels, kernel, padding=1)
-    mean, variance = Reference(learner.average).running["stem.norm"]
+    mean, variance = Reference(learner.average).running["nodes.stem_norm"]
     np.testing.assert_allclose(mean, drive.mean(dim=(0, 2, 3)), atol=1e-5)
     np.testing.assert_allclose(variance, drive.var(dim=(0, 2, 3)), atol=1e-5)
 

@@ -6,7 +6,7 @@ from norse.torch import LIFBoxCell, LIFBoxParameters
 from norse.torch.functional.reset import reset_value
 from torch import nn
 
-from staer_neuro.networks.executor import Network
+from staer_neuro.networks.build import graph_for, on_norse
 from staer_neuro.networks.kernels import native
 from staer_neuro.networks.kernels.fused import FusedKernel
 from staer_neuro.networks.kernels.neuron import SURROGATES, Neuron
@@ -122,13 +122,13 @@ def test_bf16_stays_near_fp32(kernel):
 
 
 def test_resnet19_has_the_thesis_parameter_count():
-    network = Network(NetworkSettings(width=128), 1, FusedKernel(Neuron()))
+    network = on_norse(graph_for(NetworkSettings(width=128), (1, 28, 28)))
     network.grow_head(10, np.random.default_rng(0))
     assert sum(parameter.numel() for parameter in network.parameters()) == 12_566_912
 
 
 def test_a_growing_head_keeps_the_old_logits():
-    network = Network(NetworkSettings(width=4, steps=2), 1, FusedKernel(Neuron()))
+    network = on_norse(graph_for(NetworkSettings(width=4, steps=2), (1, 9, 5))).train()
     rng = np.random.default_rng(0)
     samples = rng.integers(0, 256, (3, 1, 1, 9, 5), np.uint8)
     network.grow_head(2, rng)

@@ -4,16 +4,17 @@ import sys
 
 NARROW_GRADIENTS = """
 import torch
-from staer_neuro.networks.executor import ConvNorm
+from staer_export.graph import Conv
+from staer_neuro.networks.operators import module_for
 
 torch.manual_seed(0)
 for channels in (2, 4, 7, 12, 16):
-    layer = ConvNorm(channels, 2 * channels, size=1, stride=2, padding=0)
-    torch.nn.init.normal_(layer.weight)
+    weight = torch.randn(2 * channels, channels, 1, 1).numpy()
+    layer = module_for(Conv("shortcut", "input", weight, stride=2), torch.float32)
     x = torch.randn(20, channels, 28, 28).to(memory_format=torch.channels_last)
     exact = torch.nn.functional.conv2d(x.double(), layer.weight.double(), stride=2)
     (expected,) = torch.autograd.grad(exact.square().mean(), layer.weight)
-    (found,) = torch.autograd.grad(layer.convolve(x).square().mean(), layer.weight)
+    (found,) = torch.autograd.grad(layer(x).square().mean(), layer.weight)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 """
 

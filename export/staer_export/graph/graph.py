@@ -1,0 +1,103 @@
+"""Nodes in an order in which they can be computed, and a head that reads the last."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from .base import INPUT, Node, Shape, require
+from .heads import Head
+from .layer import Layer
+from .neurons import IntegerLif, Lif, Neuron, Neurons, Readout, Relu
+
+CURRENT = ".current"  # after a node's name, in a state
+
+# Given a node, and what the nodes before it have become: the node that takes its name.
+Rewrite = Callable[[Node, dict[str, Node]], Node]
+
+
+@dataclass(frozen=True)
+class Topology:
+    """What graphs of floats and of integers share. The input is pixels or counts, 0 to 255."""
+
+    input_shape: Shape
+    steps: int
+    nodes: tuple[Node, ...]
+    head: Any
+
+    def __post_init__(self) -> None:
+        require(self.steps > 0 and min(self.input_shape) > 0 < len(self.nodes), "it is empty")
+        channels = self.shapes[self.output][0]
+        require(self.head.weight.shape[1:] == (channels,), "the head doesn't match the last node")
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        shapes = {INPUT: self.input_shape}
+        for node in self.nodes:
+            try:
+                require(node.name not in shapes, "its name is taken")
+                require(set(node.inputs) <= set(shapes), "it reads what is not before it")
+                shapes[node.name] = node.output_shape(*(shapes[name] for name in node.inputs))
+            except ValueError as error:
+                raise ValueError(f"node {node.name}: {error}") from None
+        return shapes
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @property
+    def output(self) -> str:
+        """The node that the head reads."""
+        return self.nodes[-1].name
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return tuple(node for node in self.nodes if isinstance(node, Layer))
+
+    @property
+    def neurons(self) -> dict[str, Neuron]:
+        return {node.name: node.neuron for node in self.nodes if isinstance(node, Layer | Neurons)}
+
+    @property
+    def firing(self) -> list[str]:
+        """The nodes whose spikes a runtime reports."""
+        return [name for name, n in self.neurons.items() if isinstance(n, Lif | IntegerLif)]
+
+    @property
+    def spiking(self) -> bool:
+        return not any(isinstance(neuron, Relu) for neuron in self.neurons.values())
+
+    def readers(self, name: str) -> list[Node]:
+        return [node for node in self.nodes for source in node.inputs if source == name]
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        """Each node replaced in turn. Those that the output no longer needs are dropped."""
+        nodes: dict[str, Node] = {}
+        for node in self.nodes:
+            nodes[node.name] = rewrite(node, nodes)
+        needed = {self.output}
+        for node in reversed(nodes.values()):
+            if node.name in needed:
+                needed.update(node.inputs)
+        return replace(self, nodes=tuple(node for node in nodes.values() if node.name in needed))
+
+
+@dataclass(frozen=True)
+class Graph(Topology):
+    head: Head
+    input_rms: float  # the input's typical size, which guides rounding
+
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        """What a step leaves for the next: potentials, and the currents that outlast it."""
+        shapes = {}
+        for name, neuron in self.neurons.items():
+            if isinstance(neuron, Lif | Readout):
+                shapes[name] = self.shapes[name]
+                if neuron.current_decay:
+                    shapes[name + CURRENT] = self.shapes[name]
+        return shapes

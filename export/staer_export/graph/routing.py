@@ -1,0 +1,64 @@
+"""Nodes that move and combine values, and have no weights."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from .base import Node, Pair, Shape, Unary, Window, pair, require, same_shape
+
+
+@dataclass(frozen=True)
+class Pool(Unary):
+    """Each channel by itself. An average counts the padding."""
+
+    kind: Literal["sum", "average", "max"]
+    size: int | Pair
+    stride: int | Pair
+    padding: int | Pair = 0
+
+    def __post_init__(self) -> None:
+        require(self.kind in ("sum", "average", "max"), f"there is no {self.kind} pooling")
+        size, _, padding = self.window
+        halves = all(2 * pad <= side for pad, side in zip(padding, size, strict=True))
+        require(halves, f"{self.name} is padded by more than half its size")
+
+    @property
+    def window(self) -> Window:
+        return Window.of(self.size, self.stride, self.padding)
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return inputs[0][0], *self.window.positions(inputs[0])
+
+
+@dataclass(frozen=True)
+class Flatten(Unary):
+    """To a vector, channel after channel."""
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return math.prod(inputs[0]), 1, 1
+
+
+@dataclass(frozen=True)
+class Pad(Unary):
+    """Zeros on all four sides."""
+
+    padding: int | Pair
+
+    def __post_init__(self) -> None:
+        require(min(pair(self.padding)) >= 0, f"{self.name} can't pad by {self.padding}")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        (channels, height, width), (rows, columns) = inputs[0], pair(self.padding)
+        return channels, height + 2 * rows, width + 2 * columns
+
+
+@dataclass(frozen=True)
+class Add(Node):
+    terms: tuple[str, ...]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.terms
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return same_shape(*inputs)

@@ -1,0 +1,44 @@
+"""From each released format to the next. They work on the stored form, and use no node's class."""
+
+import re
+from typing import Any
+
+from .files import Contents
+
+_RESNET_WEIGHT = re.compile(r"(?:^|(?<=/))(?:stem|blocks\.(\d+)\.(a|b|projection))\.(norm\.)?")
+
+
+def graph_from_1(contents: Contents) -> Contents:
+    """Format 1 was a chain of layers, padded by half their kernels, and named Python classes."""
+    tensors, details = contents
+
+    def migrated(old: Any, name: str = "") -> Any:
+        if isinstance(old, list):
+            return [migrated(item) for item in old]
+        if not isinstance(old, dict) or "node" not in old:
+            return old
+        new = {key: migrated(value, f"{old.get('name')}_{key}") for key, value in old.items()}
+        new["node"] = re.sub(r"\B([A-Z])", r"-\1", old["node"]).lower()
+        if "layers" in new:
+            new["nodes"] = new.pop("layers")
+        if new["node"] == "layer":
+            new["synapses"] = [each for each in (new.pop("conv"), new.pop("shortcut")) if each]
+        if new["node"] == "conv":
+            new |= {"name": name, "padding": tensors[old["weight"]["tensor"]].shape[-1] // 2}
+        return new
+
+    return tensors, details | {"graph": migrated(details["graph"])}
+
+
+def weights_from_1(contents: Contents) -> Contents:
+    """Format 1 named the ResNet's weights by torch modules, and 2 names them by their nodes."""
+    tensors, details = contents
+
+    def node(found: re.Match[str]) -> str:
+        index, part, norm = found.groups()
+        layer = (
+            f"block{int(index) + 1}{part.replace('projection', '_shortcut')}" if part else "stem"
+        )
+        return f"nodes.{layer}_{'norm' if norm else 'conv'}."
+
+    return {_RESNET_WEIGHT.sub(node, name): value for name, value in tensors.items()}, details

@@ -1,0 +1,80 @@
+"""Putting an untrained graph together, node by node. Each method returns its last node's name."""
+
+import math
+
+import numpy as np
+
+from staer_export.graph import (
+    INPUT,
+    Conv,
+    Dense,
+    Graph,
+    Lif,
+    LinearHead,
+    Neurons,
+    Node,
+    Norm,
+    Pad,
+    Relu,
+    Shape,
+    Standardise,
+)
+
+from ..recipe import NetworkSettings
+
+
+class Builder:
+    def __init__(self, settings: NetworkSettings, input_shape: Shape, seed: int) -> None:
+        self.settings, self.shapes = settings, {INPUT: input_shape}
+        self._nodes: list[Node] = []
+        self._rng = np.random.default_rng(seed)
+        self._mean, self._std = (
+            np.full(input_shape[0], values, np.float32)
+            for values in (settings.mean or 0.0, settings.std or 255.0)
+        )
+
+    def add(self, node: Node) -> str:
+        self.shapes[node.name] = node.output_shape(*(self.shapes[name] for name in node.inputs))
+        self._nodes.append(node)
+        return node.name
+
+    def stem(self, name: str, channels: int) -> str:
+        """A 3×3 layer on the input, which is padded first, so that its scaling folds exactly."""
+        x = self.add(Pad("padded", INPUT, 1))
+        x = self.add(Standardise("standardised", x, self._mean, self._std))
+        x = self.conv(name, x, channels, 3, self.settings.stem_stride, padding=0)
+        return self.neurons(name, self.norm(name, x))
+
+    def conv(
+        self, name: str, source: str, channels: int, size: int, stride: int, padding: int
+    ) -> str:
+        weight = initial_weights((channels, self.shapes[source][0], size, size), self._rng)
+        return self.add(Conv(f"{name}_conv", source, weight, None, stride, padding))
+
+    def dense(self, name: str, source: str, length: int) -> str:
+        weight = initial_weights((length, self.shapes[source][0]), self._rng)
+        return self.add(Dense(f"{name}_dense", source, weight))
+
+    def norm(self, name: str, source: str, weight: float = 1.0, bias: float = 0.0) -> str:
+        arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, bias, 0, 1))
+        return self.add(Norm(f"{name}_norm", source, *arrays))  # type: ignore[arg-type]
+
+    def neurons(self, name: str, source: str) -> str:
+        asked = self.settings
+        neuron = Relu() if asked.ann else Lif(asked.decay, asked.threshold, asked.reset)
+        return self.add(Neurons(name, source, neuron))
+
+    def graph(self) -> Graph:
+        """Its head knows no class yet."""
+        head = LinearHead(np.empty((0, self.shapes[self._nodes[-1].name][0]), np.float32))
+        mean, std = self._mean.astype(np.float64), self._std.astype(np.float64)
+        input_rms = float(np.sqrt(np.mean(mean**2 + std**2)))
+        return Graph(
+            self.shapes[INPUT], self.settings.steps or 1, tuple(self._nodes), head, input_rms
+        )
+
+
+def initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """torch's default distribution, drawn without touching its global generator."""
+    bound = 1 / math.sqrt(math.prod(shape[1:]))
+    return rng.uniform(-bound, bound, shape).astype(np.float32)

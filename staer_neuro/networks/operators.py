@@ -1,0 +1,108 @@
+"""A torch module for each node that treats all steps alike. Values are `[T·B, C, H, W]`."""
+
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from staer_export.graph import Add, Conv, Dense, Flatten, Node, Norm, Pad, Pool, Standardise
+from staer_export.graph.base import pair
+
+from .kernels.neuron import normalise
+
+VECTOR_CHANNELS = 16  # with AVX-512, the widest
+
+
+def module_for(node: Node, dtype: torch.dtype) -> nn.Module:
+    """Its parameters and stored buffers are named like the node's arrays."""
+    match node:
+        case Conv():
+            return _Conv(node, dtype)
+        case Dense():
+            return _Dense(node, dtype)
+        case Norm():
+            return _Norm(node)
+        case Standardise():
+            return _Standardise(node)
+        case Pool(kind="max"):
+            return nn.MaxPool2d(*node.window)
+        case Pool():
+            return nn.AvgPool2d(*node.window, divisor_override=1 if node.kind == "sum" else None)
+        case Pad():
+            rows, columns = pair(node.padding)
+            return nn.ZeroPad2d((columns, columns, rows, rows))
+        case Flatten():
+            return nn.Sequential(nn.Flatten(), nn.Unflatten(1, (-1, 1, 1)))
+        case Add():
+            return _Add()
+    raise ValueError(f"node {node.name} is in a lowered form, which can't be trained")
+
+
+class _Weighted(nn.Module):
+    """The weights stay in fp32, and the product is made in `dtype`."""
+
+    def __init__(self, weight: Tensor, bias: np.ndarray | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.weight, self.dtype = nn.Parameter(weight), dtype
+        self.bias = None if bias is None else nn.Parameter(_tensor(bias))
+
+    def operands(self) -> tuple[Tensor, Tensor | None]:
+        return self.weight.to(self.dtype), None if self.bias is None else self.bias.to(self.dtype)
+
+
+class _Conv(_Weighted):
+    def __init__(self, node: Conv, dtype: torch.dtype) -> None:
+        weight = _tensor(node.weight).to(memory_format=torch.channels_last)
+        super().__init__(weight, node.bias, dtype)
+        self.window, self.groups = node.window, node.groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        size, stride, padding = self.window
+        x = x.to(self.dtype, memory_format=torch.channels_last)
+        if size == (1, 1) and padding == (0, 0) and self.weight.shape[1] < VECTOR_CHANNELS:
+            # oneDNN's weight gradient overruns its workspace for a strided 1×1 convolution of fewer
+            # channels than a vector holds. Skipping the pixels first is the same sum.
+            x, stride = x[:, :, :: stride[0], :: stride[1]], (1, 1)
+        return functional.conv2d(x, *self.operands(), stride, padding, groups=self.groups)
+
+
+class _Dense(_Weighted):
+    def __init__(self, node: Dense, dtype: torch.dtype) -> None:
+        super().__init__(_tensor(node.weight), node.bias, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x.flatten(1).to(self.dtype), *self.operands())[..., None, None]
+
+
+class _Norm(nn.BatchNorm2d):
+    def __init__(self, node: Norm) -> None:
+        super().__init__(len(node.weight), node.eps)
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            getattr(self, name).data = _tensor(getattr(node, name))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalise(x, self)
+
+
+class _Standardise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, node: Standardise) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            self.register_buffer(name, _tensor(getattr(node, name)[:, None, None]), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class _Add(nn.Module):
+    def forward(self, *terms: Tensor) -> Tensor:
+        return reduce(torch.add, terms)
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    return torch.tensor(array, dtype=torch.float32)

@@ -1,0 +1,39 @@
+"""Graphs of every kind of node are the same network on each runtime."""
+
+import numpy as np
+import pytest
+
+from networks import random_network, samples_for
+from staer_datasets.frames import to_steps
+from staer_export.graph import Graph
+from staer_export.passes import lower, round_graph
+from staer_export.storage import load_graph, save_graph
+from staer_export.writers.onnx import sequence_model, step_model
+from staer_hardware.runtimes.onnx import OnnxRuntime
+from staer_neuro.networks.build import on_norse
+from staer_neuro.networks.runtime import TorchRuntime
+
+SEEDS = range(30)
+
+
+def on_onnx(graph):
+    return OnnxRuntime(*(m(graph).SerializeToString() for m in (sequence_model, step_model)), graph)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_onnx_gives_torchs_spikes_and_logits(seed, tmp_path):
+    save_graph(graph := random_network(seed), tmp_path / "graph")
+    samples, onnx = samples_for(graph, seed), on_onnx(lower(load_graph(tmp_path / "graph", Graph)))
+    expected = TorchRuntime(on_norse(graph)).run(samples, spikes=True)
+    output = onnx.run(samples, spikes=True)
+    assert list(output.spikes) == list(expected.spikes) == graph.firing
+    for name, spikes in expected.spikes.items():
+        assert 0.01 < spikes.mean() < 0.9
+        np.testing.assert_array_equal(output.spikes[name], spikes, err_msg=name)
+    np.testing.assert_allclose(output.logits, expected.logits, atol=1e-4)
+
+    state, frames = onnx.initial_state(len(samples)), to_steps(samples, graph.steps)
+    for t in range(graph.steps):
+        logits, state = onnx.step(frames[:, t % frames.shape[1]], state)
+        np.testing.assert_allclose(logits, expected.logits[:, t], atol=1e-4)
+    round_graph(lower(graph))
