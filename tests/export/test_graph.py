@@ -1,0 +1,102 @@
+"""A graph is checked when it is made, and lowering keeps what it computes."""
+
+import numpy as np
+import pytest
+
+import staer_neuro as staer
+from staer_export.graph import (
+    INPUT,
+    Add,
+    Conv,
+    Dense,
+    Graph,
+    Lif,
+    LinearHead,
+    Neurons,
+    Norm,
+    Pad,
+    Pool,
+    Readout,
+    Standardise,
+)
+from staer_export.passes import lower, round_graph
+from staer_export.writers.onnx import sequence_model, step_model
+from staer_hardware.runtimes.onnx import OnnxRuntime
+from staer_neuro.networks.build import on_norse
+from staer_neuro.networks.runtime import TorchRuntime
+
+RNG = np.random.default_rng(0)
+LIF, ONES = Lif(0.5, 1.0, "hard"), np.ones(2, "f4")
+SPIKES = (
+    Standardise("scaled", INPUT, 0 * ONES, 4 * ONES),
+    Conv("mixed", "scaled", np.eye(2, dtype="f4")[..., None, None]),
+    Neurons("spikes", "mixed", LIF),
+)
+
+
+def graph_of(*nodes):
+    return Graph((2, 6, 6), 3, nodes, LinearHead(np.eye(2, dtype="f4")), 4.0)
+
+
+def conv(name, source, padding=1):
+    return Conv(name, source, RNG.normal(0.1, 0.4, (2, 2, 3, 3)).astype("f4"), ONES / 3, 1, padding)
+
+
+def norm(name, source):
+    return Norm(name, source, *RNG.uniform(0.5, 1, (4, 2)).astype("f4"))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: [conv("a", "b"), conv("b", INPUT)], "node a: .* not before it"),
+        (lambda: [conv("a", INPUT), conv("a", INPUT)], "node a: its name is taken"),
+        (lambda: [conv("a", INPUT, 0), Add("b", ("a", INPUT))], "node b: .* can't be added"),
+        (lambda: [Dense("a", INPUT, np.ones((2, 72)))], "node a: it takes a vector of 72"),
+        (lambda: [Conv("a", INPUT, np.ones((2, 3, 1, 1)))], "node a: it takes 3 channels, not 2"),
+        (lambda: [Pool("a", INPUT, "sum", 7, 1)], "node a: .* larger than"),
+        (lambda: [Conv("a", INPUT, np.ones((3, 1, 1, 1)), groups=2)], "don't make 2 groups"),
+        (lambda: [Conv("a", INPUT, np.ones((2, 2, 1, 1)), stride=0)], "stride"),
+        (lambda: [Conv("a", INPUT, np.ones((3, 2, 1, 1)))], "head doesn't match"),
+        (lambda: [Neurons("a", INPUT, Lif(1.5, 1.0, "hard"))], "needs a decay"),
+    ],
+)
+def test_a_graph_that_makes_no_sense_cannot_be_made(make, cause):
+    with pytest.raises(ValueError, match=cause):
+        graph_of(*make())
+
+
+@pytest.mark.parametrize(
+    ("nodes", "refused"),
+    [
+        ([norm("a", "spikes"), conv("b", "a", 0)], None),
+        ([Pad("a", "spikes", (1, 2)), conv("b", "a")], None),
+        ([conv("a", "spikes"), Pool("x", "a", "sum", 2, 2), norm("b", "x")], None),
+        (
+            [
+                conv("x", "spikes"),
+                Neurons("a", "x", LIF),
+                Add("y", ("a", "spikes")),
+                conv("b", "y"),
+            ],
+            None,
+        ),
+        ([Pool("b", "spikes", "sum", 2, 1)], None),
+        ([norm("a", "spikes"), conv("b", "a")], "Node a .* Follow it with neurons"),
+        ([conv("a", "spikes"), Pool("b", "a", "max", 2, 2)], "Node a .* Follow it with neurons"),
+        ([conv("a", "spikes"), Add("x", ("a", "a")), Pad("b", "x", 1)], "Node a "),
+        ([Neurons("a", "spikes", Readout(0.5)), conv("b", "a")], "Layer a is a leaky readout"),
+    ],
+)
+def test_onnx_runs_what_is_left_unfused_and_rounding_names_it(nodes, refused):
+    graph = graph_of(*SPIKES, *nodes, Neurons("last", "b", LIF))
+    lowered, samples = lower(graph), np.random.default_rng(0).integers(0, 7, (4, 6, 2, 6, 6))
+    models = (make(lowered).SerializeToString() for make in (sequence_model, step_model))
+    found = OnnxRuntime(*models, lowered).run(samples // 2, spikes=True).spikes["last"]
+    expected = TorchRuntime(on_norse(graph)).run(samples // 2, spikes=True).spikes["last"]
+    assert (found == expected).all() and 0.02 < expected.mean() < 0.98
+    if refused:
+        with pytest.raises(staer.ExportError, match=refused):
+            round_graph(lowered)
+    else:
+        assert round_graph(lowered).firing == graph.firing
