@@ -1,5 +1,12 @@
-"""One layer in Loihi's arithmetic: in C where there is a compiler, and otherwise in numpy.
+"""One node in Loihi's arithmetic: in C where there is a compiler, and otherwise in numpy.
 
 A kernel takes uint8 activity `[N, T, H, W, C]`, whose T may be 1 to stand for every step, and
-returns spikes in that layout. Its state is int32 `[N, 2, H, W, C]`: Lava's v and r.
+returns its own in that layout: spikes, counts, or a readout's int32 potentials. A layer's state is
+int32 `[N, 2 or 3, H, W, C]`: Lava's v and r, and then the current where that outlasts a step.
 """
+
+from collections.abc import Callable
+
+import numpy as np
+
+Kernel = Callable[[list[np.ndarray], int, np.ndarray | None], np.ndarray]  # sources, steps, state

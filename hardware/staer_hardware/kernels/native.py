@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from staer_export.graph import INPUT, Conv, Layer, Shape
-from staer_export.integer import FULL_LEAK, neuron_of
+from staer_export.graph import INPUT, Conv, IntegerLif, Layer, Shape
+from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
 
 from ..compiler import load_library
 
@@ -47,9 +47,28 @@ def is_available() -> bool:
     return _library() is not None
 
 
+def takes(graph: IntegerGraph) -> bool:
+    """The C code runs only layers like the ResNet's."""
+
+    def is_plain(conv: Conv) -> bool:
+        size = conv.weight.shape[-1]
+        square = conv.window.size == (size, size) and conv.padding == size // 2
+        return square and conv.groups == 1 and isinstance(conv.stride, int)
+
+    return len(graph.nodes) == len(graph.layers) and all(
+        isinstance(neuron := layer.neuron, IntegerLif)
+        and neuron.current_leak == FULL_LEAK
+        and (neuron.reset == "hard" or neuron.leak > 0)
+        and len(layer.synapses) <= 2
+        and all(is_plain(s) for s in layer.synapses if isinstance(s, Conv))
+        for layer in graph.layers
+    )
+
+
 class NativeLayer:
     def __init__(self, layer: Layer, shapes: dict[str, Shape]) -> None:
         neuron, (channels, height, width) = neuron_of(layer), shapes[layer.name]
+        assert isinstance(neuron, IntegerLif)
         self._shape = height, width, channels
         self._arrays = [np.tile(layer.bias.astype(np.int32), width)]  # the C code points into them
         self._layer = _Layer(

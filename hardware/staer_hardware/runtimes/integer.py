@@ -7,11 +7,10 @@ import numpy as np
 
 from staer_datasets.frames import to_steps
 from staer_export import Bundle
-from staer_export.graph import INPUT
-from staer_export.integer import IntegerGraph
+from staer_export.graph import INPUT, Layer, Node, Pool
+from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
 
-from ..kernels import native
-from ..kernels.portable import PortableLayer
+from ..kernels import Kernel, native, portable
 from .base import Output, State, StreamingRuntime, batch_size_for
 
 
@@ -22,11 +21,8 @@ class IntegerRuntime(StreamingRuntime):
         self, graph: IntegerGraph, threads: int | None = None, compiled: bool = True
     ) -> None:
         self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
-        compiled = compiled and native.is_available()
-        self._kernels = [
-            native.NativeLayer(layer, graph.shapes) if compiled else PortableLayer(layer)
-            for layer in graph.layers
-        ]
+        compiled = compiled and native.is_available() and native.takes(graph)
+        self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in graph.nodes]
         # numpy's matrix product has threads of its own.
         self._threads = (threads or os.cpu_count() or 1) if compiled else 1
         self._pool = ThreadPoolExecutor(self._threads)
@@ -46,8 +42,12 @@ class IntegerRuntime(StreamingRuntime):
         )
 
     def initial_state(self, batch: int = 1) -> State:
-        shapes = {layer.name: self.graph.shapes[layer.name] for layer in self.graph.layers}
-        return {name: np.zeros((batch, 2, h, w, c), np.int32) for name, (c, h, w) in shapes.items()}
+        state = {}
+        for layer in self.graph.layers:
+            channels, height, width = self.graph.shapes[layer.name]
+            planes = 2 + (neuron_of(layer).current_leak < FULL_LEAK)
+            state[layer.name] = np.zeros((batch, planes, height, width, channels), np.int32)
+        return state
 
     def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
         state = {name: np.array(value, np.int32, order="C") for name, value in state.items()}
@@ -56,18 +56,22 @@ class IntegerRuntime(StreamingRuntime):
     def _forward(self, frames: np.ndarray, steps: int, state: State | None, spikes: bool) -> Output:
         inputs = self.graph.quantise_input(frames).transpose(0, 1, 3, 4, 2)
         activity = {INPUT: np.ascontiguousarray(inputs)}
-        for layer, kernel in zip(self.graph.layers, self._kernels, strict=True):
-            sources = [activity[synapses.source] for synapses in layer.synapses]
-            last = activity[layer.name] = kernel(
-                sources, steps, state[layer.name] if state else None
-            )
-        logits = self.graph.logits(last.sum(axis=(2, 3), dtype=np.int32))
-        if not spikes:
-            return Output(logits)
-        del activity[INPUT]
-        return Output(
-            logits, {name: a.view(bool).transpose(0, 1, 4, 2, 3) for name, a in activity.items()}
-        )
+        for name, sources, kernel in self._kernels:
+            kept = state.get(name) if state else None
+            last = activity[name] = kernel([activity[source] for source in sources], steps, kept)
+        logits = self.graph.logits(last.sum(axis=(2, 3), dtype=np.int64))
+        if logits.shape[1] < steps:  # an image that has passed no neurons
+            logits = logits.repeat(steps, axis=1)
+        firing = self.graph.firing if spikes else []
+        return Output(logits, {n: activity[n].view(bool).transpose(0, 1, 4, 2, 3) for n in firing})
+
+
+def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
+    if isinstance(node, Layer):
+        return native.NativeLayer(node, graph.shapes) if compiled else portable.PortableLayer(node)
+    if isinstance(node, Pool):
+        return portable.PortablePool(node)
+    return portable.flatten
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> IntegerRuntime:
