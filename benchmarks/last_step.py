@@ -15,12 +15,15 @@ from pathlib import Path
 import numpy as np
 
 from staer_datasets import load_dataset
+from staer_datasets.tasks import make_tasks
 from staer_neuro.learning import machine
 from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task, steps_in_task
+from staer_neuro.methods import method_named
 from staer_neuro.networks.build import latents_of
 from staer_neuro.networks.norms import estimate_norms
-from staer_neuro.recipe import Recipe
+from staer_neuro.recipe import Recipe, Resolved
+from staer_neuro.runs.planning import resolve_for
 
 THESIS = Path(__file__).parents[1] / "recipes" / "thesis-mnist.toml"
 REDUCED = {"method": "joint", "width": 16, "validation": 0.1, "test_limit": 100}
@@ -37,7 +40,9 @@ def last_scores(data, variant, seed, limit):
     recipe = Recipe.load(THESIS, **REDUCED, seed=seed, limit=limit, init=init, device="cpu")
     dataset = load_dataset(data, recipe)
     train, classes = dataset.train, dataset.train.classes
-    learner = Learner(machine.choose(recipe, 28 * 28, len(train)), (1, 28, 28))
+    filled = resolve_for(recipe, dataset, make_tasks(dataset, recipe))
+    recipe = Resolved.of(machine.choose(filled, 28 * 28, len(train)))
+    learner = Learner(recipe, (1, 28, 28), method_named(recipe.method))
     steps, scores = steps_in_task(recipe, len(train)), {"running": [], "estimated": []}
     for done, _ in enumerate(learn_task(learner, train, classes), 1):
         if variant == "annealed":  # at each step: stepped by epoch, one epoch has a constant rate

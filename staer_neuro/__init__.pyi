@@ -17,9 +17,9 @@ from .runs.data_names import RuntimeFailure as RuntimeFailure
 from .runs.data_names import load_dataset as load_dataset
 from .runs.errors import RunError as RunError
 from .runs.exporting import export as export
-from .runs.extending import learn as learn
 from .runs.inspection import inspect as inspect
 from .runs.pipeline import demo as demo
+from .runs.pipeline import learn as learn
 from .runs.pipeline import train as train
 from .runs.reporting import report as report
 from .sweeps.sweep import sweep as sweep

@@ -8,6 +8,7 @@ import inspect
 import io
 import json
 import tempfile
+from collections.abc import Mapping
 from contextlib import chdir, redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
@@ -56,7 +57,7 @@ def python_facts():
 
 
 def _described(name, value):
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         yield from ((name, key) for key in value)
     elif inspect.isclass(value):
         yield from ((f"{name} is", base.__name__) for base in value.__mro__ if _is_builtin(base))

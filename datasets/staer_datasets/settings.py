@@ -1,7 +1,7 @@
 """The part of a recipe that says how data is read and divided."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -35,6 +35,41 @@ def _column_order(text: str) -> str:
     return order
 
 
+Role = Literal[
+    "",  # `learn` may change it, and a resumed run must be given the same
+    "fixed",  # the checkpoint and the memory were made with it, so `learn` can't change it either
+    "chosen once",  # fixed too, but left open on resuming it means "as before"
+    "free",  # it says where or how often, not what is learnt, so a resumed run may get another
+    "split",  # a bundle records it, to find its test samples again
+    "tasks",  # it groups the samples, and changes none
+]
+
+
+class About(NamedTuple):
+    """What the flags, the manual and the checks on resuming know of a setting."""
+
+    meaning: str
+    role: Role
+    chosen: str  # the default in words, where the value doesn't say it
+    flag_on: tuple[str, ...]  # the commands that have a flag for it
+    metavar: str | None
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    role: Role = "",
+    *,
+    chosen: str = "",
+    flag_on: str = "",
+    metavar: str | None = None,
+    **limits: Any,
+) -> Any:
+    """The one declaration of a setting. `limits` are pydantic's."""
+    about: Any = About(meaning, role, chosen, tuple(flag_on.split()), metavar)
+    return Field(default, json_schema_extra={"about": about}, **limits)
+
+
 class Settings(BaseModel):
     """A misspelt key is an error, and nothing changes after checking."""
 
@@ -42,29 +77,60 @@ class Settings(BaseModel):
 
 
 class PreparationSettings(Settings):
-    """How a file becomes a sample. The first training data fixes these for good."""
+    """How a file becomes a sample."""
 
-    image_size: Size | None = None
-    channels: Literal[1, 3] | None = None
-
-    sensor_size: Size | None = None
-    crop: tuple[NonNegativeInt, NonNegativeInt, Side, Side] | None = None  # x, y, width, height
-    downscale: PositiveInt | None = None
-    window: Milliseconds | None = None
-    stride: Milliseconds | None = None
-    # Pixels with this many times the events of the busiest 1% of pixels are ignored.
-    hot_pixels: float | None = Field(None, gt=1)
+    image_size: Size | None = setting(
+        None, "`[width, height]`", "fixed", chosen="the commonest, at most 64 a side"
+    )
+    channels: Literal[1, 3] | None = setting(None, "Of images", "fixed", chosen="the images' own")
+    sensor_size: Size | None = setting(
+        None,
+        "Width and height, where recordings don't say",
+        "fixed",
+        flag_on="train inspect",
+        metavar="WxH",
+    )
+    crop: tuple[NonNegativeInt, NonNegativeInt, Side, Side] | None = setting(
+        None, "`[x, y, width, height]`", "fixed"
+    )
+    downscale: PositiveInt | None = setting(
+        None,
+        "So many pixels a side are added together, in ready-made frames too",
+        "fixed",
+        chosen="enough for 64 a side",
+    )
+    window: Milliseconds | None = setting(
+        None,
+        "Cut recordings into samples of so many ms",
+        "fixed",
+        flag_on="train inspect",
+        metavar="MS",
+    )
+    stride: Milliseconds | None = setting(
+        None,
+        "From one window to the next, in ms",
+        chosen="the window",
+        flag_on="train inspect",
+        metavar="MS",
+    )
+    hot_pixels: float | None = setting(
+        None, "Ignore pixels with this many times the events of the busiest 1%", "fixed", gt=1
+    )
 
 
 class ReadingSettings(Settings):
     """What a recording doesn't say about itself."""
 
-    columns: Annotated[str, AfterValidator(_column_order)] | None = None
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    one_based: bool | None = None  # whether x and y count from 1
-    decimal_mark: Literal[".", ","] | None = None  # the other one groups thousands
-    array: str | None = None  # which events, where a file holds several sets
-    address_layout: Literal["dvs128", "davis", "dvs640"] | None = None  # of AEDAT 2.0
+    columns: Annotated[str, AfterValidator(_column_order)] | None = setting(
+        None, 'The order of a table of events, as "x,y,p,t"', flag_on="train inspect predict"
+    )
+    time_unit: Literal["s", "ms", "us", "ns"] | None = setting(
+        None, "Of a table of events", flag_on="train inspect predict"
+    )
+    one_based: bool | None = setting(None, "Whether x and y count from 1")
+    decimal_mark: Literal[".", ","] | None = setting(None, "In text; the other groups thousands")
+    array: str | None = setting(None, "Which events, where a file holds several sets")
+    address_layout: Literal["dvs128", "davis", "dvs640"] | None = setting(None, "Of AEDAT 2.0")
 
     @property
     def reading(self) -> "ReadingSettings":
@@ -72,15 +138,35 @@ class ReadingSettings(Settings):
 
 
 class DataSettings(PreparationSettings, ReadingSettings):
-    limit: PositiveInt | None = None
-    test_limit: PositiveInt | None = None
-    holdout: float = Field(0.2, gt=0, lt=1)
-    # Nothing is held out of a class that would be left with fewer recordings or images than this.
-    min_train: PositiveInt | None = None
-    validation: float = Field(0.0, ge=0, lt=1)
-    # Apart from the run's seed, so that runs of different seeds share their test samples.
-    split_seed: int = Field(0, ge=0)
-    classes_per_task: PositiveInt | None = None
-    tasks: list[Annotated[list[Label], Field(min_length=1)]] | None = Field(None, min_length=1)
-    domains: Literal["rotated", "permuted", "folders"] | None = None
-    domain_count: int = Field(5, ge=1, le=100)
+    limit: PositiveInt | None = setting(
+        None, "At most this many training samples a class, the first ones", flag_on="train learn"
+    )
+    test_limit: PositiveInt | None = setting(
+        None, "At most this many test samples a class", flag_on="train learn"
+    )
+    holdout: float = setting(
+        0.2, "The share held out of each class that has no test samples", "split", gt=0, lt=1
+    )
+    min_train: PositiveInt | None = setting(
+        None,
+        "Nothing is held out of a class that would be left with fewer recordings or images",
+        chosen="none; 20 in `learn`",
+    )
+    validation: float = setting(
+        0.0, "Score on this share of the training data, and leave the test split alone", ge=0, lt=1
+    )
+    split_seed: int = setting(
+        0, "Apart from `seed`, so that runs of different seeds share test samples", "split", ge=0
+    )
+    classes_per_task: PositiveInt | None = setting(
+        None,
+        "How many classes arrive together, in natural order: 2 before 10",
+        "tasks",
+        chosen="2, or enough for ten tasks",
+        flag_on="train learn",
+    )
+    tasks: list[Annotated[list[Label], Field(min_length=1)]] | None = setting(
+        None, "Lists of labels, in place of `classes_per_task`", "tasks", min_length=1
+    )
+    domains: Literal["rotated", "permuted", "folders"] | None = setting(None, "Domain-IL", "split")
+    domain_count: int = setting(5, "Of rotations or permutations", "split", ge=1, le=100)

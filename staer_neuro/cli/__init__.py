@@ -9,6 +9,7 @@ import typer
 from ..learning.errors import TrainingDiverged
 from ..runs.failures import explanation
 from . import deploy, describe, learn
+from .flags import WithSettings
 
 app = typer.Typer(
     help="Continual learning for spiking networks, checked on neuromorphic runtimes.",
@@ -17,15 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(learn.demo)
-app.command()(learn.train)
-app.command()(learn.learn)
+app.command(cls=WithSettings)(learn.train)
+app.command(cls=WithSettings)(learn.learn)
 app.command()(learn.sweep)
 app.command()(learn.export)
 app.command()(deploy.verify)
 app.command("eval")(deploy.evaluate)
-app.command()(deploy.predict)
+app.command(cls=WithSettings)(deploy.predict)
 app.command()(deploy.fit)
-app.command()(describe.inspect)
+app.command(cls=WithSettings)(describe.inspect)
 app.command()(describe.report)
 app.command()(describe.doctor)
 

@@ -78,13 +78,11 @@ def predict(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Files, or folders of them.")],
     runtime: options.RuntimeName = "onnx",
     over_time: Annotated[bool, Option("--over-time", help="A label for each window.")] = False,
-    columns: options.Columns = None,
-    time_unit: options.TimeUnit = None,
     set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
     """Label files, preparing each exactly as training did."""
-    reading = _reading(set_, columns=columns, time_unit=time_unit)
+    reading = _reading(set_)
     rows = []
     for prediction in staer.predict(bundle, files, runtime, over_time=over_time, **reading):
         whole = {key: value for key, value in asdict(prediction).items() if value is not None}
@@ -110,8 +108,8 @@ def fit(
         raise Exit(1)
 
 
-def _reading(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
+def _reading(pairs: list[str] | None) -> dict[str, Any]:
     """Checked here, so that `--set` can't name an argument of the function that it goes to."""
     from ..runs.bundles import checked_reading
 
-    return checked_reading(options.parse_settings(pairs, **flags)).model_dump(exclude_none=True)
+    return checked_reading(options.parse_settings(pairs)).model_dump(exclude_none=True)

@@ -13,24 +13,11 @@ from . import options, show
 def inspect(
     path: Annotated[str, Argument(help="A recording, a data set, a run or a bundle.")],
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw its frames.")] = None,
-    window: options.Window = None,
-    stride: options.Stride = None,
-    columns: options.Columns = None,
-    time_unit: options.TimeUnit = None,
-    sensor_size: options.SensorSize = None,
     set_: options.Set = None,
     json: options.Json = False,
 ) -> None:
     """Describe a recording, a data set, a run or a bundle. A bundle also checks itself."""
-    settings = options.parse_settings(
-        set_,
-        window=window,
-        stride=stride,
-        columns=columns,
-        time_unit=time_unit,
-        sensor_size=sensor_size,
-    )
-    summary = staer.inspect(path, plot, **settings)
+    summary = staer.inspect(path, plot, **options.parse_settings(set_))
     show.result(summary, json, show.summary)
     if not all(summary.get("self_check", {}).values()):
         raise Exit(1)

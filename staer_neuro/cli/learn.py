@@ -12,7 +12,6 @@ import staer_neuro as staer
 from . import options, show
 
 Out = Annotated[Path, Option(help="The run's folder.")]
-_METHODS = "staer, sgd, joint, er, der, derpp, icarl, influence or elastic."
 
 
 def demo(
@@ -29,55 +28,11 @@ def train(
     data: options.Data,
     out: Out,
     recipe: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
-    method: Annotated[str | None, Option(help=_METHODS)] = None,
-    network: Annotated[str | None, Option(help="resnet19, resnet18 or convnet.")] = None,
-    ann: Annotated[bool | None, Option("--ann", help="The ANN twin: ReLU, and no time.")] = None,
-    width: Annotated[int | None, Option(help="Channels in the first stage.")] = None,
-    steps: Annotated[int | None, Option(help="Time steps, T.")] = None,
-    buffer: Annotated[int | None, Option(help="Samples in the memory.")] = None,
-    epochs: options.Epochs = None,
-    batch_size: options.BatchSize = None,
-    classes_per_task: options.ClassesPerTask = None,
-    reset: Annotated[str | None, Option(help="hard or soft.")] = None,
-    seed: Annotated[int | None, Option(help="Fixes everything random.")] = None,
-    device: options.Device = None,
-    kernel: Annotated[str | None, Option(help="auto, plain (Norse's cell) or fast.")] = None,
-    limit: options.Limit = None,
-    test_limit: options.TestLimit = None,
-    deploy: options.Deploy = None,
-    window: options.Window = None,
-    stride: options.Stride = None,
-    columns: options.Columns = None,
-    time_unit: options.TimeUnit = None,
-    sensor_size: options.SensorSize = None,
     set_: options.Set = None,
     json: options.Json = False,
 ) -> None:
     """Learn a data set task by task, exporting and scoring each. The same command resumes."""
-    settings = options.parse_settings(
-        set_,
-        method=method,
-        network=network,
-        ann=ann,
-        width=width,
-        steps=steps,
-        buffer=buffer,
-        epochs=epochs,
-        batch_size=batch_size,
-        classes_per_task=classes_per_task,
-        reset=reset,
-        seed=seed,
-        device=device,
-        kernel=kernel,
-        limit=limit,
-        test_limit=test_limit,
-        deploy=deploy,
-        window=window,
-        stride=stride,
-        columns=columns,
-        time_unit=time_unit,
-        sensor_size=sensor_size,
-    )
+    settings = options.parse_settings(set_)
     asked = staer.Recipe.load(recipe, **settings)  # a mistake is reported before torch loads
     show.result(_resumable(lambda: staer.train(data, out, asked), out), json, show.metrics)
 
@@ -89,27 +44,11 @@ def learn(
     from_task: Annotated[
         int | None, Option(metavar="N", help="Go on from task N. Later ones are set aside.")
     ] = None,
-    epochs: options.Epochs = None,
-    batch_size: options.BatchSize = None,
-    classes_per_task: options.ClassesPerTask = None,
-    device: options.Device = None,
-    limit: options.Limit = None,
-    test_limit: options.TestLimit = None,
-    deploy: options.Deploy = None,
     set_: options.Set = None,
     json: options.Json = False,
 ) -> None:
     """Teach a finished run more tasks, from its checkpoint and its memory alone."""
-    settings = options.parse_settings(
-        set_,
-        epochs=epochs,
-        batch_size=batch_size,
-        classes_per_task=classes_per_task,
-        device=device,
-        limit=limit,
-        test_limit=test_limit,
-        deploy=deploy,
-    )
+    settings = options.parse_settings(set_)
     stated = staer.Recipe.load(**settings).stated()  # so that --set can't name an argument
     metrics = _resumable(
         lambda: staer.learn(run, data, out=out, from_task=from_task, **stated), out or run

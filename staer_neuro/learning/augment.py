@@ -4,10 +4,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..recipe import Augmentation
+from ..recipe import ResolvedAugmentation
 
 
-def augment(samples: np.ndarray, settings: Augmentation, rng: np.random.Generator) -> np.ndarray:
+def augment(
+    samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
+) -> np.ndarray:
     moved = _move(samples, settings, rng)
     if not settings.drop or samples.shape[1] == 1:
         return moved
@@ -18,8 +20,10 @@ def augment(samples: np.ndarray, settings: Augmentation, rng: np.random.Generato
     return counts.reshape(samples.shape)
 
 
-def _move(samples: np.ndarray, settings: Augmentation, rng: np.random.Generator) -> np.ndarray:
-    shift, rotate, zoom = settings.shift or 0, settings.rotate or 0.0, settings.zoom or 0.0
+def _move(
+    samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
+) -> np.ndarray:
+    shift, rotate, zoom = settings.shift, settings.rotate, settings.zoom
     if not (shift or rotate or zoom or settings.flip):
         return samples
     count, frames, _, height, width = samples.shape

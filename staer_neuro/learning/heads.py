@@ -6,7 +6,7 @@ import numpy as np
 
 from ..networks.build import latents_of
 from ..networks.executor import Network
-from ..recipe import Augmentation
+from ..recipe import ResolvedAugmentation
 from .augment import augment
 from .memory import Memory
 
@@ -17,7 +17,7 @@ _SHRINKAGE = 1.0
 def balanced_head(
     network: Network,
     memory: Memory,
-    settings: Augmentation,
+    settings: ResolvedAugmentation,
     rng: np.random.Generator,
     through: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> np.ndarray | None:

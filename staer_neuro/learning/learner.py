@@ -10,12 +10,11 @@ from torch import nn
 from staer_datasets import Split
 from staer_export.graph import Shape
 
-from ..methods import method_named
-from ..methods.base import FinishedTask
 from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
 from ..networks.norms import estimate_norms
-from ..recipe import Recipe
+from ..recipe import Resolved
 from .machine import device_for
+from .method import FinishedTask, Method
 
 # BN is estimated on the memory, or on the task's samples where the memory is too small to tell.
 _MIN_NORM_SAMPLES = 16
@@ -32,11 +31,11 @@ class Stream(IntEnum):
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, input_shape: Shape) -> None:
+    def __init__(self, recipe: Resolved, input_shape: Shape, method: type[Method]) -> None:
         self.recipe = recipe
         self.network = training_network(recipe, input_shape, device_for(recipe))
         self.average = copy.deepcopy(self.network)
-        self.method = method_named(recipe.method)(self.network, recipe)
+        self.method = method(self.network, recipe)
         self.readout: Arrays = {}  # after a task, what is deployed in place of the average's head
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1

@@ -3,24 +3,22 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from staer_datasets import Split
 
-from ..methods import Batch
-from ..recipe import Recipe
+from ..recipe import Resolved
 from .averaging import update_average
 from .errors import TrainingDiverged
 from .learner import Learner, Stream
+from .method import Batch
 
 
-def steps_in_task(recipe: Recipe, samples: int) -> int:
+def steps_in_task(recipe: Resolved, samples: int) -> int:
     return math.prod(_epochs_and_batches(recipe, samples))
 
 
-def _epochs_and_batches(recipe: Recipe, samples: int) -> tuple[int, int]:
+def _epochs_and_batches(recipe: Resolved, samples: int) -> tuple[int, int]:
     batches = math.ceil(samples / recipe.batch_size)
-    return max(recipe.epochs or 1, math.ceil((recipe.min_steps or 1) / batches)), batches
+    return max(recipe.epochs, math.ceil(recipe.min_steps / batches)), batches
 
 
 def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
@@ -48,21 +46,13 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
             rng = learner.rng(Stream.STEP, learner.step)
             batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task)
 
-            loss = method.loss(batch)
-            if not np.isfinite(loss.item()):
-                raise diverged(learner, f"the loss is {loss.item()}")
-            loss.backward()
-            if method.remembers_before_step:
-                method.remember(batch)
-            optimiser.step()
-            optimiser.zero_grad()
-
-            if not method.remembers_before_step:
-                method.remember(batch)
+            loss = method.update(batch, optimiser)
+            if not math.isfinite(loss):
+                raise diverged(learner, f"the loss is {loss}")
             if recipe.average:
                 update_average(learner.average, network, _averaging_rate(learner, steps))
             learner.step += 1
-            yield loss.item()
+            yield loss
 
     learner.end_task(train, train.targets(classes))
 
@@ -81,7 +71,7 @@ def _averaging_rate(learner: Learner, steps: int) -> float:
     return max(rate, 4 / (learner.step + 4)) if is_first else rate
 
 
-def _learning_rate(recipe: Recipe, progress: float) -> float:
+def _learning_rate(recipe: Resolved, progress: float) -> float:
     if recipe.schedule == "constant":
         return recipe.learning_rate
     return recipe.learning_rate * (1 + math.cos(math.pi * progress)) / 2

@@ -10,7 +10,7 @@ import torch
 from staer_datasets.progress import log
 
 from ..networks.kernels import native
-from ..recipe import Recipe
+from ..recipe import Recipe, Resolved
 from ..recipe.errors import RecipeError
 
 # Below this many neuron updates in a run, compiling the kernel takes longer than it saves.
@@ -21,9 +21,10 @@ _WORTH_THREADS = 1e6
 
 def choose(recipe: Recipe, pixels: int, samples: float) -> Recipe:
     """Settle what is `auto`. It is done once for a run, so that resuming is exact."""
+    assert recipe.steps and recipe.epochs, "the data decides these first"
     # Roughly, for a new sample and a replayed one.
-    updates = 2 * 11 * recipe.width * pixels * (recipe.steps or 1)
-    neuron_updates = updates * samples * (recipe.epochs or 1)
+    updates = 2 * 11 * recipe.width * pixels * recipe.steps
+    neuron_updates = updates * samples * recipe.epochs
     threads = torch.get_num_threads() if updates * recipe.batch_size >= _WORTH_THREADS else 1
     device = recipe.device
     if device == "auto":
@@ -48,12 +49,12 @@ def choose(recipe: Recipe, pixels: int, samples: float) -> Recipe:
     )
 
 
-def device_for(recipe: Recipe) -> torch.device:
+def device_for(recipe: Resolved) -> torch.device:
     """The run's device, or the CPU where the run has been moved to a machine without it."""
-    if recipe.device != "auto" and not _is_present(recipe.device):
+    if not _is_present(recipe.device):
         log.warning(f"This run was started on {recipe.device}; it goes on with the CPU.")
         return torch.device("cpu")
-    return torch.device(recipe.device.replace("auto", "cpu"))
+    return torch.device(recipe.device)
 
 
 @contextmanager

@@ -1,33 +1,39 @@
-"""One file per method. A method gives the loss; the loop in `training` does the rest."""
+"""One file per method, and what a method in another package builds on."""
 
+from staer_datasets.settings import Settings
+
+from ..learning.method import Batch, FinishedTask, Method, cross_entropy
+from ..recipe import Recipe
 from ..recipe.errors import RecipeError
-from .base import Batch, Method, cross_entropy
-from .der import Der
-from .derpp import DerPlusPlus
-from .elastic import Elastic
-from .er import Er
-from .icarl import Icarl
-from .influence import Influence
-from .joint import Joint
-from .sgd import Sgd
-from .staer import Staer
+from ..recipe.registry import METHODS
 
-__all__ = ["METHODS", "Batch", "Method", "cross_entropy"]
-
-METHODS: dict[str, type[Method]] = {
-    "sgd": Sgd,
-    "joint": Joint,
-    "er": Er,
-    "der": Der,
-    "derpp": DerPlusPlus,
-    "icarl": Icarl,
-    "staer": Staer,
-    "influence": Influence,
-    "elastic": Elastic,
-}
+__all__ = ["METHODS", "Batch", "FinishedTask", "Method", "Settings", "cross_entropy"]
 
 
 def method_named(name: str) -> type[Method]:
     if name not in METHODS:
-        raise RecipeError(f"`method` can't be {name!r}. Choose from {', '.join(METHODS)}.")
-    return METHODS[name]
+        raise RecipeError(
+            f"`method` can't be {name!r}. Choose from {', '.join(METHODS)}, or install the package "
+            "that has it."
+        )
+    method = METHODS[name]
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        cause = f"{method!r} is not a subclass of `Method`"
+    elif method.__abstractmethods__:
+        cause = f"it lacks `{min(method.__abstractmethods__)}`"
+    elif not isinstance(method.settings, Settings):
+        cause = "its `settings` is not an instance of a `Settings` class"
+    elif method.settings.model_fields_set and not method.has_own_table():
+        cause = "to give a shared table other defaults, it must subclass that table's class"
+    elif method.has_own_table() and ("." in name or name in {*Recipe.model_fields, "format"}):
+        cause = "a recipe can't have a table of that name for its settings"
+    else:
+        return method
+    raise RecipeError(f"The method `{name}` can't be used: {cause}.")
+
+
+def table_of(name: str, recipe: Recipe) -> dict[str, object]:
+    """What the recipe's table for this method comes to, checked and with its defaults."""
+    method = method_named(name)
+    table = recipe.table(name, method.settings if method.has_own_table() else Settings())
+    return table.model_dump(mode="json", exclude_none=True)

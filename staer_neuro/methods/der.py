@@ -9,10 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..learning.memory import Fields
-from .base import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method, cross_entropy
+from ..recipe import DerSettings
 
 
 class Der(Method):
+    settings: DerSettings = DerSettings()
+
     def begin_task(self) -> None:
         self.memory.widen("logits", self.network.classes)
 
@@ -22,7 +25,7 @@ class Der(Method):
             return loss
         replayed = self.replay(batch)
         distance = logit_distance(self.respond_apart(batch, replayed), replayed["logits"])
-        return loss + self.recipe.der.alpha * distance
+        return loss + self.settings.alpha * distance
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         logits = super().respond(batch, *replayed)

@@ -4,19 +4,21 @@ import numpy as np
 
 from ..learning.heads import balanced_head
 from ..learning.memory import Fields
+from ..learning.method import FinishedTask
 from ..networks.aligner import Aligner, fit_aligner
 from ..networks.build import latents_of
 from ..networks.executor import Network
-from .base import FinishedTask
+from ..recipe import AlignerSettings
 from .influence import Influence
+from .oracle import UNALIGNED_HEAD, oracle_hits
 
-# The balanced head for latents that no aligner has moved. Only the oracle's control reads it.
-UNALIGNED_HEAD = "unaligned/head"
 _MAX_SAMPLES = 2000
 
 
 class Elastic(Influence):
     needs_previous = True
+    settings: AlignerSettings = AlignerSettings()
+    oracle_hits = staticmethod(oracle_hits)
 
     def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         head = super().readout(deployed, task)
@@ -35,7 +37,7 @@ class Elastic(Influence):
                 (deployed, remembered),
             ]
         )
-        aligner = fit_aligner(before, now, old, self.recipe.aligner, task.rng)
+        aligner = fit_aligner(before, now, old, self.settings, task.rng)
         readout = {f"aligner/{name}": value for name, value in aligner.items()}
         if "head" in head:  # it was fitted on latents that the aligner is going to move
             move = Aligner(aligner).move

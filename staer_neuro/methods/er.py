@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .base import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method, cross_entropy
 
 
 class Er(Method):

@@ -7,9 +7,9 @@ from torch.nn import functional
 
 from ..learning.heads import nearest_mean_head, unit
 from ..learning.memory import Fields
+from ..learning.method import Batch, FinishedTask, Method
 from ..networks.build import frozen, latents_of
 from ..networks.executor import Network
-from .base import Batch, FinishedTask, Method
 
 _MAX_CANDIDATES = 2000  # of one class
 

@@ -10,20 +10,21 @@ from torch import Tensor
 from torch.func import functional_call
 
 from ..learning.memory import Fields
+from ..learning.method import Batch, Method, cross_entropy
 from ..networks.build import frozen
 from ..networks.executor import Network
 from ..networks.norms import Statistics, batch_statistics
-from ..recipe import Recipe, StaerSettings
-from .base import Batch, Method, cross_entropy
+from ..recipe import Resolved, StaerSettings
 from .softdtw import divergence
 
 TRACES = ("contracted", "trace", "expanded")
 
 
 class Staer(Method):
+    settings: StaerSettings = StaerSettings()
     remembers_before_step = True
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Resolved) -> None:
         super().__init__(network, recipe)
         self._statistics: Statistics = {}  # of this step's pass, so no checkpoint needs them
 
@@ -39,7 +40,7 @@ class Staer(Method):
             return loss
         traces = logits[len(batch.targets) :]
         stored = (torch.from_numpy(replayed[name]).to(traces.device) for name in TRACES)
-        settings = self.recipe.staer
+        settings = self.settings
         return loss + settings.beta * temporal_alignment(traces, *stored, settings=settings)
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:

@@ -1,29 +1,24 @@
-"""The settings of a run."""
+"""The settings of a run: declared once, asked for as a `Recipe`, and learnt from as `Resolved`."""
 
-from .settings import (
-    FREE_ON_RESUME,
-    AlignerSettings,
-    Augmentation,
-    InfluenceSettings,
-    NetworkSettings,
-    Recipe,
-    StaerSettings,
-    flatten,
-    nest,
-    read_toml,
-    split_names,
-)
+from .asked import Recipe, flatten, read_toml
+from .declared import keys_that_are
+from .resolved import Resolved, ResolvedAugmentation
+from .settings import SHARED_TABLES, NetworkSettings, split_names
+from .tables import AlignerSettings, Augmentation, DerSettings, InfluenceSettings, StaerSettings
 
 __all__ = [
-    "FREE_ON_RESUME",
+    "SHARED_TABLES",
     "AlignerSettings",
     "Augmentation",
+    "DerSettings",
     "InfluenceSettings",
     "NetworkSettings",
     "Recipe",
+    "Resolved",
+    "ResolvedAugmentation",
     "StaerSettings",
     "flatten",
-    "nest",
+    "keys_that_are",
     "read_toml",
     "split_names",
 ]

@@ -10,7 +10,7 @@ from staer_datasets.frames import to_steps
 from staer_datasets.preparation import ImageInput
 from staer_datasets.tasks import Task, default_classes_per_task
 
-from . import Recipe
+from .asked import Recipe
 from .errors import RecipeError
 
 IMAGE_STEPS = 2
@@ -32,7 +32,7 @@ def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
     return min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches))))
 
 
-def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     preparation = dataset.preparation
     are_images = isinstance(preparation, ImageInput)
     steps = steps_for(recipe, are_images)
@@ -40,7 +40,6 @@ def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     # Only the first task's: a continual learner has not met the others yet.
     mean, std = _channel_statistics(tasks[0].train.spread(2000), steps)
     has_neighbours = recipe.domains != "permuted"
-    has_integers = not recipe.ann and (recipe.reset == "hard" or recipe.decay == 0.5)
     chosen: dict[str, Any] = {
         "mean": mean,
         "std": std,
@@ -48,7 +47,6 @@ def resolve(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "epochs": epochs_for(recipe, tasks),
         "replay_batch_size": recipe.batch_size,
         "keep_checkpoints": _CHECKPOINTS,
-        "deploy": ["onnx", "integer"] if has_integers else ["onnx"],
         "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
         "augment.rotate": has_neighbours * are_images * 10.0,
         "augment.zoom": has_neighbours * are_images * 0.1,

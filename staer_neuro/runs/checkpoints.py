@@ -11,24 +11,25 @@ from staer_export.files import write_tensors
 
 from ..learning.learner import Learner
 from ..learning.loop import diverged
-from ..recipe import Recipe
+from ..methods import method_named
+from ..recipe import Resolved
 from . import formats
 from .integrity import fitting, network_of, read_checkpoint, read_partial_checkpoint
 from .store import Run
 
 
-def load_learner(run: Run, recipe: Recipe, task: int) -> Learner:
+def load_learner(run: Run, recipe: Resolved, task: int) -> Learner:
     """The learner as it stood after `task` tasks."""
-    learner = Learner(recipe, run.plan.input.sample_shape[1:])
+    learner = Learner(recipe, run.plan.input.sample_shape[1:], method_named(recipe.method))
     if task:
         with fitting(run.checkpoint(task)):
             learner.restore(read_checkpoint(run, task))
     return learner
 
 
-def resume_learner(run: Run, recipe: Recipe) -> Learner:
-    """The learner at the latest point that was saved."""
-    learner = load_learner(run, recipe, run.last_task)
+def resume_learner(run: Run, recipe: Resolved, loaded: Learner | None) -> Learner:
+    """The learner at the latest point that was saved. `loaded` is at the last task's end."""
+    learner = loaded or load_learner(run, recipe, run.last_task)
     if state := read_partial_checkpoint(run):
         with fitting(run.partial_checkpoint):
             learner.restore(state)

@@ -16,13 +16,13 @@ from staer_hardware.scoring import mean_logits, percent, percent_by_task
 from staer_hardware.targets import TORCH, is_slow, runnable_target, target_named
 from staer_hardware.targets.lowering import lower
 
-from ..recipe import Recipe
+from ..methods import method_named
+from ..recipe import Resolved
 from . import formats
 from .bundles import load_runtime
 from .classes import compare_classes
 from .exporting import export_task
 from .history import was_compared
-from .oracle import oracle_hits
 from .store import Run
 
 
@@ -36,9 +36,9 @@ def check_deployable(
         target.set_up()
 
 
-def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
+def deploy(run: Run, recipe: Resolved, task: int, tests: list[Split]) -> Bundle:
     """`tests` holds the test samples of tasks 1 to `task`."""
-    names = [TORCH, *(recipe.deploy or ())]
+    names = [TORCH, *recipe.deploy]
     bundle = export_task(run, task, run.bundle(task), [*names[1:], *(recipe.to or ())])
     classes, metrics = bundle.manifest.classes, run.metrics
     test = Split.joined(tests)
@@ -60,9 +60,10 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
         elif not slow:
             agreement = percent(logits.argmax(axis=1) == predicted) if len(chosen) else None
             results.setdefault("agreement", []).append(agreement)
-    if recipe.method == "elastic" and len(test):
-        oracle = metrics.setdefault("oracle", {})
-        for name, hits in oracle_hits(bundle, test, owners < task - 1).items():
+    if len(test):
+        oracles = method_named(recipe.method).oracle_hits(bundle, test, owners < task - 1)
+        for name, hits in oracles.items():
+            oracle = metrics.setdefault("oracle", {})
             oracle[name] = add_row(oracle.get(name), percent_by_task(hits, owners, task))
 
     metrics.pop("classes", None)
@@ -81,7 +82,7 @@ def deploy(run: Run, recipe: Recipe, task: int, tests: list[Split]) -> Bundle:
 
 
 def _logits(
-    bundle: Bundle, name: str, test: Split, recipe: Recipe, results: dict[str, Any]
+    bundle: Bundle, name: str, test: Split, recipe: Resolved, results: dict[str, Any]
 ) -> np.ndarray:
     """A slow runtime's few samples are also compared with its reference, spike by spike."""
     if not len(test):

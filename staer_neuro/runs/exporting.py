@@ -16,12 +16,10 @@ from staer_hardware.targets.lowering import export_graph
 from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
 from ..networks.runtime import trained_runtime
-from ..recipe import split_names
+from ..recipe import keys_that_are, split_names
 from .errors import RunError
 from .integrity import check_network, fitting, network_of, read_checkpoint
 from .store import Run
-
-_SPLIT_SETTINGS = {"holdout", "split_seed", "domains", "domain_count"}
 
 
 def export(
@@ -90,7 +88,7 @@ def _weights_after(run: Run, task: int) -> Arrays:
 
 
 def _split_of(run: Run, task: int) -> dict[str, Any]:
-    split = run.recipe_of(run.plan.stage_of(task)).model_dump(include=_SPLIT_SETTINGS)
+    split = run.recipe_of(run.plan.stage_of(task)).model_dump(include=keys_that_are("split"))
     stages = run.plan.until(task).stages
     whole = {c for stage in stages for c, kind in stage.scored_as.items() if kind == "training"}
     return split | ({LEARNT_WHOLE: sorted(whole)} if whole else {})

@@ -1,94 +1,89 @@
-"""Teaching a finished run more: in its own folder or in a copy, from its last task or another."""
+"""The plan of a `learn`: in the run's folder or in a copy, from its last task or another."""
 
-import os
-from typing import Any
+from dataclasses import dataclass
 
-from staer_datasets.load import Source
 from staer_export import BundleError
 
-from ..learning.errors import TrainingDiverged
+from ..learning.learner import Learner
 from .checkpoints import load_learner
 from .errors import RunError
 from .history import copy_until, go_back, set_aside
 from .integrity import read_checkpoint, read_partial_checkpoint
-from .lesson import Lesson, stated_for
-from .planning import with_free_settings
-from .stages import learn_stage
-from .store import Plan, Run, locked
-from .survey import announce, listed
+from .lesson import Lesson
+from .planning import Work, check_feasible, recipe_for
+from .store import Plan, Run
+from .survey import listed
 
 
-def learn(
-    run: str | os.PathLike[str],
-    data: Source,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    from_task: int | None = None,
-    **settings: Any,
-) -> dict[str, Any]:
-    """Teach a finished run more tasks, from its checkpoint and its memory alone.
+@dataclass(frozen=True)
+class Extension:
+    source: Run
+    lesson: Lesson
+    kept: Plan  # the source's, up to the task to go on from
+    learner: Learner  # as it stood then
+    goes_back: bool
 
-    It inherits the run's recipe. The same call again resumes, or does nothing if it is done.
-    With `out`, a copy in that folder learns. With `from_task`, the tasks after that one are
-    replaced, and the run as it was is kept in its folder `replaced/`.
-    """
-    source, target = Run(run), Run(run if out is None else out)
-    is_copy = target.path.resolve() != source.path.resolve()
-    stated = stated_for(source, settings)
-    start = _checked_start(source, from_task)
+
+def check_extensible(source: Run, target: Run, from_task: int | None) -> None:
+    """What can be refused before the data is read."""
+    if from_task is not None and not 1 <= from_task <= source.tasks_scored:
+        raise RunError(
+            f"{source.path}: can't go back to task {from_task}, as it has finished "
+            f"{source.tasks_scored}. Tasks count from 1."
+        )
     target.check_usable()
-    if is_copy and from_task is None:
+    if _is_copy(source, target) and from_task is None:
         _check_finished(source)
-    lesson = Lesson(source, data, stated)
+
+
+def plan_extension(source: Run, target: Run, from_task: int | None, lesson: Lesson) -> Extension:
+    """It writes nothing, and tries all that is stored of the task to go on from."""
+    start = from_task or source.last_task
+    recipe = recipe_for(source, lesson.stage, lesson.stage.settings)
+    learner = load_learner(source, recipe, start)
+    for task in range(1, start + 1):
+        source.kept_test(task)
     kept = source.plan.until(start)
-    if (is_copy or from_task) and (index := lesson.stage_in(kept)) is not None:
+    if (_is_copy(source, target) or from_task) and (index := lesson.stage_in(kept)) is not None:
         raise _already_learnt(source, index, lesson)
-
-    with locked(target.path):
-        target = Run(target.path)  # as it is now that we hold the lock
-        if is_copy:
-            _copy(source, kept, target, lesson)
-        elif (
-            from_task and from_task < len(target.plan.tasks) and not _resumes(target, kept, lesson)
-        ):
-            set_aside(target)
-            go_back(target, from_task)
-        _learn_in(target, lesson)
-    return target.metrics
+    check_feasible(recipe, source.plan.input.sample_shape[1:])
+    return Extension(source, lesson, kept, learner, goes_back=from_task is not None)
 
 
-def _learn_in(run: Run, lesson: Lesson) -> None:
+def open_extension(run: Run, extension: Extension) -> Work:
+    """Under the lock of `run`, which is the source or the folder for its copy."""
+    lesson, kept, start = extension.lesson, extension.kept, len(extension.kept.tasks)
+    if _is_copy(extension.source, run):
+        _copy(extension.source, kept, run, lesson)
+    elif extension.goes_back and start < len(run.plan.tasks) and not _resumes(run, kept, lesson):
+        set_aside(run)
+        go_back(run, start)
+
+    index = _stage_for(run, lesson)
+    stage = run.plan.stages[index]
+    recipe, learner = recipe_for(run, stage, lesson.stage.settings), extension.learner
+    # An earlier try of this call may have got further, or have begun with older defaults.
+    is_current = (run.last_task, run.plan.until(start), recipe) == (start, kept, learner.recipe)
+    dataset, tasks = lesson.divided_as(stage)
+    return Work(
+        recipe, dataset, tasks, run.plan.tasks_before(index), learner if is_current else None
+    )
+
+
+def _is_copy(source: Run, target: Run) -> bool:
+    return target.path.resolve() != source.path.resolve()
+
+
+def _stage_for(run: Run, lesson: Lesson) -> int:
+    """The index of the stage that has this lesson, which is added if none has."""
     stages, index = run.plan.stages, lesson.stage_in(run.plan)
     if index is None:
         _check_finished(run)
-        index = len(stages)
         run.save_plan(Plan(input=run.plan.input, stages=[*stages, lesson.stage]))
-    elif changed := lesson.changes_from(run, index):
+        return len(stages)
+    if changed := lesson.changes_from(run, index):
         raise _already_learnt(run, index, lesson, f" with other settings: {changed}")
-    stage, earlier = run.plan.stages[index], run.plan.tasks_before(index)
-    recipe = with_free_settings(run.recipe_of(stage), lesson.stage.settings)
-    dataset, tasks = lesson.divided_as(stage)
-    announce(dataset, tasks)
-    try:
-        learn_stage(run, recipe, tasks, earlier)
-    except TrainingDiverged:
-        if index and run.tasks_learnt == earlier:  # or the run could never learn again
-            go_back(run, earlier)
-        raise
-
-
-def _checked_start(run: Run, from_task: int | None) -> int:
-    """The task to go on from. All that is stored of it is tried now, before any work."""
-    if from_task is not None and not 1 <= from_task <= run.tasks_scored:
-        raise RunError(
-            f"{run.path}: can't go back to task {from_task}, as it has finished "
-            f"{run.tasks_scored}. Tasks count from 1."
-        )
-    start = from_task or run.last_task
-    load_learner(run, run.recipe, start)
-    for task in range(1, start + 1):
-        run.kept_test(task)
-    return start
+    return index
 
 
 def _copy(source: Run, kept: Plan, copy: Run, lesson: Lesson) -> None:

@@ -6,24 +6,18 @@ from typing import Any
 from staer_datasets import DataError, Dataset, load_dataset
 from staer_datasets.load import Source
 from staer_datasets.progress import quiet
-from staer_datasets.settings import DataSettings, PreparationSettings, ReadingSettings
+from staer_datasets.settings import DataSettings, ReadingSettings
 from staer_datasets.tasks import Task, make_tasks
 
 from ..methods import method_named
-from ..recipe import NetworkSettings, Recipe, defaults
+from ..recipe import NetworkSettings, Recipe, defaults, keys_that_are
 from ..recipe.errors import RecipeError
 from .errors import RunError
-from .planning import CHOSEN_ONCE, changed_settings, check_deployable, new_stage
+from .planning import changed_settings, check_names, new_stage
 from .store import Plan, Run, Stage
 
-# The checkpoint and the memory were made with these.
-_FIXED_BY_TRAIN = {
-    *NetworkSettings.model_fields,
-    *PreparationSettings.model_fields,
-    *CHOSEN_ONCE,
-    *("method", "buffer", "seed"),
-} - {"stride"}
-_DECIDING_THE_SAMPLES = set(DataSettings.model_fields) - {"tasks", "classes_per_task"}
+_FIXED_BY_TRAIN = {*NetworkSettings.model_fields, *keys_that_are("fixed", "chosen once")}
+_DECIDING_THE_SAMPLES = set(DataSettings.model_fields) - keys_that_are("tasks")
 
 
 def stated_for(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
@@ -31,16 +25,16 @@ def stated_for(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
     _, inherited = run.plan, run.recipe  # the plan says if the folder is no run
     if method_named(inherited.method).learns_jointly:
         raise RunError(
-            f"{run.path}: `joint` needs all the data at once, so it can't learn more. "
+            f"{run.path}: `{inherited.method}` needs all the data at once, so it can't learn more. "
             "Train a new run on all of it."
         )
-    stated = Recipe.load(**settings).stated()
-    asked = Recipe.load(inherited, **stated)
+    changes = Recipe.load(**settings)
+    asked = Recipe.load(inherited, **changes.stated())
     now, then = asked.flat(), inherited.flat()
     if fixed := sorted(key for key in _FIXED_BY_TRAIN if now[key] != then[key]):
         raise RecipeError(f"`{fixed[0]}` was fixed when {run.path} was trained. Leave it out.")
-    check_deployable(asked)
-    return stated
+    check_names(asked)
+    return changes.without_tables_but(inherited.method).stated()
 
 
 class Lesson:

@@ -1,39 +1,46 @@
-"""Starting and resuming runs."""
+"""`train` and `learn`: load, plan, then learn and deploy each task, and report."""
 
 import os
 from typing import Any
 
-from staer_datasets import Dataset, load_dataset
+from staer_datasets import Dataset, Split, load_dataset
 from staer_datasets.load import Source
-from staer_datasets.progress import log
-from staer_datasets.tasks import Task, make_tasks
+from staer_datasets.progress import log, track
 
 from ..learning import machine
-from ..methods import method_named
-from ..recipe import Recipe, defaults
-from .errors import RunError
-from .history import forget_scores
+from ..learning.errors import TrainingDiverged
+from ..learning.learner import Learner
+from ..learning.loop import learn_task, steps_in_task
+from ..networks.precision import full_fp32
+from ..recipe import Recipe, Resolved, defaults
+from .bundles import load_runtime
+from .checkpoints import drop_old_checkpoints, resume_learner, run_with_checkpoints
+from .classes import warn_of_classes
+from .deploying import deploy
+from .extending import check_extensible, open_extension, plan_extension
+from .history import go_back
 from .integrity import read_checkpoint
-from .planning import changed_settings, check_deployable, new_stage, with_free_settings
-from .stages import learn_stage
-from .store import Plan, Run, Stage, locked
-from .survey import announce, check_scorable
+from .lesson import Lesson, stated_for
+from .planning import Work, check_names
+from .reporting import write_report
+from .starting import open_start, plan_start
+from .store import Run, locked
+from .survey import announce, warn_of_one_class, warn_of_silence, warn_of_unbalanced_head
+from .tensorboard import TensorBoard
+
+Place = str | os.PathLike[str]
 
 
 def train(
-    data: Source,
-    out: str | os.PathLike[str],
-    recipe: Recipe | str | os.PathLike[str] | None = None,
-    **settings: Any,
+    data: Source, out: Place, recipe: Recipe | Place | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Learn `data` task by task in the folder `out`, and return its `metrics.json`.
 
     `settings` override the recipe. The same call again resumes, or does nothing if it is done.
     """
     asked = Recipe.load(recipe, **settings)
-    method_named(asked.method)
+    check_names(asked)
     Run(out).check_usable()
-    check_deployable(asked)
     return train_on(load_for(data, asked), out, asked)
 
 
@@ -41,33 +48,47 @@ def load_for(data: Source, recipe: Recipe) -> Dataset:
     return load_dataset(data, recipe, steps=defaults.steps_for(recipe, are_images=False))
 
 
-def resolve_for(asked: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
-    """Every default filled in, but those that depend on the machine."""
-    selection = asked.selection or method_named(asked.method).default_selection
-    return Recipe.load(defaults.resolve(asked, dataset, tasks), selection=selection)
-
-
-def train_on(dataset: Dataset, out: str | os.PathLike[str], asked: Recipe) -> dict[str, Any]:
+def train_on(dataset: Dataset, out: Place, asked: Recipe) -> dict[str, Any]:
+    """`train` from the plan on, for a sweep that has loaded the data."""
     run = Run(out)
-    tasks = make_tasks(dataset, asked)
-    resolved = resolve_for(asked, dataset, tasks)
-    stage = new_stage(dataset, tasks, asked.stated())
-    fresh = not (run.exists and run.recipe_file.is_file())
-    if fresh:  # before the folder is made, so that a refusal leaves nothing behind
-        check_scorable(dataset, tasks)
-        pixels = dataset.preparation.height * dataset.preparation.width
-        resolved = machine.choose(resolved, pixels, len(dataset.train))
+    start = plan_start(run, dataset, asked)
     with locked(run.path):
-        if fresh and not run.recipe_file.is_file():
-            run.create(resolved, Plan(input=dataset.preparation, stages=[stage]))
-        _check_same_start(run, resolved, stage)
-        _redo_lost_tasks(run)
-        announce(dataset, tasks)
-        learn_stage(run, with_free_settings(run.recipe, stage.settings), tasks, earlier=0)
+        carry_out(run, open_start(run, start))
     return run.metrics
 
 
-def demo(out: str | os.PathLike[str] = "staer-demo", events: bool = False) -> dict[str, Any]:
+def learn(
+    run: Place,
+    data: Source,
+    *,
+    out: Place | None = None,
+    from_task: int | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Teach a finished run more tasks, from its checkpoint and its memory alone.
+
+    It inherits the run's recipe. The same call again resumes, or does nothing if it is done.
+    With `out`, a copy in that folder learns. With `from_task`, the tasks after that one are
+    replaced, and the run as it was is kept in its folder `replaced/`.
+    """
+    source, target = Run(run), Run(run if out is None else out)
+    stated = stated_for(source, settings)
+    check_extensible(source, target, from_task)
+    lesson = Lesson(source, data, stated)
+    extension = plan_extension(source, target, from_task, lesson)
+    with locked(target.path):
+        target = Run(target.path)  # as it is now that we hold the lock
+        work = open_extension(target, extension)
+        try:
+            carry_out(target, work)
+        except TrainingDiverged:
+            if 0 < work.earlier == target.tasks_learnt:  # or the run could never learn again
+                go_back(target, work.earlier)
+            raise
+    return target.metrics
+
+
+def demo(out: Place = "staer-demo", events: bool = False) -> dict[str, Any]:
     """The whole loop on the 8×8 digits that scikit-learn ships. It needs no network.
 
     With `events`, it runs on recordings simulated from those digits.
@@ -75,30 +96,58 @@ def demo(out: str | os.PathLike[str] = "staer-demo", events: bool = False) -> di
     return train("simulated-digits" if events else "digits", out)
 
 
-def _check_same_start(run: Run, recipe: Recipe, stage: Stage) -> None:
-    started = run.plan.stages[0]
-    if changed := changed_settings(run.recipe, recipe, {*stage.settings, *started.settings}):
-        raise RunError(
-            f"{run.path}: was started with another recipe: {changed}. "
-            "Give the same settings to resume it, or start another run."
-        )
-    if not started.fingerprint:
-        raise RunError(
-            f"{run.path}: was taken back to task {len(started.tasks)} by `staer learn "
-            "--from-task`, so `train` can't resume it. Give another --out."
-        )
-    if stage.fingerprint != started.fingerprint:
-        raise RunError(
-            f"{run.path}: was started on other data: the samples of {stage.data} are not "
-            f"those that {started.data} had. Give the same data to resume it, `staer learn` "
-            "to add to it, or another --out."
-        )
+def carry_out(run: Run, work: Work) -> None:
+    """Do whatever is still to do of the plan."""
+    announce(work.dataset, work.tasks)
+    if run.tasks_scored < work.last:
+        warn_of_one_class(run.plan.classes(work.last))
+        machine.keep_freed_memory()
+        with machine.thread_count(work.recipe.threads), full_fp32():
+            _learn_and_deploy(run, work)
+            write_report([run.path], run.report_file)
+    else:
+        if work.learner is None:  # a damaged checkpoint must not pass for a finished run
+            read_checkpoint(run, run.last_task)
+        log.info(f"{run.path} has already learnt this data.")
+        if not run.report_file.is_file():
+            write_report([run.path], run.report_file)
+    if work.last == len(run.plan.tasks):
+        warn_of_classes(run, work.earlier)
 
 
-def _redo_lost_tasks(run: Run) -> None:
-    """With their data at hand, tasks whose checkpoints are gone can be learnt again."""
-    if len(run.plan.stages) == 1 and 0 < (learnt := run.tasks_learnt) < run.tasks_scored:
-        read_checkpoint(run, learnt)
-        log.warning(f"{run.checkpoint(learnt + 1)}: is missing. Going on from task {learnt}.")
-        run.partial_checkpoint.unlink(missing_ok=True)
-        forget_scores(run, learnt)
+def _learn_and_deploy(run: Run, work: Work) -> None:
+    recipe, learner = work.recipe, resume_learner(run, work.recipe, work.learner)
+    tests = [run.kept_test(number) for number in range(1, work.earlier + 1)]
+    trains = {}
+    for number, task in enumerate(work.tasks, work.earlier + 1):
+        run.keep_test(number, task.test.limit(recipe.keep_test))
+        tests.append(task.test)
+        trains[number] = task.train
+    if learner.method.learns_jointly:
+        trains = {work.last: Split.joined(trains.values())}
+        learner.task = learner.task or work.last - 1
+
+    with TensorBoard(run, recipe.tensorboard) as board:
+        for number, train in trains.items():
+            if number > learner.tasks_done:
+                _learn(run, learner, number, work.last, train, board)
+            if number > run.tasks_scored:
+                _deploy(run, recipe, number, train, tests[:number])
+                board.log_scores(number)
+
+
+def _learn(
+    run: Run, learner: Learner, number: int, last: int, train: Split, board: TensorBoard
+) -> None:
+    classes, done = run.plan.classes(number), learner.step if learner.task == number else 0
+    steps = board.log_losses(learn_task(learner, train, classes), number, done)
+    total = steps_in_task(learner.recipe, len(train))
+    run_with_checkpoints(run, learner, track(steps, f"Task {number} of {last}", total, done))
+    warn_of_unbalanced_head(learner, classes)
+
+
+def _deploy(run: Run, recipe: Resolved, number: int, train: Split, tests: list[Split]) -> None:
+    run.report_file.unlink(missing_ok=True)  # or a kill could leave it stale for good
+    drop_old_checkpoints(run, recipe.keep_checkpoints)
+    bundle = deploy(run, recipe, number, tests)
+    warn_of_silence(load_runtime(bundle, "torch"), train)

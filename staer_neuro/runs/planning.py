@@ -1,19 +1,78 @@
 """What `train` and `learn` both settle before any work."""
 
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from staer_datasets import Dataset
 from staer_datasets.tasks import Task
-from staer_hardware.lava.environment import lava_python
-from staer_hardware.lava.settings import LavaSettings
-from staer_hardware.runtimes import SIMULATORS
+from staer_export import ExportError
+from staer_export.graph import Shape
+from staer_hardware import RuntimeFailure
+from staer_hardware.targets import runnable_target, target_named
 from staer_hardware.targets.lowering import lower
 
+from ..learning.learner import Learner
+from ..methods import method_named, table_of
 from ..networks.build import untrained_graph
-from ..recipe import FREE_ON_RESUME, Recipe
-from .store import Stage
+from ..recipe import NetworkSettings, Recipe, Resolved, defaults, flatten, keys_that_are
+from ..recipe.errors import RecipeError
+from .deploying import check_deployable
+from .store import Run, Stage
 
-CHOSEN_ONCE = ("kernel", "compiled", "precision")
+
+@dataclass(frozen=True)
+class Work:
+    """What planning hands on: tasks to learn after `earlier` ones, and how."""
+
+    recipe: Resolved
+    dataset: Dataset
+    tasks: list[Task]
+    earlier: int
+    learner: Learner | None = None  # at the run's last checkpoint, if planning has loaded that
+
+    @property
+    def last(self) -> int:
+        return self.earlier + len(self.tasks)
+
+
+def check_names(recipe: Recipe) -> None:
+    """What a recipe names must be installed here. This needs no data, so it comes first."""
+    for name in (recipe.method, *recipe.method_tables):
+        table_of(name, recipe)
+    for key, look_up in (("deploy", runnable_target), ("to", target_named)):
+        for name in getattr(recipe, key) or ():
+            try:
+                look_up(name)
+            except (ExportError, RuntimeFailure) as error:
+                raise RecipeError(f"`{key}` can't hold {name!r}. {error}") from None
+
+
+def check_feasible(recipe: Recipe, input_shape: Shape) -> None:
+    """What would fail after the first task is refused now."""
+    check_deployable(untrained_graph(recipe, input_shape), recipe.deploy, recipe.to)
+    if recipe.tensorboard:
+        import tensorboard  # noqa: F401
+
+
+def resolve_for(asked: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+    """Every default filled in, but those that depend on the machine."""
+    recipe = defaults.from_data(asked.without_tables_but(asked.method), dataset, tasks)
+    chosen: dict[str, Any] = {
+        "selection": recipe.selection or method_named(recipe.method).default_selection,
+        **flatten({recipe.method: table_of(recipe.method, recipe)}),
+    }
+    if recipe.deploy is None:
+        network = recipe.model_dump_json(include=set(NetworkSettings.model_fields))
+        chosen["deploy"] = _usual_targets(network, dataset.preparation.sample_shape[1:])
+    return Recipe.load(recipe, **chosen)
+
+
+@lru_cache  # a sweep asks for each of its runs
+def _usual_targets(network: str, input_shape: Shape) -> tuple[str, ...]:
+    """Of the targets that a bundle gets unasked, those that take this network."""
+    graph = untrained_graph(NetworkSettings.model_validate_json(network), input_shape)
+    return tuple(lower(graph, ()))
 
 
 def new_stage(dataset: Dataset, tasks: list[Task], stated: dict[str, Any]) -> Stage:
@@ -30,18 +89,11 @@ def new_stage(dataset: Dataset, tasks: list[Task], stated: dict[str, Any]) -> St
     )
 
 
-def with_free_settings(recipe: Recipe, stated: dict[str, Any]) -> Recipe:
-    keys = (*FREE_ON_RESUME, "deploy")
-    return Recipe.load(recipe, **{k: v for k, v in stated.items() if k in keys and v != "auto"})
-
-
-def check_deployable(recipe: Recipe) -> None:
-    """What can't be deployed is refused now, and not after the first task."""
-    lower(untrained_graph(Recipe.load(recipe, mean=[0], std=[255]), (1, 8, 8)), recipe.deploy or ())
-    if set(recipe.deploy or ()) & set(SIMULATORS):
-        lava_python(LavaSettings.from_environment())
-    if recipe.tensorboard:
-        import tensorboard  # noqa: F401
+def recipe_for(run: Run, stage: Stage, stated: dict[str, Any]) -> Resolved:
+    """The stage's own, with what is `stated` now of the settings that are free on resuming."""
+    free = {*keys_that_are("free"), "deploy"}
+    changes = {key: value for key, value in stated.items() if key in free and value != "auto"}
+    return Resolved.of(Recipe.load(run.recipe_of(stage), **changes), run.recipe_file)
 
 
 def changed_settings(before: Recipe, after: Recipe, stated: set[str]) -> str:
@@ -49,8 +101,9 @@ def changed_settings(before: Recipe, after: Recipe, stated: set[str]) -> str:
     now, then = after.flat(), before.flat()
     if set(now["deploy"]) <= set(then["deploy"]):  # a runtime that fails can be given up
         now["deploy"] = then["deploy"]
+    left_open = {key for key in keys_that_are("chosen once") if now[key] in ("auto", None)}
     return "; ".join(
-        f"`{key}` was {then[key]!r} and is now {now[key]!r}"
-        for key in sorted(stated - {*FREE_ON_RESUME})
-        if now[key] != then[key] and not (key in CHOSEN_ONCE and now[key] in ("auto", None))
+        f"`{key}` was {then.get(key)!r} and is now {now.get(key)!r}"
+        for key in sorted(stated - keys_that_are("free") - left_open)
+        if now.get(key) != then.get(key)
     )

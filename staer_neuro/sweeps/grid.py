@@ -12,9 +12,9 @@ from pydantic import Field, NonNegativeInt, ValidationError
 from staer_datasets.load import Source
 from staer_datasets.settings import Settings
 
-from ..methods import method_named
 from ..recipe import Recipe, flatten, read_toml
 from ..recipe.errors import RecipeError
+from ..runs.planning import check_names
 
 _MAX_RUNS = 10_000
 
@@ -74,7 +74,7 @@ def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]
         try:
             settings = flatten(file.settings) | flatten(variants[variant]) | point
             recipe = Recipe.load(base, **settings, seed=seed)
-            method_named(recipe.method)
+            check_names(recipe)
         except RecipeError as error:
             raise RecipeError(f"{path}: {error}") from None
         # Variants are compared within each point of the grid; without any, the points are.

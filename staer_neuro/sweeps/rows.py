@@ -11,17 +11,19 @@ from filelock import FileLock
 
 from staer_datasets import DataError, Dataset
 from staer_datasets.tasks import make_tasks
+from staer_export import ExportError
 from staer_export.files import Format, write_file
 
-from ..recipe import FREE_ON_RESUME, Recipe
+from ..recipe import Recipe, keys_that_are
 from ..recipe.errors import RecipeError
 from ..runs.errors import RunError
-from ..runs.pipeline import resolve_for
+from ..runs.planning import resolve_for
 from .summary import Row
 
 # Raise it with any change of code that makes the same recipe and samples score differently.
 NUMERICS = 2
 ROW_FORMAT = Format(1)
+_FREE = keys_that_are("free")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Basis:
 
     @classmethod
     def of(cls, recipe: Recipe, dataset: Dataset, fingerprint: str) -> Self:
-        with suppress(DataError, RecipeError):  # the run itself says why, and fails alone
+        with suppress(
+            DataError, ExportError, RecipeError
+        ):  # the run itself says why, and fails alone
             recipe = resolve_for(recipe, dataset, make_tasks(dataset, recipe))
         return cls(NUMERICS, fingerprint, _deciding(recipe.flat()))
 
@@ -81,4 +85,4 @@ def add_row(path: Path, row: Row) -> None:
 
 
 def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in settings.items() if k not in FREE_ON_RESUME and v is not None}
+    return {k: v for k, v in settings.items() if k not in _FREE and v is not None}

@@ -10,7 +10,7 @@ from samples import gesture, random_events, write_recordings
 from staer_datasets import DataError, DataSettings, load_dataset
 from staer_datasets.samples import read_samples
 from staer_neuro.learning.augment import augment
-from staer_neuro.recipe import Augmentation
+from staer_neuro.recipe import ResolvedAugmentation
 
 
 def test_train_delete_learn_predict(tmp_path, cli):
@@ -142,10 +142,10 @@ def test_dvsgesture_by_name_equals_tonics_own_objects(saved_by_tonic):
 def test_event_augmentation_treats_all_frames_alike():
     samples, rng = np.zeros((50, 4, 2, 9, 9), np.uint8), np.random.default_rng(0)
     samples[..., 4, 2] = 100
-    moved = augment(samples, Augmentation(shift=1, flip=True), rng)
+    moved = augment(samples, ResolvedAugmentation(shift=1, flip=True), rng)
     assert (moved == moved[:, :1, :1]).all() and (moved.sum(axis=(3, 4)) == 100).all()
     assert {*np.argwhere(moved)[:, 4]} == {1, 2, 3, 5, 6, 7}
-    thinned = augment(samples, Augmentation(drop=0.4), rng)
+    thinned = augment(samples, ResolvedAugmentation(drop=0.4), rng)
     assert thinned.sum() / samples.sum() == pytest.approx(0.8, abs=0.05)
 
 

@@ -5,22 +5,22 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import staer_neuro as staer
+from learners import new_learner
 from reference import Reference
 from samples import TINY, write_npz
 from staer_datasets import Split
 from staer_export.files import read_tensors
 from staer_neuro.learning.heads import balanced_head
-from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.learning.memory import Memory
 from staer_neuro.networks.build import latents_of, weights_of
-from staer_neuro.recipe import Augmentation
+from staer_neuro.recipe import ResolvedAugmentation
 from staer_neuro.runs.formats import CHECKPOINT
 
 
 def test_the_average_follows_each_step_and_gets_statistics_of_its_own():
     settings = {"width": 3, "steps": 2, "batch_size": 4, "buffer": 20, "average": 0.4}
-    learner = Learner(staer.Recipe.load(**settings, method="er", device="cpu"), (1, 8, 8))
+    learner = new_learner(**settings, method="er")
     samples = np.random.default_rng(0).integers(0, 256, (32, 1, 1, 5, 5), np.uint8)
     names = ("nodes.stem_conv.weight", "nodes.block8b_norm.bias", "head")
     expected = dict.fromkeys(names, 0)
@@ -71,7 +71,9 @@ def memory_of(counts):
 
 def test_the_balanced_head_is_a_linear_discriminant_with_equal_priors():
     memory = memory_of([5, 12, 40])
-    head = balanced_head(PixelsAsLatents(), memory, Augmentation(), np.random.default_rng(0))
+    head = balanced_head(
+        PixelsAsLatents(), memory, ResolvedAugmentation(), np.random.default_rng(0)
+    )
     latents = memory["samples"].reshape(-1, 6) / 255
     scores = latents @ head.T
     expected = discriminant(latents, memory["targets"])
@@ -81,9 +83,9 @@ def test_the_balanced_head_is_a_linear_discriminant_with_equal_priors():
 def test_one_stored_sample_stands_for_its_class_only_if_it_had_no_more():
     memory, rng = memory_of([1, 9, 9]), np.random.default_rng(0)
     memory.offered = np.array([50, 50, 50])
-    assert balanced_head(PixelsAsLatents(), memory, Augmentation(), rng) is None
+    assert balanced_head(PixelsAsLatents(), memory, ResolvedAugmentation(), rng) is None
     memory.offered[0] = 1
-    head = balanced_head(PixelsAsLatents(), memory, Augmentation(), rng)
+    head = balanced_head(PixelsAsLatents(), memory, ResolvedAugmentation(), rng)
     assert (memory["samples"][0].ravel() / 255 @ head.T).argmax() == memory["targets"][0] == 0
 
 

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-import staer_neuro as staer
+from learners import new_learner
 from staer_datasets import Split
 from staer_neuro.learning.augment import augment
-from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task
-from staer_neuro.recipe import Augmentation
+from staer_neuro.recipe import ResolvedAugmentation
 
 NUMBERED = Split.of(np.arange(12, dtype="u1").repeat(16).reshape(12, 1, 1, 4, 4), list("ab") * 6)
 
@@ -17,7 +16,7 @@ NUMBERED = Split.of(np.arange(12, dtype="u1").repeat(16).reshape(12, 1, 1, 4, 4)
 def watched(**settings):
     """What was seen at each step of two tasks."""
     settings |= {"method": "er", "width": 2, "epochs": 3, "batch_size": 4, "device": "cpu"}
-    learner, steps = Learner(staer.Recipe.load(**settings), (1, 8, 8)), []
+    learner, steps = new_learner(**settings), []
     loss = learner.method.loss
 
     def noting(batch):
@@ -69,7 +68,7 @@ def test_images_are_shifted_turned_and_zoomed_as_far_as_asked():
     image[..., 14:17, 29:32] = 255  # ten pixels to the right of the centre
 
     def spots(**settings):
-        moved = augment(image, Augmentation(**settings), np.random.default_rng(0))[:, 0, 0]
+        moved = augment(image, ResolvedAugmentation(**settings), np.random.default_rng(0))[:, 0, 0]
         places = np.add.outer(1j * np.arange(-15, 16), np.arange(-20, 21))
         return (moved * places).sum(axis=(1, 2)) / moved.sum(axis=(1, 2))
 

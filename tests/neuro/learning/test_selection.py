@@ -2,16 +2,15 @@ import numpy as np
 import pytest
 import torch
 
+from learners import new_learner
 from samples import patterns
-from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.selection.proxy import Proxy, tangent_kernel
 from staer_neuro.methods import Batch
 from staer_neuro.methods.icarl import herd
-from staer_neuro.recipe import Recipe
 
 
 def remembered(targets, seed=0, batch=10, **settings):
-    learner = Learner(Recipe.load(method="er", width=1, **settings), (1, 8, 8))
+    learner = new_learner(method="er", width=1, **settings)
     learner.begin_task(max(targets) + 1)
     samples = np.stack([patterns(1, kind, i)[:, None] for i, kind in enumerate(targets)])
     rng = np.random.default_rng(seed)

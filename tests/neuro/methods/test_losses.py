@@ -5,10 +5,9 @@ import pytest
 import torch
 from tslearn.metrics import soft_dtw
 
-import staer_neuro as staer
+from learners import new_learner
 from reference import Reference
 from staer_datasets import Split
-from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.methods import Batch
 from staer_neuro.networks.norms import estimate_norms
@@ -22,7 +21,7 @@ def images(count, seed, frames=1):
 
 
 def learner_for(method, **settings):
-    return Learner(staer.Recipe.load(**SETTINGS | settings, method=method), (1, 8, 8))
+    return new_learner(**SETTINGS | settings, method=method)
 
 
 def in_second_task(method, stored, **settings):

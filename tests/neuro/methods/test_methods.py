@@ -130,7 +130,7 @@ def test_domain_il_shares_its_classes(tmp_path, domains):
 
 
 def test_the_manuals_example_of_a_new_method(tmp_path, monkeypatch):
-    page = (ROOT / "docs/adding-a-method.md").read_text()
+    page = (ROOT / "docs/adding-a-method.md").read_text().split("\n## ")[0]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(METHODS, "ace", None)  # so that it is taken out again
     names = {}

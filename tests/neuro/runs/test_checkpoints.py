@@ -8,6 +8,7 @@ import pytest
 import staer_neuro as staer
 from processes import contents
 from samples import TINY, write_npz
+from staer_neuro.learning.learner import Learner
 
 SETTINGS = TINY | {"classes_per_task": 1, "deploy": "none"}
 
@@ -55,6 +56,13 @@ def test_a_bad_checkpoint_is_named_before_any_work(trained, tiny, tmp_path, cli,
     assert cli(*learn, "--out", tmp_path / "copy").refused(*words)
     assert contents(tmp_path) == before
     assert cli(*learn, "--from-task", 1, "--json").json["tasks"] == [["0"], ["4"]]
+
+
+def test_learn_restores_its_checkpoint_once(trained, tiny, monkeypatch):
+    restored, restore = [], Learner.restore
+    monkeypatch.setattr(Learner, "restore", lambda *given: restored.append(restore(*given)))
+    staer.learn(tiny, trained / "new.npz")
+    assert len(restored) == 1
 
 
 def test_damaged_kept_samples_are_named_before_any_work(trained, tiny, cli):

@@ -186,7 +186,7 @@ def test_a_stop_at_any_change_to_the_disk_while_going_back_loses_nothing(
 ):
     """Random kills seldom land in these few milliseconds, so each moment is tried in turn."""
     staer.learn(tiny, write_npz(tmp_path / "other.npz", [6, 7]))
-    monkeypatch.setattr("staer_neuro.runs.extending.learn_stage", lambda *_: None)
+    monkeypatch.setattr("staer_neuro.runs.pipeline.carry_out", lambda *_: None)
 
     def learn_in(name, changes=None):
         folder, left = tmp_path / name, itertools.count()

@@ -118,6 +118,9 @@ def test_mistakes_are_refused_by_name_and_harm_nothing(data, tmp_path, cli):
         (["--width", "0"], "`width`"),
         (["--steps", "100000"], "256"),
         (["--deploy", "tpu"], "`deploy`"),
+        (["--deploy", "nir"], "--to nir"),
+        (["--to", "tpu"], "`to`"),
+        (["--ann", "--to", "nir"], "ANN"),
         (["--device", "cuda:99"], "--device cpu"),
         (["--ann", "--deploy", "integer"], "ANN"),
         (["--reset", "soft", "--deploy", "netx"], "--reset hard"),
@@ -155,7 +158,8 @@ def test_a_learn_that_diverges_can_be_tried_again(data, tmp_path):
 
 def test_a_runtime_can_be_given_up_on_resuming(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(staer.ExportError, match="stem"):
-        patch.setattr("staer_export.rounding.MAX_BIAS", 0)
+        limit = "staer_export.passes.rounding.MAX_BIAS"  # only the trained network is past it
+        patch.setattr(Staer, "end_task", lambda *_: patch.setattr(limit, 0))
         staer.train(data, tmp_path / "run", **TINY)
     metrics = staer.train(data, tmp_path / "run", **TINY, deploy="onnx")
     assert list(metrics["runtimes"]) == ["torch", "onnx"]

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-import staer_neuro as staer
+from learners import new_learner
 from samples import patterns
 from staer_datasets import Split
-from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.methods import METHODS
 from staer_neuro.sweeps.rows import NUMERICS
@@ -31,7 +30,7 @@ def outcome(method):
     # An ANN under SGD, since spikes and Adam both turn a processor's last bits into large changes.
     settings = {"ann": True, "steps": 1, "width": 4, "optimiser": "sgd", "learning_rate": 0.003}
     settings |= {"buffer": 14, "batch_size": 8, "augment.shift": 1, "aligner.iterations": 3}
-    learner = Learner(staer.Recipe.load(**settings, method=method, device="cpu"), (1, 8, 8))
+    learner = new_learner(**settings, method=method)
     for known in (2, 4):
         kinds = (known - 2, known - 1)
         samples = np.concatenate([patterns(8, kind, shape=(1, 1, 8, 8)) for kind in kinds])

@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from staer_datasets import Split
+from staer_datasets.settings import Settings
+from staer_export import Bundle
 
-from ..learning.augment import augment
-from ..learning.heads import balanced_head
-from ..learning.memory import Fields, Memory
-from ..learning.selection import selection_named
 from ..networks.executor import Network
-from ..recipe import Recipe
+from ..recipe import SHARED_TABLES, Resolved
+from .augment import augment
+from .heads import balanced_head
+from .memory import Fields, Memory
+from .selection import selection_named
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class FinishedTask:
 
 
 class Method(ABC):
+    # On the class, its defaults. On an instance, what the recipe's table makes of them.
+    settings: Settings = Settings()
     has_memory: ClassVar[bool] = True
     default_selection: ClassVar[str] = "reservoir"
     needs_previous: ClassVar[bool] = False
@@ -48,17 +52,42 @@ class Method(ABC):
     # `remember`, and so `record`, then meet the weights that gave the loss.
     remembers_before_step: ClassVar[bool] = False
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Resolved) -> None:
         self.network, self.recipe = network, recipe
+        if self.has_own_table():
+            self.settings = recipe.table(recipe.method, self.settings)
+        elif shared := SHARED_TABLES.get(type(self.settings)):
+            self.settings = getattr(recipe, shared)
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
-        self.select = selection_named(recipe.selection or self.default_selection, recipe)
+        self.select = selection_named(recipe.selection, recipe)
         # With `needs_previous`, the network as the last task left it.
         self.previous: Network | None = None
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
+    @classmethod
+    def has_own_table(cls) -> bool:
+        """One named after the method, and not one that every recipe has."""
+        return type(cls.settings) not in (Settings, *SHARED_TABLES)
+
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...
+
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+        """All that is done with one batch. It returns the loss to log, and leaves no gradient."""
+        loss = self.loss(batch)
+        loss.backward()
+        self.take_step(batch, optimiser)
+        return loss.item()
+
+    def take_step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
+        """Step on the gradients as they stand, and offer the batch to the memory."""
+        if self.remembers_before_step:
+            self.remember(batch)
+        optimiser.step()
+        optimiser.zero_grad()
+        if not self.remembers_before_step:
+            self.remember(batch)
 
     def begin_task(self) -> None:  # noqa: B027
         """Called once the head has grown for the task's classes."""
@@ -76,6 +105,11 @@ class Method(ABC):
             return {}
         head = balanced_head(deployed, self.memory, self.recipe.augment, task.rng)
         return {} if head is None else {"head": head}
+
+    @staticmethod
+    def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> Fields:
+        """Which samples are right, in each published evaluation that uses the test label."""
+        return {}
 
     def remember(self, batch: Batch) -> None:
         """Offer a batch to the memory, once it has been learnt from."""
@@ -104,7 +138,7 @@ class Method(ABC):
         """A draw from the memory. While that is empty, it has no samples and no targets."""
         if not len(self.memory):
             return {"samples": batch.samples[:0], "targets": batch.targets[:0]}
-        return self.memory.draw(self.recipe.replay_batch_size or len(batch.targets), batch.rng)
+        return self.memory.draw(self.recipe.replay_batch_size, batch.rng)
 
     def augmented(self, batch: Batch, *replayed: Fields) -> np.ndarray:
         """The new samples and then the replayed, each changed at random."""

@@ -7,9 +7,11 @@ from staer_export import Bundle
 from staer_export.graph import AlignedHead
 from staer_hardware.scoring import batches
 
-from ..methods.elastic import UNALIGNED_HEAD
 from ..networks.build import latents_of
 from ..networks.runtime import from_bundle
+
+# The balanced head for latents that no aligner has moved. Only the control reads it.
+UNALIGNED_HEAD = "unaligned/head"
 
 
 def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,0 +1,17 @@
+"""A learner without a run or data around it."""
+
+from staer_neuro import Recipe
+from staer_neuro.learning import machine
+from staer_neuro.learning.learner import Learner
+from staer_neuro.methods import method_named
+from staer_neuro.recipe import Resolved
+
+
+def new_learner(**settings):
+    """What the data would decide is left neutral: one epoch, no scaling, no augmentation."""
+    asked = Recipe.load(**{"device": "cpu", "precision": "fp32"} | settings)
+    method = method_named(asked.method)
+    neutral = {"steps": 1, "epochs": 1, "mean": [0], "std": [255], "deploy": []}
+    neutral |= {"selection": method.default_selection, "replay_batch_size": asked.batch_size}
+    recipe = machine.choose(Recipe.load(**neutral | asked.stated()), pixels=64, samples=1)
+    return Learner(Resolved.of(recipe), (1, 8, 8), method)

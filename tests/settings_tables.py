@@ -1,0 +1,34 @@
+"""The tables of docs/recipes.md. `python tests/settings_tables.py` writes them anew."""
+
+import re
+from pathlib import Path
+
+from staer_datasets import DataSettings
+from staer_neuro.recipe.declared import declared
+from staer_neuro.recipe.settings import LearningSettings, NetworkSettings, RunningSettings
+
+PAGE = Path(__file__).parents[1] / "docs/recipes.md"
+HEAD = "| key | default | meaning | flag on |\n|---|---|---|---|\n"
+SECTIONS = (NetworkSettings, LearningSettings, DataSettings, RunningSettings)
+
+
+def shown(default):
+    if isinstance(default, float):
+        return f"{default:g}"
+    return f"`{default}`" if isinstance(default, str) else str(default).lower()
+
+
+def row(setting):
+    about = setting.about
+    default = about.chosen or ("" if setting.default is None else shown(setting.default))
+    commands = ", ".join(f"`{command}`" for command in about.flag_on)
+    return f"| `{setting.key}` | {default} | {setting.meaning} | {commands} |\n"
+
+
+def with_current_tables(page):
+    tables = iter(HEAD + "".join(map(row, declared(section))) for section in SECTIONS)
+    return re.sub(r"\| key \| default .*\n(\|.*\n)+", lambda _: next(tables), page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_current_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
