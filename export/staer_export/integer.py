@@ -1,8 +1,10 @@
 """The network in Loihi's integers. The `integer` runtime, Lava and netx all run these numbers."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from .graph import (
     Layer,
     Node,
     Pool,
+    Skip,
     Topology,
 )
 from .graph.base import require
@@ -31,6 +34,9 @@ MAX_THRESHOLD = {"hard": 2**16 - 1, "soft": 2**11 - 1}
 MAX_STATE = 2**23 - 1
 FRACTION_BITS = 6  # currents and potentials are kept in 64ths of a weight
 _MAX_STEPS = 1024
+_MAX_BYTES = 8 << 30  # to run one sample
+_MAX_STRIDE = 2**30
+_VECTOR = 32  # the C kernel pads its rows by up to this many values
 
 Peaks = dict[str, int]  # the largest value that each node sends
 
@@ -57,33 +63,59 @@ class IntegerGraph(Topology):
 
     def __post_init__(self) -> None:
         # The C kernel trusts what this class lets by.
+        shape = self.input_shape
+        require(len(shape) == 3 and all(_whole(n, 1, math.inf) for n in shape), f"input {shape}")
+        require(_whole(self.steps, 1, _MAX_STEPS), f"{self.steps} steps")
+        rounds = _whole(self.input_limit, 1, MAX_SENT) and _whole(self.input_shift, 0, 7)
+        require(rounds, f"an input limit of {self.input_limit} and shift of {self.input_shift}")
         super().__post_init__()
-        require(self.steps <= _MAX_STEPS, f"{self.steps} steps")
+        require(self._bytes() <= _MAX_BYTES, f"one sample needs over {_MAX_BYTES >> 30} GiB")
         for node in self.nodes:
-            if broken := [name for name, holds in self._ranges(node).items() if not holds]:
-                raise ValueError(f"layer {node.name} is outside Loihi's range for {broken[0]}")
+            for name, holds in self._ranges(node):
+                require(holds, f"layer {node.name} is outside Loihi's range for {name}")
 
-    def _ranges(self, node: Node) -> dict[str, Any]:
+    def _bytes(self) -> int:
+        """About the most that running one sample takes. Within the limit, offsets fit 31 bits."""
+        weights = busiest = 0
+        for node in self.nodes:
+            touched = math.prod(self.shapes[node.name])
+            for part, source in zip(_parts(node), node.inputs, strict=False):
+                channels, height, width = self.shapes[source]
+                rows, columns = part.window.padding if isinstance(part, Conv | Pool) else (0, 0)
+                touched += channels * (height + 2 * rows) * (width + 2 * columns) + _VECTOR
+                if isinstance(part, Conv):
+                    weights += part.weight[0].size * (len(part.weight) + _VECTOR)
+            busiest = max(busiest, touched)
+        sent = sum(map(math.prod, self.shapes.values()))
+        return self.steps * (sent + 8 * busiest) + 2 * weights
+
+    def _ranges(self, node: Node) -> Iterator[tuple[str, bool]]:
+        """Each is looked at only once those before it hold."""
+        windows = [part.window for part in _parts(node) if isinstance(part, Conv | Pool)]
+        yield "strides", all(max(window.stride) <= _MAX_STRIDE for window in windows)
         if not isinstance(node, Layer):
-            counts = isinstance(node, Flatten) or (
-                isinstance(node, Pool) and node.kind != "average"
-            )
-            return {"its kind": counts, "counts": self.peaks[node.name] <= MAX_SENT}
+            is_count = isinstance(node, Pool) and node.kind != "average"
+            yield "its kind", is_count or isinstance(node, Flatten)
+            yield "counts", self.peaks[node.name] <= MAX_SENT
+            return
+        for part in node.synapses:
+            if isinstance(part, Conv):
+                yield "its kind", part.bias is None and isinstance(part.groups, Integral)
+            else:
+                yield "its kind", isinstance(part, Skip) and np.ndim(part.gain) == 0
+            weight = np.asarray(part.weight if isinstance(part, Conv) else part.gain)
+            yield "weights", _within(weight, MAX_WEIGHT)
+            yield "even weights", not np.any(weight % 2)
+        yield "summed input", largest_input(node, self.peaks) <= MAX_INPUT
+        yield "bias", _within(node.bias, MAX_BIAS) and not np.any(node.bias % 1)
         neuron = neuron_of(node)
-        weights = [s.weight if isinstance(s, Conv) else s.gain for s in node.synapses]
-        ranges = {
-            "weights": all((np.abs(w) <= MAX_WEIGHT).all() for w in weights),
-            "even weights": not any(np.any(w % 2) for w in weights),
-            "summed input": largest_input(node, self.peaks) <= MAX_INPUT,
-            "bias": np.abs(node.bias).max() <= MAX_BIAS,
-            "leak": 0 <= neuron.leak < FULL_LEAK and 0 < neuron.current_leak <= FULL_LEAK,
-        }
+        yield "leak", _whole(neuron.leak, 0, FULL_LEAK - 1)
+        yield "a current's leak", _whole(neuron.current_leak, 1, FULL_LEAK)
         if isinstance(neuron, IntegerReadout):
-            return ranges | {"a readout's place": node.name == self.output}
-        return ranges | {
-            "threshold": 0 < neuron.threshold <= MAX_THRESHOLD[neuron.reset],
-            "a soft reset's leak": neuron.reset == "hard" or 2 * neuron.leak in (0, FULL_LEAK),
-        }
+            yield "a readout's place", node.name == self.output
+            return
+        yield "threshold", _whole(neuron.threshold, 1, MAX_THRESHOLD.get(neuron.reset, 0))
+        yield "a soft reset's leak", neuron.reset == "hard" or 2 * neuron.leak in (0, FULL_LEAK)
 
     @cached_property
     def peaks(self) -> Peaks:
@@ -143,3 +175,16 @@ def largest_input(layer: Layer, peaks: Peaks) -> float:
 def largest_sum(rows: np.ndarray) -> float:
     rows = rows.astype(np.float64)
     return float(max(rows.clip(min=0).sum(axis=1).max(), -rows.clip(max=0).sum(axis=1).min()))
+
+
+def _parts(node: Node) -> tuple[Node | Skip, ...]:
+    """What reads each of the node's inputs."""
+    return node.synapses if isinstance(node, Layer) else (node,)
+
+
+def _whole(value: Any, lowest: int, highest: float) -> bool:
+    return isinstance(value, Integral) and lowest <= int(value) <= highest
+
+
+def _within(values: np.ndarray, limit: int) -> bool:
+    return values.dtype.kind in "iuf" and bool(np.abs(values, dtype=np.float64).max() <= limit)

@@ -6,12 +6,15 @@ import pytest
 from networks import random_network, samples_for
 from staer_datasets.frames import to_steps
 from staer_export.graph import Graph
+from staer_export.integer import IntegerGraph
 from staer_export.passes import lower, round_graph
 from staer_export.storage import load_graph, save_graph
 from staer_export.writers.onnx import sequence_model, step_model
+from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
+from unrounded import unrounded
 
 SEEDS = range(30)
 
@@ -36,4 +39,21 @@ def test_onnx_gives_torchs_spikes_and_logits(seed, tmp_path):
     for t in range(graph.steps):
         logits, state = onnx.step(frames[:, t % frames.shape[1]], state)
         np.testing.assert_allclose(logits, expected.logits[:, t], atol=1e-4)
-    round_graph(lower(graph))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_integer_differs_from_torch_by_its_rounding_alone(seed, tmp_path):
+    lowered = lower(random_network(seed))
+    save_graph(round_graph(lowered), tmp_path / "graph")
+    graph = load_graph(tmp_path / "graph", IntegerGraph)
+    samples = samples_for(lowered, seed, 16) >> graph.input_shift << graph.input_shift
+    expected = TorchRuntime(on_norse(unrounded(graph, lowered))).run(samples, spikes=True)
+    output = IntegerRuntime(graph).run(samples, spikes=True)
+    assert list(output.spikes) == list(expected.spikes)
+    # Leaks drop what is under a 64th of a weight. That moves a rare spike, which moves others.
+    same = np.all(
+        [(s == expected.spikes[n]).all((1, 2, 3, 4)) for n, s in output.spikes.items()], 0
+    )
+    assert same.mean() >= 0.5
+    near = 1e-3 * np.abs(expected.logits).max()
+    np.testing.assert_allclose(output.logits[same], expected.logits[same], atol=near)

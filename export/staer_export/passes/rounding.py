@@ -104,7 +104,12 @@ class _Rounding:
             if isinstance(node.neuron, Readout):
                 unit = 1 / (scale * 2**FRACTION_BITS)
         settings = self._head(unit), self._limit, self._shift, unit
-        return IntegerGraph(graph.input_shape, graph.steps, tuple(nodes), *settings)
+        try:
+            return IntegerGraph(graph.input_shape, graph.steps, tuple(nodes), *settings)
+        except ValueError as error:
+            raise ExportError(
+                f"The network has no integer form: {error}. Make it smaller, or deploy on onnx."
+            ) from error
 
     def _counting(self, node: Node) -> Node:
         """An average becomes a sum, since what reads it has taken over the division."""
@@ -135,7 +140,7 @@ class _Rounding:
                 np.rint(layer.bias.astype(np.float64) * scale).astype(np.int16),
                 _integer_neuron(neuron, scale),
             )
-            if largest_input(rounded, self._peaks) <= MAX_INPUT:  # rounding up can push it over
+            if min(self._sum_room(rounded, neuron).values()) >= 1:  # rounding up can push one over
                 return rounded, scale
             units -= max(1, units // 100)
         raise ExportError(
@@ -146,22 +151,29 @@ class _Rounding:
 
     def _room(self, layer: Layer, neuron: Lif | Readout) -> dict[str, float]:
         """The largest scale that each of the layer's numbers allows."""
-        summed, bias = largest_input(layer, self._peaks), float(np.abs(layer.bias).max())
         weight = max(float(np.abs(_weight(s)).max()) for s in layer.synapses)
         room = {
             "weights": MAX_WEIGHT / (weight + _TINY),
-            "summed input": MAX_INPUT / (summed + _TINY),
-            "bias": MAX_BIAS / (bias + _TINY),
+            **self._sum_room(layer, neuron),
         }
-        # What builds up with no spike to empty it must stay within the state's bits.
-        kept = [neuron.current_decay, neuron.decay if isinstance(neuron, Readout) else 0]
-        growth = math.prod(sum(decay**t for t in range(self._graph.steps)) for decay in kept)
-        room["state"] = (MAX_STATE >> FRACTION_BITS) / (growth * (summed + bias) + _TINY)
         if isinstance(neuron, Lif):
             relays = layer.name in self._relaying
             highest = _MAX_RELAY_THRESHOLD if relays else MAX_THRESHOLD[neuron.reset]
             room["threshold"] = highest / neuron.threshold
         return room
+
+    def _sum_room(self, layer: Layer, neuron: Lif | Readout) -> dict[str, float]:
+        summed, bias = largest_input(layer, self._peaks), float(np.abs(layer.bias).max())
+        # What builds up with no spike to empty it must stay within the state's bits.
+        rounded = _integer_neuron(neuron, 1)
+        leaks = rounded.current_leak, rounded.leak if isinstance(neuron, Readout) else FULL_LEAK
+        steps = range(self._graph.steps)
+        growth = math.prod(sum((1 - leak / FULL_LEAK) ** t for t in steps) for leak in leaks)
+        return {
+            "summed input": MAX_INPUT / (summed + _TINY),
+            "bias": MAX_BIAS / (bias + _TINY),
+            "state": (MAX_STATE >> FRACTION_BITS) / (growth * (summed + bias) + _TINY),
+        }
 
     def _head(self, unit: float) -> IntegerHead | AlignedHead:
         head, output = self._graph.head, self._graph.output

@@ -1,8 +1,9 @@
-/* A layer of Lava's fixed-point neurons, driven by events: silent inputs cost nothing.
+/* Layers of Lava's fixed-point neurons, driven by events, and the pools between them.
  *
- * A step's inputs are first listed by position, channels last. The inputs under one row of a
- * kernel are then one run of that list, and each adds a row of weights to sums held in
- * registers. Sums are 16 bits wide, which the graph's ranges guarantee to be enough.
+ * A step's inputs are first listed by position, channels last, so silent ones cost nothing. The
+ * inputs under one row of a kernel are then one run of that list, and each adds a row of weights
+ * to sums held in registers. `IntegerGraph` guarantees that shapes agree, that an offset in one
+ * frame fits an int, that sums fit 16 bits, and that counts fit 8.
  */
 #include <stdint.h>
 #include <stdlib.h>
@@ -17,21 +18,41 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define MAX_STATE ((1 << 23) - 1)
 
 typedef int16_t Sums __attribute__((vector_size(2 * LANES), aligned(2)));
 
 typedef struct {
-    const int16_t *weight; /* [size, size, channels, padded]; NULL for an identity shortcut */
-    const uint8_t *input;  /* [samples, frames, height, width, channels] */
-    int frames, height, width, channels, size, stride, gain, graded;
-} Synapses;
+    int channels, height, width;
+} Shape;
 
 typedef struct {
-    Synapses synapses[2];
-    const int32_t *bias;
-    int count, height, width, channels, padded, steps, keep, threshold, soft;
+    int rows, columns, down, across, top, left; /* its size, stride and padding */
+} Window;
+
+typedef struct {
+    const int16_t *weight; /* [rows, columns, source's channels, outputs]; NULL for a skip */
+    Shape source;
+    Window window;
+    int outputs; /* one group's; where there is only one, padded with zeros to whole vectors */
+    int groups, gain, graded;
+} Synapses;
+
+enum { HARD, ATRLIF, SUBTRACT, READOUT };
+
+typedef struct {
+    const Synapses *synapses;
+    const int32_t *bias; /* repeated along a row */
+    Shape shape;
+    int count, kind, threshold, keep, current_keep; /* a step keeps so many 4096ths */
 } Layer;
+
+typedef struct {
+    const uint8_t *values; /* [samples, frames, height, width, channels] */
+    int frames;            /* 1 stands for every step */
+} Input;
 
 typedef struct {
     const uint8_t *values;
@@ -39,10 +60,24 @@ typedef struct {
     int32_t *first;  /* for each position, where its part of `active` starts */
 } Events;
 
-static void list_events(const Synapses *s, const uint8_t *values, Events *events) {
-    const int positions = s->height * s->width, channels = s->channels;
+INLINE long size_of(Shape shape) { return (long)shape.channels * shape.height * shape.width; }
+
+/* A window's corner, and the part of it that isn't padding, which may be empty. */
+typedef struct {
+    int top, left, y0, y1, x0, x1;
+} Patch;
+
+INLINE Patch patch_at(const Window *w, const Shape *source, int y, int x) {
+    const int top = y * w->down - w->top, left = x * w->across - w->left;
+    return (Patch){top, left, MAX(top, 0), MIN(top + w->rows, source->height),
+                   MAX(left, 0), MIN(left + w->columns, source->width)};
+}
+
+/* `active` has 16 words to spare, since whole vectors are stored in it. */
+static void list_events(Shape source, const Events *events) {
+    const int positions = source.height * source.width, channels = source.channels;
+    const uint8_t *values = events->values;
     int32_t *restrict active = events->active, *restrict first = events->first, n = 0;
-    events->values = values;
     for (int p = 0; p < positions; p++) {
         int i = p * channels, end = i + channels;
         first[p] = n;
@@ -61,108 +96,191 @@ static void list_events(const Synapses *s, const uint8_t *values, Events *events
     first[positions] = n;
 }
 
-/* `vectors` and `graded` are constants wherever this is inlined. */
-INLINE void gather(const Synapses *s, const Events *events, int y, int x, long padded, long from,
-                   int16_t *sums, int vectors, int graded) {
-    const int top = y * s->stride - s->size / 2, left = x * s->stride - s->size / 2;
-    const int x0 = left < 0 ? 0 : left, x1 = left + s->size > s->width ? s->width : left + s->size;
+/* The events under one row of a patch. An event's offset plus `origin` is its row of weights. */
+typedef struct {
+    const int32_t *next, *end;
+    long origin;
+} Run;
+
+INLINE Run run_under(const Synapses *s, const Events *events, Patch p, int y) {
+    const long start = (long)y * s->source.width, tap = (long)(y - p.top) * s->window.columns;
+    return (Run){events->active + events->first[start + p.x0],
+                 events->active + events->first[start + p.x1],
+                 (tap - start - p.left) * s->source.channels};
+}
+
+/* Adds to `vectors` of sums, starting at channel `from`. The last two are constants when inlined. */
+INLINE void gather(const Synapses *s, const Events *events, Patch p, int16_t *sums, long from,
+                   int vectors, int graded) {
     Sums total[4];
     for (int v = 0; v < vectors; v++) total[v] = ((Sums *)(sums + from))[v];
-    for (int row = top < 0 ? 0 : top; row < top + s->size && row < s->height; row++) {
-        const long origin = ((long)(row - top) * s->size - row * s->width - left) * s->channels;
-        const int32_t *next = events->active + events->first[row * s->width + x0];
-        const int32_t *end = events->active + events->first[row * s->width + x1];
-        for (; next < end; next++) {
-            const Sums *weights = (const Sums *)(s->weight + (origin + *next) * padded + from);
+    for (int y = p.y0; y < p.y1; y++)
+        for (Run run = run_under(s, events, p, y); run.next < run.end; run.next++) {
+            const Sums *row = (const Sums *)(s->weight + (run.origin + *run.next) * s->outputs + from);
             for (int v = 0; v < vectors; v++)
-                total[v] += graded ? weights[v] * (int16_t)events->values[*next] : weights[v];
+                total[v] += graded ? row[v] * (int16_t)events->values[*run.next] : row[v];
         }
-    }
     for (int v = 0; v < vectors; v++) ((Sums *)(sums + from))[v] = total[v];
 }
 
-INLINE void add_input(const Layer *l, const Synapses *s, const Events *events, int y, int x,
-                      int16_t *restrict sums) {
-    const long padded = l->padded;
+/* Vectors reach past a position's channels, where the weights are zero. */
+INLINE void gather_all(const Synapses *s, const Events *events, Patch p, int16_t *sums,
+                       int channels, int graded) {
     long from = 0;
-    if (!s->weight) {
-        const uint8_t *restrict values = events->values + ((long)y * s->width + x) * s->channels;
-        for (int c = 0; c < s->channels; c++) sums[c] += s->gain * values[c];
-    } else if (s->graded) {
-        for (; from < l->channels; from += LANES) gather(s, events, y, x, padded, from, sums, 1, 1);
-    } else {
-        for (; from + 3 * LANES < l->channels; from += 4 * LANES) gather(s, events, y, x, padded, from, sums, 4, 0);
-        for (; from + LANES < l->channels; from += 2 * LANES) gather(s, events, y, x, padded, from, sums, 2, 0);
-        for (; from < l->channels; from += LANES) gather(s, events, y, x, padded, from, sums, 1, 0);
-    }
+    for (; from + 3 * LANES < channels; from += 4 * LANES) gather(s, events, p, sums, from, 4, graded);
+    for (; from + LANES < channels; from += 2 * LANES) gather(s, events, p, sums, from, 2, graded);
+    for (; from < channels; from += LANES) gather(s, events, p, sums, from, 1, graded);
 }
 
-/* One step of a row of neurons. `v·keep/4096` is split so that it stays within 32 bits. */
-static void fire(const Layer *l, long count, const int16_t *restrict sums, int32_t *restrict v,
-                 int32_t *restrict r, uint8_t *restrict spikes) {
-    const int32_t keep = l->keep, threshold = 64 * l->threshold, *restrict bias = l->bias;
-    if (l->soft) {
-        for (long i = 0; i < count; i++) {
-            const int32_t now = v[i] / 2 + 64 * (sums[i] + bias[i]), owed = r[i] >> 1;
-            const int fired = now - owed >= threshold;
-            v[i] = now, r[i] = owed + (fired ? 2 * threshold : 0), spikes[i] = fired;
+/* With groups, each event reaches only its own group's sums. */
+static void scatter(const Synapses *s, const Events *events, Patch p, int16_t *restrict sums) {
+    const int channels = s->source.channels, inputs = channels / s->groups;
+    for (int y = p.y0; y < p.y1; y++)
+        for (Run run = run_under(s, events, p, y); run.next < run.end; run.next++) {
+            const int16_t *row = s->weight + (run.origin + *run.next) * s->outputs;
+            const int first = *run.next % channels / inputs * s->outputs;
+            for (int c = 0; c < s->outputs; c++) sums[first + c] += row[c] * events->values[*run.next];
         }
+}
+
+/* What one source adds to row `y` of a layer. */
+static void add_input(const Synapses *s, const Events *events, Shape shape, int y,
+                      int16_t *restrict sums) {
+    if (!s->weight) {
+        const long row = (long)shape.width * shape.channels;
+        for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
         return;
     }
-    for (long i = 0; i < count; i++) {
-        const int32_t size = abs(v[i]), kept = (size >> 12) * keep + ((size & 4095) * keep >> 12);
-        int32_t now = (v[i] < 0 ? -kept : kept) + 64 * (sums[i] + bias[i]);
-        now = now < -MAX_STATE ? -MAX_STATE : now;
-        v[i] = now > threshold ? 0 : now, spikes[i] = now > threshold;
+    for (int x = 0; x < shape.width; x++, sums += shape.channels) {
+        const Patch p = patch_at(&s->window, &s->source, y, x);
+        if (p.x0 >= p.x1) continue;
+        if (s->groups > 1) scatter(s, events, p, sums);
+        else if (s->graded) gather_all(s, events, p, sums, shape.channels, 1);
+        else gather_all(s, events, p, sums, shape.channels, 0);
     }
 }
 
-/* `bias` is repeated along a row. `state` may be NULL. Returns nonzero when out of memory. */
-int run_layer(const Layer *l, long samples, int32_t *state, uint8_t *spikes) {
-    const long row = (long)l->width * l->channels, neurons = row * l->height;
-    long words = 2 * row + (row + l->padded) / 2 + 1, sizes[2];
-    for (int k = 0; k < l->count; k++) {
-        const Synapses *s = l->synapses + k;
-        sizes[k] = (long)s->height * s->width * s->channels;
-        if (s->weight) words += s->frames * (sizes[k] + 16 + s->height * s->width + 1);
-    }
-    int32_t *scratch = malloc(sizeof(int32_t) * words);
-    if (!scratch) return 1;
-    int16_t *sums = (int16_t *)(scratch + 2 * row);
-    Events events[2][l->steps];
-    const int is_static = l->count == 1 && l->synapses[0].frames == 1;
+INLINE int32_t saturated(int32_t value) { return MIN(MAX(value, -MAX_STATE), MAX_STATE); }
 
-    for (long n = 0; n < samples; n++) {
-        int32_t *spare = scratch + 2 * row + (row + l->padded) / 2 + 1;
-        for (int k = 0; k < l->count; k++) {
-            const Synapses *s = l->synapses + k;
-            for (int t = 0; t < s->frames; t++) {
-                Events *e = &events[k][t];
-                e->values = s->input + (n * s->frames + t) * sizes[k];
-                if (!s->weight) continue;
-                e->active = spare, e->first = spare + sizes[k] + 16;
-                spare = e->first + s->height * s->width + 1;
-                list_events(s, e->values, e);
-            }
+/* `value·keep/4096` toward zero, split so that it stays within 32 bits. */
+INLINE int32_t leaked(int32_t value, int32_t keep) {
+    const int32_t size = abs(value), kept = (size >> 12) * keep + ((size & 4095) * keep >> 12);
+    return value < 0 ? -kept : kept;
+}
+
+/* One step of a row of neurons, in 64ths of a weight. The last two are constants when inlined. */
+INLINE void update(const Layer *l, const int16_t *restrict sums, int32_t *restrict v,
+                   int32_t *restrict r, int32_t *restrict current, uint8_t *restrict spikes,
+                   int kind, int lasting) {
+    const long row = (long)l->shape.width * l->shape.channels;
+    const int32_t keep = l->keep, current_keep = l->current_keep, threshold = 64 * l->threshold;
+    const int32_t *restrict bias = l->bias;
+    for (long i = 0; i < row; i++) {
+        int32_t drive = 64 * (sums[i] + bias[i]);
+        if (lasting) drive = current[i] = saturated(leaked(current[i], current_keep) + drive);
+        const int32_t now = saturated((kind == ATRLIF ? v[i] / 2 : leaked(v[i], keep)) + drive);
+        const int fired = kind == ATRLIF ? now - (r[i] >> 1) >= threshold : now > threshold;
+        if (kind == ATRLIF) r[i] = (r[i] >> 1) + (fired ? 2 * threshold : 0);
+        v[i] = fired && kind == HARD ? 0 : fired && kind == SUBTRACT ? now - threshold : now;
+        if (kind != READOUT) spikes[i] = fired;
+    }
+}
+
+/* `state` is a row of v, with r and the current each `plane` further on. */
+INLINE void update_kind(const Layer *l, const int16_t *sums, int32_t *state, long plane,
+                        uint8_t *spikes, int kind) {
+    if (l->current_keep) update(l, sums, state, state + plane, state + 2 * plane, spikes, kind, 1);
+    else update(l, sums, state, state + plane, NULL, spikes, kind, 0);
+}
+
+static void fire(const Layer *l, const int16_t *sums, int32_t *state, long plane, void *output,
+                 long at) {
+    uint8_t *spikes = (uint8_t *)output + at;
+    switch (l->kind) {
+    case HARD: update_kind(l, sums, state, plane, spikes, HARD); break;
+    case ATRLIF: update_kind(l, sums, state, plane, spikes, ATRLIF); break;
+    case SUBTRACT: update_kind(l, sums, state, plane, spikes, SUBTRACT); break;
+    default:
+        update_kind(l, sums, state, plane, NULL, READOUT);
+        memcpy((int32_t *)output + at, state, sizeof(int32_t) * l->shape.width * l->shape.channels);
+    }
+}
+
+/* The words that one frame's events take. */
+static long words_for(const Synapses *s) {
+    return s->weight ? size_of(s->source) + 16 + s->source.height * s->source.width + 1 : 0;
+}
+
+/* Fills `events`, `[synapses, steps]`, for sample `n`. Their lists are put in `words`. */
+static void list_sample(const Layer *l, const Input *inputs, long n, int steps, Events *events,
+                        int32_t *words) {
+    for (int k = 0; k < l->count; k++, events += steps) {
+        const Synapses *s = l->synapses + k;
+        const long size = size_of(s->source), frames = inputs[k].frames;
+        for (int t = 0; t < frames; t++, words += words_for(s)) {
+            events[t].values = inputs[k].values + (n * frames + t) * size;
+            if (!s->weight) continue;
+            events[t].active = words, events[t].first = words + size + 16;
+            list_events(s->source, events + t);
         }
-        for (int y = 0; y < l->height; y++) {
-            int32_t *v = state ? state + 2 * n * neurons + y * row : scratch;
-            int32_t *r = state ? v + neurons : scratch + row;
-            if (!state) memset(scratch, 0, (l->soft ? 2 : 1) * row * sizeof(int32_t));
-            for (int t = 0; t < l->steps; t++) {
-                if (t == 0 || !is_static) {
-                    memset(sums, 0, (row + l->padded) * sizeof(int16_t));
-                    /* Vectors reach past a position's channels, where the weights are zero. */
-                    for (int k = 0; k < l->count; k++) {
-                        const Synapses *s = l->synapses + k;
-                        for (int x = 0; x < l->width; x++)
-                            add_input(l, s, &events[k][t % s->frames], y, x, sums + x * l->channels);
-                    }
+        for (int t = frames; t < steps; t++) events[t] = events[0];
+    }
+}
+
+/* `state` may be NULL, to start at rest. Returns nonzero when out of memory. */
+int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int32_t *state,
+              void *output) {
+    const long row = (long)l->shape.width * l->shape.channels, neurons = size_of(l->shape);
+    const int planes = l->current_keep ? 3 : 2, used = l->current_keep ? 3 : 1 + (l->kind == ATRLIF);
+    long words = 0;
+    int frames = 1;
+    for (int k = 0; k < l->count; k++) {
+        words += inputs[k].frames * words_for(l->synapses + k);
+        frames = MAX(frames, inputs[k].frames);
+    }
+    Events *events = malloc(sizeof(Events) * l->count * steps);
+    int32_t *scratch = malloc(sizeof(int32_t) * (planes * row + words));
+    int16_t *sums = malloc(sizeof(int16_t) * (row + LANES));
+    const int failed = !events || !scratch || !sums;
+
+    for (long n = 0; n < samples && !failed; n++) {
+        list_sample(l, inputs, n, steps, events, scratch + planes * row);
+        for (int y = 0; y < l->shape.height; y++) {
+            int32_t *kept = state ? state + n * planes * neurons + y * row : scratch;
+            if (!state) memset(scratch, 0, sizeof(int32_t) * used * row);
+            for (int t = 0; t < steps; t++) {
+                if (t < frames) { /* an image's sums serve every step */
+                    memset(sums, 0, sizeof(int16_t) * (row + LANES));
+                    for (long k = 0; k < l->count; k++)
+                        add_input(l->synapses + k, events + k * steps + t, l->shape, y, sums);
                 }
-                fire(l, row, sums, v, r, spikes + (n * l->steps + t) * neurons + y * row);
+                fire(l, sums, kept, state ? neurons : row, output, (n * steps + t) * neurons + y * row);
             }
         }
     }
-    free(scratch);
-    return 0;
+    free(events), free(scratch), free(sums);
+    return failed;
+}
+
+typedef struct {
+    Shape source, shape;
+    Window window;
+    int is_max;
+} Pool;
+
+/* Values are never negative, so a maximum can start from 0 as a sum does. */
+void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *restrict output) {
+    const Shape source = pool->source, shape = pool->shape;
+    const int channels = shape.channels, is_max = pool->is_max;
+    memset(output, 0, frames * size_of(shape));
+    for (long f = 0; f < frames; f++, input += size_of(source))
+        for (int at = 0; at < shape.height * shape.width; at++, output += channels) {
+            const Patch p = patch_at(&pool->window, &source, at / shape.width, at % shape.width);
+            for (int y = p.y0; y < p.y1; y++)
+                for (int x = p.x0; x < p.x1; x++) {
+                    const uint8_t *values = input + (y * source.width + x) * channels;
+                    for (int c = 0; c < channels; c++)
+                        output[c] = is_max ? MAX(output[c], values[c]) : output[c] + values[c];
+                }
+        }
 }

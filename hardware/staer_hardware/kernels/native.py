@@ -1,45 +1,60 @@
-"""A layer as a call to `loihi.c`."""
+"""Layers and pools as calls to `loihi.c`, whose structures these mirror."""
 
 import ctypes
+from ctypes import POINTER, c_int, c_long, c_void_p
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from staer_export.graph import INPUT, Conv, IntegerLif, Layer, Shape
+from staer_export.graph import Conv, IntegerLif, IntegerReadout, Layer, Pool, Skip
 from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
 
 from ..compiler import load_library
 
 _LANES = 32  # the widest vector that the C code may use
+_HARD, _ATRLIF, _SUBTRACT, _READOUT = range(4)
+_Shape, _Window = c_int * 3, c_int * 6
 
 
 def _integers(names: str) -> list[tuple[str, Any]]:
-    return [(name, ctypes.c_int) for name in names.split()]
+    return [(name, c_int) for name in names.split()]
 
 
 class _Synapses(ctypes.Structure):
     _fields_ = (
-        ("weight", ctypes.c_void_p),
-        ("input", ctypes.c_void_p),
-        *_integers("frames height width channels size stride gain graded"),
+        ("weight", c_void_p),
+        ("source", _Shape),
+        ("window", _Window),
+        *_integers("outputs groups gain graded"),
     )
 
 
 class _Layer(ctypes.Structure):
     _fields_ = (
-        ("synapses", _Synapses * 2),
-        ("bias", ctypes.c_void_p),
-        *_integers("count height width channels padded steps keep threshold soft"),
+        ("synapses", POINTER(_Synapses)),
+        ("bias", c_void_p),
+        ("shape", _Shape),
+        *_integers("count kind threshold keep current_keep"),
     )
+
+
+class _Input(ctypes.Structure):
+    _fields_ = (("values", c_void_p), ("frames", c_int))
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = (("source", _Shape), ("shape", _Shape), ("window", _Window), ("is_max", c_int))
 
 
 @cache
 def _library() -> Any:
     library = load_library(Path(__file__).with_name("loihi.c"))
     if library is not None:
-        library.run_layer.argtypes = [ctypes.POINTER(_Layer), ctypes.c_long, *[ctypes.c_void_p] * 2]
+        library.run_layer.argtypes = POINTER(_Layer), c_void_p, c_long, c_int, c_void_p, c_void_p
+        library.run_pool.argtypes = POINTER(_Pool), c_void_p, c_long, c_void_p
     return library
 
 
@@ -47,70 +62,76 @@ def is_available() -> bool:
     return _library() is not None
 
 
-def takes(graph: IntegerGraph) -> bool:
-    """The C code runs only layers like the ResNet's."""
-
-    def is_plain(conv: Conv) -> bool:
-        size = conv.weight.shape[-1]
-        square = conv.window.size == (size, size) and conv.padding == size // 2
-        return square and conv.groups == 1 and isinstance(conv.stride, int)
-
-    return len(graph.nodes) == len(graph.layers) and all(
-        isinstance(neuron := layer.neuron, IntegerLif)
-        and neuron.current_leak == FULL_LEAK
-        and (neuron.reset == "hard" or neuron.leak > 0)
-        and len(layer.synapses) <= 2
-        and all(is_plain(s) for s in layer.synapses if isinstance(s, Conv))
-        for layer in graph.layers
-    )
-
-
 class NativeLayer:
-    def __init__(self, layer: Layer, shapes: dict[str, Shape]) -> None:
-        neuron, (channels, height, width) = neuron_of(layer), shapes[layer.name]
-        assert isinstance(neuron, IntegerLif)
-        self._shape = height, width, channels
+    def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
+        neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
+        self._shape, count = (height, width, channels), len(layer.synapses)
+        self._sent = np.uint8 if isinstance(neuron, IntegerLif) else np.int32
+        self._inputs: Any = _Input * count
         self._arrays = [np.tile(layer.bias.astype(np.int32), width)]  # the C code points into them
         self._layer = _Layer(
+            synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
             bias=self._arrays[0].ctypes.data,
-            count=len(layer.synapses),
-            height=height,
-            width=width,
-            channels=channels,
-            padded=-(-channels // _LANES) * _LANES,
+            shape=(channels, height, width),
+            count=count,
+            kind=_kind(neuron),
+            threshold=neuron.threshold if isinstance(neuron, IntegerLif) else 0,
             keep=FULL_LEAK - neuron.leak,
-            threshold=neuron.threshold,
-            soft=neuron.reset == "soft",
+            current_keep=FULL_LEAK - neuron.current_leak,
         )
-        for entry, synapses in zip(self._layer.synapses, layer.synapses, strict=False):
-            entry.channels, entry.height, entry.width = shapes[synapses.source]
-            entry.graded = synapses.source == INPUT
-            if isinstance(synapses, Conv):
-                self._arrays.append(_aligned_rows(synapses.weight, self._layer.padded))
-                entry.weight = self._arrays[-1].ctypes.data
-                entry.size, entry.stride = synapses.weight.shape[-1], synapses.stride
-            else:
-                entry.gain = int(synapses.gain)
+
+    def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
+        source = graph.shapes[synapses.source]
+        if isinstance(synapses, Skip):
+            return _Synapses(source=source, gain=int(synapses.gain))
+        self._arrays.append(rows := _aligned_rows(synapses))
+        return _Synapses(
+            weight=rows.ctypes.data,
+            source=source,
+            window=tuple(chain(*synapses.window)),
+            outputs=rows.shape[1],
+            groups=synapses.groups,
+            graded=graph.peaks[synapses.source] > 1,
+        )
 
     def __call__(
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
     ) -> np.ndarray:
-        layer = _Layer.from_buffer_copy(self._layer)  # threads share this object
-        layer.steps = steps
-        for entry, source in zip(layer.synapses, sources, strict=False):
-            entry.input, entry.frames = source.ctypes.data, source.shape[1]
-        spikes = np.empty((len(sources[0]), steps, *self._shape), np.uint8)
+        inputs = self._inputs(*[(source.ctypes.data, source.shape[1]) for source in sources])
+        sent = np.empty((len(sources[0]), steps, *self._shape), self._sent)
         address = None if state is None else state.ctypes.data
-        if _library().run_layer(layer, len(spikes), address, spikes.ctypes.data):
+        if _library().run_layer(self._layer, inputs, len(sent), steps, address, sent.ctypes.data):
             raise MemoryError
-        return spikes
+        return sent
 
 
-def _aligned_rows(weight: np.ndarray, padded: int) -> np.ndarray:
-    """A row of outputs for each input, starting on a cache line."""
-    rows = weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
-    buffer = np.zeros((len(rows) + 1) * padded, np.int16)
+class NativePool:
+    def __init__(self, pool: Pool, graph: IntegerGraph) -> None:
+        channels, height, width = shape = graph.shapes[pool.name]
+        self._shape, window = (height, width, channels), tuple(chain(*pool.window))
+        self._pool = _Pool(graph.shapes[pool.source], shape, window, pool.kind == "max")
+
+    def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
+        samples, frames = sources[0].shape[:2]
+        sent = np.empty((samples, frames, *self._shape), np.uint8)
+        _library().run_pool(self._pool, sources[0].ctypes.data, samples * frames, sent.ctypes.data)
+        return sent
+
+
+def _kind(neuron: IntegerLif | IntegerReadout) -> int:
+    if isinstance(neuron, IntegerReadout):
+        return _READOUT
+    return _HARD if neuron.reset == "hard" else _ATRLIF if neuron.leak else _SUBTRACT
+
+
+def _aligned_rows(conv: Conv) -> np.ndarray:
+    """For each tap and input, a row of its group's outputs. Ungrouped rows fill cache lines."""
+    outputs = len(conv.weight) // conv.groups
+    grouped = conv.weight.reshape(conv.groups, outputs, *conv.weight.shape[1:])
+    rows = grouped.transpose(3, 4, 0, 2, 1).reshape(-1, outputs)
+    padded = outputs if conv.groups > 1 else -(-outputs // _LANES) * _LANES
+    buffer = np.zeros(len(rows) * padded + _LANES, np.int16)
     start = -buffer.ctypes.data % (2 * _LANES) // 2
     aligned = buffer[start : start + len(rows) * padded].reshape(-1, padded)
-    aligned[:, : len(weight)] = rows
+    aligned[:, :outputs] = rows
     return aligned

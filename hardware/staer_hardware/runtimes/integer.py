@@ -21,7 +21,7 @@ class IntegerRuntime(StreamingRuntime):
         self, graph: IntegerGraph, threads: int | None = None, compiled: bool = True
     ) -> None:
         self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
-        compiled = compiled and native.is_available() and native.takes(graph)
+        compiled = compiled and native.is_available()
         self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in graph.nodes]
         # numpy's matrix product has threads of its own.
         self._threads = (threads or os.cpu_count() or 1) if compiled else 1
@@ -68,9 +68,9 @@ class IntegerRuntime(StreamingRuntime):
 
 def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
     if isinstance(node, Layer):
-        return native.NativeLayer(node, graph.shapes) if compiled else portable.PortableLayer(node)
+        return native.NativeLayer(node, graph) if compiled else portable.PortableLayer(node)
     if isinstance(node, Pool):
-        return portable.PortablePool(node)
+        return native.NativePool(node, graph) if compiled else portable.PortablePool(node)
     return portable.flatten
 
 

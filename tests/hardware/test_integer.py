@@ -1,0 +1,284 @@
+"""The `integer` runtime's two kernels, and what `IntegerGraph` keeps from them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graphs import assert_same, random_samples
+from networks import random_network, samples_for
+from staer_datasets.frames import to_steps
+from staer_export.graph import (
+    INPUT,
+    Conv,
+    Dense,
+    Flatten,
+    Graph,
+    IntegerLif,
+    IntegerReadout,
+    Layer,
+    Lif,
+    LinearHead,
+    Pool,
+    Readout,
+    Skip,
+)
+from staer_export.integer import MAX_INPUT, MAX_STATE, IntegerGraph, IntegerHead, largest_sum
+from staer_export.passes import lower, round_graph
+from staer_hardware.kernels import native
+from staer_hardware.runtimes.integer import IntegerRuntime
+
+HARD = IntegerLif(2048, 10, "hard")
+either_kernel = pytest.mark.parametrize("compiled", [True, False], ids=["c", "numpy"])
+
+
+def graph_of(shape, steps, *nodes, **settings):
+    """Its logits are the last node's sums over positions, doubled."""
+    shapes = {INPUT: shape}
+    for node in nodes:
+        shapes[node.name] = node.output_shape(*(shapes[name] for name in node.inputs))
+    head = IntegerHead(2 * np.eye(shapes[nodes[-1].name][0], dtype=np.int16), 0.5)
+    return IntegerGraph(shape, steps, nodes, head, **settings)
+
+
+def layer(*synapses, neuron=HARD, bias=(0,), name="a"):
+    return Layer(name, synapses, np.array(bias), neuron)
+
+
+def conv(weight, source=INPUT, **geometry):
+    return Conv("conv", source, np.array(weight, ndmin=4), **geometry)
+
+
+def wild_graph(seed):
+    """Any wiring that the class lets by, with wide layers and numbers up to their limits."""
+    rng = np.random.default_rng(seed)
+    nodes, shapes, peaks = [], {INPUT: (rng.choice([1, 2, 6, 17]).item(), 9, 7)}, {INPUT: 16}
+
+    def pair(low, high):
+        return tuple(rng.integers(low, np.add(high, 1), 2).tolist())
+
+    def weighted(source, outputs, size, stride, padding):
+        channels = shapes[source][0]
+        groups = int(rng.choice([1, np.gcd(channels, outputs)]))
+        weight = rng.integers(-254, 255, (outputs, channels // groups, *size))
+        weight[0] = rng.choice([-1, 1]) * np.abs(weight[0])  # drives a state to its end
+        room = MAX_INPUT / 4 / peaks[source] / max(1, largest_sum(weight.reshape(outputs, -1)))
+        weight = 2 * np.trunc(weight * min(1, room) / 2).astype(np.int16)
+        return Conv("conv", source, weight, None, stride, padding, groups)
+
+    def neurons(name, source, is_last):
+        padding, outputs = pair(0, 3), int(rng.choice([1, 6, 34, 70, 136]))
+        size = pair(1, np.add(shapes[source][1:], np.multiply(padding, 2)).clip(max=5))
+        first = weighted(source, outputs, size, pair(1, 3), padding)
+        first = first if rng.random() < 0.7 else Skip(source, 2 * int(rng.integers(1, 16)))
+        shape, synapses = first.output_shape(shapes[source]), [first]
+        for other in [name for name in shapes if shapes[name][1:] == shape[1:]][:3]:
+            skips = shapes[other] == shape and rng.random() < 0.5
+            synapses.append(
+                Skip(other, -2) if skips else weighted(other, shape[0], (3, 1), 1, (1, 0))
+            )
+        leak, threshold = int(rng.choice([0, 4095, rng.integers(4096)])), int(rng.integers(1, 999))
+        current_leak = int(rng.choice([4096, 4096, 1, rng.integers(1, 4096)]))
+        kinds = [(leak, threshold, "hard"), (2048, threshold, "soft"), (0, threshold, "soft")]
+        neuron = IntegerLif(*kinds[rng.integers(3)], current_leak)
+        neuron = IntegerReadout(leak, current_leak) if is_last and rng.random() < 0.5 else neuron
+        return Layer(name, tuple(synapses), rng.integers(-200, 400, shape[0]), neuron)
+
+    for left in reversed(range(rng.integers(1, 7))):
+        name, source, draw = f"n{left}", str(rng.choice(list(shapes)[-2:])), rng.random()
+        size, kind = pair(1, np.minimum(3, shapes[source][1:])), str(rng.choice(["sum", "max"]))
+        peaks[name] = peaks[source]
+        if draw < 0.3 and peaks[source] * np.prod(size) <= 255:
+            node = Pool(name, source, kind, size, pair(1, 4), pair(0, np.floor_divide(size, 2)))
+            peaks[name] *= node.window.area if kind == "sum" else 1
+        elif draw < 0.4 and np.prod(shapes[source]) < 500:
+            node = Flatten(name, source)
+        else:
+            node, peaks[name] = neurons(name, source, not left), 1
+        nodes.append(node)
+        shapes[name] = node.output_shape(*(shapes[each] for each in node.inputs))
+    return graph_of(shapes[INPUT], int(rng.integers(1, 25)), *nodes, input_shift=4)
+
+
+def assert_kernels_agree(graph, samples):
+    """On whole samples, and step by step, where they hold the same state too."""
+    assert native.is_available(), "Without a C compiler, this would compare numpy with itself."
+    runtimes = IntegerRuntime(graph, 2), IntegerRuntime(graph, compiled=False)
+    output, expected = (runtime.run(samples, spikes=True) for runtime in runtimes)
+    assert_same(output, expected)
+    assert list(output.spikes) == graph.firing
+    frames, states = (
+        to_steps(samples, graph.steps),
+        [r.initial_state(len(samples)) for r in runtimes],
+    )
+    for t in range(graph.steps):
+        for number, runtime in enumerate(runtimes):
+            logits, states[number] = runtime.step(frames[:, t % frames.shape[1]], states[number])
+            np.testing.assert_array_equal(logits, expected.logits[:, t])
+    np.testing.assert_equal(*states)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_c_numpy_and_stepping_agree_on_rounded_networks(seed):
+    network = random_network(seed)
+    assert_kernels_agree(round_graph(lower(network)), samples_for(network, seed, 3))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_c_numpy_and_stepping_agree_on_any_wiring(seed):
+    graph = wild_graph(seed)
+    assert_kernels_agree(graph, random_samples(graph, seed, 2))
+
+
+def trace(graph, values, compiled):
+    """One neuron's logit and state after each step."""
+    runtime, rows = IntegerRuntime(graph, compiled=compiled), []
+    state = runtime.initial_state()
+    for value in values:
+        logits, state = runtime.step(np.full((1, *graph.input_shape), value), state)
+        rows.append((logits.item(), *state["a"][0, :, 0, 0, 0].tolist()))
+    return [list(column) for column in zip(*rows, strict=True)]
+
+
+# The drive is 64·(2·input − 3): 448, 448, −192, 1344, −192, 704. The threshold is 640.
+TRACES = {
+    "LIF": (IntegerLif(1000, 10, "hard"), [0, 1, 0, 1, 0, 0], [448, 0, -192, 0, -192, 559]),
+    "IF": (IntegerLif(0, 10, "hard"), [0, 1, 0, 1, 0, 0], [448, 0, -192, 0, -192, 512]),
+    "subtracting IF": (
+        IntegerLif(0, 10, "soft"),
+        [0, 1, 0, 1, 0, 1],
+        [448, 256, 64, 768, 576, 640],
+    ),
+    "ATRLIF": (
+        IntegerLif(2048, 10, "soft"),
+        [0, 1, 0, 1, 0, 0],
+        [448, 672, 144, 1416, 516, 962],
+        [0, 1280, 640, 1600, 800, 400],
+    ),
+    "current-based LIF": (
+        IntegerLif(2048, 10, "hard", current_leak=3000),
+        [0, 1, 0, 1, 0, 1],
+        [448, 0, -41, 0, 164, 0],
+        [0] * 6,
+        [448, 567, -41, 1334, 164, 747],
+    ),
+    "readout": (IntegerReadout(1000), *[[448, 786, 402, 1647, 1052, 1499]] * 2),
+    "current-based readout": (
+        IntegerReadout(0, current_leak=3000),
+        *[[448, 1015, 974, 2308, 2472, 3219]] * 2,
+        [0] * 6,
+        [448, 567, -41, 1334, 164, 747],
+    ),
+}
+
+
+@either_kernel
+@pytest.mark.parametrize("name", TRACES)
+def test_each_neuron_follows_its_trace(name, compiled):
+    neuron, sent, v, *rest = TRACES[name]
+    graph = graph_of((1, 1, 1), 6, layer(Skip(INPUT, 2), neuron=neuron, bias=[-3]))
+    assert trace(graph, [5, 5, 0, 12, 0, 7], compiled) == [sent, v, *(rest or [[0] * 6])]
+
+
+@either_kernel
+@pytest.mark.parametrize(
+    ("leak", "reset", "fires"), [(0, "hard", 0), (0, "soft", 0), (2048, "soft", 1)]
+)
+def test_only_atrlif_fires_at_the_threshold_itself(leak, reset, fires, compiled):
+    graph = graph_of((1, 1, 1), 1, layer(Skip(INPUT, 2), neuron=IntegerLif(leak, 10, reset)))
+    assert trace(graph, [5], compiled)[0] == [fires]
+
+
+@either_kernel
+@pytest.mark.parametrize("sign", [1, -1])
+def test_currents_and_potentials_saturate_and_their_sum_is_kept_whole(sign, compiled):
+    readout = layer(Skip(INPUT, sign * 128), neuron=IntegerReadout(0, 1), bias=[sign * 4095])
+    sent, v, _, current = trace(graph_of((1, 32, 32), 5, readout), [255] * 5, compiled)
+    assert [sign * value for value in v] == [2351040, 7052546, *[MAX_STATE] * 3]
+    assert [sign * value for value in current] == [2351040, 4701506, 7051398, *[MAX_STATE] * 2]
+    assert sent[-1] == sign * 1024 * MAX_STATE
+
+
+@either_kernel
+@pytest.mark.parametrize(("kind", "expected"), [("sum", [1, 5, 11, 28]), ("max", [1, 3, 7, 9])])
+def test_pools_are_padded_and_flattened_channel_after_channel(kind, expected, compiled):
+    nodes = Pool("pool", INPUT, kind, 2, 2, 1), Flatten("flat", "pool")
+    graph = graph_of((2, 3, 3), 2, *nodes, input_limit=63)
+    image = np.arange(1, 10).reshape(3, 3)
+    logits = IntegerRuntime(graph, compiled=compiled).run([[[image, 2 * image]]]).logits
+    assert logits.tolist() == [[expected + [2 * value for value in expected]] * 2]
+
+
+@either_kernel
+def test_a_window_wholly_in_the_padding_reads_nothing(compiled):
+    graph = graph_of((1, 1, 1), 1, layer(conv(12, padding=(3, 40))))
+    output = IntegerRuntime(graph, compiled=compiled).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
+    assert np.argwhere(output.spikes["a"][0, 0, 0]).tolist() == [[3, 40]]
+
+
+SKIP = Skip(INPUT, 2)
+REFUSED = {
+    "weights": [
+        layer(conv(256)),
+        layer(conv(np.int16(-32768))),
+        layer(conv(np.nan)),
+        layer(conv(3)),
+        layer(Skip(INPUT, 2.5)),
+    ],
+    "summed input": [layer(conv(130)), layer(conv(100), Skip(INPUT, 30))],
+    "bias": [layer(SKIP, bias=[bias]) for bias in (4096, np.int16(-32768), 0.5)],
+    "threshold": [
+        layer(SKIP, neuron=IntegerLif(0, *rest))
+        for rest in [(0, "hard"), (2048, "soft"), (1.5, "hard"), (1, "other")]
+    ],
+    "leak": [
+        layer(SKIP, neuron=neuron)
+        for neuron in [IntegerLif(9, 1, "soft"), *map(IntegerReadout, (4096, 0.5, 0), (1, 1, 0))]
+    ],
+    "its kind": [
+        Pool("a", INPUT, "average", 1, 1),
+        Dense("a", INPUT, np.full((1, 1), 2)),
+        layer(Pool("a", INPUT, "sum", 1, 1)),
+        layer(conv(2, bias=np.ones(1))),
+    ],
+    "counts": [Pool("a", INPUT, "sum", 2, 1, 1)],
+    "strides": [layer(conv(2, stride=2**32)), Pool("a", INPUT, "max", 1, 2**32)],
+    "8 GiB": [
+        layer(conv(2, padding=2**20)),
+        layer(conv(2, padding=2**30, stride=2**30)),
+        Pool("a", INPUT, "max", 2**32, 1, 2**31),
+    ],
+}
+
+
+@pytest.mark.parametrize(("cause", "node"), [(c, n) for c, nodes in REFUSED.items() for n in nodes])
+def test_a_node_that_the_kernels_cant_take_is_refused(cause, node):
+    with pytest.raises(ValueError, match=cause):
+        graph_of((1, 1, 1), 1, node)
+
+
+@pytest.mark.parametrize(
+    ("cause", "change"),
+    [
+        ("steps", {"steps": 1025}),
+        ("steps", {"steps": 1.5}),
+        ("input", {"input_shape": (1, 2.0, 2)}),
+        ("input", {"input_shape": (1, 2)}),
+        ("limit", {"input_limit": 256}),
+        ("shift", {"input_shift": 16}),
+        ("8 GiB", {"input_shape": (1, 2**16, 2**16)}),
+        ("8 GiB", {"input_shape": (1, 256, 256), "steps": 1024, "nodes": (layer(*[SKIP] * 99),)}),
+        ("place", {"nodes": (layer(SKIP, neuron=IntegerReadout(0)), Flatten("b", "a"))}),
+    ],
+)
+def test_a_graph_that_the_kernels_cant_take_is_refused(cause, change):
+    with pytest.raises(ValueError, match=cause):
+        replace(graph_of((1, 1, 1), 1, layer(SKIP)), **change)
+
+
+def test_rounding_leaves_a_readout_room_for_every_step():
+    steps = 70  # at the largest scale that the exact weights allow, they would round up
+    firing = layer(Skip(INPUT), neuron=Lif(0.5, 1, "hard"), bias=[2.0] * 50, name="b")
+    nodes = firing, layer(conv(np.full((1, 50, 1, 1), 0.1), "b"), neuron=Readout(1.0))
+    graph = round_graph(Graph((50, 1, 1), steps, nodes, LinearHead(np.ones((1, 1))), 1.0))
+    assert trace(graph, [0] * steps, compiled=True)[1][-1] < MAX_STATE

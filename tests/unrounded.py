@@ -1,0 +1,67 @@
+"""An integer graph read back as floats, in the units of the graph that it was rounded from."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from staer_export.graph import (
+    INPUT,
+    Add,
+    Conv,
+    Layer,
+    Lif,
+    LinearHead,
+    Neurons,
+    Pool,
+    Readout,
+    Skip,
+)
+
+
+def unrounded(integer, lowered):
+    """A graph for torch that needs no rounding. Each number is held to half a step of its own."""
+    nodes, units = [], {INPUT: 2.0**integer.input_shift}  # what each node's 1 stands for
+    for node, exact in zip(integer.nodes, lowered.nodes, strict=True):
+        if not isinstance(node, Layer):
+            is_average = isinstance(exact, Pool) and exact.kind == "average"
+            units[node.name] = units[node.source] / (exact.window.area if is_average else 1)
+            nodes.append(exact)
+            continue
+        skips = [s.gain / units[s.source] for s in node.synapses if isinstance(s, Skip)]
+        if isinstance(exact.neuron, Readout):
+            scale, units[node.name] = 1 / (64 * integer.output_unit), integer.output_unit
+        else:
+            scale = skips[0] if skips else node.neuron.threshold / exact.neuron.threshold
+            units[node.name] = 1.0
+        terms, bias = [], _near(node.bias, exact.bias, scale, step=1)
+        for number, (part, before) in enumerate(zip(node.synapses, exact.synapses, strict=True)):
+            if isinstance(part, Conv):
+                weight = _near(part.weight, before.weight, scale * units[part.source], step=2)
+                nodes.append(
+                    replace(before, name=f"{node.name}_{number}", weight=weight, bias=bias)
+                )
+                bias = None
+            terms.append(nodes[-1].name if isinstance(part, Conv) else before.source)
+        if len(terms) > 1:
+            nodes.append(Add(f"{node.name}_sum", tuple(terms)))
+        nodes.append(Neurons(node.name, nodes[-1].name, _neuron(node.neuron, exact.neuron, scale)))
+    _, height, width = lowered.shapes[lowered.output]
+    scale = units[lowered.output] / (integer.head.scale * height * width)
+    head = LinearHead(_near(integer.head.weight, lowered.head.weight, scale, step=2))
+    return replace(lowered, nodes=tuple(nodes), head=head)
+
+
+def _neuron(neuron, exact, scale):
+    decay = float(_near(4096 - neuron.leak, exact.decay, 4096, step=1))
+    current_decay = float(_near(4096 - neuron.current_leak, exact.current_decay, 4096, step=1))
+    if isinstance(exact, Readout):
+        return Readout(decay, current_decay)
+    # Whole numbers often land on the threshold, where only Lava's ATRLIF fires.
+    tie = -0.004 if exact.reset == "soft" and exact.decay < 1 else 0.004
+    threshold = float(_near(neuron.threshold, exact.threshold, scale, step=1)) + tie / scale
+    return Lif(decay, threshold, exact.reset, current_decay)
+
+
+def _near(whole, exact, scale, step):
+    np.testing.assert_allclose(whole, np.multiply(exact, scale), rtol=0, atol=0.501 * step)
+    return np.divide(whole, scale).astype(np.float32)
