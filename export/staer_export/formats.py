@@ -7,4 +7,4 @@ MANIFEST = Format(1)
 WEIGHTS = Format(2, {1: weights_from_1})
 GRAPH = Format(2, {1: graph_from_1})
 PROBES = Format(1)
-LAVA_MODEL = Format(1)
+LAVA_MODEL = Format(2)  # load_lava.py stands alone, and has the number too

@@ -121,6 +121,14 @@ class IntegerGraph(Topology):
     def peaks(self) -> Peaks:
         return peaks_of(self.nodes, int(self.quantise_input(np.array(255))))
 
+    @cached_property
+    def depths(self) -> dict[str, int]:
+        """How many steps after an input each node answers it on Lava, where synapses take one."""
+        depths = {INPUT: 0}
+        for node in self.nodes:
+            depths[node.name] = max(depths[name] for name in node.inputs) + isinstance(node, Layer)
+        return depths
+
     def quantise_input(self, frames: np.ndarray) -> np.ndarray:
         """Pixel values or counts, 0 to 255, to what the first synapses are sent."""
         limited = np.minimum(frames, self.input_limit).astype(np.uint16)
@@ -142,7 +150,7 @@ class IntegerGraph(Topology):
             "input_message_bits": 8,
             "reset_interval": self.steps,
             "reset_offset": 1,
-            "depth": len(self.layers) + on_chip,
+            "depth": self.depths[self.output] + on_chip,
             "logit_scale": self.head.scale if isinstance(self.head, IntegerHead) else None,
         }
 

@@ -20,86 +20,122 @@ import numpy as np
 from lava.proc.atrlif.process import ATRLIF
 from lava.proc.conv.process import Conv
 from lava.proc.dense.process import Dense
+from lava.proc.graded.process import GradedVec
 from lava.proc.io.reset import Reset
 from lava.proc.lif.process import LIF, LIFReset
 
 BESIDE_THIS_FILE = Path(__file__).with_name("model.lava.npz")
+FORMAT = 2
+FULL_LEAK = 4096
 MAX_GROUPS = 127  # Lava's Conv counts them in an int8, and past that it silently sends zeros
 
 
 @dataclass
 class Network:
-    inp: Any  # takes (W, H, C) integers
+    inp: Any  # takes (W, H, C) integers; a dense layer takes a vector, channel after channel
     out: Any  # each class's sum at each step; with a head on the host, the last layer's spikes
-    neurons: dict[str, Any]  # by layer; the k-th answers an input step k steps later
+    neurons: dict[str, Any]  # by layer, with those that stand for pools
     processes: list[Any]
     steps: int
     depth: int  # how many steps later `out` answers
     logit_scale: float | None
     input_limit: int
     input_shift: int
+    depths: dict[str, int]  # how many steps after an input each layer answers it
 
     def prepare(self, frames: np.ndarray) -> np.ndarray:
-        """Values 0-255, `[samples, steps, C, H, W]`, as a source's data, `(W, H, C, time)`."""
+        """Values 0-255, `[samples, steps, C, H, W]`, as a source's data: time comes last."""
         limited = np.minimum(frames, self.input_limit).astype(np.int32)
         rounded = (limited + (1 << self.input_shift >> 1)) >> self.input_shift
-        return rounded.reshape(-1, *frames.shape[2:]).T
+        return rounded.reshape(-1, *self.inp.shape[::-1]).T
 
 
 def load(path: str | Path = BESIDE_THIS_FILE) -> Network:
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     model = json.loads(arrays["structure"].item())
-    steps = model["reset_interval"]
+    if model["format"] > FORMAT:
+        raise ValueError(
+            f"{path}: has format {model['format']}, and this loader reads up to {FORMAT}. "
+            "Use the load_lava.py that came with it, or upgrade staer-neuro."
+        )
+    steps, input_shape = model["reset_interval"], tuple(model["input_shape"])
     processes: list[Any] = []
     neurons: dict[str, Any] = {}
+    depths = {"input": 0}
 
-    for depth, layer in enumerate(model["layers"], 1):
+    if sum(s["source"] == "input" for layer in model["layers"] for s in layer["synapses"]) > 1:
+        neurons["input"] = GradedVec(shape=input_shape, vth=0)  # it hands the input to them all
+        inp = neurons["input"].a_in
+        processes.append(neurons["input"])
+
+    for number, layer in enumerate(model["layers"], 1):
+        depth = depths[layer["name"]] = layer.get("depth", number)
         cells = _neurons(layer, arrays[f"{layer['name']}.bias"], steps, depth, processes)
         for synapses in layer["synapses"]:
-            source = neurons.get(synapses["source"])  # none for the input
-            if source is not None:
-                # A shortcut waits for the branch that it passes by.
-                for _ in range(depth - 2 - list(neurons).index(synapses["source"])):
-                    source = _relay(source, processes)
-            weight, groups = arrays[synapses["weight"]].astype(np.int32), 1
-            if synapses["groups"] > 1:
-                weight, groups = _channelwise(weight.ravel())
-            conv = Conv(
-                weight=weight,
-                input_shape=source.s_out.shape if source else tuple(model["input_shape"]),
-                padding=weight.shape[1] // 2,
-                stride=synapses["stride"],
-                groups=groups,
-                num_message_bits=0 if source else model["input_message_bits"],
-            )
+            source = neurons.get(synapses["source"])  # none for the input's only reader
+            bits = model["input_message_bits"] if synapses["source"] == "input" else 0
+            # A shortcut waits for the branch that it passes by.
+            for _ in range(depth - 1 - depths[synapses["source"]]):
+                source = _relay(source, bits, processes)
+            shape = source.s_out.shape if source else input_shape
+            process = _synapses(synapses, arrays[synapses["weight"]], shape, bits)
             if source is None:
-                inp = conv.s_in
+                inp = process.s_in
+            elif isinstance(process, Dense):
+                source.s_out.transpose([2, 1, 0]).flatten().connect(process.s_in)
             else:
-                source.s_out.connect(conv.s_in)
-            conv.a_out.connect(cells.a_in)
-            processes.append(conv)
+                source.s_out.connect(process.s_in)
+            _feed(process, cells)
+            processes.append(process)
         neurons[layer["name"]] = cells
 
     out = cells.s_out
     if "head" in arrays:
-        width, height, _ = out.shape
-        dense = Dense(weights=np.tile(arrays["head"].astype(np.int32), (1, width * height)))
+        head = arrays["head"].astype(np.int32)  # by channel, or by (W, H, C)
+        weights = np.stack([np.broadcast_to(row, out.shape).ravel() for row in head])
+        dense = Dense(weights=weights)
         out.flatten().connect(dense.s_in)
         processes.append(dense)
         out = dense.a_out
-    settings = (model[key] for key in ("depth", "logit_scale", "input_limit", "input_shift"))
-    return Network(inp, out, neurons, processes, steps, *settings)
+    neurons.pop("input", None)
+    del depths["input"]
+    settings = {key: model[key] for key in ("depth", "logit_scale", "input_limit", "input_shift")}
+    return Network(inp, out, neurons, processes, steps, depths=depths, **settings)
+
+
+def _synapses(synapses: dict[str, Any], weight: np.ndarray, source: Any, bits: int) -> Any:
+    weight, groups = weight.astype(np.int32), synapses["groups"]
+    padding = synapses.get("padding", weight.shape[1] // 2)
+    if weight.shape[1:] == source and not np.any(padding):
+        rows = weight[:, ::-1, ::-1].transpose(0, 3, 2, 1).reshape(len(weight), -1)
+        return Dense(weights=rows, num_message_bits=bits)
+    if groups > MAX_GROUPS:  # only a shortcut with no weights of its own
+        weight, groups = _channelwise(weight.ravel())
+    return Conv(
+        weight=weight,
+        input_shape=source,
+        padding=padding,
+        stride=synapses["stride"],
+        groups=groups,
+        num_message_bits=bits,
+    )
+
+
+def _feed(synapses: Any, cells: Any) -> None:
+    out = synapses.a_out
+    (out.reshape(cells.a_in.shape) if isinstance(synapses, Dense) else out).connect(cells.a_in)
 
 
 def _neurons(
     layer: dict[str, Any], bias: np.ndarray, steps: int, depth: int, processes: list[Any]
 ) -> Any:
-    shape = tuple(layer["shape"])
-    common = {"shape": shape, "bias_mant": np.broadcast_to(bias, shape).copy(), "bias_exp": 6}
+    shape, current_leak = tuple(layer["shape"]), layer.get("current_leak", FULL_LEAK)
+    bias, keeps_current = np.broadcast_to(bias, shape).copy(), current_leak < FULL_LEAK
+    common = {"shape": shape, "bias_mant": bias * (not keeps_current), "bias_exp": 6}
     if layer["reset"] == "hard":
         cells = LIFReset(
-            du=4095,
+            du=current_leak - 1,
             dv=layer["leak"],
             vth=layer["threshold"],
             reset_interval=steps,
@@ -108,7 +144,7 @@ def _neurons(
         )
     else:
         cells = ATRLIF(
-            delta_i=4095 / 4096,
+            delta_i=(current_leak - 1) / FULL_LEAK,
             delta_v=0.5,
             delta_r=0.5,
             delta_theta=0,
@@ -117,20 +153,34 @@ def _neurons(
             theta=layer["threshold"],
             **common,
         )
-        for state in (cells.v, cells.r):
+        for state in (cells.v, cells.r, *[cells.i] * keeps_current):
             reset = Reset(interval=steps, offset=depth - 1)
             reset.connect_var(state)
             processes.append(reset)
+    if keeps_current and bias.any():
+        _add_to_current(bias.ravel().astype(np.int32), cells, processes)
     processes.append(cells)
     return cells
 
 
-def _relay(source: Any, processes: list[Any]) -> Any:
-    """Neurons that repeat the spikes of `source` a step later."""
+def _add_to_current(bias: np.ndarray, cells: Any, processes: list[Any]) -> None:
+    """Lava's bias enters the potential. This one comes from neurons that fire at every step."""
+    starts = np.arange(0, np.abs(bias).max(), 255)
+    firing = LIF(shape=starts.shape, du=4095, dv=4095, vth=1, bias_mant=2, bias_exp=6)
+    processes.append(firing)
+    for sign in (1, -1):  # apart, since weights of mixed signs must be even
+        dense = Dense(weights=sign * np.clip(sign * bias[:, None] - starts, 0, 255))
+        firing.s_out.connect(dense.s_in)
+        _feed(dense, cells)
+        processes.append(dense)
+
+
+def _relay(source: Any, bits: int, processes: list[Any]) -> Any:
+    """Neurons that repeat the spikes of `source`, or its values of `bits`, a step later."""
     shape = source.s_out.shape
-    weight, groups = _channelwise(np.full(shape[2], 2, np.int32))
-    conv = Conv(weight=weight, input_shape=shape, groups=groups)
-    cells = LIF(shape=shape, du=4095, dv=4095, vth=1)
+    weight, groups = _channelwise(np.full(shape[2], 1 if bits else 2, np.int32))
+    conv = Conv(weight=weight, input_shape=shape, groups=groups, num_message_bits=bits)
+    cells = GradedVec(shape=shape, vth=0) if bits else LIF(shape=shape, du=4095, dv=4095, vth=1)
     source.s_out.connect(conv.s_in)
     conv.a_out.connect(cells.a_in)
     processes += [conv, cells]

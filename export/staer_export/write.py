@@ -1,7 +1,9 @@
 """Writing a bundle."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from .formats import WEIGHTS as WEIGHTS_FORMAT
 from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Description, read_manifest, write_manifest
+from .passes import fold_pooling
 from .storage import save_graph
 
 
@@ -33,9 +36,16 @@ def write_bundle(
         write_tensors(folder / PROBES, PROBES_FORMAT, probes)
         save_graph(graph, folder / GRAPH)
         write_targets(folder)
-        loihi = integer and integer.loader_settings()
+        loihi = integer and _loader_settings(integer)
         write_manifest(folder, {**description.model_dump(), "loihi": loihi})
     return open_bundle(path)
+
+
+def _loader_settings(integer: IntegerGraph) -> dict[str, Any]:
+    """Lava's and netx's files are deeper by the layers that stand for pools."""
+    with suppress(ExportError):  # then the bundle has neither
+        integer = fold_pooling(integer)
+    return integer.loader_settings()
 
 
 def _check_replaceable(path: Path) -> None:

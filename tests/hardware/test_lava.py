@@ -36,9 +36,9 @@ def everywhere(graph, samples):
     """The spikes, once every runtime is seen to give the same."""
     expected = IntegerRuntime(graph).run(samples, spikes=True)
     others = [IntegerRuntime(graph, compiled=False), LavaRuntime(graph)]
-    for runtime in others + [NetxRuntime(graph)] * all(
-        n.reset == "hard" for n in graph.neurons.values()
-    ):
+    if all(neuron.reset == "hard" for neuron in graph.neurons.values()):
+        others.append(NetxRuntime(graph))
+    for runtime in others:
         assert_same(runtime.run(samples, spikes=True), expected)
     return expected.spikes
 
@@ -90,7 +90,7 @@ def test_layers_may_reset_in_different_ways():
     graph = random_graph(3, "soft")
     stem, *rest = graph.layers
     stem = replace(stem, neuron=replace(stem.neuron, reset="hard"))
-    assert rest and everywhere(replace(graph, layers=(stem, *rest)), random_samples(graph, 3))
+    assert rest and everywhere(replace(graph, nodes=(stem, *rest)), random_samples(graph, 3))
 
 
 def test_a_lopsided_kernel_is_not_flipped():

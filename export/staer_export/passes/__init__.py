@@ -4,13 +4,24 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..graph import Graph
-from .chain import as_chain
+from .chain import as_chain, relay_shortcuts
 from .dense import dense_as_conv
 from .folding import fold_after_conv, fold_before_conv
 from .fusing import fuse_layers
+from .narrowing import narrow_convs
+from .pooling import fold_pooling
 from .rounding import round_graph
 
-__all__ = ["Pass", "apply", "as_chain", "lower", "round_graph"]
+__all__ = [
+    "Pass",
+    "apply",
+    "as_chain",
+    "fold_pooling",
+    "lower",
+    "narrow_convs",
+    "relay_shortcuts",
+    "round_graph",
+]
 
 Pass = Callable[[Any], Any]
 

@@ -1,44 +1,79 @@
 """The same integer network with no branches, for formats and importers that can't run one.
 
-A block's first layer gets extra channels that repeat the block's input, and its second layer reads
-them through its kernel's centre. Each layer's own channels come first.
+A block's first layer gets extra channels that repeat what its shortcut reads, and its second layer
+reads them with the shortcut's weights. Each layer's own channels come first.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from ..errors import ExportError
-from ..graph import Conv, Layer, Skip
-from ..integer import MAX_WEIGHT, IntegerGraph, neuron_of
+from ..graph import INPUT, Conv, IntegerLif, Layer
+from ..integer import FULL_LEAK, MAX_WEIGHT, IntegerGraph
+from .synapses import as_conv, copies, placed, regrouped
 
 
 def as_chain(graph: IntegerGraph) -> IntegerGraph:
-    return replace(graph, nodes=tuple(map(_widened, graph.layers, (*graph.layers[1:], None))))
+    graph, previous = relay_shortcuts(graph), INPUT
+    for node in graph.nodes:
+        if node.inputs != (previous,):
+            raise ExportError(
+                f"Layer {node.name} reads {' and '.join(node.inputs)}, and netx runs only a chain. "
+                "A shortcut fits in one if it carries spikes past a single layer of IF or LIF "
+                "neurons, from within that layer's kernel. Export it to lava instead."
+            )
+        previous = node.name
+    return graph
 
 
-def _widened(layer: Layer, following: Layer | None) -> Layer:
-    conv = layer.conv
-    assert isinstance(conv, Conv)
-    weight, bias, size = conv.weight, layer.bias, conv.weight.shape[-1]
-    if isinstance(layer.shortcut, Skip):
-        identity = np.eye(len(bias)) * layer.shortcut.gain
-        weight = np.concatenate([weight, _at_centre(identity, size)], axis=1)
-    elif layer.shortcut:
-        weight = np.concatenate([weight, _at_centre(layer.shortcut.weight[..., 0, 0], size)], 1)
-
-    if following and (shortcut := following.shortcut):
-        lift = (neuron_of(layer).threshold + 2) // 2 * 2  # one spike in is one spike out
-        pointwise = not isinstance(shortcut, Conv) or shortcut.weight.shape[2:] == (1, 1)
-        is_block = shortcut.source == conv.source and getattr(following.conv, "stride", 0) == 1
-        if layer.shortcut or not (pointwise and is_block and lift <= MAX_WEIGHT):
-            raise ExportError(f"The shortcut of {following.name} can't be relayed. Use lava.")
-        channels = weight.shape[1]
-        weight = np.concatenate([weight, _at_centre(np.eye(channels) * lift, size)])
-        bias = np.concatenate([bias, np.zeros(channels, bias.dtype)])
-    widened = replace(conv, weight=weight.astype(np.int16))
-    return replace(layer, synapses=(widened,), bias=bias)
+def relay_shortcuts(graph: IntegerGraph) -> IntegerGraph:
+    """Those that can't be relayed stay."""
+    nodes = dict(graph.by_name)
+    for first, second in pairwise(graph.layers):
+        if second.shortcut and (block := _relayed(first, second, graph)):
+            nodes[first.name], nodes[second.name] = block
+    return replace(graph, nodes=tuple(nodes.values()))
 
 
-def _at_centre(matrix: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(matrix[..., None, None], [(0, 0)] * 2 + [(size // 2,) * 2] * 2)
+def _relayed(first: Layer, second: Layer, graph: IntegerGraph) -> tuple[Layer, Layer] | None:
+    neuron, source = first.neuron, first.conv.source
+    if not isinstance(neuron, IntegerLif) or graph.peaks[source] > 1:
+        return None
+    lift = (neuron.threshold + 2) // 2 * 2  # one spike in is one spike out
+    alone = not first.shortcut and len(graph.readers(first.name)) == 1
+    is_block = alone and set(second.inputs) == {source, first.name}
+    forgets = neuron.reset == "hard" and neuron.current_leak == FULL_LEAK
+    if not (is_block and forgets) or lift > MAX_WEIGHT:
+        return None
+
+    a, *reading = (
+        regrouped(as_conv(s, graph.shapes[s.source])) for s in (first.conv, *second.synapses)
+    )
+    (b,) = (conv for conv in reading if conv.source == first.name)
+    relays, taps = [a.weight], [b.weight]
+    for shortcut in (conv for conv in reading if conv is not b):
+        if not _lines_up(a, b, shortcut, graph):
+            return None
+        channels, (size, _, (top, left)) = graph.shapes[source][0], shortcut.window
+        repeat = regrouped(Conv("relays", source, lift * copies(channels, size), groups=channels))
+        corner = a.window.padding[0] - top, a.window.padding[1] - left
+        relays.append(placed(repeat.weight, corner, a.window.size))
+        weight = shortcut.weight.reshape(len(b.weight), -1, 1, 1)
+        taps.append(placed(weight, b.window.padding, b.window.size))
+    a = replace(a, weight=np.concatenate(relays).astype(np.int16))
+    b = replace(b, weight=np.concatenate(taps, axis=1).astype(np.int16))
+    bias = np.pad(first.bias, (0, len(a.weight) - len(first.bias)))
+    return replace(first, synapses=(a,), bias=bias), replace(second, synapses=(b,))
+
+
+def _lines_up(a: Conv, b: Conv, shortcut: Conv, graph: IntegerGraph) -> bool:
+    """Whether `b` has a tap on a position of `a` whose window holds the shortcut's."""
+    between = graph.shapes[a.source][0], *a.window.positions(graph.shapes[a.source])
+    last = np.subtract(b.window.positions(between), 1)
+    corner = np.subtract(a.window.padding, shortcut.window.padding)
+    in_step = np.multiply(a.window.stride, b.window.stride) == shortcut.window.stride
+    within = (corner >= 0) & (corner + shortcut.window.size <= a.window.size)
+    has_tap = np.less(b.window.padding, b.window.size) & (last * b.window.stride < between[1:])
+    return bool(((in_step | (last == 0)) & within & has_tap).all())

@@ -1,37 +1,57 @@
-"""`model.lava.npz` and the standalone `load_lava.py`, which makes Lava processes of it."""
+"""`model.lava.npz` and the standalone `load_lava.py`, which makes Lava processes of it.
+
+Format 1 is a ResNet's layers. What format 2 adds is written only where a network needs it.
+"""
 
 import io
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .. import formats
 from ..files import write_file
-from ..graph import Conv, Skip
-from ..integer import IntegerGraph, IntegerHead, neuron_of
-from ..passes import round_graph
+from ..graph import INPUT, Conv, Flatten, IntegerLif, Skip
+from ..integer import FULL_LEAK, IntegerGraph, IntegerHead
+from ..passes import fold_pooling, narrow_convs, round_graph
+from ..passes.synapses import as_conv
+from ..support import check_nodes, refused_by_lava
 
 LAVA_MODEL = "model.lava.npz"
-PASSES = (round_graph,)
+PASSES = (round_graph, fold_pooling, narrow_convs)
 LOADER = Path(__file__).parent.parent / "load_lava.py"
 
 
 def write_lava(graph: IntegerGraph, folder: Path) -> None:
+    check_nodes(graph, refused_by_lava)
     arrays: dict[str, np.ndarray] = {}
+    needs_format_2 = len(graph.readers(INPUT)) > 1
 
-    def describe(synapses: Conv | Skip, key: str) -> dict[str, object]:
-        if isinstance(synapses, Skip):
-            channels = graph.shapes[synapses.source][0]
-            arrays[key] = np.full((channels, 1, 1, 1), synapses.gain, np.int16)
-            return {"source": synapses.source, "weight": key, "stride": 1, "groups": channels}
+    def added(entries: dict[str, Any], where: bool) -> dict[str, Any]:
+        nonlocal needs_format_2
+        needs_format_2 |= where
+        return entries if where else {}
+
+    def describe(synapses: Conv | Skip, key: str) -> dict[str, Any]:
+        conv = as_conv(synapses, graph.shapes[synapses.source])
         # Lava takes (out, x, y, in), and convolves where torch correlates.
-        arrays[key] = synapses.weight[:, :, ::-1, ::-1].transpose(0, 3, 2, 1)
-        return {"source": synapses.source, "weight": key, "stride": synapses.stride, "groups": 1}
+        arrays[key] = conv.weight[:, :, ::-1, ::-1].transpose(0, 3, 2, 1)
+        size, stride, padding = conv.window
+        square = conv.window == ((size[0],) * 2, (stride[0],) * 2, (size[0] // 2,) * 2)
+        plain = isinstance(synapses, Skip) or (square and conv.groups == 1)
+        described = {
+            "source": conv.source,
+            "weight": key,
+            "stride": stride[0],
+            "groups": conv.groups,
+        }
+        return described | added({"stride": stride[::-1], "padding": padding[::-1]}, not plain)
 
     layers = []
-    for layer in graph.layers:
-        neuron = neuron_of(layer)
+    for number, layer in enumerate(graph.layers, 1):
+        neuron, depth = layer.neuron, graph.depths[layer.name]
+        assert isinstance(neuron, IntegerLif)
         arrays[f"{layer.name}.bias"] = layer.bias
         layers.append(
             {
@@ -43,12 +63,17 @@ def write_lava(graph: IntegerGraph, folder: Path) -> None:
                 "leak": neuron.leak,
                 "threshold": neuron.threshold,
                 "reset": neuron.reset,
+                **added({"current_leak": neuron.current_leak}, neuron.current_leak != FULL_LEAK),
+                **added({"depth": depth}, depth != number),
             }
         )
     if isinstance(graph.head, IntegerHead):
         arrays["head"] = graph.head.weight
+        if isinstance(last := graph.nodes[-1], Flatten):
+            by_position = graph.head.weight.reshape(-1, *graph.shapes[last.source])
+            arrays |= added({"head": by_position.transpose(0, 3, 2, 1)}, True)
     structure = {
-        "format": formats.LAVA_MODEL.number,
+        "format": formats.LAVA_MODEL.number if needs_format_2 else 1,
         "input_shape": graph.input_shape[::-1],
         "layers": layers,
         **graph.loader_settings(),

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..files import write_file
-from ..graph import Layer, Shape
-from ..integer import FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
-from ..passes import as_chain, round_graph
+from ..graph import INPUT, IntegerLif, Layer
+from ..integer import IntegerGraph, IntegerHead
+from ..passes import as_chain, fold_pooling, narrow_convs, round_graph
+from ..passes.narrowing import within_groups
+from ..passes.synapses import as_conv, regrouped, vectors
 from ..support import check_nodes, refused_by_netx
 
 NETX_MODEL = "model.net"
-PASSES = (round_graph, as_chain)
+PASSES = (round_graph, fold_pooling, as_chain, narrow_convs)
 
 
 def write_netx(graph: IntegerGraph, folder: Path) -> None:
@@ -21,9 +23,13 @@ def write_netx(graph: IntegerGraph, folder: Path) -> None:
 
     check_nodes(graph, refused_by_netx)
     layers: list[dict[str, Any]] = [{"type": "input", "shape": graph.input_shape}]
-    layers += [_conv(layer, graph.shapes[layer.name]) for layer in graph.layers]
+    dense = _dense_layers(graph)
+    for layer in graph.layers:
+        if layer.name in dense and layer.conv.source not in (INPUT, *dense):
+            layers.append({"type": "flatten"})
+        layers.append(_synapses(layer, graph, layer.name in dense) | _neurons(layer))
     if isinstance(graph.head, IntegerHead):
-        _, height, width = graph.shapes[graph.layers[-1].name]
+        _, height, width = graph.shapes[graph.output]
         readout = {
             "type": "dense",
             "shape": [len(graph.head.weight)],
@@ -31,7 +37,7 @@ def write_netx(graph: IntegerGraph, folder: Path) -> None:
             "neuron/type": "SDNN",
             "neuron/sigma_output": True,
         }
-        layers += [{"type": "flatten"}, readout]
+        layers += [readout] if dense else [{"type": "flatten"}, readout]
 
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
@@ -42,19 +48,43 @@ def write_netx(graph: IntegerGraph, folder: Path) -> None:
     write_file(folder / NETX_MODEL, buffer.getvalue())
 
 
-def _conv(layer: Layer, shape: Shape) -> dict[str, Any]:
-    neuron, conv = neuron_of(layer), layer.conv
+def _dense_layers(graph: IntegerGraph) -> list[str]:
+    """They end the chain, since no `conv` can follow one."""
+    flat, names = vectors(graph), []
+    for layer in reversed(graph.layers):
+        # netx rescales a matrix with no positive weight so that Lava may clip it. `conv` is exact.
+        conv = as_conv(layer.conv, graph.shapes[layer.conv.source])
+        if layer.name not in flat or conv.weight.max() <= 0:
+            break
+        names.append(layer.name)
+    return names
+
+
+def _synapses(layer: Layer, graph: IntegerGraph, is_dense: bool) -> dict[str, Any]:
+    (synapses,), shape = layer.synapses, graph.shapes[layer.name]
+    conv, bias = as_conv(synapses, graph.shapes[synapses.source]), layer.bias.astype(np.int32)
+    if is_dense:
+        weight = regrouped(conv).weight.reshape(shape[0], -1).astype(np.int32)
+        return {"type": "dense", "shape": shape[:1], "weight": weight, "bias": bias}
+    conv = within_groups(conv)
     return {
         "type": "conv",
         "shape": shape,
         "weight": conv.weight.astype(np.int32),
-        "bias": layer.bias.astype(np.int32),
-        "stride": (conv.stride,) * 2,
-        "padding": (conv.padding,) * 2,
+        "bias": bias,
+        "stride": conv.window.stride,
+        "padding": conv.window.padding,
         "dilation": (1, 1),
-        "groups": 1,
+        "groups": conv.groups,
+    }
+
+
+def _neurons(layer: Layer) -> dict[str, Any]:
+    neuron = layer.neuron
+    assert isinstance(neuron, IntegerLif)
+    return {
         "neuron/type": "CUBA",
         "neuron/vThMant": neuron.threshold,
-        "neuron/iDecay": FULL_LEAK,
+        "neuron/iDecay": neuron.current_leak,
         "neuron/vDecay": neuron.leak,
     }

@@ -66,7 +66,7 @@ class TapModel(PyLoihiProcessModel):
 
 @tag("fixed_pt")
 class FastConvModel(PyConvModelFixed):
-    """Stock Conv loops over pairs of channels; this is one matrix product with the same sums."""
+    """Stock Conv loops over pairs of channels; this is a matrix product with the same sums."""
 
     matrix: Any = None
 
@@ -74,16 +74,14 @@ class FastConvModel(PyConvModelFixed):
         self.a_out.send(self.a_buf)  # type: ignore[has-type]
         (pad_x, pad_y), (stride_x, stride_y) = self.padding, self.stride
         values = np.pad(self.s_in.recv(), [(pad_x, pad_x), (pad_y, pad_y), (0, 0)])
-        if self.groups[0] > 1:  # ours are all 1×1, and keep their channels apart
-            self.a_buf = values * self.weight.sum(axis=(1, 2, 3))
-            return
+        groups = int(self.groups[0])
         if self.matrix is None:
-            flipped = self.weight[:, ::-1, ::-1].transpose(3, 1, 2, 0)
-            self.matrix = flipped.reshape(-1, len(self.weight)).astype(np.float32)
+            flipped = self.weight[:, ::-1, ::-1].transpose(0, 3, 1, 2).astype(np.float32)
+            self.matrix = flipped.reshape(groups, len(self.weight) // groups, -1).swapaxes(1, 2)
         windows = sliding_window_view(values, tuple(self.kernel_size), axis=(0, 1))
         patches = windows[::stride_x, ::stride_y].astype(np.float32, order="C")
-        sums = patches.reshape(-1, len(self.matrix)) @ self.matrix
-        self.a_buf = sums.reshape(self.a_out.shape).astype(np.int32)
+        sums = patches.reshape(-1, *self.matrix.shape[:2]).swapaxes(0, 1) @ self.matrix
+        self.a_buf = sums.swapaxes(0, 1).reshape(self.a_out.shape).astype(np.int32)
 
 
 def load_lava(job: dict[str, Any]) -> tuple[Any, list[Any]]:
@@ -111,7 +109,8 @@ def run(folder: Path) -> None:
     if job["target"] != "simulator" and not loihi.is_installed():
         raise RuntimeError("STAER_LAVA_TARGET needs Intel's Loihi extension, which is missing")
     network, spikes = (load_netx if job["runtime"] == "netx" else load_lava)(job)
-    source = RingBuffer(data=np.load(folder / "input.npy").T.astype(np.int32))
+    frames = np.load(folder / "input.npy").reshape(-1, *network.inp.shape[::-1])
+    source = RingBuffer(data=frames.T.astype(np.int32))
     source.s_out.connect(network.inp)
     ports = {str(index): spikes[index] for index in job["tapped"]}
     if job["logit_scale"] is not None:

@@ -12,10 +12,14 @@ import numpy as np
 from staer_datasets.frames import to_steps
 from staer_datasets.progress import log
 from staer_export import Bundle
+from staer_export.graph import Pool
 from staer_export.integer import IntegerGraph, IntegerHead
-from staer_export.writers.lava import LAVA_MODEL, LOADER, write_lava
+from staer_export.passes import Pass, apply
+from staer_export.support import Refusal, check_nodes, refused_by_lava
+from staer_export.writers.lava import LAVA_MODEL, LOADER, PASSES, write_lava
 
 from ..errors import RuntimeFailure
+from ..kernels.portable import PortablePool, flatten
 from ..lava.environment import lava_python
 from ..lava.settings import LavaSettings
 from ..lava.supervisor import WORKER, supervise
@@ -29,25 +33,30 @@ class LavaRuntime(Runtime):
     name = "lava"
     batch_size = 50  # a worker takes seconds to start
     model_name: ClassVar[str] = LAVA_MODEL
+    passes: ClassVar[tuple[Pass, ...]] = PASSES
+    refusal: ClassVar[Refusal] = refused_by_lava
 
     def __init__(self, graph: IntegerGraph, model: Path | None = None) -> None:
         """With no `model` file, one is written from the graph for each run."""
+        check_nodes(graph, type(self).refusal)
         self.graph, self._model = graph, model
+        self._lowered: IntegerGraph = apply(self.passes, graph)  # what the file holds
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self._settings = LavaSettings.from_environment()
 
     def _write_model(self, folder: Path) -> None:
-        write_lava(self.graph, folder)
+        write_lava(self._lowered, folder)
 
     def _sums(self, readout: np.ndarray) -> np.ndarray:
         return readout
 
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        graph, python = self.graph, lava_python(self._settings)
+        graph, python = self._lowered, lava_python(self._settings)
         _check_shared_memory(sum(map(math.prod, graph.shapes.values())))
         names = [layer.name for layer in graph.layers]
         on_chip = isinstance(graph.head, IntegerHead)
-        tapped = range(len(names)) if spikes else [] if on_chip else [len(names) - 1]
+        shown = self.graph.firing if spikes else []
+        tapped = [i for i, n in enumerate(names) if n in shown or (n == names[-1] and not on_chip)]
         shape = (len(samples), self.steps, *self.input_shape)
         frames = np.broadcast_to(graph.quantise_input(to_steps(samples, self.steps)), shape)
         count, loader = len(samples) * self.steps, graph.loader_settings()
@@ -64,7 +73,7 @@ class LavaRuntime(Runtime):
                 "runtime": self.name,
                 "model": str((self._model or folder / self.model_name).resolve()),
                 "loader": str(LOADER),  # ours: a bundle's copy is a stranger's code
-                "tapped": list(tapped),
+                "tapped": tapped,
                 "steps": count + loader["depth"],
                 "target": self._settings.target,
                 "fast_conv": self._settings.conv == "fast",
@@ -76,17 +85,26 @@ class LavaRuntime(Runtime):
 
             by_layer = {}
             for index in tapped:
-                layer_shape = graph.shapes[names[index]]
+                name = names[index]
+                layer_shape = self.graph.shapes[name] if name in shown else graph.shapes[name]
                 packed = np.fromfile(folder / f"{index}.bin", np.uint8).reshape(job["steps"], -1)
                 # Channels come first, so netx's relays are what is cut off.
                 bits = np.unpackbits(packed, axis=1, count=math.prod(layer_shape)).view(bool)
-                by_layer[names[index]] = answers(bits.reshape(-1, *layer_shape), index + 1)
+                by_layer[name] = answers(bits.reshape(-1, *layer_shape), graph.depths[name])
             if isinstance(graph.head, IntegerHead):
                 readout = np.fromfile(folder / "readout.bin", np.int32).reshape(job["steps"], -1)
                 logits = graph.head.logits(answers(self._sums(readout), loader["depth"]))
             else:
-                logits = graph.logits(by_layer[names[-1]].sum(axis=(3, 4)))
-        return Output(logits, by_layer if spikes else {})
+                logits = _on_host(graph, by_layer[names[-1]])
+        return Output(logits, {name: by_layer[name] for name in shown})
+
+
+def _on_host(graph: IntegerGraph, spikes: np.ndarray) -> np.ndarray:
+    """An aligned head, with the pools between the last layer and it."""
+    activity = np.moveaxis(spikes.view(np.uint8), 2, 4)
+    for node in graph.nodes[list(graph.by_name).index(graph.layers[-1].name) + 1 :]:
+        activity = (PortablePool(node) if isinstance(node, Pool) else flatten)([activity])
+    return graph.logits(activity.sum(axis=(2, 3), dtype=np.int64))
 
 
 def model_file(bundle: Bundle, name: str) -> Path | None:

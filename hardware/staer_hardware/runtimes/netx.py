@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from staer_export import Bundle
-from staer_export.passes import apply
-from staer_export.support import check_nodes, refused_by_netx
+from staer_export.support import refused_by_netx
 from staer_export.writers.netx import NETX_MODEL, PASSES, write_netx
 
 from .lava import LavaRuntime, model_file
@@ -15,9 +14,11 @@ from .lava import LavaRuntime, model_file
 class NetxRuntime(LavaRuntime):
     name = "netx"
     model_name = NETX_MODEL
+    passes = PASSES
+    refusal = refused_by_netx
 
     def _write_model(self, folder: Path) -> None:
-        write_netx(apply(PASSES, self.graph), folder)
+        write_netx(self._lowered, folder)
 
     def _sums(self, readout: np.ndarray) -> np.ndarray:
         """netx's readout is a running total."""
@@ -25,6 +26,4 @@ class NetxRuntime(LavaRuntime):
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> NetxRuntime:
-    graph = bundle.integer_graph
-    check_nodes(graph, refused_by_netx)
-    return NetxRuntime(graph, model_file(bundle, NETX_MODEL))
+    return NetxRuntime(bundle.integer_graph, model_file(bundle, NETX_MODEL))
