@@ -73,7 +73,8 @@ def setting(
 class Settings(BaseModel):
     """A misspelt key is an error, and nothing changes after checking."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Most of these classes are only ever bases, so their validators are built on first use.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class PreparationSettings(Settings):
