@@ -17,6 +17,7 @@ with steps=2, epochs=12, buffer=12, batch_size=4, precision="fp32" and augment.s
 test samples for each, and what that commit's runtimes answered: Lava and netx to the first two.
 """
 
+import ast
 import json
 import re
 import tarfile
@@ -122,6 +123,21 @@ def test_a_watcher_takes_released_bundles_and_then_new_ones(released):
         ("task-03", "accepted", "accepted"),
     ]
     assert found[-1]["is_current"]
+
+
+def test_no_stored_file_names_a_python_class(run, bundle):
+    sources = [*ROOT.glob("staer_neuro/**/*.py"), *ROOT.glob("export/staer_export/**/*.py")]
+    nodes = (node for source in sources for node in ast.walk(ast.parse(source.read_bytes())))
+    classes = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+    texts = {}
+    for path in (*run.rglob("*.*"), *bundle.iterdir()):
+        if path.suffix == ".safetensors":
+            with safe_open(path, "numpy") as file:
+                texts[path] = f"{file.metadata()} {file.keys()}"
+        elif path.suffix in (".json", ".toml"):
+            texts[path] = path.read_text()
+    named = {(p.name, word) for p, text in texts.items() for word in re.findall(r"\w+", text)}
+    assert len(texts) > 20 and not {(file, word) for file, word in named if word in classes}
 
 
 def raise_format(path):
