@@ -9,54 +9,52 @@ from neurobench.models import TorchModel
 from torch import nn
 
 import staer_neuro as staer
-from staer_datasets.frames import to_steps
-from staer_export.graph import INPUT, Conv
+from staer_export.graph import Conv
+from staer_export.passes import fold_pooling
 from staer_hardware.activity import measure
+from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.scoring import known_samples, load_test_split
 
 
 class Twin(nn.Module):
-    """The integer graph with a hard reset, in torch's layers, which NeuroBench can hook."""
+    """The synapses as torch's layers, which NeuroBench can hook, sent what `integer` sends."""
 
     def __init__(self, graph):
         super().__init__()
-        self.graph, self.convs = graph, nn.ModuleDict()
-        for layer in graph.layers:
-            for number, conv in enumerate(layer.synapses):
-                if isinstance(conv, Conv):
-                    outputs, inputs, size, _ = conv.weight.shape
-                    module = nn.Conv2d(inputs, outputs, size, conv.stride, conv.padding, bias=False)
-                    module.weight.data = torch.tensor(conv.weight).float()
-                    self.convs[f"{layer.name}_{number}"] = module
-        _, height, width = graph.shapes[graph.layers[-1].name]
+        self.graph, self.runtime = graph, IntegerRuntime(graph)
+        convs = [s for layer in graph.layers for s in layer.synapses if isinstance(s, Conv)]
+        self.sources, self.convs = [conv.source for conv in convs], nn.ModuleList()
+        for conv in convs:
+            inputs, outputs = graph.shapes[conv.source][0], len(conv.weight)
+            module = nn.Conv2d(inputs, outputs, *conv.window, groups=conv.groups, bias=False)
+            module.weight.data = torch.tensor(conv.weight).float()
+            self.convs.append(module)
+        _, height, width = graph.shapes[graph.output]
         weight = torch.tensor(graph.head.weight).float().repeat_interleave(height * width, dim=1)
         self.head = nn.Linear(*weight.shape[::-1], bias=False)
         self.head.weight.data = weight
 
-    def forward(self, frames):
-        potentials = dict.fromkeys(self.graph.shapes, 0)
+    def forward(self, samples):
+        activity = self.runtime.activity(samples.numpy())
         for step in range(self.graph.steps):
-            spikes = {INPUT: frames[:, step % frames.shape[1]]}
-            for layer in self.graph.layers:
-                v = potentials[layer.name] / 2 + torch.tensor(layer.bias)[:, None, None]
-                for number, part in enumerate(layer.synapses):
-                    source, key = spikes[part.source], f"{layer.name}_{number}"
-                    v = v + (self.convs[key](source) if key in self.convs else part.gain * source)
-                spikes[layer.name] = fired = (v > layer.neuron.threshold).float()
-                potentials[layer.name] = v * (1 - fired)
-            logits = self.head(fired.flatten(1))
+            sent = {
+                name: torch.tensor(a[:, step % a.shape[1]]).float() for name, a in activity.items()
+            }
+            for source, conv in zip(self.sources, self.convs, strict=True):
+                conv(sent[source])
+            logits = self.head(sent[self.graph.output].flatten(1))
         return logits
 
 
-if __name__ == "__main__":
-    bundle = staer.open_bundle(sys.argv[1])
-    graph, split = (
-        bundle.integer_graph,
-        known_samples(bundle, load_test_split(bundle, sys.argv[2]), 20),
-    )
-    frames = torch.tensor(graph.quantise_input(to_steps(split.read(), graph.steps))).float()
-    loader = torch.utils.data.DataLoader(list(zip(frames, range(len(frames)), strict=True)))
+def compare(graph, split):
+    loader = torch.utils.data.DataLoader([(sample, 0) for sample in split.read()])
     benchmark = Benchmark(TorchModel(Twin(graph)), loader, [], [], [[], [SynapticOperations]])
     print("NeuroBench:", benchmark.run(quiet=True)["SynapticOperations"])
     ours = measure(graph, split)
     print("ours:", ours.effective_macs, ours.effective_acs, ours.dense)
+
+
+if __name__ == "__main__":
+    bundle = staer.open_bundle(sys.argv[1])
+    split = known_samples(bundle, load_test_split(bundle, sys.argv[2]), 20)
+    compare(fold_pooling(bundle.integer_graph), split)

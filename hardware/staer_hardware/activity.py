@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from staer_datasets import Split
-from staer_datasets.frames import to_steps
-from staer_export.graph import INPUT, Conv
+from staer_export.graph import Conv, Shape
 from staer_export.integer import IntegerGraph, IntegerHead
 
 from .runtimes.integer import IntegerRuntime
@@ -34,55 +33,61 @@ class Activity:
 
 
 def measure(graph: IntegerGraph, split: Split) -> Activity:
-    runtime, steps = IntegerRuntime(graph), graph.steps
-    # How often each neuron, and each input, was not zero: operations are linear in that.
+    runtime, steps, count = IntegerRuntime(graph, threads=1), graph.steps, len(split)
+    # Operations are linear in how often each value was not zero: in all, and in a graded frame.
     active = {name: np.zeros(shape, np.int64) for name, shape in graph.shapes.items()}
-    graded = np.zeros(graph.input_shape, np.int64)
+    graded = {name: np.zeros_like(a) for name, a in active.items() if name not in graph.firing}
     for batch in batches(split, runtime.batch_size, "Counting operations"):
-        frames = graph.quantise_input(to_steps(batch, steps))
-        repeats = steps // frames.shape[1]
-        active[INPUT] += repeats * np.count_nonzero(frames, axis=(0, 1))
-        graded += repeats * np.count_nonzero(frames[frames.max(axis=(2, 3, 4)) > 1], axis=0)
-        for name, spikes in runtime.run(batch, spikes=True).spikes.items():
-            active[name] += np.count_nonzero(spikes, axis=(0, 1))
+        for name, sent in runtime.activity(batch).items():
+            repeats = steps // sent.shape[1]
+            active[name] += repeats * np.count_nonzero(sent, axis=(0, 1))
+            if name in graded:
+                frames = sent[np.abs(sent).max(axis=(2, 3, 4)) > 1]
+                graded[name] += repeats * np.count_nonzero(frames, axis=0)
 
+    convs = [
+        (layer.name, s) for layer in graph.layers for s in layer.synapses if isinstance(s, Conv)
+    ]
+    convs += [(HEAD, head)] if (head := head_synapses(graph)) else []
     operations: Counter[str] = Counter()
-    dense = skipped = 0
-    for layer in graph.layers:
-        for synapses in layer.synapses:
-            if isinstance(synapses, Conv):
-                operations[layer.name] += _effective(synapses, active[synapses.source])
-                dense += connections(synapses, graph.shapes[synapses.source])
-            else:
-                skipped += int(active[synapses.source].sum())
-    if isinstance(graph.head, IntegerHead):
-        last = active[graph.output]
-        operations[HEAD] = int(np.count_nonzero(graph.head.weight, axis=0) @ last.sum(axis=(1, 2)))
-        dense += len(graph.head.weight) * last.size
-    count, macs = len(split), _effective(graph.layers[0].conv, graded)
-    del active[INPUT]
+    for name, conv in convs:
+        operations[name] += _effective(conv, active[conv.source])
+    macs = sum(_effective(conv, graded[conv.source]) for _, conv in convs if conv.source in graded)
+    skips = [s for layer in graph.layers for s in layer.synapses if not isinstance(s, Conv)]
     return Activity(
         samples=count,
-        firing_rates={name: float(a.mean()) / (count * steps) for name, a in active.items()},
+        firing_rates={name: float(active[name].mean()) / (count * steps) for name in graph.firing},
         operations={name: total / count for name, total in operations.items()},
         effective_acs=(operations.total() - macs) / count,
         effective_macs=macs / count,
-        dense=float(dense * steps),
-        shortcut_additions=skipped / count,
+        dense=float(steps * sum(connections(c, graph.shapes[c.source]) for _, c in convs)),
+        shortcut_additions=sum(int(active[skip.source].sum()) for skip in skips) / count,
     )
 
 
-def connections(conv: Conv, source_shape: tuple[int, ...]) -> int:
+def head_synapses(graph: IntegerGraph) -> Conv | None:
+    """From every value of the last node to every class. An aligned head is the host's work."""
+    if not isinstance(graph.head, IntegerHead):
+        return None
+    weight, shape = graph.head.weight, graph.shapes[graph.output]
+    return Conv(HEAD, graph.output, np.broadcast_to(weight[..., None, None], (len(weight), *shape)))
+
+
+def connections(conv: Conv, source_shape: Shape) -> int:
     """From one neuron to another. The padding has none."""
-    return len(conv.weight) * int(_under_taps(conv, np.ones(source_shape, np.int64)).sum())
+    taps = _under_taps(conv, np.ones(source_shape, np.int64))
+    return len(conv.weight) // conv.groups * int(taps.sum())
 
 
 def _effective(conv: Conv, active: np.ndarray) -> int:
-    return int((np.count_nonzero(conv.weight, axis=0) * _under_taps(conv, active)).sum())
+    taps = _under_taps(conv, active)
+    by_group = conv.weight.reshape(conv.groups, -1, *conv.weight.shape[1:])
+    return int((np.count_nonzero(by_group, axis=1).reshape(taps.shape) * taps).sum())
 
 
 def _under_taps(conv: Conv, values: np.ndarray) -> np.ndarray:
-    """The sum of `values` that each tap of the kernel passes over, `[in, k, k]`."""
-    padded = np.pad(values, [(0, 0), *[(conv.padding,) * 2] * 2])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, conv.weight.shape[2:], (1, 2))
-    return windows[:, :: conv.stride, :: conv.stride].sum(axis=(1, 2))
+    """The sum of `values` that each tap of the kernel passes over, `[in, rows, columns]`."""
+    size, (down, across), (rows, columns) = conv.window
+    padded = np.pad(values, [(0, 0), (rows, rows), (columns, columns)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, size, (1, 2))
+    return windows[:, ::down, ::across].sum(axis=(1, 2))

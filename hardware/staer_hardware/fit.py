@@ -1,14 +1,17 @@
 """How the integer network would lie on a chip's cores."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import count, product
 
 from staer_datasets import Split
-from staer_export.graph import INPUT, Conv, Layer, Shape
-from staer_export.integer import IntegerGraph, IntegerHead
+from staer_export.graph import INPUT, Conv, IntegerReadout, Pool, Shape, Skip
+from staer_export.integer import IntegerGraph
+from staer_export.passes import fold_pooling
+from staer_export.passes.synapses import as_conv
 
-from .activity import HEAD, Activity, connections, measure
+from .activity import HEAD, Activity, connections, head_synapses, measure
 from .chips import CHIPS, LOIHI1_ENERGY, SOURCE, Chip
 from .errors import RuntimeFailure
 
@@ -36,50 +39,23 @@ class Fit:
     note: str = SOURCE
 
 
-@dataclass(frozen=True)
-class _Reach:
-    """What one neuron reads of one source."""
-
-    source: Shape
-    size: int
-    stride: int
-    depthwise: bool = False
-
-    @property
-    def weights(self) -> int:
-        return self.size**2 * (1 if self.depthwise else self.source[0])
-
-    def axons(self, channels: int, rows: int, columns: int) -> int:
-        """For a block of neurons of this shape."""
-        spans = (
-            min(side, (count - 1) * min(self.stride, self.size) + self.size)
-            for count, side in zip((rows, columns), self.source[1:], strict=True)
-        )
-        return (channels if self.depthwise else self.source[0]) * math.prod(spans)
-
-
 def fit_on_chip(graph: IntegerGraph, chip_name: str, split: Split | None = None) -> Fit:
     if chip_name not in CHIPS:
         raise RuntimeFailure(f"No such chip: {chip_name}. Choose from {', '.join(CHIPS)}.")
-    chip, shapes = CHIPS[chip_name], graph.shapes
-    layers = []
-    for layer in graph.layers:
-        if layer.conv.source == INPUT and not chip.graded_spikes:
+    chip, (graph, problems) = CHIPS[chip_name], _without_pools(graph)
+    graded, layers, on_host = _graded(graph), [], set()
+    for name, convs in _populations(graph):
+        reads = [(conv, graph.shapes[conv.source]) for conv in convs]
+        shape = convs[0].output_shape(reads[0][1])
+        if chip.graded_spikes or graded.isdisjoint(conv.source for conv in convs):
+            layers.append(_place(name, shape, reads, chip))
+        else:
+            on_host.add(name)
             note = "on the host: this chip has no graded spikes"
-            layers.append(LayerFit(layer.name, math.prod(shapes[layer.name]), 0, 0, 0, note))
-            continue
-        if layer.shortcut:  # it waits a step for the branch, in neurons that repeat it
-            source = shapes[layer.shortcut.source]
-            relay = _Reach(source, 1, 1, depthwise=True)
-            layers.append(_place(f"{layer.name} relay", source, [relay], math.prod(source), chip))
-        layers.append(_place_layer(layer, shapes, chip))
-    if isinstance(graph.head, IntegerHead):
-        classes, inputs = len(graph.head.weight), math.prod(shapes[graph.output])
-        reach = _Reach((inputs, 1, 1), 1, 1)
-        layers.append(_place(HEAD, (classes, 1, 1), [reach], classes * inputs, chip))
+            layers.append(LayerFit(name, math.prod(shape), 0, 0, 0, note))
 
     cores = sum(layer.cores or 0 for layer in layers)
-    problems = [
+    problems += [
         f"{layer.name}: {layer.note}"
         if layer.cores is None
         else f"{layer.name}: needs {layer.cores} cores, and a chip has {chip.cores}"
@@ -89,30 +65,60 @@ def fit_on_chip(graph: IntegerGraph, chip_name: str, split: Split | None = None)
     if cores > chip.cores:
         problems.append(f"the network needs {cores} cores, and a chip has {chip.cores}")
     activity = None if split is None else measure(graph, split)
-    energy = None if activity is None else _energy_uj(graph, activity, chip)
+    energy = None if activity is None else _energy_uj(graph, activity, on_host)
     chips = math.ceil(cores / chip.cores)
     return Fit(chip_name, not problems, cores, chips, problems, layers, activity, energy)
 
 
-def _place_layer(layer: Layer, shapes: dict[str, Shape], chip: Chip) -> LayerFit:
-    reaches, synapses = [], 0
-    for part in layer.synapses:
-        source = shapes[part.source]
-        if isinstance(part, Conv):
-            reaches.append(_Reach(source, part.weight.shape[-1], part.stride))
-            synapses += connections(part, source)
-        else:
-            reaches.append(_Reach(source, 1, 1, depthwise=True))
-            synapses += math.prod(source)
-    return _place(layer.name, shapes[layer.name], reaches, synapses, chip)
+def _without_pools(graph: IntegerGraph) -> tuple[IntegerGraph, list[str]]:
+    """The network as a chip holds it, or else as it is, with the reason."""
+    for node in graph.nodes:
+        if isinstance(node, Pool) and node.kind == "max" and graph.peaks[node.source] > 1:
+            return graph, [f"{node.name}: neurons can't take the maximum of graded values"]
+    try:
+        return fold_pooling(graph), []
+    except ValueError as error:
+        return graph, [str(error).removesuffix(".")]
 
 
-def _place(name: str, shape: Shape, reaches: list[_Reach], synapses: int, chip: Chip) -> LayerFit:
+def _graded(graph: IntegerGraph) -> set[str]:
+    """The nodes that send more than spikes."""
+    readouts = (name for name, each in graph.neurons.items() if isinstance(each, IntegerReadout))
+    return {INPUT, *readouts, *(name for name, peak in graph.peaks.items() if peak > 1)}
+
+
+def _populations(graph: IntegerGraph) -> Iterator[tuple[str, list[Conv]]]:
+    """Each set of neurons, with its synapses."""
+    for layer in graph.layers:
+        suffixes = ("" if number == 1 else f" {number}" for number in count(1))
+        for source in layer.inputs:
+            # A shortcut waits for the branch that it passes by, in neurons that repeat it.
+            for _ in range(graph.depths[layer.name] - 1 - graph.depths[source]):
+                relay = as_conv(Skip(source), graph.shapes[source])
+                yield f"{layer.name} relay{next(suffixes)}", [relay]
+        yield layer.name, [as_conv(each, graph.shapes[each.source]) for each in layer.synapses]
+    if head := head_synapses(graph):
+        yield HEAD, [head]
+
+
+def _axons(conv: Conv, source: Shape, block: tuple[int, ...]) -> int:
+    """The inputs that a block of neurons of this shape reads."""
+    size, stride, _ = conv.window
+    spans = (
+        min(side, (neurons - 1) * min(step, taps) + taps)
+        for neurons, side, taps, step in zip(block[1:], source[1:], size, stride, strict=True)
+    )
+    groups = math.ceil(block[0] * conv.groups / len(conv.weight))
+    return groups * conv.weight.shape[1] * math.prod(spans)
+
+
+def _place(name: str, shape: Shape, reads: list[tuple[Conv, Shape]], chip: Chip) -> LayerFit:
     """The fewest cores, when each takes an equal block and its channels' weights, a byte each."""
-    weights, neurons = sum(reach.weights for reach in reaches), math.prod(shape)
+    weights, neurons = sum(conv.weight[0].size for conv, _ in reads), math.prod(shape)
+    synapses = sum(connections(*each) for each in reads)
 
     def exceeded(block: tuple[int, ...]) -> str | None:
-        axons = sum(reach.axons(*block) for reach in reaches)
+        axons = sum(_axons(*each, block) for each in reads)
         size = block[0] * weights + math.prod(block) * chip.bytes_per_neuron
         if math.prod(block) > chip.neurons_per_core:
             return "too many neurons"
@@ -134,13 +140,13 @@ def _place(name: str, shape: Shape, reaches: list[_Reach], synapses: int, chip: 
     return LayerFit(name, neurons, synapses, memory, cores)
 
 
-def _energy_uj(graph: IntegerGraph, activity: Activity, chip: Chip) -> float:
+def _energy_uj(graph: IntegerGraph, activity: Activity, on_host: set[str]) -> float:
     """Synapses and neuron updates on the chip alone: no relays, routing or static power."""
-    on_host = () if chip.graded_spikes else (graph.layers[0].name,)
-    operations = sum(count for name, count in activity.operations.items() if name not in on_host)
+    operations = sum(each for name, each in activity.operations.items() if name not in on_host)
     total = (operations + activity.shortcut_additions) * LOIHI1_ENERGY.synaptic_operation
-    for name, rate in activity.firing_rates.items():
+    for name in graph.neurons:
         if name not in on_host:
+            rate = activity.firing_rates.get(name, 0)  # a readout never fires
             each = rate * LOIHI1_ENERGY.active_update + (1 - rate) * LOIHI1_ENERGY.idle_update
             total += each * math.prod(graph.shapes[name]) * graph.steps
     return total / 1e6

@@ -54,6 +54,6 @@ def test_integer_differs_from_torch_by_its_rounding_alone(seed, tmp_path):
     same = np.all(
         [(s == expected.spikes[n]).all((1, 2, 3, 4)) for n, s in output.spikes.items()], 0
     )
-    assert same.mean() >= 0.5
+    assert same.mean() >= 0.75
     near = 1e-3 * np.abs(expected.logits).max()
     np.testing.assert_allclose(output.logits[same], expected.logits[same], atol=near)

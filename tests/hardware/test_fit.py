@@ -1,10 +1,14 @@
 import json
 
 import numpy as np
+import pytest
 
 from graphs import graph_of, layer
-from staer_datasets import Split
-from staer_export.graph import INPUT
+from networks import random_network, samples_for
+from staer_datasets import DataError, Split
+from staer_export.graph import INPUT, Conv, IntegerReadout, Layer, Pool, Skip
+from staer_export.integer import IntegerGraph, IntegerHead
+from staer_export.passes import lower, round_graph
 from staer_hardware.activity import measure
 from staer_hardware.fit import fit_on_chip
 
@@ -35,6 +39,74 @@ def test_the_layer_and_the_limit_are_named():
     assert fit_on_chip(graph, "loihi2").fits
     large = fit_on_chip(graph_of((1, 64, 64), 1, stem), "loihi2")
     assert "stem: needs 256 cores, and a chip has 128" in large.problems
+
+
+ONES = Split.of(np.ones((1, 1, 1, 4, 6), np.uint8), ["x"])
+STEM = layer("stem", INPUT, np.full((2, 1, 1, 1), 2), 1)  # all 48 fire
+
+
+def ending_in_a_readout(*nodes):
+    """It has 4 channels in 2 groups, and a kernel of 1 by 2."""
+    conv = Conv("conv", nodes[-1].name, np.full((4, 1, 1, 2), 2), groups=2)
+    readout = Layer("out", (conv,), np.zeros(4), IntegerReadout(0))
+    return IntegerGraph((1, 4, 6), 1, (*nodes, readout), IntegerHead(np.full((3, 4), 2), 1.0))
+
+
+def rows(fit):
+    return [(each.name, each.neurons, each.synapses) for each in fit.layers]
+
+
+def test_a_sum_pool_is_part_of_the_synapses_that_read_it():
+    graph = ending_in_a_readout(STEM, Pool("pool", "stem", "sum", 2, 2))
+    fit = fit_on_chip(graph, "loihi2", ONES)
+    assert rows(fit) == [("stem", 48, 48), ("out", 16, 16 * 8), ("head", 3, 48)]
+    assert (fit.activity.effective_acs, fit.activity.effective_macs) == (48 + 16 * 8, 48)
+    assert fit.estimated_energy_uj == pytest.approx((224 * 23.6 + 48 * 81 + 16 * 52) / 1e6)
+    # Loihi 1 can send neither the input nor the readout's potentials.
+    fit = fit_on_chip(graph, "loihi1", ONES)
+    assert [each.cores for each in fit.layers] == [0, 1, 0]
+    assert fit.estimated_energy_uj == pytest.approx((128 * 23.6 + 16 * 52) / 1e6)
+    unfolded = measure(graph, ONES)
+    assert (unfolded.effective_acs, unfolded.effective_macs) == (48, 16 * 2 + 48)
+
+
+def test_samples_of_another_shape_are_refused():
+    with pytest.raises(DataError, match="don't fit"):
+        measure(graph_of((1, 8, 8), 1, STEM), ONES)
+
+
+def test_a_max_pool_is_a_layer_of_neurons():
+    fit = fit_on_chip(ending_in_a_readout(STEM, Pool("pool", "stem", "max", 2, 2)), "loihi2", ONES)
+    assert rows(fit)[1:3] == [("pool", 12, 48), ("out", 16, 32)]
+    assert fit.activity.firing_rates == {"stem": 1, "pool": 1}
+
+
+def test_a_pool_that_no_chip_can_hold_is_a_problem():
+    counts = Pool("counts", "stem", "sum", 2, 2)
+    for kind in ("max", "sum"):
+        graph = ending_in_a_readout(STEM, counts, Pool("pool", "counts", kind, (1, 2), 1))
+        fit = fit_on_chip(graph, "loihi2", ONES)
+        assert not fit.fits and "pool" in fit.problems[0] and fit.activity.dense
+
+
+def test_a_shortcut_has_a_relay_for_each_layer_that_it_passes():
+    mixing = np.full((2, 2, 1, 1), 2)
+    passed = layer("a", "stem", mixing, 1), layer("b", "a", mixing, 1)
+    graph = graph_of(
+        (1, 4, 6), 1, STEM, *passed, layer("c", "b", mixing, 1, shortcut=Skip("stem", 2))
+    )
+    expected = [("c relay", 48, 48), ("c relay 2", 48, 48), ("c", 48, 144)]
+    assert rows(fit_on_chip(graph, "loihi2"))[3:6] == expected
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_both_chips_list_the_same_layers_with_a_rate_for_each_that_fires(seed):
+    graph = round_graph(lower(network := random_network(seed)))
+    split = Split.of(samples_for(network, seed, 2), ["x", "y"])
+    first, second = (fit_on_chip(graph, chip, split) for chip in ("loihi1", "loihi2"))
+    assert [row[:2] for row in rows(first)] == [row[:2] for row in rows(second)]
+    assert set(graph.firing) <= set(second.activity.firing_rates)
+    assert 0 < first.estimated_energy_uj < second.estimated_energy_uj
 
 
 def test_fit_with_data_labels_its_estimate(bundle, cli):

@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from staer_datasets import DataError
 from staer_datasets.frames import to_steps
 from staer_export import Bundle
 from staer_export.graph import INPUT, Layer, Node, Pool
 from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
 
 from ..kernels import Kernel, native, portable
-from .base import Output, State, StreamingRuntime, batch_size_for
+from .base import Output, State, StreamingRuntime, as_bytes, batch_size_for
 
 
 class IntegerRuntime(StreamingRuntime):
@@ -53,13 +54,24 @@ class IntegerRuntime(StreamingRuntime):
         state = {name: np.array(value, np.int32, order="C") for name, value in state.items()}
         return self._forward(frames[:, None], 1, state, False).logits[:, 0], state
 
-    def _forward(self, frames: np.ndarray, steps: int, state: State | None, spikes: bool) -> Output:
+    def activity(self, samples: np.ndarray) -> dict[str, np.ndarray]:
+        """What the input and each node send, `[N, T, C, H, W]`. An image's T is 1 until neurons."""
+        if samples.shape[1:] not in [(count, *self.input_shape) for count in (1, 2 * self.steps)]:
+            raise DataError(f"Samples of shape {samples.shape} don't fit this model.")
+        sent = self._activity(to_steps(as_bytes(samples), self.steps), self.steps, None)
+        return {name: values.transpose(0, 1, 4, 2, 3) for name, values in sent.items()}
+
+    def _activity(self, frames: np.ndarray, steps: int, state: State | None) -> State:
         inputs = self.graph.quantise_input(frames).transpose(0, 1, 3, 4, 2)
         activity = {INPUT: np.ascontiguousarray(inputs)}
         for name, sources, kernel in self._kernels:
             kept = state.get(name) if state else None
-            last = activity[name] = kernel([activity[source] for source in sources], steps, kept)
-        logits = self.graph.logits(last.sum(axis=(2, 3), dtype=np.int64))
+            activity[name] = kernel([activity[source] for source in sources], steps, kept)
+        return activity
+
+    def _forward(self, frames: np.ndarray, steps: int, state: State | None, spikes: bool) -> Output:
+        activity = self._activity(frames, steps, state)
+        logits = self.graph.logits(activity[self.graph.output].sum(axis=(2, 3), dtype=np.int64))
         if logits.shape[1] < steps:  # an image that has passed no neurons
             logits = logits.repeat(steps, axis=1)
         firing = self.graph.firing if spikes else []
