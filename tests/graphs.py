@@ -1,8 +1,10 @@
 """Small integer graphs, made by hand or at random."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from staer_export.graph import INPUT, Conv, IntegerLif, Layer, Skip
+from staer_export.graph import INPUT, AlignedHead, Conv, Flatten, IntegerLif, Layer, Pool, Skip
 from staer_export.integer import MAX_INPUT, IntegerGraph, IntegerHead, largest_sum
 
 
@@ -64,6 +66,93 @@ def random_graph(seed, reset=None, wide=False):
         channels = outputs
     head = 2 * rng.integers(-127, 128, (int(rng.integers(2, 5)), channels)).astype(np.int16)
     return IntegerGraph(shape, int(rng.integers(1, 10)), tuple(layers), IntegerHead(head, 0.01))
+
+
+def drawn(input_shape, *nodes, steps=4, seed=0):
+    """Of nodes, and of `(name, synapses...)` for a layer. Weights are given by their shape."""
+    rng, made = np.random.default_rng(seed), []
+
+    def weighted(synapses):
+        if isinstance(synapses, Skip):
+            return synapses
+        source, shape, *geometry = synapses
+        weight = 2 * rng.normal(0, 12 / np.prod(shape[1:]) ** 0.5, shape).round().astype(np.int16)
+        return Conv("conv", source, weight, None, *geometry)
+
+    shapes = {INPUT: input_shape}
+    for node in nodes:
+        if isinstance(node, tuple):
+            synapses = tuple(map(weighted, node[1:]))
+            channels = synapses[0].output_shape(shapes[synapses[0].source])[0]
+            bias = rng.integers(1, 14, channels).astype(np.int16)
+            node = Layer(node[0], synapses, bias, IntegerLif(1024, 21, "hard"))
+        shapes[node.name] = node.output_shape(*(shapes[name] for name in node.inputs))
+        made.append(node)
+    head = 2 * rng.integers(-127, 128, (3, shapes[node.name][0])).astype(np.int16)
+    return IntegerGraph(input_shape, steps, tuple(made), IntegerHead(head, 0.25), input_limit=15)
+
+
+def small_counts(graph, count=3):
+    """Recordings at which the layers of `drawn` neither fall silent nor always fire."""
+    shape = (count, 2 * graph.steps, *graph.input_shape)
+    return np.random.default_rng(0).poisson(0.5, shape).astype(np.uint8)
+
+
+def with_neurons(graph, **changes):
+    def changed(node, _):
+        is_layer = isinstance(node, Layer)
+        return replace(node, neuron=replace(node.neuron, **changes)) if is_layer else node
+
+    return graph.rewritten(changed)
+
+
+def with_aligned_head(graph):
+    rng, channels = np.random.default_rng(0), graph.shapes[graph.output][0]
+    shapes = [(3, channels), (4, channels), (4, 4), 4, 4, 4, channels]
+    weight, *arrays, energy, gate = (rng.normal(size=shape).astype("f4") for shape in shapes)
+    head = AlignedHead(weight, tuple(arrays[:2]), tuple(arrays[2:]), energy, gate, 0.0, 2, 0.1, 0.2)
+    return replace(graph, head=head)
+
+
+STEM = ("stem", (INPUT, (4, 2, 3, 3), 1, 1))
+# What `networks.random_network` never draws.
+UNUSUAL = {
+    "branches of three lengths": drawn(
+        (2, 5, 4),
+        STEM,
+        ("side", (INPUT, (4, 2, 1, 1))),
+        ("a", ("stem", (4, 2, 3, 1), 1, (1, 0), 2)),
+        ("b", ("a", (4, 4, 1, 1)), (INPUT, (4, 2, 3, 3), 1, 1), Skip("side", 6), Skip("stem", 4)),
+    ),
+    "dense from the input": drawn(
+        (2, 3, 4),
+        ("a", (INPUT, (9, 2, 3, 4))),
+        ("b", ("a", (9, 9, 1, 1))),
+        ("c", ("b", (9, 9, 1, 1)), Skip("a", 8)),
+    ),
+    "a block after a pool": drawn(
+        (2, 8, 7),
+        STEM,
+        Pool("pool", "stem", "sum", 2, 2),
+        ("a", ("pool", (4, 4, 3, 3), 1, 1)),
+        ("b", ("a", (4, 4, 3, 3), 1, 1), Skip("pool", 4)),
+        Flatten("flatten", "b"),
+    ),
+    "a pooled input": drawn(
+        (2, 8, 6),
+        Pool("pool", INPUT, "sum", 2, 2),
+        ("stem", ("pool", (4, 2, 2, 1), 1, 1)),
+        Pool("head", "stem", "sum", 2, 2),
+    ),
+    "a vector read as a map": drawn(
+        (2, 2, 3),
+        STEM,
+        Flatten("flat", "stem"),
+        ("a", ("flat", (4, 24, 2, 2), 1, 1)),
+        ("b", ("a", (6, 4, 2, 2))),
+        ("c", ("b", (5, 6, 2, 2), 1, 1)),
+    ),
+}
 
 
 def random_samples(graph, seed, count=3):

@@ -16,10 +16,25 @@ import psutil
 import pytest
 
 import staer_neuro as staer
-from graphs import assert_same, graph_of, layer, random_graph, random_samples
+from graphs import (
+    STEM,
+    UNUSUAL,
+    assert_same,
+    drawn,
+    graph_of,
+    layer,
+    random_graph,
+    random_samples,
+    small_counts,
+    with_aligned_head,
+    with_neurons,
+)
+from networks import random_network, samples_for
 from samples import TINY, write_npz
-from staer_export.graph import INPUT, Conv, Skip
+from staer_export.graph import INPUT, Conv, Pool, Skip
 from staer_export.manifest import write_manifest
+from staer_export.passes import lower, round_graph
+from staer_export.writers.lava import write_lava
 from staer_hardware.kernels import native
 from staer_hardware.lava.environment import cached_environment, lava_python, ready_python
 from staer_hardware.lava.settings import LavaSettings
@@ -52,6 +67,80 @@ def recording(values):
 def test_random_graphs(seed):
     graph = random_graph(seed)
     everywhere(graph, random_samples(graph, seed))
+
+
+def assert_as_on_integer(graph, samples, *runtimes):
+    expected = IntegerRuntime(graph).run(samples, spikes=True)
+    assert all(0 < spikes.mean() < 1 for spikes in expected.spikes.values())
+    for runtime in runtimes:
+        assert_same(runtime(graph).run(samples, spikes=True), expected)
+
+
+# Between them: IF, LIF and current-based neurons with both resets, groups, a block, and sum pools
+# that fold, that don't, and that the head reads.
+@pytest.mark.parametrize(("seed", "conv"), [(4, "fast"), (7, "stock")])
+def test_random_networks_run_on_lava(seed, conv, monkeypatch):
+    monkeypatch.setenv("STAER_LAVA_CONV", conv)
+    graph = round_graph(lower(random_network(seed)))
+    assert_as_on_integer(graph, samples_for(graph, seed, 3), LavaRuntime)
+
+
+def test_a_random_network_runs_on_netx():
+    graph = round_graph(lower(random_network(51, ["if", "lif"], ["hard"], readout=False)))
+    assert_as_on_integer(graph, samples_for(graph, 51, 3), NetxRuntime)
+
+
+@pytest.mark.parametrize(
+    ("name", "runtimes"),
+    [
+        ("branches of three lengths", [LavaRuntime]),
+        ("dense from the input", [LavaRuntime, NetxRuntime]),
+        ("a vector read as a map", [NetxRuntime]),
+    ],
+)
+def test_branches_and_vectors(name, runtimes):
+    assert_as_on_integer(UNUSUAL[name], small_counts(UNUSUAL[name]), *runtimes)
+
+
+def test_an_aligned_head_pools_on_the_host():
+    graph = with_aligned_head(UNUSUAL["a pooled input"])
+    assert_as_on_integer(graph, small_counts(graph), LavaRuntime)
+
+
+def test_netx_takes_a_current_with_no_bias_and_more_groups_than_lava_counts():
+    stem = ("stem", (INPUT, (130, 1, 1, 1)))
+    graph = drawn((1, 2, 4), stem, Pool("most", "stem", "max", 2, 2))
+    stem, pool = with_neurons(graph, current_leak=1000).nodes
+    graph = replace(graph, nodes=(replace(stem, bias=0 * stem.bias), pool))
+    assert_as_on_integer(graph, small_counts(graph), NetxRuntime)
+
+
+def test_netx_clips_no_weight_of_a_layer_that_only_inhibits():
+    graph = graph_of((1, 1, 1), 1, layer("stem", INPUT, [[[[-128]]]], 1, bias=257))
+    assert not NetxRuntime(graph).run(recording([2]), spikes=True).spikes["stem"].any()
+
+
+def test_convnet_deploys_with_relays_and_its_manifest_counts_them(tmp_path):
+    data = write_npz(tmp_path / "data.npz", [0, 1], shape=(11, 14))
+    settings = TINY | {"network": "convnet", "deploy": "lava,netx", "lava_samples": 3}
+    runtimes = staer.train(data, tmp_path / "run", **settings)["runtimes"]
+    for name in ("lava", "netx"):
+        assert runtimes[name]["spike_mismatches"] == runtimes[name]["max_logit_difference"] == [0]
+    bundle = staer.open_bundle(tmp_path / "run/bundles/task-01")
+    with h5py.File(bundle.file("model.net")) as file:
+        kinds = [entries["type"][0].decode() for entries in file["layer"].values()]
+    assert kinds == ["input", "conv", "conv", "conv", "flatten", "dense", "dense"]
+    assert bundle.manifest.loihi["depth"] == 5
+
+
+def test_the_loader_refuses_a_newer_format(tmp_path):
+    write_lava(graph := drawn((2, 3, 3), STEM), tmp_path)
+    arrays = dict(np.load(model := tmp_path / "model.lava.npz"))
+    structure = json.loads(arrays["structure"].item())
+    assert structure["format"] == 1  # it needs nothing that older loaders lack
+    np.savez(model, **arrays | {"structure": json.dumps(structure | {"format": 3})})
+    with pytest.raises(staer.RuntimeFailure, match="has format 3"):
+        LavaRuntime(graph, model).run(small_counts(graph))
 
 
 def test_the_compiled_kernel_equals_numpy_on_wide_graphs():

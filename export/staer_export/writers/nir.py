@@ -19,6 +19,9 @@ from ..support import check_nodes, refused_by_nir
 NIR_MODEL = "model.nir"
 PASSES = (round_graph, relay_shortcuts)
 
+# Half of a potential's last bit, so that the rounding of `r` in floats doesn't decide a tie.
+_MARGIN = 0.5 / 2**FRACTION_BITS
+
 Parts = dict[str, Any]  # NIR nodes that follow each other, by the names that they would like
 
 
@@ -148,14 +151,13 @@ def _neurons(
         parts = {f"{name}_current": nir.LI(tau_syn, w_in, zeros)} if current_leak < 1 else {}
         if isinstance(neuron, IntegerReadout):
             return parts | {name: nir.I(gain / dt)}
-        # With no current, potentials are whole numbers: rounding in `r` must not decide a tie.
-        threshold = neuron.threshold + (0 if parts else 0.5)
-        return parts | {name: nir.IF(gain / dt, ones * threshold, zeros)}
+        return parts | {name: nir.IF(gain / dt, ones * (neuron.threshold + _MARGIN), zeros)}
     tau, r = ones * (dt / leak), gain / leak
     if isinstance(neuron, IntegerReadout):
         if current_leak < 1:
             return {name: nir.CubaLI(tau_syn, tau, r, zeros, w_in)}
         return {name: nir.LI(tau, r, zeros)}
     if current_leak < 1:
-        return {name: nir.CubaLIF(tau_syn, tau, r, zeros, ones * neuron.threshold, zeros, w_in)}
+        threshold = ones * (neuron.threshold + _MARGIN)
+        return {name: nir.CubaLIF(tau_syn, tau, r, zeros, threshold, zeros, w_in)}
     return {name: nir.LIF(tau, ones, zeros, ones * (neuron.threshold * leak), zeros)}
