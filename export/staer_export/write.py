@@ -38,6 +38,7 @@ def write_bundle(
         write_targets(folder)
         loihi = integer and _loader_settings(integer)
         write_manifest(folder, {**description.model_dump(), "loihi": loihi})
+        read_manifest(folder)  # a file that a target misnamed must not cost the bundle at `path`
     return open_bundle(path)
 
 

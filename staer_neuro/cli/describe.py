@@ -33,7 +33,7 @@ def report(
 
 
 def doctor(
-    setup: Annotated[bool, Option("--setup", help="Make Lava's environment now.")] = False,
+    setup: Annotated[bool, Option("--setup", help="Set runtimes up now, not later.")] = False,
     json: options.Json = False,
 ) -> None:
     """Show which runtimes work here, and the remedy for each that doesn't."""

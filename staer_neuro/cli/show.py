@@ -68,20 +68,23 @@ def metrics(content: dict[str, Any]) -> None:
 
 
 def fit(content: dict[str, Any]) -> None:
-    activity = content["activity"] or {}
+    """Any chip's totals, after its `layers` if it has them."""
+    layers, activity = content.pop("layers", []), content.pop("activity", None) or {}
     rates, operations = activity.pop("firing_rates", {}), activity.pop("operations", {})
-    for layer in content["layers"] if activity else ():
+    for layer in layers if activity else ():
         count = operations.get(layer["name"])
         layer |= {"firing_rate": rates.get(layer["name"]), "operations": count and round(count)}
-    rows(content["layers"])
-    totals = {key: content[key] for key in ("chip", "fits", "cores", "chips")}
-    totals |= {key: round(value) for key, value in activity.items()}
-    if activity:
-        totals["energy"] = (
-            f"{content['estimated_energy_uj']:.1f} µJ a sample: an estimate, from Loihi 1's "
-            "pre-silicon figures"
+    if layers:
+        rows(layers)
+    last = {"problems": "; ".join(content.pop("problems")) or None}
+    if "note" in content:
+        last["note"] = content.pop("note")
+    content |= {key: round(value) for key, value in activity.items()}
+    if (energy := content.pop("estimated_energy_uj", None)) is not None:
+        content["energy"] = (
+            f"{energy:.1f} µJ a sample: an estimate, from Loihi 1's pre-silicon figures"
         )
-    pairs(totals | {"problems": "; ".join(content["problems"]) or None, "note": content["note"]})
+    pairs(content | last)
 
 
 def log_line(entry: dict[str, Any]) -> str:

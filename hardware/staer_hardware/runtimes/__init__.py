@@ -3,5 +3,3 @@
 from .base import Output, Runtime
 
 __all__ = ["Output", "Runtime"]
-
-SIMULATORS = ("lava", "netx")  # only for runs/planning.py, until it calls `check_deployable`
