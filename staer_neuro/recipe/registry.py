@@ -54,6 +54,10 @@ class Methods(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def copy(self) -> dict[str, Any]:
+        """As of the dict that programs were first written against."""
+        return dict(self)
+
 
 METHODS = Methods()
 

@@ -170,7 +170,8 @@ class _Rounding:
         steps = range(self._graph.steps)
         growth = math.prod(sum((1 - leak / FULL_LEAK) ** t for t in steps) for leak in leaks)
         return {
-            "summed input": MAX_INPUT / (summed + _TINY),
+            # On Lava, a lasting current gets its bias through synapses.
+            "summed input": MAX_INPUT / (summed + bias * bool(neuron.current_decay) + _TINY),
             "bias": MAX_BIAS / (bias + _TINY),
             "state": (MAX_STATE >> FRACTION_BITS) / (growth * (summed + bias) + _TINY),
         }
