@@ -9,9 +9,11 @@ import typer
 from ..learning.errors import TrainingDiverged
 from ..runs.failures import explanation
 from . import deploy, describe, learn
+from .choices import WithChoices
 from .flags import WithSettings
 
 app = typer.Typer(
+    cls=WithChoices,
     help="Continual learning for spiking networks, checked on neuromorphic runtimes.",
     no_args_is_help=True,
     add_completion=False,

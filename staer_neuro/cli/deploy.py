@@ -95,7 +95,7 @@ def predict(
 
 def fit(
     bundle: options.BundlePath,
-    chip: Annotated[str, Option(help="loihi1 or loihi2.")] = "loihi2",
+    chip: Annotated[str, Option(help="The chip to fit.")] = "loihi2",
     data: Annotated[str | None, Option(help="For firing rates, operations and energy.")] = None,
     samples: options.Samples = 200,
     set_: options.SetReading = None,

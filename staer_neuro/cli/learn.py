@@ -79,7 +79,7 @@ def sweep(
 def export(
     run: options.RunPath,
     out: Annotated[Path, Option(help="The bundle's folder.")],
-    to: Annotated[str, Option(help="Any of onnx,nir,lava,netx.")] = "onnx",
+    to: Annotated[str, Option(help="Formats, between commas.")] = "onnx",
     task: Annotated[int | None, Option(help="The network after this task, not the last.")] = None,
     dt: Annotated[float | None, Option(help="A step's length in NIR, in seconds.")] = None,
     json: options.Json = False,

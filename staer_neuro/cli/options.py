@@ -11,7 +11,7 @@ BundlePath = Annotated[
     Path, Argument(metavar="BUNDLE", help="Such as RUN/bundles/task-05, or a run.")
 ]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder that `staer train` wrote.")]
-RuntimeName = Annotated[str, Option(help="torch, onnx, integer, lava or netx.")]
+RuntimeName = Annotated[str, Option(help="What runs the network.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Samples = Annotated[int | None, Option(min=1, help="At most this many, from each class in turn.")]
 TestLimit = Annotated[int | None, Option(min=1, help="At most this many test samples a class.")]

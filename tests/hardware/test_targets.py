@@ -236,6 +236,23 @@ def test_a_bad_entry_point_is_named_and_spoils_nothing_else(install, bundle, cli
         assert cause in remedies[name]
 
 
+@pytest.mark.parametrize(
+    ("command", "choices"),
+    [
+        ("export", "onnx, integer, nir, lava, netx, mcu."),
+        ("train", "onnx, integer, lava, netx, mcu."),
+        ("eval", "torch, onnx, integer, lava, netx, mcu."),
+        ("fit", "loihi1, loihi2, m0."),
+    ],
+)
+def test_the_help_lists_the_installed_targets(install, cli, command, choices):
+    source = f"{PRELUDE}T = Target(name='mcu', runtime=on_integer, chips={{'m0': None}})"
+    install("mcu", source, mcu="T")
+    install("crashes", "import no_such_sdk", crashes="T")
+    words = cli(command, "--help").out.replace("│", " ").split()
+    assert f"Choose from {choices}" in " ".join(words)
+
+
 def test_the_registry_loads_no_heavy_library():
     code = "import sys, staer_hardware.targets as t; list(t.targets()); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
