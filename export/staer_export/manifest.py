@@ -35,7 +35,7 @@ class Description(BaseModel):
 
 class Manifest(Description):
     loihi: dict[str, Any] | None = None  # what a loader of the integer network must be told
-    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], FileRecord]
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")], FileRecord]
     hash: str
 
 
@@ -47,8 +47,9 @@ def file_record(path: Path) -> FileRecord:
 
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:
     """Record every file now in `folder`, and seal the whole with its hash."""
-    paths = sorted(path for path in folder.iterdir() if path.name != MANIFEST)
-    files = {path.name: file_record(path).model_dump() for path in paths}
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    names = sorted({path.relative_to(folder).as_posix() for path in paths} - {MANIFEST})
+    files = {name: file_record(folder / name).model_dump() for name in names}
     content = {"format": formats.MANIFEST.number, **content, "files": files}
     write_json(folder / MANIFEST, formats.MANIFEST, {**content, "hash": _hash(content)})
 

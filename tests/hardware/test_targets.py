@@ -187,6 +187,24 @@ EXACT = replace(LOOSE, name="exact", criterion=SAME_SPIKES)
     assert loose.status == 0 and "not compared" in loose.err
 
 
+def test_a_targets_folder_is_part_of_the_bundle(install, run, cli, tmp_path):
+    source = f"""{PRELUDE}
+def write(graph, to):
+    (to.folder / "kit/src").mkdir(parents=True)
+    (to.folder / "kit/src/classes.h").write_text(" ".join(to.description.classes))
+T = Target(name="kit", write=write)
+"""
+    install("kit", source, kit="T")
+    out = tmp_path / "out"
+    command = ["export", run, "--to", "kit", "--out", out, "--json"]
+    for _ in range(2):  # the second replaces the first
+        assert "kit/src/classes.h" in cli(*command).json["files"]
+    (out / "kit/src/classes.h").write_text("0 1 2 3 4 6")
+    assert cli("inspect", out).refused("classes.h", "hash")
+    (out / "kit/src/main.c").touch()
+    assert cli(*command).refused("something other than a bundle")
+
+
 def test_a_writers_misnamed_file_costs_no_earlier_bundle(install, run, bundle_copy, cli):
     source = f"{PRELUDE}T = Target(name='odd', write=lambda _, to: (to.folder / 'a b').touch())"
     install("odd", source, odd="T")
