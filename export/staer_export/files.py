@@ -16,6 +16,7 @@ from staer_files import write_file
 
 from .errors import BundleError
 
+UPGRADE = "Upgrade staer-neuro."  # older watchers have logged these words, so they stay
 Contents = tuple[dict[str, np.ndarray], dict[str, Any]]  # tensors, and details in JSON
 
 
@@ -34,7 +35,7 @@ class Format:
         if number > self.number:
             raise BundleError(
                 f"{path}: has format {number}, and this version reads up to {self.number}. "
-                "Upgrade staer-neuro."
+                + UPGRADE
             )
 
     def migrated(self, path: Path, contents: Contents) -> Contents:

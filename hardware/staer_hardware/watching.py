@@ -18,6 +18,7 @@ from staer_datasets import DataError, Split
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.bundle import bundles_in
 from staer_export.errors import IncompleteBundleError
+from staer_export.files import UPGRADE
 from staer_export.manifest import MANIFEST, read_manifest
 
 from .errors import NonFiniteLogits
@@ -73,8 +74,11 @@ class Watcher:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.log.with_name(f".{self.log.name}.lock")):
             log, entry = WatchLog(self.log), None
-            is_new = all(earlier["signature"] != signature for earlier in log.entries)
-            if is_new and (verdict := self._judge(path, log)):
+            reasons = [e.get("reason", "") for e in log.entries if e["signature"] == signature]
+            # What was only too new is judged again at each start: we may have been upgraded.
+            is_open = all(reason.endswith(UPGRADE) for reason in reasons)
+            verdict = self._judge(path, log) if is_open else None
+            if verdict and verdict.get("reason") not in reasons:
                 stamp = datetime.now(UTC).isoformat(timespec="seconds")
                 place = {"bundle": path.name, "path": str(path.resolve()), "signature": signature}
                 entry = log.append({"time": stamp, **place, **verdict})

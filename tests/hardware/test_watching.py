@@ -7,6 +7,7 @@ import pytest
 
 import staer_neuro as staer
 from processes import start, wait_for
+from staer_export.files import Format
 from staer_export.manifest import write_manifest
 
 
@@ -112,6 +113,17 @@ def test_a_missing_predecessor_blocks_nothing_and_a_late_one_replaces_nothing(ru
     assert found[1]["drop"] == pytest.approx(found[0]["accuracy"] - found[1]["per_task"][0])
     assert current(tmp_path) == "task-03"
     assert not list(staer.watch(tmp_path, "digits").look())
+
+
+def test_a_bundle_that_was_too_new_is_accepted_after_an_upgrade(run, tmp_path, monkeypatch):
+    inbox = tmp_path / "inbox"
+    shutil.copytree(run / "bundles/task-01", inbox / "task-01")
+    with monkeypatch.context() as older:
+        older.setattr("staer_export.formats.GRAPH", Format(1))
+        assert verdicts(staer.watch(inbox, "digits").look()) == [("task-01", "rejected")]
+        assert not list(staer.watch(inbox, "digits").look())
+    assert verdicts(staer.watch(inbox, "digits").look()) == [("task-01", "accepted")]
+    assert not list(staer.watch(inbox, "digits").look())
 
 
 def test_a_newer_format_keeps_the_last_good_bundle(run, tmp_path):
