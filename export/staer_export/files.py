@@ -11,7 +11,6 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from staer_files import new_folder as new_folder
 from staer_files import write_file
 
 from .errors import BundleError

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from staer_files import new_folder
+
 from .bundle import GRAPH, PROBES, WEIGHTS, Bundle, open_bundle
 from .errors import ExportError
-from .files import new_folder, write_tensors
+from .files import write_tensors
 from .formats import PROBES as PROBES_FORMAT
 from .formats import WEIGHTS as WEIGHTS_FORMAT
 from .graph import Graph

@@ -10,6 +10,7 @@ from staer_export.graph import Shape
 from staer_export.passes import lower
 from staer_hardware import Output, Runtime
 from staer_hardware.runtimes.base import batch_size_for
+from staer_hardware.targets import TORCH
 
 from ..recipe import NetworkSettings
 from .aligner import Aligner
@@ -19,7 +20,7 @@ from .precision import full_fp32
 
 
 class TorchRuntime(Runtime):
-    name = "torch"
+    name = TORCH
 
     def __init__(self, network: Network, aligner: Aligner | None = None) -> None:
         self.network, self.aligner = network, aligner

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from staer_export.files import write_file
+from staer_files import write_file
 from staer_hardware.metrics import final_average_accuracy
 
 from . import charts

@@ -10,6 +10,7 @@ from staer_export import BundleError, ExportError, open_bundle
 from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
 from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.targets import IN_EVERY_BUNDLE, TORCH
 
 from ..reports.charts import RASTER_NEURONS, line_chart, raster
 from .errors import RunError
@@ -28,7 +29,8 @@ def gather(path: Path) -> dict[str, Any]:
         raise RunError(f"{path}: has finished no task yet. Run `staer train` again to resume it.")
     runtimes = metrics["runtimes"]
     # The one nearest to the chip that scored every sample, up to the last task.
-    shown = next((n for n in ("integer", "onnx") if runtimes.get(n, {}).get("samples")), "torch")
+    usual = (target.name for target in reversed(IN_EVERY_BUNDLE))
+    shown = next((name for name in usual if runtimes.get(name, {}).get("samples")), TORCH)
     matrix, classes = runtimes[shown]["class_il"]["matrix"], plan.classes(done)
     names = [
         f"{number}: {domain or ', '.join(labels)}"
@@ -57,7 +59,7 @@ def gather(path: Path) -> dict[str, Any]:
 
 def _scored(run: Run) -> list[dict[str, Any]]:
     """What the last row of the matrix rests on, by stage: earlier ones have only what was kept."""
-    plan, left = run.plan.until(run.tasks_scored), run.metrics["runtimes"]["torch"]["samples"]
+    plan, left = run.plan.until(run.tasks_scored), run.metrics["runtimes"][TORCH]["samples"]
     stages = []
     for index, stage in enumerate(plan.stages):
         numbers = range(plan.tasks_before(index) + 1, plan.tasks_before(index + 1) + 1)

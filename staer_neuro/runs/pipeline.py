@@ -6,6 +6,7 @@ from typing import Any
 from staer_datasets import Dataset, Split, load_dataset
 from staer_datasets.load import Source
 from staer_datasets.progress import log, track
+from staer_hardware.targets import TORCH
 
 from ..learning import machine
 from ..learning.errors import TrainingDiverged
@@ -150,4 +151,4 @@ def _deploy(run: Run, recipe: Resolved, number: int, train: Split, tests: list[S
     run.report_file.unlink(missing_ok=True)  # or a kill could leave it stale for good
     drop_old_checkpoints(run, recipe.keep_checkpoints)
     bundle = deploy(run, recipe, number, tests)
-    warn_of_silence(load_runtime(bundle, "torch"), train)
+    warn_of_silence(load_runtime(bundle, TORCH), train)

@@ -13,7 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from staer_datasets import Split
 from staer_datasets.preparation import Preparation
-from staer_export.files import read_json, read_tensors, write_file, write_json, write_tensors
+from staer_export.files import read_json, read_tensors, write_json, write_tensors
+from staer_files import write_file
 
 from ..recipe import Recipe
 from . import formats

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from staer_datasets import Dataset
 from staer_datasets.progress import log
-from staer_export.files import new_folder
+from staer_files import new_folder
 
 from ..recipe import Recipe
 from ..runs.errors import RunError

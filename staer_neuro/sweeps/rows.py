@@ -12,7 +12,8 @@ from filelock import FileLock
 from staer_datasets import DataError, Dataset
 from staer_datasets.tasks import make_tasks
 from staer_export import ExportError
-from staer_export.files import Format, write_file
+from staer_export.files import Format
+from staer_files import write_file
 
 from ..recipe import Recipe, keys_that_are
 from ..recipe.errors import RecipeError

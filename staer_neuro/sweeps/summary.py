@@ -4,6 +4,8 @@ import math
 from statistics import fmean, stdev
 from typing import Any
 
+from staer_hardware.targets import TORCH
+
 from .grid import Job
 
 Row = dict[str, Any]
@@ -36,7 +38,7 @@ def summarise(finished: list[tuple[Job, Row]]) -> list[dict[str, Any]]:
         for key in (*_CLASS_IL, "task_il_faa", "seconds"):
             values = [scores[key] for scores in by_seed.values() if scores.get(key) is not None]
             entry[key], entry[f"{key}_sd"] = _mean_and_spread(values)
-        other = groups.get((baselines[variant], "torch" if "oracle" in runtime else runtime), {})
+        other = groups.get((baselines[variant], TORCH if "oracle" in runtime else runtime), {})
         differences = [
             scores["faa"] - other[seed]["faa"]
             for seed, scores in by_seed.items()

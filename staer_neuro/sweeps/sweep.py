@@ -10,7 +10,8 @@ from staer_datasets import Dataset, Split
 from staer_datasets.load import Source
 from staer_datasets.progress import log, track
 from staer_datasets.settings import DataSettings
-from staer_export.files import write_file, write_json
+from staer_export.files import write_json
+from staer_files import write_file
 
 from ..recipe import Recipe
 from ..reports.tables import as_csv, as_markdown

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from staer_files import write_file
+
 from .. import formats
-from ..files import write_file
 from ..graph import INPUT, Conv, Flatten, IntegerLif, Skip
 from ..integer import FULL_LEAK, IntegerGraph, IntegerHead
 from ..passes import fold_pooling, narrow_convs, round_graph

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..files import write_file
+from staer_files import write_file
+
 from ..graph import INPUT, IntegerLif, Layer
 from ..integer import IntegerGraph, IntegerHead
 from ..passes import as_chain, fold_pooling, narrow_convs, round_graph

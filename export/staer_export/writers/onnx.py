@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ..files import write_file
+from staer_files import write_file
+
 from ..graph import Graph
 from .onnx_builder import Builder, Ports
 from .onnx_nodes import State, Step
