@@ -16,7 +16,7 @@ from .builder import initial_weights
 from .kernels.neuron import Kernel
 from .kernels.relu import relu_kernel
 from .operators import module_for
-from .schedule import Operation, schedule
+from .schedule import schedule
 
 
 class Network(nn.Module):
@@ -76,33 +76,37 @@ class Network(nn.Module):
         steps = steps or self.steps
         frames = torch.from_numpy(to_steps(samples, steps)).to(self.head.device)
         values = {INPUT: frames.transpose(0, 1).flatten(0, 1).float()}
+        once = {INPUT} if frames.shape[1] == 1 else set()  # values that stand for every step
+        modules, output = dict(self.nodes.items()), self._graph.output
 
-        def at_every_step(x: Tensor) -> Tensor:
-            return x if len(x) == steps * len(samples) else torch.cat([x] * steps)
+        def at_every_step(name: str) -> Tensor:
+            return torch.cat([values[name]] * steps) if name in once else values[name]
 
         for operation in self._schedule:
-            node, static = operation.node, operation.is_timeless and frames.shape[1] == 1
-            inputs = [values[n] if static else at_every_step(values[n]) for n in operation.inputs]
+            node, static = operation.node, once.issuperset(operation.inputs)
+            inputs = [values[name] if static else at_every_step(name) for name in operation.inputs]
             for name in operation.last_uses:
                 del values[name]
-            if isinstance(node, Neurons):
-                values[node.name] = self._neurons(node, operation, inputs, steps, static)
-            else:
-                values[node.name] = self.nodes[node.name](*inputs)
-            if isinstance(node, Neurons) or node.name == self._graph.output:
-                yield node.name, at_every_step(values[node.name])
+            if type(node) is Neurons:
+                norm = modules[operation.norm] if operation.norm else None
+                values[node.name] = self._neurons(node, norm, inputs, steps, static)
+                yield node.name, values[node.name]
+                continue
+            values[node.name] = modules[node.name](*inputs)
+            if static:
+                once.add(node.name)
+            if node.name == output:
+                yield output, at_every_step(output)
 
     def _neurons(
-        self, node: Neurons, operation: Operation, inputs: list[Tensor], steps: int, static: bool
+        self, node: Neurons, norm: Any, inputs: list[Tensor], steps: int, static: bool
     ) -> Tensor:
-        neuron, (drive, *shortcuts) = node.neuron, inputs
-        if isinstance(neuron, Lif | Readout) and neuron.current_decay:
+        neuron, drive = node.neuron, inputs[0]
+        if not isinstance(neuron, Relu) and neuron.current_decay:
             drive, static = _integrated(drive, neuron.current_decay, steps, static), False
         if isinstance(neuron, Readout):
             return _integrated(drive.float(), neuron.decay, steps, static)
-        norm = self.nodes[operation.norm] if operation.norm else None
-        assert norm is None or isinstance(norm, nn.BatchNorm2d)
-        shortcut = shortcuts[0].to(drive.dtype) if shortcuts else None
+        shortcut = inputs[1].to(drive.dtype) if len(inputs) > 1 else None
         return self._kernels[node.name](drive, norm, shortcut, steps, static)
 
 

@@ -60,7 +60,8 @@ class _Conv(_Weighted):
 
     def forward(self, x: Tensor) -> Tensor:
         size, stride, padding = self.window
-        x = x.to(self.dtype, memory_format=torch.channels_last)
+        if x.dtype != self.dtype or x.stride(1) != 1:
+            x = x.to(self.dtype, memory_format=torch.channels_last)
         if size == (1, 1) and padding == (0, 0) and self.weight.shape[1] < VECTOR_CHANNELS:
             # oneDNN's weight gradient overruns its workspace for a strided 1×1 convolution of fewer
             # channels than a vector holds. Skipping the pixels first is the same sum.

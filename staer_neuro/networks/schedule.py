@@ -9,17 +9,17 @@ from staer_export.graph import INPUT, Add, Graph, Lif, Neurons, Node, Norm, Relu
 class Operation:
     node: Node
     inputs: tuple[str, ...]  # for a fused kernel, what BN reads, and then any shortcut
-    is_timeless: bool  # no neurons come before it, so an image needs it once, not at each step
     norm: str | None = None  # the BN that the kernel computes
     last_uses: tuple[str, ...] = ()
 
 
 def schedule(graph: Graph) -> list[Operation]:
-    timeless, absorbed, operations = {INPUT}, set(), []
+    timeless = {INPUT}  # no neurons come before these, so an image needs them once
+    absorbed, operations = set(), []
     for node in graph.nodes:
-        operation = Operation(node, node.inputs, timeless.issuperset(node.inputs))
+        operation = Operation(node, node.inputs)
         if not isinstance(node, Neurons):
-            timeless |= {node.name} if operation.is_timeless else set()
+            timeless |= {node.name} if timeless.issuperset(node.inputs) else set()
         elif match := _fused(node, graph, timeless):
             norm, shortcut = match
             operation = replace(operation, inputs=(norm.source, *shortcut), norm=norm.name)
