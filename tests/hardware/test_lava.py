@@ -295,8 +295,9 @@ def test_a_broken_worker_is_named_and_leaves_nothing(tmp_path, monkeypatch, faul
     monkeypatch.setattr(lava, "WORKER", script)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
     monkeypatch.setenv("STAER_LAVA_TIMEOUT", "12")
+    graph = graph_of((1, 2, 2), 1, layer("stem", INPUT, ONE, 1))  # one pixel would make it a Dense
     with pytest.raises(staer.RuntimeFailure, match=message):
-        LavaRuntime(graph_of((1, 1, 1), 1, layer("stem", INPUT, ONE, 1))).run(recording([1]))
+        LavaRuntime(graph).run(np.ones((1, 1, 1, 2, 2)))
     segments = re.findall(r"/dev/shm/psm_\w+", (tmp_path / "shared").read_text())
     assert segments and not any(map(os.path.exists, segments))
     assert not [
