@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,29 @@ def raw_nmnist(shared, real_data):
             archive.extractall(out, filter="data")
 
     return next(made_once(shared, "nmnist", unpack).rglob("Train")).parent
+
+
+@pytest.fixture
+def install_package(tmp_path, monkeypatch):
+    """One module with a real dist-info, on the path of this process and of those that it starts."""
+    site = tmp_path / "site"
+    site.mkdir()
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    modules = []
+
+    def install(group, module, source, *entries):
+        modules.append(module)
+        (site / f"{module}.py").write_text(source, encoding="utf-8")
+        (info := site / f"{module}-1.0.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text("\n".join([f"[{group}]", *entries]))
+        monkeypatch.syspath_prepend(site)  # which empties the caches of the folder's listing
+        return info
+
+    yield install
+    for module in modules:
+        sys.modules.pop(module, None)
 
 
 @dataclass

@@ -1,6 +1,12 @@
-"""A real runtime with a fault put in, to see that a check finds it."""
+"""Real runtimes for tests: made straight from a graph, or with a fault put in."""
 
+from staer_export.writers.onnx import sequence_model, step_model
 from staer_hardware import Runtime
+from staer_hardware.runtimes.onnx import OnnxRuntime
+
+
+def on_onnx(graph):
+    return OnnxRuntime(*(m(graph).SerializeToString() for m in (sequence_model, step_model)), graph)
 
 
 class Altered(Runtime):

@@ -9,11 +9,10 @@ import numpy as np
 
 from staer_files import new_folder
 
+from . import formats
 from .bundle import GRAPH, PROBES, WEIGHTS, Bundle, open_bundle
 from .errors import ExportError
 from .files import write_tensors
-from .formats import PROBES as PROBES_FORMAT
-from .formats import WEIGHTS as WEIGHTS_FORMAT
 from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Description, read_manifest, write_manifest
@@ -34,8 +33,8 @@ def write_bundle(
     """The bundle appears whole or not at all. `write_targets` adds each target's files."""
     _check_replaceable(path)
     with new_folder(path) as folder:
-        write_tensors(folder / WEIGHTS, WEIGHTS_FORMAT, weights)
-        write_tensors(folder / PROBES, PROBES_FORMAT, probes)
+        write_tensors(folder / WEIGHTS, formats.WEIGHTS, weights)
+        write_tensors(folder / PROBES, formats.PROBES, probes)
         save_graph(graph, folder / GRAPH)
         write_targets(folder)
         loihi = integer and _loader_settings(integer)

@@ -55,7 +55,7 @@ class Methods(MutableMapping[str, Any]):
         return sum(1 for _ in self)
 
     def copy(self) -> dict[str, Any]:
-        """As of the dict that programs were first written against."""
+        """Programs may treat `METHODS` as a dict."""
         return dict(self)
 
 

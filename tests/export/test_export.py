@@ -8,13 +8,12 @@ import pytest
 
 import staer_neuro as staer
 from processes import contents
+from runtimes import on_onnx
 from samples import TINY, write_npz
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.passes import round_graph
 from staer_export.writers.netx import write_netx
 from staer_export.writers.nir import write_nir
-from staer_export.writers.onnx import sequence_model, step_model
-from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_hardware.targets.lowering import lower
 from staer_neuro.networks.build import training_network, weights_of
 from staer_neuro.networks.runtime import trained_runtime
@@ -77,9 +76,8 @@ def test_folding_is_exact_at_the_borders_too(reset):
             if name.endswith(ending):
                 value[:] = fill
     reference = trained_runtime(recipe, (1, 5, 7), weights)
-    models = (make(reference.graph).SerializeToString() for make in (sequence_model, step_model))
     samples = rng.integers(0, 256, (4, 1, 1, 5, 7))
-    output = OnnxRuntime(*models, reference.graph).run(samples, spikes=True)
+    output = on_onnx(reference.graph).run(samples, spikes=True)
     for name, spikes in reference.run(samples, spikes=True).spikes.items():
         assert 0.05 < spikes.mean() < 0.95
         np.testing.assert_array_equal(output.spikes[name], spikes)
@@ -142,8 +140,7 @@ def test_no_writer_turns_a_later_soft_reset_into_a_hard_one(tmp_path):
 def test_onnx_takes_spiking_and_plain_layers_together():
     graph = ending_in(Relu())
     assert list(lower(graph, ["onnx"])) == ["onnx"]
-    models = (make(graph).SerializeToString() for make in (sequence_model, step_model))
-    output = OnnxRuntime(*models, graph).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
+    output = on_onnx(graph).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
     assert output.logits.ravel().tolist() == [0, 3] and list(output.spikes) == ["stem"]
 
 

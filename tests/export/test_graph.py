@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import staer_neuro as staer
+from runtimes import on_onnx
 from staer_export.graph import (
     INPUT,
     Add,
@@ -20,8 +21,6 @@ from staer_export.graph import (
     Standardise,
 )
 from staer_export.passes import lower, round_graph
-from staer_export.writers.onnx import sequence_model, step_model
-from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 
@@ -91,8 +90,7 @@ def test_a_graph_that_makes_no_sense_cannot_be_made(make, cause):
 def test_onnx_runs_what_is_left_unfused_and_rounding_names_it(nodes, refused):
     graph = graph_of(*SPIKES, *nodes, Neurons("last", "b", LIF))
     lowered, samples = lower(graph), np.random.default_rng(0).integers(0, 7, (4, 6, 2, 6, 6))
-    models = (make(lowered).SerializeToString() for make in (sequence_model, step_model))
-    found = OnnxRuntime(*models, lowered).run(samples // 2, spikes=True).spikes["last"]
+    found = on_onnx(lowered).run(samples // 2, spikes=True).spikes["last"]
     expected = TorchRuntime(on_norse(graph)).run(samples // 2, spikes=True).spikes["last"]
     assert (found == expected).all() and 0.02 < expected.mean() < 0.98
     if refused:

@@ -4,23 +4,18 @@ import numpy as np
 import pytest
 
 from networks import random_network, samples_for
+from runtimes import on_onnx
 from staer_datasets.frames import to_steps
 from staer_export.graph import Graph
 from staer_export.integer import IntegerGraph
 from staer_export.passes import lower, round_graph
 from staer_export.storage import load_graph, save_graph
-from staer_export.writers.onnx import sequence_model, step_model
 from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.runtimes.onnx import OnnxRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 from unrounded import unrounded
 
 SEEDS = range(30)
-
-
-def on_onnx(graph):
-    return OnnxRuntime(*(m(graph).SerializeToString() for m in (sequence_model, step_model)), graph)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

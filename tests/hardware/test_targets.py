@@ -26,23 +26,12 @@ def on_integer(bundle, threads):
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    site = tmp_path / "site"
-    site.mkdir()
-    monkeypatch.syspath_prepend(site)
-
+def install(install_package):
     def package(module, source, **entries):
-        (site / f"{module}.py").write_text(source, encoding="utf-8")
-        (info := site / f"{module}-1.0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
-        lines = [f"{name} = {module}:{attribute}" for name, attribute in entries.items()]
-        (info / "entry_points.txt").write_text("\n".join(["[staer_neuro.targets]", *lines]))
-        monkeypatch.syspath_prepend(site)  # which empties the caches of the folder's listing
-        return info
+        lines = (f"{name} = {module}:{attribute}" for name, attribute in entries.items())
+        return install_package("staer_neuro.targets", module, source, *lines)
 
-    yield package
-    for file in site.glob("*.py"):
-        sys.modules.pop(file.stem, None)
+    return package
 
 
 @pytest.fixture

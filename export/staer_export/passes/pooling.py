@@ -24,6 +24,8 @@ _HEAD = ""  # while it is folded as a layer
 
 
 def fold_pooling(graph: IntegerGraph) -> IntegerGraph:
+    if all(isinstance(node, Layer) for node in graph.nodes):
+        return graph  # a new one would check every weight again
     nodes = {node.name: _any_spike(node, graph) for node in graph.nodes}
     last = list(takewhile(lambda node: not isinstance(node, Layer), reversed(nodes.values())))
     if last and isinstance(graph.head, IntegerHead):

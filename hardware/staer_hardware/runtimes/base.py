@@ -33,6 +33,9 @@ class Runtime(ABC):
 
     def run(self, samples: np.ndarray, spikes: bool = False) -> Output:
         """Run integers 0-255 of shape `[N, F, C, H, W]`: F is 1 for images, 2T for recordings."""
+        return self._run(self._checked(samples), spikes)
+
+    def _checked(self, samples: np.ndarray) -> np.ndarray:
         samples = np.asarray(samples)
         shapes = [(frames, *self.input_shape) for frames in (1, 2 * self.steps)]
         if samples.shape[1:] not in shapes or not len(samples):
@@ -40,7 +43,7 @@ class Runtime(ABC):
                 f"Samples of shape {samples.shape} don't fit this model. Give one or more, "
                 f"each {shapes[0]} for an image or {shapes[1]} for a recording."
             )
-        return self._run(as_bytes(samples), spikes)
+        return as_bytes(samples)
 
     @abstractmethod
     def _run(self, samples: np.ndarray, spikes: bool) -> Output: ...

@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from staer_datasets import DataError
 from staer_datasets.frames import to_steps
 from staer_export import Bundle
 from staer_export.graph import INPUT, Layer, Node, Pool
 from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
 
 from ..kernels import Kernel, native, portable
-from .base import Output, State, StreamingRuntime, as_bytes, batch_size_for
+from .base import Output, State, StreamingRuntime, batch_size_for
 
 
 class IntegerRuntime(StreamingRuntime):
@@ -56,9 +55,7 @@ class IntegerRuntime(StreamingRuntime):
 
     def activity(self, samples: np.ndarray) -> dict[str, np.ndarray]:
         """What the input and each node send, `[N, T, C, H, W]`. An image's T is 1 until neurons."""
-        if samples.shape[1:] not in [(count, *self.input_shape) for count in (1, 2 * self.steps)]:
-            raise DataError(f"Samples of shape {samples.shape} don't fit this model.")
-        sent = self._activity(to_steps(as_bytes(samples), self.steps), self.steps, None)
+        sent = self._activity(to_steps(self._checked(samples), self.steps), self.steps, None)
         return {name: values.transpose(0, 1, 4, 2, 3) for name, values in sent.items()}
 
     def _activity(self, frames: np.ndarray, steps: int, state: State | None) -> State:

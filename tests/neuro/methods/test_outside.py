@@ -1,7 +1,7 @@
 """Methods of another package, found as pip would have installed them."""
 
-import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,24 +18,8 @@ SMALL = ["--width=2", "--epochs=1", "--deploy=none", "--buffer=12", "--method=pr
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    site = tmp_path / "site"
-    site.mkdir()
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
-    modules = []
-
-    def install(module, code, *entries):
-        modules.append(module)
-        (site / f"{module}.py").write_text(code, encoding="utf-8")
-        (info := site / f"{module}-1.0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text("\n".join(["[staer_neuro.methods]", *entries]))
-        return info
-
-    yield install
-    for module in modules:
-        sys.modules.pop(module, None)
+def install(install_package):
+    return partial(install_package, "staer_neuro.methods")
 
 
 @pytest.fixture
