@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
@@ -161,6 +162,13 @@ def cluster(ray_offline):
     cluster.shutdown()
 
 
+def occupy_gpu(cluster):
+    import ray
+
+    with ray.init(cluster.address):
+        assert ray.util.placement_group([{"GPU": 1}], lifetime="detached").wait(60)
+
+
 def test_an_address_with_no_cluster_is_refused_at_once(grid, tmp_path, ray_offline, cli):
     with socket.socket() as ours:  # holds a port, and doesn't listen
         ours.bind(("127.0.0.1", 0))
@@ -183,16 +191,27 @@ def test_ray_gives_a_run_a_gpu_or_says_what_it_lacks(grid, tmp_path, cluster, mo
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")  # a GPU in name only, on any machine
     node = cluster.add_node(**NODE | {"num_cpus": 2, "num_gpus": 1})
     dataset = staer.load_dataset(tmp_path / "data.npz")
-    runs = {
-        tmp_path / name: (staer.Recipe.load(**TINY, device=device), dataset)
-        for name, device in {"first": "cuda:1", "second": "auto"}.items()
-    }
-    outcomes = run_on_ray(cluster.address, runs)
-    assert next(outcomes).error.startswith("`device` is cuda, which torch can't find")
-    # The second has had to wait for the one GPU, though two CPUs were free.
-    cluster.remove_node(node)
-    assert "A node has left, and now no node has a GPU" in next(outcomes).error
-    assert not list(outcomes)
+
+    def outcomes_on(*devices):
+        runs = {
+            tmp_path / f"run-{index}": (staer.Recipe.load(**TINY, device=device), dataset)
+            for index, device in enumerate(devices)
+        }
+        return closing(run_on_ray(cluster.address, runs))
+
+    with outcomes_on("cuda:1") as outcomes:
+        (outcome,) = outcomes
+    assert outcome.error.startswith("`device` is cuda, which torch can't find")
+
+    # Ray starts runs in no fixed order, so it is no run of ours that keeps the GPU busy.
+    occupy_gpu(cluster)
+    with outcomes_on("auto", "cpu") as outcomes:
+        finished = next(outcomes)
+        assert (finished.folder.name, finished.error) == ("run-1", None)
+        # The other has had to wait for the one GPU, though CPUs were free.
+        cluster.remove_node(node)
+        (waiting,) = outcomes
+    assert "A node has left, and now no node has a GPU" in waiting.error
 
 
 def test_two_ray_nodes_and_a_killed_worker_give_the_table_of_arrays_swept_here(
