@@ -5,7 +5,7 @@ from pathlib import Path
 from .errors import DataError
 
 MAX_SIDE = 4096
-MAX_STEPS = 256
+MAX_STEPS = 4096
 MAX_UNPACKED_BYTES = 8 << 30
 
 

@@ -19,6 +19,7 @@ from .storage import load_graph
 WEIGHTS = "weights.safetensors"
 GRAPH = "graph.safetensors"
 INTEGER_GRAPH = "integer.safetensors"
+NETWORK = "network.safetensors"  # a user's own, as it is trained: the graph before any pass
 PROBES = "probes.safetensors"
 
 

@@ -30,6 +30,11 @@ def graph_from_1(contents: Contents) -> Contents:
     return tensors, details | {"graph": migrated(details["graph"])}
 
 
+def graph_from_2(contents: Contents) -> Contents:
+    """Format 3 adds nodes, and fields whose defaults are what format 2 meant."""
+    return contents
+
+
 def weights_from_1(contents: Contents) -> Contents:
     """Format 1 named the ResNet's weights by torch modules, and 2 names them by their nodes."""
     tensors, details = contents

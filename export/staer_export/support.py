@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from .errors import ExportError
 from .graph import (
+    Delay,
     Flatten,
     IntegerLif,
     IntegerReadout,
@@ -16,6 +17,8 @@ from .graph import (
     Pool,
     Readout,
     Relu,
+    Scale,
+    Standardise,
     Topology,
 )
 from .graph.neurons import FULL_LEAK
@@ -32,28 +35,20 @@ def check_nodes(graph: Topology, refusal: Refusal) -> None:
 
 
 def refused_by_integer(node: Node, graph: Topology) -> str | None:
-    if isinstance(node, Pool | Flatten):
+    if isinstance(node, Pool | Flatten | Delay):
         return None
     if not isinstance(node, Layer):
-        return (
-            "gives real numbers that don't go straight to neurons, and only spikes and their "
-            "counts pass between integer layers. Follow it with neurons, or deploy on onnx."
-        )
+        return f"{_real_numbers(node, graph)}, or deploy on onnx."
     match node.neuron:
         case Relu():
             return (
                 "has no spikes, and an ANN exports to ONNX alone. "
                 "Train without `ann` for integer, Lava, netx or NIR."
             )
-        case Readout() if node.name != graph.output:
+        case Readout() if node.name != graph.output or graph.readers(node.name):
             return (
                 "is a leaky readout, whose potentials only the head can read in integers. "
                 "Make it the last node, or deploy on onnx."
-            )
-        case Lif(decay=decay, reset="soft") if decay not in (0.5, 1):
-            return (
-                f"has a soft reset with a decay of {decay}, and Lava has one only for a "
-                "decay of 0.5. Train with --reset hard, or with decay = 0.5."
             )
     return None
 
@@ -63,38 +58,98 @@ def refused_by_lava(node: Node, graph: Topology) -> str | None:
         return reason
     if not graph.layers:
         return "reaches the head with no neurons before it. Add some, or deploy on onnx."
-    match node.neuron if isinstance(node, Layer) else None:
-        case Readout() | IntegerReadout():
-            return (
-                "is a leaky readout, and Lava's LIF sends only spikes. "
-                "End the network with spiking neurons, or deploy on integer or onnx."
-            )
-        case Lif(decay=1, reset="soft") | IntegerLif(leak=0, reset="soft"):
-            return (
-                "has IF neurons with a soft reset, and Lava has one only for a decay of 0.5. "
-                "Train with --reset hard, or deploy on integer or onnx."
-            )
-    return None
+    if isinstance(node, Delay):
+        return (
+            "is a delay, or closes a cycle. On Lava samples follow each other with no gap, so it "
+            "would carry spikes into the next one. Deploy on integer or onnx."
+        )
+    neuron = node.neuron if isinstance(node, Layer) else None
+    if isinstance(neuron, Readout | IntegerReadout):
+        return (
+            "is a leaky readout, and Lava's LIF sends only spikes. "
+            "End the network with spiking neurons, or deploy on integer or onnx."
+        )
+    return _beyond_lava(neuron) if isinstance(neuron, Lif | IntegerLif) else None
 
 
 def refused_by_netx(node: Node, graph: Topology) -> str | None:
     if reason := _soft_reset(node, "netx") or refused_by_lava(node, graph):
         return reason
-    if isinstance(node, Layer) and node.bias.any():
-        neuron = node.neuron
-        if (isinstance(neuron, Lif) and neuron.current_decay) or (
-            isinstance(neuron, IntegerLif) and neuron.current_leak < FULL_LEAK
-        ):
-            return (
-                "has a bias that enters its neurons' current, and netx's enters their potential. "
-                "Export it to lava, or leave the bias and the normalisation out of this layer."
-            )
+    neuron = node.neuron if isinstance(node, Layer) and node.bias.any() else None
+    if isinstance(neuron, Lif | IntegerLif) and neuron.keeps_current:
+        return (
+            "has a bias that enters its neurons' current, and netx's enters their potential. "
+            "Export it to lava, or leave the bias and the normalisation out of this layer."
+        )
     return None
 
 
 def refused_by_nir(node: Node, graph: Topology) -> str | None:
+    neuron = node.neuron if isinstance(node, Layer) else None
     reason = _soft_reset(node, "nir") or refused_by_integer(node, graph)
+    if isinstance(neuron, Lif | IntegerLif):
+        reason = reason or _bursts_or_floor(neuron, "NIR")
     return reason or _largest_count(node, graph, "NIR")
+
+
+def _real_numbers(node: Node, graph: Topology) -> str:
+    """Why a node has not become part of a layer, and how it would."""
+    readers = graph.readers(node.name)
+    if any(isinstance(each, Pool) and each.kind == "max" for each in readers):
+        return (
+            "has the maximum taken of its real numbers, and integer layers pass on only spikes. "
+            "Pool after the neurons, or pool by average"
+        )
+    if isinstance(node, Scale | Standardise) and readers:
+        return (
+            "shifts values that are then padded or delayed, or scales them by position, so it "
+            "can't become part of the weights. Leave out the shift (such as `mean`) or the padding"
+        )
+    if any(isinstance(each, Delay) for each in readers):
+        return "has a bias that is then delayed. Delay the spikes before it instead"
+    return (
+        "gives real numbers that don't go straight to neurons, and only spikes and their "
+        "counts pass between integer layers. Follow it with neurons"
+    )
+
+
+def _beyond_lava(neuron: Lif | IntegerLif) -> str | None:
+    if reason := _bursts_or_floor(neuron, "Lava"):
+        return reason
+    if neuron.varies:
+        remedy = 'round with `round_by = "layer"`, ' if isinstance(neuron, IntegerLif) else ""
+        return (
+            "has constants that differ by neuron, and Lava has one set for a layer. "
+            f"Give its neurons the same, {remedy}or deploy on integer or onnx."
+        )
+    if neuron.reset == "hard":
+        if neuron.reset_to:
+            return (
+                "resets to a potential other than rest, and Lava can't. Deploy on integer or onnx."
+            )
+        return None
+    decay = neuron.decay if isinstance(neuron, Lif) else 1 - neuron.leak / FULL_LEAK
+    if neuron.reset == "soft" and decay == 0.5:
+        return None
+    what = f"a {neuron.reset} reset with a decay of {decay:.4g}"
+    return (
+        f"has {'IF neurons with a soft reset' if decay == 1 else what}, and Lava has a soft one "
+        "only for a decay of 0.5. Use --reset hard, or deploy on integer or onnx."
+    )
+
+
+def _bursts_or_floor(neuron: Lif | IntegerLif, target: str) -> str | None:
+    if neuron.max_spikes > 1:
+        return (
+            f"sends several spikes a step, and {target}'s neurons send one. "
+            "Set `max_spikes` to 1, or deploy on integer or onnx."
+        )
+    if neuron.floor is not None:
+        return (
+            f"has a lowest potential, and {target}'s neurons have none. "
+            "Leave `floor` out, or deploy on integer or onnx."
+        )
+    return None
 
 
 def _largest_count(node: Node, graph: Topology, target: str) -> str | None:
@@ -108,14 +163,14 @@ def _largest_count(node: Node, graph: Topology, target: str) -> str | None:
 
 def _sends_spikes(name: str, graph: Topology) -> bool:
     node = graph.by_name.get(name)
-    if isinstance(node, Flatten) or (isinstance(node, Pool) and node.kind == "max"):
+    if isinstance(node, Flatten | Delay) or (isinstance(node, Pool) and node.kind == "max"):
         return _sends_spikes(node.source, graph)
     return isinstance(node, Layer)
 
 
 def _soft_reset(node: Node, target: str) -> str | None:
     neuron = node.neuron if isinstance(node, Layer) else None
-    if isinstance(neuron, Lif | IntegerLif) and neuron.reset == "soft":
+    if isinstance(neuron, Lif | IntegerLif) and neuron.reset != "hard":
         return (
             f"has a soft reset, and {target} has only a hard one. "
             "Export it to lava or onnx, or train with --reset hard."

@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    NonNegativeFloat,
+    NonNegativeInt,
+    NonPositiveFloat,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from staer_datasets.limits import MAX_STEPS
 from staer_datasets.settings import Settings, setting
@@ -26,8 +33,10 @@ SelectionName = Literal["reservoir", "balanced", "influence"]
 class NetworkSettings(Settings):
     """Checkpoints and bundles record these, and `train` fixes them all."""
 
-    network: Literal["resnet19", "resnet18", "convnet"] = setting(
-        "resnet19", "A built-in network", flag_on="train"
+    network: str = setting(
+        "resnet19",
+        "`resnet19`, `resnet18` or `convnet`; or your own, as `MODEL.nir` or `FILE.py:FUNCTION`",
+        flag_on="train",
     )
     ann: bool = setting(False, "The ANN twin: ReLU, and no time", flag_on="train")
     width: int = setting(16, "Channels in the first stage", flag_on="train", ge=1, le=512)
@@ -40,7 +49,12 @@ class NetworkSettings(Settings):
         le=MAX_STEPS,
     )
     stem_stride: int = setting(1, "For large input", ge=1, le=8)
-    reset: Literal["hard", "soft"] = setting("hard", "After a spike", flag_on="train")
+    reset: Literal["hard", "soft", "subtract"] = setting("hard", "After a spike", flag_on="train")
+    max_spikes: int | None = setting(None, "Of a neuron in one step", chosen="1", ge=1, le=255)
+    floor: NonPositiveFloat | None = setting(None, "The lowest potential, in thresholds")
+    dt: PositiveFloat | None = setting(
+        None, "The step of a NIR file's equations, in seconds", chosen="from the file"
+    )
     decay: float = setting(0.5, "Of the neuron", gt=0, lt=1)
     threshold: PositiveFloat = setting(1.0, "Of the neuron")
     surrogate: Literal["arctan", "sigmoid", "triangle", "straight-through"] = setting(
@@ -49,15 +63,24 @@ class NetworkSettings(Settings):
     surrogate_slope: PositiveFloat | None = setting(
         None, "Its steepness", chosen="2 for `arctan`, 4 for `sigmoid`, 1 for `triangle`"
     )
-    init: Literal["identity", "plain"] = setting(
+    init: str = setting(
         "identity",
-        "A spiking block starts by passing its shortcut on, which learns short tasks much sooner, "
-        "or with torch's default",
+        "A run or a bundle to start from. Else `identity`: a spiking block starts by passing its "
+        "shortcut on, which learns short tasks much sooner; or `plain`: torch's default",
+        flag_on="train",
     )
     mean: list[float] | None = setting(
         None, "For each channel, in pixel values 0–255 or counts", chosen="from the first task"
     )
     std: list[PositiveFloat] | None = setting(None, "Likewise", chosen="from the first task")
+    freeze: NonNegativeInt | None = setting(
+        None, "So many layers, from the first on, keep their weights", chosen="none"
+    )
+    weight_bits: int | None = setting(None, "Of the integer network", chosen="8", ge=2, le=8)
+    round_by: Literal["layer", "channel"] | None = setting(
+        None, "What shares a scale in integers", chosen="`layer` where Lava takes the network"
+    )
+    train_rounded: bool | None = setting(None, "Train with weights rounded so", chosen="no")
 
 
 class LearningSettings(Settings):

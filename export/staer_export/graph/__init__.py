@@ -1,20 +1,23 @@
 """The graph of typed nodes that defines a network, before training and after every pass."""
 
-from .base import INPUT, Node, Pair, Shape, Window
+from .base import INPUT, Constant, Node, Pair, Shape, Window, constant
 from .graph import Graph, Topology
 from .heads import AlignedHead, Head, LinearHead
 from .layer import Layer, Skip
 from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu
-from .routing import Add, Flatten, Pad, Pool
-from .scaling import Norm, Standardise
+from .routing import Add, Delay, Flatten, Pad, Pool
+from .scaling import Dropout, Norm, Scale, Standardise
 from .weighted import Conv, Dense
 
 __all__ = [
     "INPUT",
     "Add",
     "AlignedHead",
+    "Constant",
     "Conv",
+    "Delay",
     "Dense",
+    "Dropout",
     "Flatten",
     "Graph",
     "Head",
@@ -32,9 +35,11 @@ __all__ = [
     "Pool",
     "Readout",
     "Relu",
+    "Scale",
     "Shape",
     "Skip",
     "Standardise",
     "Topology",
     "Window",
+    "constant",
 ]

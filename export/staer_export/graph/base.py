@@ -1,13 +1,17 @@
 """What all nodes share. A node that doesn't make sense raises ValueError when it is made."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 INPUT = "input"
 
 Shape = tuple[int, int, int]  # channels, height, width; a vector is (length, 1, 1)
 Pair = tuple[int, int]  # rows, columns
+Constant = float | np.ndarray  # one for all values, or `[C, 1, 1]`, or `[C, H, W]`
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class Node(ABC):
     @abstractmethod
     def output_shape(self, *inputs: Shape) -> Shape: ...
 
+    @abstractmethod
+    def reading(self, *inputs: str) -> Self:
+        """The same node on other inputs."""
+
 
 @dataclass(frozen=True)
 class Unary(Node):
@@ -34,6 +42,9 @@ class Unary(Node):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
+
+    def reading(self, *inputs: str) -> Self:
+        return replace(self, source=inputs[0])
 
 
 class Window(NamedTuple):
@@ -66,6 +77,22 @@ def pair(value: int | Pair) -> Pair:
     rows, columns = value if isinstance(value, tuple) else (value, value)
     require(isinstance(rows, int) and isinstance(columns, int), f"{value} is not whole")
     return rows, columns
+
+
+def constant(values: ArrayLike, shape: Shape) -> Constant:
+    """`values`, which broadcast to `shape`, in the smallest form that holds them."""
+    full = np.broadcast_to(values, shape)
+    if (full == full[0, 0, 0]).all():
+        return full[0, 0, 0].item()
+    return np.array(full[:, :1, :1] if (full == full[:, :1, :1]).all() else full)
+
+
+def check_constants(shape: Shape, *values: object) -> Shape:
+    for value in values:
+        if isinstance(value, np.ndarray):
+            fits = value.shape in (shape, (shape[0], 1, 1))
+            require(fits, f"constants of shape {value.shape} don't fit values of shape {shape}")
+    return shape
 
 
 def same_shape(*shapes: Shape) -> Shape:

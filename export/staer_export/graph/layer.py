@@ -1,10 +1,11 @@
 """The fused form: neurons together with their synapses, as a chip holds them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from .base import Node, Shape, require, same_shape
+from .base import Node, Shape, check_constants, require, same_shape
 from .neurons import Neuron
 from .weighted import Conv
 
@@ -47,4 +48,8 @@ class Layer(Node):
     def output_shape(self, *inputs: Shape) -> Shape:
         shape = same_shape(*(s.output_shape(i) for s, i in zip(self.synapses, inputs, strict=True)))
         require(self.bias.shape == shape[:1], f"it needs one bias for each of {shape[0]} channels")
-        return shape
+        return check_constants(shape, *vars(self.neuron).values())
+
+    def reading(self, *inputs: str) -> Self:
+        pairs = zip(self.synapses, inputs, strict=True)
+        return replace(self, synapses=tuple(replace(each, source=name) for each, name in pairs))

@@ -1,41 +1,76 @@
 """Neuron models, and the node that applies one. Time is counted in steps, and starts at rest."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-from .base import Unary, require
+import numpy as np
 
-Reset = Literal["hard", "soft"]
+from .base import Constant, Shape, Unary, check_constants, require
+
+Reset = Literal["hard", "soft", "subtract"]
 FULL_LEAK = 4096
+MAX_SPIKES = 255
+
+
+class _Constants:
+    @property
+    def varies(self) -> bool:
+        """Whether a constant differs by channel or by neuron."""
+        return any(isinstance(value, np.ndarray) for value in vars(self).values())
 
 
 @dataclass(frozen=True)
-class Lif:
+class Lif(_Constants):
     """`i = current_decay·i + input`, `u = decay·v + i`, and a spike when `u > threshold`.
 
-    After a spike, a hard reset leaves `v = 0`, and a soft one `v = u − threshold/decay`.
-    A `decay` of 1 makes it an IF neuron, and a `current_decay` above 0 a current-based LIF.
+    With `max_spikes` above 1 it sends `⌊u/threshold⌋` spikes, up to so many. After `n` spikes:
+
+        hard      v = reset_to
+        soft      v = u − n·threshold/decay, so that the next step is lower by n thresholds
+        subtract  v = u − n·threshold
+
+    Last of all, `v` is raised to `floor`. A `decay` of 1 makes it an IF neuron, and a
+    `current_decay` above 0 a current-based LIF.
     """
 
-    decay: float
-    threshold: float
+    decay: Constant
+    threshold: Constant
     reset: Reset
-    current_decay: float = 0.0
+    current_decay: Constant = 0.0
+    max_spikes: int = 1
+    floor: Constant | None = None
+    reset_to: Constant = 0.0
 
     def __post_init__(self) -> None:
         _check_decays(self)
-        require(self.threshold > 0 and self.reset in ("hard", "soft"), f"{self} can't fire")
+        require(bool(np.min(self.threshold) > 0), "a threshold is not above the resting potential")
+        require(self.reset in get_args(Reset), f"there is no {self.reset} reset")
+        require(self.reset != "soft" or bool(np.all(self.decay)), "a soft reset needs a decay")
+        require(1 <= self.max_spikes <= MAX_SPIKES, f"{self.max_spikes} spikes don't fit a step")
+
+    @property
+    def keeps_current(self) -> bool:
+        return bool(np.any(self.current_decay))
+
+    @property
+    def drop(self) -> Constant:
+        """What each spike takes from the potential, where the reset is not hard."""
+        return self.threshold / self.decay if self.reset == "soft" else self.threshold
 
 
 @dataclass(frozen=True)
-class Readout:
+class Readout(_Constants):
     """A leaky integrator: `Lif` without spikes, whose output is its potential."""
 
-    decay: float
-    current_decay: float = 0.0
+    decay: Constant
+    current_decay: Constant = 0.0
 
     def __post_init__(self) -> None:
         _check_decays(self)
+
+    @property
+    def keeps_current(self) -> bool:
+        return bool(np.any(self.current_decay))
 
 
 @dataclass(frozen=True)
@@ -44,22 +79,34 @@ class Relu:
 
 
 @dataclass(frozen=True)
-class IntegerLif:
+class IntegerLif(_Constants):
     """`Lif` as Lava computes it. A leak is the 4096ths that each step takes away, toward zero.
 
-    A soft reset at a leak of one half is Lava's `ATRLIF`. With no leak, it subtracts the threshold.
+    A soft reset is Lava's `ATRLIF` where every leak is one half, and there is one spike a step
+    and no floor. The threshold, `floor` and `reset_to` are in units of a weight.
     """
 
-    leak: int
-    threshold: int
+    leak: int | np.ndarray
+    threshold: int | np.ndarray
     reset: Reset
-    current_leak: int = FULL_LEAK
+    current_leak: int | np.ndarray = FULL_LEAK
+    max_spikes: int = 1
+    floor: int | np.ndarray | None = None
+    reset_to: int | np.ndarray = 0
+
+    @property
+    def keeps_current(self) -> bool:
+        return bool(np.min(self.current_leak) < FULL_LEAK)
 
 
 @dataclass(frozen=True)
-class IntegerReadout:
-    leak: int
-    current_leak: int = FULL_LEAK
+class IntegerReadout(_Constants):
+    leak: int | np.ndarray
+    current_leak: int | np.ndarray = FULL_LEAK
+
+    @property
+    def keeps_current(self) -> bool:
+        return bool(np.min(self.current_leak) < FULL_LEAK)
 
 
 Neuron = Lif | Readout | Relu | IntegerLif | IntegerReadout
@@ -71,7 +118,11 @@ class Neurons(Unary):
 
     neuron: Lif | Readout | Relu
 
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return check_constants(inputs[0], *vars(self.neuron).values())
+
 
 def _check_decays(neuron: Lif | Readout) -> None:
-    decays = 0 < neuron.decay <= 1 and 0 <= neuron.current_decay < 1
-    require(decays, f"{neuron} needs a decay in (0, 1], and a current's decay in [0, 1)")
+    decay, current = np.asarray(neuron.decay), np.asarray(neuron.current_decay)
+    holds = ((decay >= 0) & (decay <= 1)).all() and ((current >= 0) & (current < 1)).all()
+    require(bool(holds), "a neuron needs a decay in [0, 1], and a current's decay in [0, 1)")

@@ -1,10 +1,12 @@
 """Nodes that move and combine values, and have no weights."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from .base import Node, Pair, Shape, Unary, Window, pair, require, same_shape
+
+MAX_DELAY = 1024
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,24 @@ class Add(Node):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return same_shape(*inputs)
+
+    def reading(self, *inputs: str) -> Self:
+        return replace(self, terms=inputs)
+
+
+@dataclass(frozen=True)
+class Delay(Unary):
+    """What the source sent so many steps ago, and zeros before that.
+
+    It alone may read a later node, which closes a cycle. That is why it states its shape.
+    """
+
+    shape: Shape
+    steps: int = 1
+
+    def __post_init__(self) -> None:
+        holds = isinstance(self.steps, int) and 1 <= self.steps <= MAX_DELAY
+        require(holds, f"{self.name} delays by {self.steps} steps, not by 1 to {MAX_DELAY}")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self.shape

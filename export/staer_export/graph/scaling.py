@@ -1,10 +1,10 @@
-"""Nodes that scale and shift each channel. Folding leaves none beside a convolution."""
+"""Nodes that scale and shift values. Lowering leaves none that can be part of a layer."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from .base import Shape, Unary, require
+from .base import Constant, Shape, Unary, check_constants, require
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,32 @@ class Standardise(Unary):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return _by_channel(inputs[0], self.mean, self.std)
+
+
+@dataclass(frozen=True)
+class Scale(Unary):
+    """`gain·x + shift`, which training doesn't change."""
+
+    gain: Constant
+    shift: Constant = 0.0
+
+    @property
+    def is_by_channel(self) -> bool:
+        return all(np.shape(each)[1:] in ((), (1, 1)) for each in (self.gain, self.shift))
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return check_constants(inputs[0], self.gain, self.shift)
+
+
+@dataclass(frozen=True)
+class Dropout(Unary):
+    """In training, each value is zeroed at this rate, anew at every step, and the rest raised."""
+
+    rate: float
+    whole_channels: bool = False
+
+    def __post_init__(self) -> None:
+        require(0 <= self.rate < 1, f"{self.name} can't drop a share of {self.rate}")
 
 
 def _by_channel(shape: Shape, *arrays: np.ndarray) -> Shape:

@@ -4,26 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graph import Conv, Graph, Node, Norm, Pad, Pool, Standardise
+from ..graph import Constant, Conv, Graph, Node, Norm, Pad, Pool, Scale, Shape, Standardise
 from ..graph.base import pair
 
 
 def fold_after_conv(graph: Graph) -> Graph:
-    """Conv → Norm, and Conv → a sum or an average, become Conv."""
+    """Conv → Norm, Scale, a sum or an average becomes Conv. Any other Norm becomes a Scale."""
 
     def rewrite(node: Node, before: dict[str, Node]) -> Node:
-        if isinstance(node, Norm | Pool) and isinstance(conv := before.get(node.source), Conv):
-            if isinstance(node, Norm):
-                return _normalised(conv, node)
-            if node.kind != "max" and node.window.padding == (0, 0):
-                return _pooled(conv, node)
+        if not isinstance(conv := before.get(node.inputs[0]), Conv):
+            return as_scale(node) if isinstance(node, Norm) else node
+        if isinstance(node, Norm | Scale) and (scale := as_scale(node)).is_by_channel:
+            gain, shift = np.ravel(scale.gain), np.ravel(scale.shift)
+            weight = conv.weight * gain[:, None, None, None]
+            return replace(conv, name=node.name, weight=weight, bias=shift + _bias(conv) * gain)
+        if isinstance(node, Pool) and node.kind != "max" and node.window.padding == (0, 0):
+            return _pooled(conv, node)
         return node
 
     return graph.rewritten(rewrite)
 
 
 def fold_before_conv(graph: Graph) -> Graph:
-    """Standardise → Conv, Norm → Conv and Pad → Conv become Conv."""
+    """Standardise → Conv, Scale → Conv and Pad → Conv become Conv."""
 
     def rewrite(node: Node, before: dict[str, Node]) -> Node:
         if not isinstance(node, Conv):
@@ -33,26 +36,36 @@ def fold_before_conv(graph: Graph) -> Graph:
                 rows, columns = np.add(node.window.padding, pair(more)).tolist()
                 padding = rows if rows == columns else (rows, columns)
                 return rewrite(replace(node, source=source, padding=padding), before)
-            case Standardise(source=source, mean=mean, std=std):
-                pass
-            case Norm(source=source) as norm if norm.weight.all():
-                scale, shift = norm.as_affine()
-                mean, std = -shift / scale, 1 / scale
-            case _:
-                return node
-        if mean.any() and node.window.padding != (0, 0):  # the border would see another bias
-            return node
-        weight = node.weight.astype(np.float64) / _by_input(node, std)
-        bias = _bias(node) - (weight * _by_input(node, mean)).sum(axis=(1, 2, 3))
-        return rewrite(replace(node, source=source, weight=weight, bias=bias), before)
+            case Standardise() | Scale() as scaling:
+                if folded := scaled_before(node, as_scale(scaling), graph):
+                    return rewrite(folded, before)
+        return node
 
     return graph.rewritten(rewrite)
 
 
-def _normalised(conv: Conv, norm: Norm) -> Conv:
-    scale, shift = norm.as_affine()
-    weight = conv.weight * scale[:, None, None, None]
-    return replace(conv, name=norm.name, weight=weight, bias=shift + _bias(conv) * scale)
+def as_scale(node: Norm | Standardise | Scale) -> Scale:
+    if isinstance(node, Scale):
+        return node
+    if isinstance(node, Norm):
+        gain, shift = node.as_affine()
+    else:
+        gain = 1 / node.std.astype(np.float64)
+        shift = -node.mean * gain
+    return Scale(node.name, node.source, gain[:, None, None], shift[:, None, None])
+
+
+def scaled_before(conv: Conv, scale: Scale, graph: Graph) -> Conv | None:
+    """The two as one Conv, where there is one."""
+    shape = graph.shapes[scale.source]
+    if np.any(scale.shift) and conv.window.padding != (0, 0):  # the border would see another bias
+        return None
+    if not (scale.is_by_channel or conv.covers(shape)):
+        return None
+    weight = conv.weight.astype(np.float64)
+    bias = _bias(conv) + (weight * _by_input(conv, scale.shift, shape)).sum(axis=(1, 2, 3))
+    weight = weight * _by_input(conv, scale.gain, shape)
+    return replace(conv, source=scale.source, weight=weight, bias=bias)
 
 
 def _pooled(conv: Conv, pool: Pool) -> Conv:
@@ -72,7 +85,8 @@ def _bias(conv: Conv) -> np.ndarray:
     return np.zeros(len(conv.weight)) if conv.bias is None else conv.bias.astype(np.float64)
 
 
-def _by_input(conv: Conv, values: np.ndarray) -> np.ndarray:
-    """One value for each input channel, laid out like the weights."""
-    groups = values.reshape(conv.groups, -1)
-    return groups.repeat(len(conv.weight) // conv.groups, axis=0)[..., None, None]
+def _by_input(conv: Conv, values: Constant, source: Shape) -> np.ndarray:
+    """A constant of the source, laid out like the weights."""
+    values = np.ones((source[0], 1, 1)) * values
+    groups = values.reshape(conv.groups, -1, *values.shape[1:])
+    return groups.repeat(len(conv.weight) // conv.groups, axis=0) if conv.groups > 1 else groups
