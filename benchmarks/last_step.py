@@ -20,7 +20,7 @@ from staer_neuro.learning import machine
 from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task, steps_in_task
 from staer_neuro.methods import method_named
-from staer_neuro.networks.build import latents_of
+from staer_neuro.networks.build import graph_for, latents_of
 from staer_neuro.networks.norms import estimate_norms
 from staer_neuro.recipe import Recipe, Resolved
 from staer_neuro.runs.planning import resolve_for
@@ -42,7 +42,7 @@ def last_scores(data, variant, seed, limit):
     train, classes = dataset.train, dataset.train.classes
     filled = resolve_for(recipe, dataset, make_tasks(dataset, recipe))
     recipe = Resolved.of(machine.choose(filled, 28 * 28, len(train)))
-    learner = Learner(recipe, (1, 28, 28), method_named(recipe.method))
+    learner = Learner(recipe, graph_for(recipe, (1, 28, 28), seed), method_named(recipe.method))
     steps, scores = steps_in_task(recipe, len(train)), {"running": [], "estimated": []}
     for done, _ in enumerate(learn_task(learner, train, classes), 1):
         if variant == "annealed":  # at each step: stepped by epoch, one epoch has a constant rate

@@ -8,6 +8,7 @@ from staer_neuro.learning import machine
 from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.methods import Batch, method_named
+from staer_neuro.networks.build import graph_for
 from staer_neuro.recipe import Recipe, Resolved
 
 CLASSES = list("0123456789")
@@ -32,7 +33,7 @@ def new_learner(shape=(1, 28, 28), **settings):
     from_data |= {"selection": method.default_selection, "deploy": []}
     recipe = machine.choose(Recipe.load(**from_data | asked.stated()), 28 * 28, samples=60_000)
     machine.keep_freed_memory()
-    learner = Learner(Resolved.of(recipe), shape, method)
+    learner = Learner(Resolved.of(recipe), graph_for(recipe, shape, recipe.seed), method)
     learner.begin_task(len(CLASSES))
     return learner
 

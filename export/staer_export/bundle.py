@@ -44,6 +44,11 @@ class Bundle:
         return load_graph(self.file(GRAPH), Graph)
 
     @cached_property
+    def network(self) -> Graph | None:
+        """The graph that `weights` belong to. A built-in network has none: settings build it."""
+        return load_graph(self.file(NETWORK), Graph) if NETWORK in self.manifest.files else None
+
+    @cached_property
     def integer_graph(self) -> IntegerGraph:
         if INTEGER_GRAPH not in self.manifest.files:
             return round_graph(self.graph)  # which says why there is none

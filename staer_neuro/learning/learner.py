@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from staer_datasets import Split
-from staer_export.graph import Shape
+from staer_export.graph import Graph
 
 from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
 from ..networks.norms import estimate_norms
@@ -31,9 +31,9 @@ class Stream(IntEnum):
 
 
 class Learner:
-    def __init__(self, recipe: Resolved, input_shape: Shape, method: type[Method]) -> None:
+    def __init__(self, recipe: Resolved, graph: Graph, method: type[Method]) -> None:
         self.recipe = recipe
-        self.network = training_network(recipe, input_shape, device_for(recipe))
+        self.network = training_network(recipe, graph, device_for(recipe))
         self.average = copy.deepcopy(self.network)
         self.method = method(self.network, recipe)
         self.readout: Arrays = {}  # after a task, what is deployed in place of the average's head

@@ -38,20 +38,21 @@ def untrained_graph(settings: NetworkSettings, input_shape: Shape) -> Graph:
     return lower(replace(graph, head=LinearHead(weight)))
 
 
-def training_network(recipe: Recipe, input_shape: Shape, device: torch.device) -> Network:
+def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:
     kernel: Callable[[Neuron], Kernel] = FusedKernel
     if recipe.kernel == "plain":
         kernel = _plain_kernel
     elif recipe.compiled and device.type == "cpu" and native.is_available():
         kernel = native.NativeKernel
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    graph = graph_for(recipe, input_shape, recipe.seed)
     return Network(graph, partial(_kernel_for, kernel, recipe), dtype).to(device)
 
 
-def reference_network(settings: NetworkSettings, input_shape: Shape, weights: Arrays) -> Network:
-    network = on_norse(graph_for(settings, input_shape))
-    load_weights(network, weights)
+def reference_network(graph: Graph, weights: Arrays) -> Network:
+    """Without `weights`, it has the graph's own."""
+    network = on_norse(graph)
+    if weights:
+        load_weights(network, weights)
     return network.requires_grad_(False)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from staer_export import Bundle
-from staer_export.graph import Shape
+from staer_export.bundle import NETWORK
+from staer_export.graph import Graph
 from staer_export.passes import lower
 from staer_hardware import Output, Runtime
 from staer_hardware.runtimes.base import batch_size_for
@@ -14,7 +15,7 @@ from staer_hardware.targets import TORCH
 
 from ..recipe import NetworkSettings
 from .aligner import Aligner
-from .build import Arrays, part_of, reference_network
+from .build import Arrays, graph_for, part_of, reference_network
 from .executor import Network
 from .precision import full_fp32
 
@@ -43,13 +44,22 @@ class TorchRuntime(Runtime):
         return Output((latents @ self.network.head.T).numpy(), by_layer)
 
 
-def trained_runtime(settings: NetworkSettings, input_shape: Shape, weights: Arrays) -> TorchRuntime:
+def trained_runtime(graph: Graph, weights: Arrays) -> TorchRuntime:
     backbone = {name: value for name, value in weights.items() if "/" not in name}
     aligner = part_of(weights, "aligner")
-    network = reference_network(settings, input_shape, backbone)
+    network = reference_network(graph, backbone)
     return TorchRuntime(network, Aligner(aligner) if aligner else None)
 
 
-def from_bundle(bundle: Bundle) -> TorchRuntime:
+def training_graph(bundle: Bundle) -> Graph:
+    """The graph that the bundle's weights belong to."""
+    if bundle.network is not None:
+        return bundle.network
     settings = NetworkSettings.model_validate(bundle.manifest.network)
-    return trained_runtime(settings, bundle.graph.input_shape, bundle.weights())
+    if settings.is_own:
+        bundle.file(NETWORK)  # which says that it is missing
+    return graph_for(settings, bundle.graph.input_shape)
+
+
+def from_bundle(bundle: Bundle) -> TorchRuntime:
+    return trained_runtime(training_graph(bundle), bundle.weights())

@@ -28,6 +28,8 @@ def split_names(names: Any) -> Any:
 
 TargetNames = Annotated[list[str], BeforeValidator(split_names)]
 SelectionName = Literal["reservoir", "balanced", "influence"]
+BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet")
+FRESH_INITS = ("identity", "plain")
 
 
 class NetworkSettings(Settings):
@@ -81,6 +83,11 @@ class NetworkSettings(Settings):
         None, "What shares a scale in integers", chosen="`layer` where Lava takes the network"
     )
     train_rounded: bool | None = setting(None, "Train with weights rounded so", chosen="no")
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the network comes from the user, so that settings alone can't build it."""
+        return self.network not in BUILT_IN_NETWORKS or self.init not in FRESH_INITS
 
 
 class LearningSettings(Settings):

@@ -20,7 +20,7 @@ from .store import Run
 
 def load_learner(run: Run, recipe: Resolved, task: int) -> Learner:
     """The learner as it stood after `task` tasks."""
-    learner = Learner(recipe, run.plan.input.sample_shape[1:], method_named(recipe.method))
+    learner = Learner(recipe, run.graph, method_named(recipe.method))
     if task:
         with fitting(run.checkpoint(task)):
             learner.restore(read_checkpoint(run, task))

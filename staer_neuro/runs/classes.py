@@ -62,8 +62,7 @@ def _scores(run: Run, task: int) -> dict[str, dict[str, Any]]:
     split, kinds = _samples(run, task, state)
     hits = np.zeros(0, bool)
     if len(split):
-        shape = run.plan.input.sample_shape[1:]
-        logits = mean_logits(trained_runtime(run.recipe, shape, deployed_weights(state)), split)
+        logits = mean_logits(trained_runtime(run.graph, deployed_weights(state)), split)
         hits = logits.argmax(axis=1) == split.targets(classes)
     return {
         label: {

@@ -54,7 +54,7 @@ def export_task(
     recipe, plan = run.recipe, run.plan
     weights = _weights_after(run, task)
     with fitting(run.checkpoint(task)):
-        reference = trained_runtime(recipe, plan.input.sample_shape[1:], weights)
+        reference = trained_runtime(run.graph, weights)
     graph = reference.graph
     samples = probe_samples(plan.input.sample_shape, graph.input_rms)
     probes = {"samples": samples, "logits": reference.run(samples).logits}

@@ -110,9 +110,7 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     firsts = np.unique(memory["targets"], return_index=True)[1]
     slots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _TRACED_SAMPLES).astype(int))]
     with fitting(checkpoint):
-        network = reference_network(
-            recipe, run.plan.input.sample_shape[1:], part_of(state, "network")
-        )
+        network = reference_network(run.graph, part_of(state, "network"))
     traces = []
     for slot, now in zip(slots, network(memory["samples"][slots]).numpy(), strict=True):
         stored, target = memory["expanded"][slot], memory["targets"][slot]

@@ -1,4 +1,4 @@
-"""A run's folder. Nothing here needs torch."""
+"""A run's folder. Only `Run.graph` needs torch."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,11 @@ from pydantic import BaseModel, ValidationError
 
 from staer_datasets import Split
 from staer_datasets.preparation import Preparation
+from staer_export import BundleError
+from staer_export.bundle import NETWORK
 from staer_export.files import read_json, read_tensors, write_json, write_tensors
+from staer_export.graph import Graph
+from staer_export.storage import load_graph
 from staer_files import write_file
 
 from ..recipe import Recipe
@@ -85,6 +89,7 @@ class Run:
         self.path = Path(path)
         self.plan_file = self.path / "run.json"
         self.recipe_file = self.path / "recipe.toml"
+        self.network_file = self.path / NETWORK
         self.metrics_file = self.path / "metrics.json"
         self.report_file = self.path / "report.html"
         self.partial_checkpoint = self.path / "checkpoints" / "partial.safetensors"
@@ -105,6 +110,27 @@ class Run:
     @property
     def recipe(self) -> Recipe:
         return Recipe.load(self.recipe_file)
+
+    @cached_property
+    def own_graph(self) -> Graph | None:
+        """A user's network as it was before any training. What it came from is never read again."""
+        if not self.recipe.is_own:
+            return None
+        remedy = f"Restore it from a copy, or from one of the bundles in {self.path / 'bundles'}."
+        if not self.network_file.is_file():
+            raise RunError(f"{self.network_file}: is missing. {remedy}")
+        try:
+            return load_graph(self.network_file, Graph)
+        except BundleError as error:
+            raise RunError(f"{error} {remedy}") from error
+
+    @cached_property
+    def graph(self) -> Graph:
+        """What is trained, and what each checkpoint's weights belong to."""
+        from ..networks.build import graph_for  # it loads torch
+
+        recipe = self.recipe
+        return self.own_graph or graph_for(recipe, self.plan.input.sample_shape[1:], recipe.seed)
 
     def recipe_of(self, stage: Stage) -> Recipe:
         """The run's own for its first stage, and with what `learn` changed for the others."""

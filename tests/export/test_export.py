@@ -15,7 +15,7 @@ from staer_export.passes import round_graph
 from staer_export.writers.netx import write_netx
 from staer_export.writers.nir import write_nir
 from staer_hardware.targets.lowering import lower
-from staer_neuro.networks.build import training_network, weights_of
+from staer_neuro.networks.build import graph_for, training_network, weights_of
 from staer_neuro.networks.runtime import trained_runtime
 
 
@@ -68,14 +68,15 @@ def test_a_whole_threshold_exports_as_a_decimal_one(tmp_path):
 @pytest.mark.parametrize("reset", ["hard", "soft"])
 def test_folding_is_exact_at_the_borders_too(reset):
     recipe = staer.Recipe.load(width=4, steps=3, mean=[127.5], std=[63.75], reset=reset)
-    network, rng = training_network(recipe, (1, 5, 7), "cpu"), np.random.default_rng(0)
+    graph = graph_for(recipe, (1, 5, 7))
+    network, rng = training_network(recipe, graph, "cpu"), np.random.default_rng(0)
     network.grow_head(2, rng)
     weights = weights_of(network)
     for name, value in weights.items():
         for ending, fill in {"mean": 3, "var": 4, "norm.weight": 5, "norm.bias": 8}.items():
             if name.endswith(ending):
                 value[:] = fill
-    reference = trained_runtime(recipe, (1, 5, 7), weights)
+    reference = trained_runtime(graph, weights)
     samples = rng.integers(0, 256, (4, 1, 1, 5, 7))
     output = on_onnx(reference.graph).run(samples, spikes=True)
     for name, spikes in reference.run(samples, spikes=True).spikes.items():
