@@ -31,10 +31,12 @@ class Description(BaseModel):
     network: dict[str, Any]  # what it takes to build the torch network again
     method: str
     previous: str | None  # the hash of the bundle before
+    assumed: list[str] = []  # what a NIR file left open, and was guessed
 
 
 class Manifest(Description):
     loihi: dict[str, Any] | None = None  # what a loader of the integer network must be told
+    rounding: list[dict[str, Any]] = []  # by layer, what rounding to integers cost
     files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")], FileRecord]
     hash: str
 

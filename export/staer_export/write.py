@@ -1,6 +1,6 @@
 """Writing a bundle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from staer_files import new_folder
 
 from . import formats
-from .bundle import GRAPH, PROBES, WEIGHTS, Bundle, open_bundle
+from .bundle import GRAPH, NETWORK, PROBES, WEIGHTS, Bundle, open_bundle
 from .errors import ExportError
 from .files import write_tensors
 from .graph import Graph
@@ -29,6 +29,8 @@ def write_bundle(
     weights: dict[str, np.ndarray],
     probes: dict[str, np.ndarray],
     write_targets: Callable[[Path], None],
+    rounding: Iterable[dict[str, Any]] = (),
+    network: Graph | None = None,
 ) -> Bundle:
     """The bundle appears whole or not at all. `write_targets` adds each target's files."""
     _check_replaceable(path)
@@ -36,9 +38,13 @@ def write_bundle(
         write_tensors(folder / WEIGHTS, formats.WEIGHTS, weights)
         write_tensors(folder / PROBES, formats.PROBES, probes)
         save_graph(graph, folder / GRAPH)
+        if network is not None:
+            save_graph(network, folder / NETWORK)
         write_targets(folder)
         loihi = integer and _loader_settings(integer)
-        write_manifest(folder, {**description.model_dump(), "loihi": loihi})
+        write_manifest(
+            folder, {**description.model_dump(), "loihi": loihi, "rounding": list(rounding)}
+        )
         read_manifest(folder)  # a file that a target misnamed must not cost the bundle at `path`
     return open_bundle(path)
 

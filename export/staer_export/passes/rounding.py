@@ -1,8 +1,9 @@
 """A lowered graph to integers, each layer at the largest scale at which all its numbers fit."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -44,7 +45,15 @@ _MAX_INPUT_SHIFT = 4
 _TINY = 1e-30
 
 
-def round_graph(graph: Graph | IntegerGraph) -> IntegerGraph:
+@dataclass(frozen=True)
+class RoundingOptions:
+    bits: int = 8  # of a weight, with its sign
+    by: Literal["layer", "channel"] | None = None  # what shares a scale
+
+
+def round_graph(
+    graph: Graph | IntegerGraph, options: RoundingOptions | None = None
+) -> IntegerGraph:
     if isinstance(graph, IntegerGraph):
         return graph
     check_nodes(graph, refused_by_integer)

@@ -9,25 +9,39 @@ import numpy as np
 from staer_export import Bundle, ExportError
 from staer_export.graph import Graph
 from staer_export.manifest import Description
+from staer_export.passes.rounding import RoundingOptions, round_graph
 from staer_export.support import check_nodes
 from staer_export.write import write_bundle
 
+from ..calibration import Rounded
 from ..self_check import own_logits
 from . import IN_EVERY_BUNDLE, target_named
 from .integer import INTEGER
 from .record import TORCH, Destination, Lowered, Target
 
+_ROUNDING = (round_graph,)
 
-def lower(graph: Graph, names: Iterable[str]) -> dict[str, Lowered]:
+
+def lower(
+    graph: Graph, names: Iterable[str], rounded: Rounded | RoundingOptions | None = None
+) -> dict[str, Lowered]:
     """The graph after the passes of each named target, and of its reference.
 
-    The targets that are in every bundle are added if they take it.
+    The targets that are in every bundle are added if they take it. Those that start by rounding
+    get the graph that is `rounded` already, or else round with those options.
     """
     # By the passes that made them, so that what targets share, such as rounding, is done once.
     graphs: dict[tuple[object, ...], Lowered] = {(): graph}
 
+    if isinstance(rounded, Rounded):
+        graphs[_ROUNDING] = rounded.graph
+
     def lowered(target: Target) -> Lowered:
         check_nodes(graph, target.refusal)
+        if target.passes[:1] == _ROUNDING:
+            if _ROUNDING not in graphs and not isinstance(rounded, Rounded):
+                graphs[_ROUNDING] = round_graph(graph, rounded)
+            check_nodes(graphs[_ROUNDING], target.refusal)
         for count, apply in enumerate(target.passes, 1):
             if (done := target.passes[:count]) not in graphs:
                 graphs[done] = apply(graphs[done[:-1]])
@@ -51,9 +65,14 @@ def export_graph(
     probes: dict[str, np.ndarray],
     weights: dict[str, np.ndarray],
     dt: float,
+    rounded: Rounded | RoundingOptions | None = None,
+    network: Graph | None = None,
 ) -> Bundle:
-    """`probes` holds the `samples` that the bundle checks itself by, and their trained `logits`."""
-    graphs = lower(graph, names)
+    """`probes` holds the `samples` that the bundle checks itself by, and their trained `logits`.
+
+    `network` is a user's own, as it is trained.
+    """
+    graphs = lower(graph, names, rounded)
 
     def write_targets(folder: Path) -> None:
         for name, lowered in graphs.items():
@@ -67,4 +86,6 @@ def export_graph(
         weights=weights,
         probes=probes | own_logits(graphs, probes["samples"]),
         write_targets=write_targets,
+        rounding=rounded.costs if isinstance(rounded, Rounded) else (),
+        network=network,
     )
