@@ -1,6 +1,7 @@
 """The network in Loihi's integers. The `integer` runtime, Lava and netx all run these numbers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from .graph import (
     INPUT,
     AlignedHead,
     Conv,
+    Delay,
     Flatten,
     IntegerLif,
     IntegerReadout,
@@ -23,16 +25,20 @@ from .graph import (
     Topology,
 )
 from .graph.base import require
-from .graph.neurons import FULL_LEAK
+from .graph.neurons import FULL_LEAK, MAX_SPIKES
 
 # The widths that Lava declares. Its simulator checks none of them.
 MAX_WEIGHT = 254  # 8 bits with a sign, which Loihi reads as even numbers
 MAX_SENT = 255  # an input, or a count of spikes
 MAX_INPUT = 2**15 - 1  # the sum of a neuron's synapses in one step
 MAX_BIAS = 2**12 - 1
-MAX_THRESHOLD = {"hard": 2**16 - 1, "soft": 2**11 - 1}
+MAX_THRESHOLD = {"hard": 2**16 - 1, "soft": 2**11 - 1, "subtract": 2**16 - 1}
 MAX_STATE = 2**23 - 1
 FRACTION_BITS = 6  # currents and potentials are kept in 64ths of a weight
+MAX_LEVEL = MAX_STATE >> FRACTION_BITS  # a floor, or what a reset leaves
+# Beyond Lava. Such a sum is exact in float32, and in 64ths it fits 32 bits with a state added.
+MAX_WIDE_INPUT = 2**24 - 1
+CHUNK_STEPS = 32  # a runtime holds the activity of so many steps at once
 _MAX_STEPS = 4096
 _MAX_BYTES = 8 << 30  # to run one sample
 _MAX_STRIDE = 2**30
@@ -54,7 +60,11 @@ class IntegerHead:
 
 @dataclass(frozen=True)
 class IntegerGraph(Topology):
-    """Layers, sum and max pools, and flattening. Only the last node may be a readout."""
+    """Layers, sum and max pools, flattening and delays. Only the last node may be a readout.
+
+    A sum pool's counts must fit a byte, except after neurons that send several spikes a step.
+    There they stop at 255.
+    """
 
     head: IntegerHead | AlignedHead  # an aligned head runs on the host
     input_limit: int = 255
@@ -69,16 +79,25 @@ class IntegerGraph(Topology):
         rounds = _whole(self.input_limit, 1, MAX_SENT) and _whole(self.input_shift, 0, 7)
         require(rounds, f"an input limit of {self.input_limit} and shift of {self.input_shift}")
         super().__post_init__()
+        for delay in self.delays:
+            holds = all(_whole(n, 1, math.inf) for n in delay.shape)
+            require(holds, f"node {delay.name} has a shape of {delay.shape}")
         require(self._bytes() <= _MAX_BYTES, f"one sample needs over {_MAX_BYTES >> 30} GiB")
-        for node in self.nodes:
-            for name, holds in self._ranges(node):
+        # The neurons come first, since what every node sends follows from them.
+        checks = [(layer, _neuron_ranges(neuron_of(layer))) for layer in self.layers]
+        for node, ranges in checks + [(node, self._ranges(node)) for node in self.nodes]:
+            for name, holds in ranges:
                 require(holds, f"layer {node.name} is outside Loihi's range for {name}")
 
     def _bytes(self) -> int:
         """About the most that running one sample takes. Within the limit, offsets fit 31 bits."""
-        weights = busiest = 0
+        weights = busiest = kept = 0
         for node in self.nodes:
             touched = math.prod(self.shapes[node.name])
+            if isinstance(node, Layer):  # its state and its constants
+                kept += 9 * 4 * touched
+            elif isinstance(node, Delay):
+                kept += 2 * node.steps * touched
             for part, source in zip(_parts(node), node.inputs, strict=False):
                 channels, height, width = self.shapes[source]
                 rows, columns = part.window.padding if isinstance(part, Conv | Pool) else (0, 0)
@@ -87,7 +106,8 @@ class IntegerGraph(Topology):
                     weights += part.weight[0].size * (len(part.weight) + _VECTOR)
             busiest = max(busiest, touched)
         sent = sum(map(math.prod, self.shapes.values()))
-        return self.steps * (sent + 8 * busiest) + 2 * weights
+        sample = 2 * self.steps * math.prod(self.input_shape)
+        return sample + min(self.steps, CHUNK_STEPS) * (sent + 8 * busiest) + kept + 4 * weights
 
     def _ranges(self, node: Node) -> Iterator[tuple[str, bool]]:
         """Each is looked at only once those before it hold."""
@@ -95,7 +115,7 @@ class IntegerGraph(Topology):
         yield "strides", all(max(window.stride) <= _MAX_STRIDE for window in windows)
         if not isinstance(node, Layer):
             is_count = isinstance(node, Pool) and node.kind != "average"
-            yield "its kind", is_count or isinstance(node, Flatten)
+            yield "its kind", is_count or isinstance(node, Flatten | Delay)
             yield "counts", self.peaks[node.name] <= MAX_SENT
             return
         for part in node.synapses:
@@ -106,27 +126,26 @@ class IntegerGraph(Topology):
             weight = np.asarray(part.weight if isinstance(part, Conv) else part.gain)
             yield "weights", _within(weight, MAX_WEIGHT)
             yield "even weights", not np.any(weight % 2)
-        yield "summed input", largest_input(node, self.peaks) <= MAX_INPUT
+        yield "summed input", largest_input(node, self.peaks) <= MAX_WIDE_INPUT
         yield "bias", _within(node.bias, MAX_BIAS) and not np.any(node.bias % 1)
-        neuron = neuron_of(node)
-        yield "leak", _whole(neuron.leak, 0, FULL_LEAK - 1)
-        yield "a current's leak", _whole(neuron.current_leak, 1, FULL_LEAK)
-        if isinstance(neuron, IntegerReadout):
-            yield "a readout's place", node.name == self.output
-            return
-        yield "threshold", _whole(neuron.threshold, 1, MAX_THRESHOLD.get(neuron.reset, 0))
-        yield "a soft reset's leak", neuron.reset == "hard" or 2 * neuron.leak in (0, FULL_LEAK)
+        if isinstance(node.neuron, IntegerReadout):
+            yield "a readout's place", node.name == self.output and not self.readers(node.name)
 
     @cached_property
     def peaks(self) -> Peaks:
         return peaks_of(self.nodes, int(self.quantise_input(np.array(255))))
+
+    def is_wide(self, layer: Layer) -> bool:
+        """Whether its summed input may need more than the 16 bits that Lava has for it."""
+        return largest_input(layer, self.peaks) > MAX_INPUT
 
     @cached_property
     def depths(self) -> dict[str, int]:
         """How many steps after an input each node answers it on Lava, where synapses take one."""
         depths = {INPUT: 0}
         for node in self.nodes:
-            depths[node.name] = max(depths[name] for name in node.inputs) + isinstance(node, Layer)
+            before = max(depths.get(name, 0) for name in node.inputs)  # a cycle's end has none yet
+            depths[node.name] = before + isinstance(node, Layer)
         return depths
 
     def quantise_input(self, frames: np.ndarray) -> np.ndarray:
@@ -162,11 +181,22 @@ def neuron_of(layer: Layer) -> IntegerLif | IntegerReadout:
 
 
 def peaks_of(nodes: Iterable[Node], input_peak: int) -> Peaks:
-    """A readout counts as 1, since no synapse reads it."""
-    peaks = {INPUT: input_peak}
+    """A readout counts as 1, since no synapse reads it. So does a cycle that nothing enters."""
+    peaks, readers = {INPUT: input_peak}, defaultdict(list)
+    starts = [(INPUT, math.inf)]  # each with the count at which the pools after it stop
     for node in nodes:
-        summed = node.window.area if isinstance(node, Pool) and node.kind != "max" else 1
-        peaks[node.name] = 1 if isinstance(node, Layer) else summed * peaks[node.inputs[0]]
+        peaks[node.name] = 1
+        if isinstance(node, Layer):
+            peaks[node.name] = getattr(node.neuron, "max_spikes", 1)
+            starts.append((node.name, MAX_SENT if peaks[node.name] > 1 else math.inf))
+        else:
+            readers[node.inputs[0]].append(node)
+    while starts:
+        source, limit = starts.pop()
+        for node in readers[source]:
+            summed = node.window.area if isinstance(node, Pool) and node.kind != "max" else 1
+            peaks[node.name] = int(min(summed * peaks[source], limit))
+            starts.append((node.name, limit))
     return peaks
 
 
@@ -185,6 +215,16 @@ def largest_sum(rows: np.ndarray) -> float:
     return float(max(rows.clip(min=0).sum(axis=1).max(), -rows.clip(max=0).sum(axis=1).min()))
 
 
+def _neuron_ranges(neuron: IntegerLif | IntegerReadout) -> Iterator[tuple[str, bool]]:
+    yield "leak", _all_whole(neuron.leak, 0, FULL_LEAK - 1)
+    yield "a current's leak", _all_whole(neuron.current_leak, 1, FULL_LEAK)
+    if isinstance(neuron, IntegerLif):
+        yield "threshold", _all_whole(neuron.threshold, 1, MAX_THRESHOLD.get(neuron.reset, 0))
+        yield "spikes in a step", _whole(neuron.max_spikes, 1, MAX_SPIKES)
+        yield "floor", neuron.floor is None or _all_whole(neuron.floor, -MAX_LEVEL, MAX_LEVEL)
+        yield "what a reset leaves", _all_whole(neuron.reset_to, -MAX_LEVEL, MAX_LEVEL)
+
+
 def _parts(node: Node) -> tuple[Node | Skip, ...]:
     """What reads each of the node's inputs."""
     return node.synapses if isinstance(node, Layer) else (node,)
@@ -192,6 +232,11 @@ def _parts(node: Node) -> tuple[Node | Skip, ...]:
 
 def _whole(value: Any, lowest: int, highest: float) -> bool:
     return isinstance(value, Integral) and lowest <= int(value) <= highest
+
+
+def _all_whole(value: Any, lowest: int, highest: int) -> bool:
+    ends = (value.min(), value.max()) if isinstance(value, np.ndarray) else (value,)
+    return all(_whole(end, lowest, highest) for end in ends)
 
 
 def _within(values: np.ndarray, limit: int) -> bool:

@@ -225,7 +225,7 @@ REFUSED = {
         layer(conv(3)),
         layer(Skip(INPUT, 2.5)),
     ],
-    "summed input": [layer(conv(130)), layer(conv(100), Skip(INPUT, 30))],
+    "summed input": [layer(*[conv(254)] * 260), layer(*[conv(254)] * 259, Skip(INPUT, 30))],
     "bias": [layer(SKIP, bias=[bias]) for bias in (4096, np.int16(-32768), 0.5)],
     "threshold": [
         layer(SKIP, neuron=IntegerLif(0, *rest))
@@ -233,7 +233,7 @@ REFUSED = {
     ],
     "leak": [
         layer(SKIP, neuron=neuron)
-        for neuron in [IntegerLif(9, 1, "soft"), *map(IntegerReadout, (4096, 0.5, 0), (1, 1, 0))]
+        for neuron in [IntegerLif(-1, 1, "soft"), *map(IntegerReadout, (4096, 0.5, 0), (1, 1, 0))]
     ],
     "its kind": [
         Pool("a", INPUT, "average", 1, 1),
@@ -260,14 +260,14 @@ def test_a_node_that_the_kernels_cant_take_is_refused(cause, node):
 @pytest.mark.parametrize(
     ("cause", "change"),
     [
-        ("steps", {"steps": 1025}),
+        ("steps", {"steps": 4097}),
         ("steps", {"steps": 1.5}),
         ("input", {"input_shape": (1, 2.0, 2)}),
         ("input", {"input_shape": (1, 2)}),
         ("limit", {"input_limit": 256}),
         ("shift", {"input_shift": 16}),
         ("8 GiB", {"input_shape": (1, 2**16, 2**16)}),
-        ("8 GiB", {"input_shape": (1, 256, 256), "steps": 1024, "nodes": (layer(*[SKIP] * 99),)}),
+        ("8 GiB", {"input_shape": (1, 1024, 1024), "steps": 32, "nodes": (layer(*[SKIP] * 99),)}),
         ("place", {"nodes": (layer(SKIP, neuron=IntegerReadout(0)), Flatten("b", "a"))}),
     ],
 )

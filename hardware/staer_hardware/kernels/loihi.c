@@ -3,18 +3,19 @@
  * A step's inputs are first listed by position, channels last, so silent ones cost nothing. The
  * inputs under one row of a kernel are then one run of that list, and each adds a row of weights
  * to sums held in registers. `IntegerGraph` guarantees that shapes agree, that an offset in one
- * frame fits an int, that sums fit 16 bits, and that counts fit 8.
+ * frame fits an int, and that sums fit 16 bits. For the layers where they take 32, this file is
+ * built a second time, with WIDE set.
  */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #ifdef __AVX512F__
 #include <immintrin.h>
-#define LANES 32
+#define VECTOR_BYTES 64
 #elif defined __AVX2__
-#define LANES 16
+#define VECTOR_BYTES 32
 #else
-#define LANES 8
+#define VECTOR_BYTES 16
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
@@ -22,7 +23,13 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define MAX_STATE ((1 << 23) - 1)
 
-typedef int16_t Sums __attribute__((vector_size(2 * LANES), aligned(2)));
+#if WIDE
+typedef int32_t Sum;
+#else
+typedef int16_t Sum;
+#endif
+typedef Sum Sums __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Sum))));
+#define LANES (VECTOR_BYTES / (int)sizeof(Sum))
 
 typedef struct {
     int channels, height, width;
@@ -33,20 +40,24 @@ typedef struct {
 } Window;
 
 typedef struct {
-    const int16_t *weight; /* [rows, columns, source's channels, outputs]; NULL for a skip */
+    const Sum *weight; /* [rows, columns, source's channels, outputs]; NULL for a skip */
     Shape source;
     Window window;
     int outputs; /* one group's; where there is only one, padded with zeros to whole vectors */
     int groups, gain, graded;
 } Synapses;
 
-enum { HARD, ATRLIF, SUBTRACT, READOUT };
+enum { HARD, SUBTRACT, SOFT, ATRLIF, READOUT };
+enum { KEEP, CURRENT_KEEP, THRESHOLD, FLOOR, RESET_TO };
 
 typedef struct {
     const Synapses *synapses;
-    const int32_t *bias; /* repeated along a row */
+    const int32_t *bias;      /* repeated along a row */
+    const int32_t *constants; /* [height, the five above, row] */
+    long constants_stride;    /* 0 where all rows have the same */
     Shape shape;
-    int count, kind, threshold, keep, current_keep; /* a step keeps so many 4096ths */
+    int count, kind, max_spikes, lasting;
+    int plain; /* one spike a step, one set of constants, no floor, and a reset to rest */
 } Layer;
 
 typedef struct {
@@ -110,7 +121,7 @@ INLINE Run run_under(const Synapses *s, const Events *events, Patch p, int y) {
 }
 
 /* Adds to `vectors` of sums, starting at channel `from`. The last two are constants when inlined. */
-INLINE void gather(const Synapses *s, const Events *events, Patch p, int16_t *sums, long from,
+INLINE void gather(const Synapses *s, const Events *events, Patch p, Sum *sums, long from,
                    int vectors, int graded) {
     Sums total[4];
     for (int v = 0; v < vectors; v++) total[v] = ((Sums *)(sums + from))[v];
@@ -118,13 +129,13 @@ INLINE void gather(const Synapses *s, const Events *events, Patch p, int16_t *su
         for (Run run = run_under(s, events, p, y); run.next < run.end; run.next++) {
             const Sums *row = (const Sums *)(s->weight + (run.origin + *run.next) * s->outputs + from);
             for (int v = 0; v < vectors; v++)
-                total[v] += graded ? row[v] * (int16_t)events->values[*run.next] : row[v];
+                total[v] += graded ? row[v] * (Sum)events->values[*run.next] : row[v];
         }
     for (int v = 0; v < vectors; v++) ((Sums *)(sums + from))[v] = total[v];
 }
 
 /* Vectors reach past a position's channels, where the weights are zero. */
-INLINE void gather_all(const Synapses *s, const Events *events, Patch p, int16_t *sums,
+INLINE void gather_all(const Synapses *s, const Events *events, Patch p, Sum *sums,
                        int channels, int graded) {
     long from = 0;
     for (; from + 3 * LANES < channels; from += 4 * LANES) gather(s, events, p, sums, from, 4, graded);
@@ -133,11 +144,11 @@ INLINE void gather_all(const Synapses *s, const Events *events, Patch p, int16_t
 }
 
 /* With groups, each event reaches only its own group's sums. */
-static void scatter(const Synapses *s, const Events *events, Patch p, int16_t *restrict sums) {
+static void scatter(const Synapses *s, const Events *events, Patch p, Sum *restrict sums) {
     const int channels = s->source.channels, inputs = channels / s->groups;
     for (int y = p.y0; y < p.y1; y++)
         for (Run run = run_under(s, events, p, y); run.next < run.end; run.next++) {
-            const int16_t *row = s->weight + (run.origin + *run.next) * s->outputs;
+            const Sum *row = s->weight + (run.origin + *run.next) * s->outputs;
             const int first = *run.next % channels / inputs * s->outputs;
             for (int c = 0; c < s->outputs; c++) sums[first + c] += row[c] * events->values[*run.next];
         }
@@ -145,7 +156,7 @@ static void scatter(const Synapses *s, const Events *events, Patch p, int16_t *r
 
 /* What one source adds to row `y` of a layer. */
 static void add_input(const Synapses *s, const Events *events, Shape shape, int y,
-                      int16_t *restrict sums) {
+                      Sum *restrict sums) {
     if (!s->weight) {
         const long row = (long)shape.width * shape.channels;
         for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
@@ -168,40 +179,55 @@ INLINE int32_t leaked(int32_t value, int32_t keep) {
     return value < 0 ? -kept : kept;
 }
 
-/* One step of a row of neurons, in 64ths of a weight. The last two are constants when inlined. */
-INLINE void update(const Layer *l, const int16_t *restrict sums, int32_t *restrict v,
+/* `⌊u/threshold⌋`. Both fit 23 bits, so no quotient is rounded up to a whole number. */
+INLINE int32_t quotient(int32_t u, int32_t threshold) { return (float)u / (float)threshold; }
+
+/* One step of row `y`, as `arithmetic.py` defines it. The last three are constants when inlined. */
+INLINE void update(const Layer *l, int y, const Sum *restrict sums, int32_t *restrict v,
                    int32_t *restrict r, int32_t *restrict current, uint8_t *restrict spikes,
-                   int kind, int lasting) {
+                   int kind, int lasting, int plain) {
     const long row = (long)l->shape.width * l->shape.channels;
-    const int32_t keep = l->keep, current_keep = l->current_keep, threshold = 64 * l->threshold;
-    const int32_t *restrict bias = l->bias;
+    const int32_t *restrict bias = l->bias, *restrict c = l->constants + y * l->constants_stride;
+    const int32_t max_spikes = l->max_spikes;
+#define CONSTANT(name) c[name * row + (plain ? 0 : i)]
     for (long i = 0; i < row; i++) {
+        const int32_t keep = CONSTANT(KEEP), threshold = CONSTANT(THRESHOLD);
+        const int32_t reset_to = plain ? 0 : CONSTANT(RESET_TO);
         int32_t drive = 64 * (sums[i] + bias[i]);
-        if (lasting) drive = current[i] = saturated(leaked(current[i], current_keep) + drive);
-        const int32_t now = saturated((kind == ATRLIF ? v[i] / 2 : leaked(v[i], keep)) + drive);
-        const int fired = kind == ATRLIF ? now - (r[i] >> 1) >= threshold : now > threshold;
-        if (kind == ATRLIF) r[i] = (r[i] >> 1) + (fired ? 2 * threshold : 0);
-        v[i] = fired && kind == HARD ? 0 : fired && kind == SUBTRACT ? now - threshold : now;
-        if (kind != READOUT) spikes[i] = fired;
+        if (lasting) drive = current[i] = saturated(leaked(current[i], CONSTANT(CURRENT_KEEP)) + drive);
+        else if (WIDE) drive = saturated(drive);
+        int32_t u = saturated((kind == SOFT ? v[i] : kind == ATRLIF ? v[i] / 2 : leaked(v[i], keep)) + drive);
+        int32_t n = kind == ATRLIF ? u - (r[i] >> 1) >= threshold : u > threshold;
+        if (kind == ATRLIF) r[i] = (r[i] >> 1) + (n ? 2 * threshold : 0);
+        if (kind < ATRLIF && !plain) n = MIN(MAX(quotient(u - (max_spikes == 1), threshold), 0), max_spikes);
+        const int32_t drop = plain ? (n ? threshold : 0) : n * threshold;
+        if (kind == HARD) u = n ? reset_to : u;
+        if (kind == SUBTRACT) u -= drop;
+        if (kind == SOFT) u = leaked(u, keep) - drop;
+        v[i] = plain ? u : MAX(u, CONSTANT(FLOOR));
+        if (kind != READOUT) spikes[i] = n;
     }
 }
 
 /* `state` is a row of v, with r and the current each `plane` further on. */
-INLINE void update_kind(const Layer *l, const int16_t *sums, int32_t *state, long plane,
+INLINE void update_kind(const Layer *l, int y, const Sum *sums, int32_t *state, long plane,
                         uint8_t *spikes, int kind) {
-    if (l->current_keep) update(l, sums, state, state + plane, state + 2 * plane, spikes, kind, 1);
-    else update(l, sums, state, state + plane, NULL, spikes, kind, 0);
+    int32_t *r = state + plane;
+    if (l->lasting) update(l, y, sums, state, r, r + plane, spikes, kind, 1, 0);
+    else if (l->plain) update(l, y, sums, state, r, NULL, spikes, kind, 0, 1);
+    else update(l, y, sums, state, r, NULL, spikes, kind, 0, 0);
 }
 
-static void fire(const Layer *l, const int16_t *sums, int32_t *state, long plane, void *output,
+static void fire(const Layer *l, int y, const Sum *sums, int32_t *state, long plane, void *output,
                  long at) {
     uint8_t *spikes = (uint8_t *)output + at;
     switch (l->kind) {
-    case HARD: update_kind(l, sums, state, plane, spikes, HARD); break;
-    case ATRLIF: update_kind(l, sums, state, plane, spikes, ATRLIF); break;
-    case SUBTRACT: update_kind(l, sums, state, plane, spikes, SUBTRACT); break;
+    case HARD: update_kind(l, y, sums, state, plane, spikes, HARD); break;
+    case SUBTRACT: update_kind(l, y, sums, state, plane, spikes, SUBTRACT); break;
+    case SOFT: update_kind(l, y, sums, state, plane, spikes, SOFT); break;
+    case ATRLIF: update_kind(l, y, sums, state, plane, spikes, ATRLIF); break;
     default:
-        update_kind(l, sums, state, plane, NULL, READOUT);
+        update_kind(l, y, sums, state, plane, NULL, READOUT);
         memcpy((int32_t *)output + at, state, sizeof(int32_t) * l->shape.width * l->shape.channels);
     }
 }
@@ -231,7 +257,7 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
 int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int32_t *state,
               void *output) {
     const long row = (long)l->shape.width * l->shape.channels, neurons = size_of(l->shape);
-    const int planes = l->current_keep ? 3 : 2, used = l->current_keep ? 3 : 1 + (l->kind == ATRLIF);
+    const int planes = l->lasting ? 3 : 2, used = l->lasting ? 3 : 1 + (l->kind == ATRLIF);
     long words = 0;
     int frames = 1;
     for (int k = 0; k < l->count; k++) {
@@ -240,7 +266,7 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
     }
     Events *events = malloc(sizeof(Events) * l->count * steps);
     int32_t *scratch = malloc(sizeof(int32_t) * (planes * row + words));
-    int16_t *sums = malloc(sizeof(int16_t) * (row + LANES));
+    Sum *sums = malloc(sizeof(Sum) * (row + LANES));
     const int failed = !events || !scratch || !sums;
 
     for (long n = 0; n < samples && !failed; n++) {
@@ -250,11 +276,11 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
             if (!state) memset(scratch, 0, sizeof(int32_t) * used * row);
             for (int t = 0; t < steps; t++) {
                 if (t < frames) { /* an image's sums serve every step */
-                    memset(sums, 0, sizeof(int16_t) * (row + LANES));
+                    memset(sums, 0, sizeof(Sum) * (row + LANES));
                     for (long k = 0; k < l->count; k++)
                         add_input(l->synapses + k, events + k * steps + t, l->shape, y, sums);
                 }
-                fire(l, sums, kept, state ? neurons : row, output, (n * steps + t) * neurons + y * row);
+                fire(l, y, sums, kept, state ? neurons : row, output, (n * steps + t) * neurons + y * row);
             }
         }
     }
@@ -268,7 +294,7 @@ typedef struct {
     int is_max;
 } Pool;
 
-/* Values are never negative, so a maximum can start from 0 as a sum does. */
+/* Values are never negative, so a maximum can start from 0 as a sum does. A sum stops at 255. */
 void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *restrict output) {
     const Shape source = pool->source, shape = pool->shape;
     const int channels = shape.channels, is_max = pool->is_max;
@@ -280,7 +306,7 @@ void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *rest
                 for (int x = p.x0; x < p.x1; x++) {
                     const uint8_t *values = input + (y * source.width + x) * channels;
                     for (int c = 0; c < channels; c++)
-                        output[c] = is_max ? MAX(output[c], values[c]) : output[c] + values[c];
+                        output[c] = is_max ? MAX(output[c], values[c]) : output[c] + MIN(values[c], (uint8_t)~output[c]);
                 }
         }
 }

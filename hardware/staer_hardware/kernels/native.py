@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from staer_export.graph import Conv, IntegerLif, IntegerReadout, Layer, Pool, Skip
-from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
+from staer_export.graph import Conv, Layer, Pool, Skip
+from staer_export.integer import MAX_STATE, IntegerGraph, neuron_of
 
 from ..compiler import load_library
+from .arithmetic import Constants, Kind
 
-_LANES = 32  # the widest vector that the C code may use
-_HARD, _ATRLIF, _SUBTRACT, _READOUT = range(4)
+_VECTOR_BYTES = 64  # the widest that the C code may use
 _Shape, _Window = c_int * 3, c_int * 6
 
 
@@ -36,8 +36,10 @@ class _Layer(ctypes.Structure):
     _fields_ = (
         ("synapses", POINTER(_Synapses)),
         ("bias", c_void_p),
+        ("constants", c_void_p),
+        ("constants_stride", c_long),
         ("shape", _Shape),
-        *_integers("count kind threshold keep current_keep"),
+        *_integers("count kind max_spikes lasting plain"),
     )
 
 
@@ -50,8 +52,8 @@ class _Pool(ctypes.Structure):
 
 
 @cache
-def _library() -> Any:
-    library = load_library(Path(__file__).with_name("loihi.c"))
+def _library(wide: bool = False) -> Any:
+    library = load_library(Path(__file__).with_name("loihi.c"), f"-DWIDE={wide:d}")
     if library is not None:
         library.run_layer.argtypes = POINTER(_Layer), c_void_p, c_long, c_int, c_void_p, c_void_p
         library.run_pool.argtypes = POINTER(_Pool), c_void_p, c_long, c_void_p
@@ -66,25 +68,35 @@ class NativeLayer:
     def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
         neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
         self._shape, count = (height, width, channels), len(layer.synapses)
-        self._sent = np.uint8 if isinstance(neuron, IntegerLif) else np.int32
+        c, wide = Constants.of(neuron), graph.is_wide(layer)
+        self._run = (_library(True) if wide else _library()).run_layer
+        self._sum = np.int32 if wide else np.int16
+        self._sent = np.int32 if c.kind == Kind.READOUT else np.uint8
         self._inputs: Any = _Input * count
-        self._arrays = [np.tile(layer.bias.astype(np.int32), width)]  # the C code points into them
+        arrays = c.keep, c.current_keep, c.threshold, c.floor, c.reset_to
+        table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
+        for place, array in enumerate(arrays):
+            table[:, place] = array
+        self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # C points into them
+        extras = c.max_spikes > 1 or c.floor.max() > -MAX_STATE or c.reset_to.any()
         self._layer = _Layer(
             synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
             bias=self._arrays[0].ctypes.data,
+            constants=table.ctypes.data,
+            constants_stride=table[0].size if len(table) > 1 else 0,
             shape=(channels, height, width),
             count=count,
-            kind=_kind(neuron),
-            threshold=neuron.threshold if isinstance(neuron, IntegerLif) else 0,
-            keep=FULL_LEAK - neuron.leak,
-            current_keep=FULL_LEAK - neuron.current_leak,
+            kind=c.kind,
+            max_spikes=c.max_spikes,
+            lasting=neuron.keeps_current,
+            plain=not (extras or neuron.varies),
         )
 
     def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
         source = graph.shapes[synapses.source]
         if isinstance(synapses, Skip):
             return _Synapses(source=source, gain=int(synapses.gain))
-        self._arrays.append(rows := _aligned_rows(synapses))
+        self._arrays.append(rows := _aligned_rows(synapses, np.dtype(self._sum)))
         return _Synapses(
             weight=rows.ctypes.data,
             source=source,
@@ -100,7 +112,7 @@ class NativeLayer:
         inputs = self._inputs(*[(source.ctypes.data, source.shape[1]) for source in sources])
         sent = np.empty((len(sources[0]), steps, *self._shape), self._sent)
         address = None if state is None else state.ctypes.data
-        if _library().run_layer(self._layer, inputs, len(sent), steps, address, sent.ctypes.data):
+        if self._run(self._layer, inputs, len(sent), steps, address, sent.ctypes.data):
             raise MemoryError
         return sent
 
@@ -118,20 +130,15 @@ class NativePool:
         return sent
 
 
-def _kind(neuron: IntegerLif | IntegerReadout) -> int:
-    if isinstance(neuron, IntegerReadout):
-        return _READOUT
-    return _HARD if neuron.reset == "hard" else _ATRLIF if neuron.leak else _SUBTRACT
-
-
-def _aligned_rows(conv: Conv) -> np.ndarray:
+def _aligned_rows(conv: Conv, dtype: np.dtype) -> np.ndarray:
     """For each tap and input, a row of its group's outputs. Ungrouped rows fill cache lines."""
     outputs = len(conv.weight) // conv.groups
     grouped = conv.weight.reshape(conv.groups, outputs, *conv.weight.shape[1:])
     rows = grouped.transpose(3, 4, 0, 2, 1).reshape(-1, outputs)
-    padded = outputs if conv.groups > 1 else -(-outputs // _LANES) * _LANES
-    buffer = np.zeros(len(rows) * padded + _LANES, np.int16)
-    start = -buffer.ctypes.data % (2 * _LANES) // 2
+    lanes = _VECTOR_BYTES // dtype.itemsize
+    padded = outputs if conv.groups > 1 else -(-outputs // lanes) * lanes
+    buffer = np.zeros(len(rows) * padded + lanes, dtype)
+    start = -buffer.ctypes.data % _VECTOR_BYTES // dtype.itemsize
     aligned = buffer[start : start + len(rows) * padded].reshape(-1, padded)
     aligned[:, :outputs] = rows
     return aligned

@@ -1,43 +1,43 @@
-"""Each node in numpy. The float32 products are exact, since every sum fits in 16 bits."""
+"""Each node in numpy. The float32 products are exact, since every sum fits in 24 bits."""
 
 from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from staer_export.graph import Conv, IntegerLif, IntegerReadout, Layer, Pool, Skip, Window
-from staer_export.integer import FRACTION_BITS, FULL_LEAK, MAX_STATE, neuron_of
+from staer_export.graph import Conv, Layer, Pool, Skip, Window
+from staer_export.integer import MAX_SENT, neuron_of
+
+from .arithmetic import Constants, Kind, planes_of, step
 
 
 class PortableLayer:
     def __init__(self, layer: Layer) -> None:
-        self._layer, self._neuron = layer, neuron_of(layer)
+        self._layer, self._constants = layer, Constants.of(neuron_of(layer))
         self._weights = [_laid_out(synapses) for synapses in layer.synapses]
+        self._planes = planes_of(layer)
 
     def __call__(
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
     ) -> np.ndarray:
-        neuron = self._neuron
         total = reduce(np.add, map(_weighted, sources, self._layer.synapses, self._weights))
-        drive = (total.astype(np.int32) + self._layer.bias.astype(np.int32)) << FRACTION_BITS
-
-        fires = isinstance(neuron, IntegerLif)
-        output = np.empty((len(drive), steps, *drive.shape[2:]), np.uint8 if fires else np.int32)
-        v, r, *kept = np.zeros((3, 1), np.int32) if state is None else state.swapaxes(0, 1)
+        summed = total.astype(np.int32) + self._layer.bias.astype(np.int32)
+        dtype = np.int32 if self._constants.kind == Kind.READOUT else np.uint8
+        output = np.empty((len(summed), steps, *summed.shape[2:]), dtype)
+        kept = list(
+            np.zeros((self._planes, 1), np.int32) if state is None else state.swapaxes(0, 1)
+        )
         for t in range(steps):
-            current = drive[:, t % drive.shape[1]]
-            if neuron.current_leak < FULL_LEAK:
-                current = kept[0] = _integrate(kept[0], neuron.current_leak, current)
-            output[:, t], v, r = _fire(neuron, _integrate(v, neuron.leak, current), r)
+            output[:, t] = step(self._constants, summed[:, t % summed.shape[1]], kept)
         if state is not None:
-            for plane, value in zip(state.swapaxes(0, 1), (v, r, *kept), strict=True):
+            for plane, value in zip(state.swapaxes(0, 1), kept, strict=True):
                 plane[...] = value
         return output
 
 
 class PortablePool:
     def __init__(self, pool: Pool) -> None:
-        self._window, self._combine = pool.window, np.maximum if pool.kind == "max" else np.add
+        self._window, self._combine = pool.window, np.maximum if pool.kind == "max" else _counted
 
     def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
         windows = _windows(sources[0], self._window)
@@ -51,24 +51,17 @@ def flatten(sources: list[np.ndarray], *_: object) -> np.ndarray:
     return by_channel.reshape(*by_channel.shape[:2], 1, 1, -1)
 
 
-def _integrate(value: np.ndarray, leak: int, added: np.ndarray) -> np.ndarray:
-    """What the leak leaves is rounded toward zero, and the sum saturates."""
-    total = (value * ((FULL_LEAK - leak) / FULL_LEAK)).astype(np.int32) + added
-    return total.clip(-MAX_STATE, MAX_STATE, out=total)
+def delay(sources: list[np.ndarray], steps: int, state: np.ndarray | None) -> np.ndarray:
+    """It too serves both kinds of kernel."""
+    assert state is not None
+    arriving = np.broadcast_to(sources[0], (len(state), steps, *state.shape[2:]))
+    line = np.concatenate([state, arriving], axis=1)
+    state[...] = line[:, steps:]
+    return np.ascontiguousarray(line[:, :steps])
 
 
-def _fire(
-    neuron: IntegerLif | IntegerReadout, v: np.ndarray, r: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What the neurons send, and the v and r that they keep."""
-    if isinstance(neuron, IntegerReadout):
-        return v, v, r
-    threshold = np.int32(neuron.threshold << FRACTION_BITS)
-    if neuron.reset == "soft" and neuron.leak:  # ATRLIF keeps what its spikes owe apart, in r
-        fired = v - (r >> 1) >= threshold
-        return fired, v, (r >> 1) + fired * (2 * threshold)
-    fired = v > threshold
-    return fired, v * ~fired if neuron.reset == "hard" else v - fired * threshold, r
+def _counted(count: np.ndarray, more: np.ndarray) -> np.ndarray:
+    return count + np.minimum(more, MAX_SENT - count)
 
 
 def _laid_out(synapses: Conv | Skip) -> np.ndarray:

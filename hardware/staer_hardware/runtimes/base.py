@@ -8,19 +8,22 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from staer_datasets import DataError
+from staer_export.integer import CHUNK_STEPS as CHUNK_STEPS
 
 from ..errors import NonFiniteLogits
 
 # Activations of one batch at one layer: few enough to stay in the processor's cache.
 _BATCH_NEURONS = 1 << 19
+_BATCH_BYTES = 1 << 26  # of its samples
 
-State = dict[str, np.ndarray]  # by layer
+State = dict[str, np.ndarray]  # by node
 
 
 @dataclass(frozen=True)
 class Output:
     logits: np.ndarray  # float32 [N, T, classes]
-    spikes: dict[str, np.ndarray] = field(default_factory=dict)  # bool [N, T, C, H, W] by layer
+    # By layer, [N, T, C, H, W]: bool, or uint8 counts where neurons send several spikes a step.
+    spikes: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Runtime(ABC):
@@ -32,16 +35,20 @@ class Runtime(ABC):
     batch_size: int  # how many samples it best takes at once
 
     def run(self, samples: np.ndarray, spikes: bool = False) -> Output:
-        """Run integers 0-255 of shape `[N, F, C, H, W]`: F is 1 for images, 2T for recordings."""
+        """Run integers 0-255 of shape `[N, F, C, H, W]`: F is 1 for images, 2T for recordings.
+
+        With F = T, each step gets its frame as it is.
+        """
         return self._run(self._checked(samples), spikes)
 
     def _checked(self, samples: np.ndarray) -> np.ndarray:
         samples = np.asarray(samples)
-        shapes = [(frames, *self.input_shape) for frames in (1, 2 * self.steps)]
+        shapes = [(frames, *self.input_shape) for frames in (1, 2 * self.steps, self.steps)]
         if samples.shape[1:] not in shapes or not len(samples):
             raise DataError(
                 f"Samples of shape {samples.shape} don't fit this model. Give one or more, "
-                f"each {shapes[0]} for an image or {shapes[1]} for a recording."
+                f"each {shapes[0]} for an image or {shapes[1]} for a recording, "
+                f"or {shapes[2]} with a frame for each step."
             )
         return as_bytes(samples)
 
@@ -85,5 +92,12 @@ def as_bytes(values: np.ndarray) -> np.ndarray:
     return values.astype(np.uint8, copy=False)
 
 
-def batch_size_for(shapes: Iterable[tuple[int, ...]]) -> int:
-    return max(1, min(256, _BATCH_NEURONS // max(map(math.prod, shapes))))
+def batch_size_for(shapes: Iterable[tuple[int, ...]], steps: int = 1) -> int:
+    """From the shapes of a graph's values, of which the input's is the first."""
+    sizes = list(map(math.prod, shapes))
+    return max(1, min(256, _BATCH_NEURONS // max(sizes), _BATCH_BYTES // (2 * steps * sizes[0])))
+
+
+def chunks(steps: int) -> list[tuple[int, int]]:
+    """Where each run of steps that is held at once starts and stops."""
+    return [(start, min(start + CHUNK_STEPS, steps)) for start in range(0, steps, CHUNK_STEPS)]

@@ -1,17 +1,21 @@
 """The 8-bit network with Loihi's arithmetic, fast enough for whole test sets."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from staer_datasets.frames import to_steps
+from staer_datasets.frames import steps_between
 from staer_export import Bundle
-from staer_export.graph import INPUT, Layer, Node, Pool
-from staer_export.integer import FULL_LEAK, IntegerGraph, neuron_of
+from staer_export.graph import INPUT, Delay, Layer, Node, Pool
+from staer_export.integer import IntegerGraph
 
 from ..kernels import Kernel, native, portable
-from .base import Output, State, StreamingRuntime, batch_size_for
+from ..kernels.arithmetic import planes_of
+from .base import CHUNK_STEPS, Output, State, StreamingRuntime, batch_size_for, chunks
+
+Sent = dict[str, np.ndarray]  # by node, `[N, T, H, W, C]` as the kernels have it
 
 
 class IntegerRuntime(StreamingRuntime):
@@ -22,57 +26,125 @@ class IntegerRuntime(StreamingRuntime):
     ) -> None:
         self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
         compiled = compiled and native.is_available()
-        self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in graph.nodes]
+        self._stretches = [_Stretch(nodes, graph, compiled) for nodes in graph.stretches]
         # numpy's matrix product has threads of its own.
         self._threads = (threads or os.cpu_count() or 1) if compiled else 1
         self._pool = ThreadPoolExecutor(self._threads)
-        self.batch_size = batch_size_for(graph.shapes.values()) * self._threads
+        self.batch_size = batch_size_for(graph.shapes.values(), graph.steps) * self._threads
 
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        def run_part(part: np.ndarray) -> Output:
-            return self._forward(to_steps(part, self.steps), self.steps, None, spikes)
+        graph, leading = self.graph, (len(samples), self.steps)
+        output = Output(np.empty((*leading, len(graph.head.weight)), np.float32))
+        for name in graph.firing if spikes else ():
+            channels, height, width = graph.shapes[name]
+            dtype = np.uint8 if graph.peaks[name] > 1 else bool
+            sent = np.empty((*leading, height, width, channels), dtype)
+            output.spikes[name] = _channels_first(sent)
 
-        if len(samples) == 1 or self._threads == 1:
-            return run_part(samples)
-        parts = np.array_split(samples, min(self._threads, len(samples)))
-        outputs = list(self._pool.map(run_part, parts))
-        return Output(
-            np.concatenate([output.logits for output in outputs]),
-            {name: np.concatenate([o.spikes[name] for o in outputs]) for name in outputs[0].spikes},
-        )
+        def run_part(part: slice) -> None:
+            for start, stop, sent in self._chunks(samples[part]):
+                output.logits[part, start:stop] = self._logits(sent)
+                for name, kept in output.spikes.items():
+                    kept[part, start:stop] = _channels_first(sent[name].view(kept.dtype))
+
+        count = min(self._threads, len(samples))
+        parts = [
+            slice(i * len(samples) // count, (i + 1) * len(samples) // count) for i in range(count)
+        ]
+        list((map if count == 1 else self._pool.map)(run_part, parts))
+        return output
 
     def initial_state(self, batch: int = 1) -> State:
-        state = {}
-        for layer in self.graph.layers:
-            channels, height, width = self.graph.shapes[layer.name]
-            planes = 2 + (neuron_of(layer).current_leak < FULL_LEAK)
-            state[layer.name] = np.zeros((batch, planes, height, width, channels), np.int32)
+        state: State = {}
+        for node in self.graph.nodes:
+            channels, height, width = self.graph.shapes[node.name]
+            if isinstance(node, Layer):
+                shape = batch, planes_of(node), height, width, channels
+                state[node.name] = np.zeros(shape, np.int32)
+            elif isinstance(node, Delay):
+                state[node.name] = np.zeros((batch, node.steps, height, width, channels), np.uint8)
         return state
 
     def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
-        state = {name: np.array(value, np.int32, order="C") for name, value in state.items()}
-        return self._forward(frames[:, None], 1, state, False).logits[:, 0], state
+        empty = self.initial_state(0)
+        state = {name: np.array(state[name], empty[name].dtype, order="C") for name in empty}
+        return self._logits(self._advance(frames[:, None], 1, state))[:, 0], state
 
     def activity(self, samples: np.ndarray) -> dict[str, np.ndarray]:
         """What the input and each node send, `[N, T, C, H, W]`. An image's T is 1 until neurons."""
-        sent = self._activity(to_steps(self._checked(samples), self.steps), self.steps, None)
-        return {name: values.transpose(0, 1, 4, 2, 3) for name, values in sent.items()}
+        samples = self._checked(samples)
+        frames = steps_between(samples, self.steps, 0, self.steps)
+        sent = self._advance(frames, self.steps, self.initial_state(len(samples)))
+        return {name: _channels_first(values) for name, values in sent.items()}
 
-    def _activity(self, frames: np.ndarray, steps: int, state: State | None) -> State:
+    def activity_in_chunks(
+        self, samples: np.ndarray
+    ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        """`activity` for a few steps at a time, each with the count of its steps."""
+        for start, stop, sent in self._chunks(self._checked(samples)):
+            yield stop - start, {name: _channels_first(values) for name, values in sent.items()}
+
+    def _chunks(self, samples: np.ndarray) -> Iterator[tuple[int, int, Sent]]:
+        # Where each layer takes all its steps at once, its potentials need never be stored.
+        at_once = self.steps <= CHUNK_STEPS and not self.graph.delays
+        state = {} if at_once else self.initial_state(len(samples))
+        for start, stop in chunks(self.steps):
+            frames = steps_between(samples, self.steps, start, stop)
+            yield start, stop, self._advance(frames, stop - start, state)
+
+    def _advance(self, frames: np.ndarray, steps: int, state: State) -> Sent:
         inputs = self.graph.quantise_input(frames).transpose(0, 1, 3, 4, 2)
-        activity = {INPUT: np.ascontiguousarray(inputs)}
-        for name, sources, kernel in self._kernels:
-            kept = state.get(name) if state else None
-            activity[name] = kernel([activity[source] for source in sources], steps, kept)
-        return activity
+        sent = {INPUT: np.ascontiguousarray(inputs)}
+        for stretch in self._stretches:
+            stretch.advance(sent, steps, state)
+        return sent
 
-    def _forward(self, frames: np.ndarray, steps: int, state: State | None, spikes: bool) -> Output:
-        activity = self._activity(frames, steps, state)
-        logits = self.graph.logits(activity[self.graph.output].sum(axis=(2, 3), dtype=np.int64))
-        if logits.shape[1] < steps:  # an image that has passed no neurons
-            logits = logits.repeat(steps, axis=1)
-        firing = self.graph.firing if spikes else []
-        return Output(logits, {n: activity[n].view(bool).transpose(0, 1, 4, 2, 3) for n in firing})
+    def _logits(self, sent: Sent) -> np.ndarray:
+        return self.graph.logits(sent[self.graph.output].sum(axis=(2, 3), dtype=np.int64))
+
+
+class _Stretch:
+    """One node, or the nodes of a cycle, which go as many steps at a time as its delays allow."""
+
+    def __init__(self, nodes: tuple[Node, ...], graph: IntegerGraph, compiled: bool) -> None:
+        places = {node.name: place for place, node in enumerate(nodes)}
+        delays = (node for node in nodes if isinstance(node, Delay))
+        self._closing = [d for d in delays if places.get(d.source, -1) >= places[d.name]]
+        self._stride = min((delay.steps for delay in self._closing), default=0)
+        self._names = list(places)
+        self._outside = {name for node in nodes for name in node.inputs} - set(places)
+        others = (node for node in nodes if not any(node is delay for delay in self._closing))
+        self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in others]
+
+    def advance(self, sent: Sent, steps: int, state: State) -> None:
+        """Add to `sent` what its nodes send in the next steps."""
+        if not self._closing:
+            self._pass(sent, steps, state)
+            return
+        parts = []
+        for start in range(0, steps, self._stride):
+            count = min(self._stride, steps - start)
+            part = {name: _between(sent[name], start, count) for name in self._outside}
+            part |= {delay.name: state[delay.name][:, :count].copy() for delay in self._closing}
+            self._pass(part, count, state)
+            for delay in self._closing:
+                portable.delay([part[delay.source]], count, state[delay.name])
+            parts.append((count, part))
+        for name in self._names:
+            spread = [p[name] if p[name].shape[1] == n else p[name].repeat(n, 1) for n, p in parts]
+            sent[name] = np.concatenate(spread, axis=1)
+
+    def _pass(self, sent: Sent, steps: int, state: State) -> None:
+        for name, sources, kernel in self._kernels:
+            sent[name] = kernel([sent[source] for source in sources], steps, state.get(name))
+
+
+def _between(sent: np.ndarray, start: int, count: int) -> np.ndarray:
+    return sent if sent.shape[1] == 1 else np.ascontiguousarray(sent[:, start : start + count])
+
+
+def _channels_first(sent: np.ndarray) -> np.ndarray:
+    return sent.transpose(0, 1, 4, 2, 3)
 
 
 def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
@@ -80,7 +152,7 @@ def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
         return native.NativeLayer(node, graph) if compiled else portable.PortableLayer(node)
     if isinstance(node, Pool):
         return native.NativePool(node, graph) if compiled else portable.PortablePool(node)
-    return portable.flatten
+    return portable.delay if isinstance(node, Delay) else portable.flatten
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> IntegerRuntime:

@@ -1,0 +1,109 @@
+"""One step of integer neurons. This is the definition, which every kernel follows bit for bit.
+
+Currents and potentials are int32, in 64ths of a weight. `leaked(x)` is `x·keep/4096` toward zero,
+and `saturated(x)` holds `x` within ±`MAX_STATE`.
+
+    i = saturated(leaked(i) + 64·(summed synapses + bias))
+    u = saturated(leaked(v) + i)
+    n = u > threshold; or with several spikes a step, ⌊u/threshold⌋ from 0 to `max_spikes`
+
+    HARD      v = max(reset_to if n else u, floor)
+    SUBTRACT  v = max(u − n·threshold, floor)
+    SOFT      v = max(leaked(u) − n·threshold, leaked(floor)), and the next u doesn't leak it
+    ATRLIF    v = u, n = u − r/2 ≥ threshold, and r = r/2 + 2·n·threshold
+    READOUT   v = u, which it sends
+
+ATRLIF is Lava's soft reset, which keeps what its spikes owe apart, in r.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+
+from staer_export.graph import IntegerLif, IntegerReadout, Layer
+from staer_export.integer import FRACTION_BITS, FULL_LEAK, MAX_STATE, neuron_of
+
+
+class Kind(IntEnum):
+    HARD = 0
+    SUBTRACT = 1
+    SOFT = 2
+    ATRLIF = 3
+    READOUT = 4
+
+
+@dataclass(frozen=True)
+class Constants:
+    """A layer's, in the state's units. Each array is int32, and broadcasts to `[H, W, C]`."""
+
+    kind: Kind
+    max_spikes: int
+    keep: np.ndarray
+    current_keep: np.ndarray
+    threshold: np.ndarray
+    floor: np.ndarray  # for SOFT, after the leak
+    reset_to: np.ndarray
+
+    @classmethod
+    def of(cls, neuron: IntegerLif | IntegerReadout) -> Self:
+        keep, current_keep = (FULL_LEAK - _laid_out(x) for x in (neuron.leak, neuron.current_leak))
+        kind, floor = _kind(neuron), _laid_out(-MAX_STATE)
+        if isinstance(neuron, IntegerReadout):
+            return cls(kind, 1, keep, current_keep, _laid_out(1), floor, _laid_out(0))
+        if neuron.floor is not None:
+            floor = _laid_out(neuron.floor) << FRACTION_BITS
+            floor = _leaked(floor, keep) if kind == Kind.SOFT else floor
+        threshold, rest = (
+            _laid_out(x) << FRACTION_BITS for x in (neuron.threshold, neuron.reset_to)
+        )
+        return cls(kind, int(neuron.max_spikes), keep, current_keep, threshold, floor, rest)
+
+
+def planes_of(layer: Layer) -> int:
+    """Of its state: v and r, and then the current where that outlasts a step."""
+    return 2 + neuron_of(layer).keeps_current
+
+
+def step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarray:
+    """What the neurons send. `state` is v, r and a lasting current, and gets their next values."""
+    v, r, *lasting = state
+    current = summed << FRACTION_BITS
+    current = _saturated(current + _leaked(lasting[0], c.current_keep) if lasting else current)
+    u = _saturated((v if c.kind == Kind.SOFT else _leaked(v, c.keep)) + current)
+    if c.kind == Kind.READOUT:
+        sent = v = u
+    elif c.kind == Kind.ATRLIF:
+        sent, v = u - (r >> 1) >= c.threshold, u
+        r = (r >> 1) + sent * (2 * c.threshold)
+    else:
+        sent = (u // c.threshold).clip(0, c.max_spikes) if c.max_spikes > 1 else u > c.threshold
+        if c.kind == Kind.HARD:
+            v = np.where(sent, c.reset_to, u)
+        else:
+            v = (_leaked(u, c.keep) if c.kind == Kind.SOFT else u) - sent * c.threshold
+        v = np.maximum(v, c.floor, out=v)
+    state[:] = (v, r, current)[: len(state)]
+    return sent
+
+
+def _kind(neuron: IntegerLif | IntegerReadout) -> Kind:
+    if isinstance(neuron, IntegerReadout):
+        return Kind.READOUT
+    halves = np.all(neuron.leak == FULL_LEAK // 2)
+    if neuron.reset == "soft" and halves and neuron.max_spikes == 1 and neuron.floor is None:
+        return Kind.ATRLIF
+    return Kind[neuron.reset.upper()]
+
+
+def _laid_out(constant: Any) -> np.ndarray:
+    return np.array(constant, np.int32, ndmin=3).transpose(1, 2, 0)
+
+
+def _leaked(value: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    return (value * (keep / FULL_LEAK)).astype(np.int32)
+
+
+def _saturated(value: np.ndarray) -> np.ndarray:
+    return value.clip(-MAX_STATE, MAX_STATE, out=value)
