@@ -28,15 +28,17 @@ class Stream(IntEnum):
     ORDER = 2
     STEP = 3
     END = 4
+    DROPOUT = 5
 
 
 class Learner:
     def __init__(self, recipe: Resolved, graph: Graph, method: type[Method]) -> None:
         self.recipe = recipe
         self.network = training_network(recipe, graph, device_for(recipe))
+        self.network.freeze(recipe.freeze or 0)
         self.average = copy.deepcopy(self.network)
         self.method = method(self.network, recipe)
-        self.readout: Arrays = {}  # after a task, what is deployed in place of the average's head
+        self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
         self.step = 0  # optimiser steps taken in this task
@@ -70,7 +72,9 @@ class Learner:
         else:
             positions = rng.permutation(len(train))[:_MAX_NORM_SAMPLES]
             estimate_norms(self.average, train.read(positions), rng)
-        self.readout = self.method.readout(self.average, finished)
+        self.readout = self.average.substituted_state() | self.method.readout(
+            self.average, finished
+        )
         self.method.previous = None
 
     def is_finite(self) -> bool:
@@ -117,7 +121,8 @@ class Learner:
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
         kind = torch.optim.Adam if self.recipe.optimiser == "adam" else torch.optim.SGD
-        return kind(self.network.parameters(), lr=self.recipe.learning_rate, fused=True)
+        learnt = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        return kind(learnt, lr=self.recipe.learning_rate, fused=True)
 
 
 def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:

@@ -46,7 +46,8 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
             rng = learner.rng(Stream.STEP, learner.step)
             batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task)
 
-            loss = method.update(batch, optimiser)
+            with network.dropping_out(learner.rng(Stream.DROPOUT, learner.step)):
+                loss = method.update(batch, optimiser)
             if not math.isfinite(loss):
                 raise diverged(learner, f"the loss is {loss}")
             if recipe.average:

@@ -63,7 +63,9 @@ def on_norse(graph: Graph) -> Network:
 
 def _kernel_for(kernel: Callable[[Neuron], Kernel], settings: NetworkSettings, lif: Lif) -> Kernel:
     slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
-    return kernel(Neuron(lif.decay, lif.threshold, lif.reset, settings.surrogate, slope))
+    # The slope is meant for the settings' threshold. A neuron with its own has it to scale.
+    unit = lif.threshold / settings.threshold
+    return kernel(Neuron.of(lif, settings.surrogate, slope, unit))
 
 
 def _plain_kernel(neuron: Neuron) -> Kernel:

@@ -61,8 +61,12 @@ class Builder:
 
     def neurons(self, name: str, source: str) -> str:
         asked = self.settings
-        neuron = Relu() if asked.ann else Lif(asked.decay, asked.threshold, asked.reset)
-        return self.add(Neurons(name, source, neuron))
+        if asked.ann:
+            return self.add(Neurons(name, source, Relu()))
+        floor = None if asked.floor is None else asked.floor * asked.threshold
+        most = asked.max_spikes or 1
+        lif = Lif(asked.decay, asked.threshold, asked.reset, max_spikes=most, floor=floor)
+        return self.add(Neurons(name, source, lif))
 
     def graph(self) -> Graph:
         """Its head knows no class yet."""

@@ -1,51 +1,86 @@
 """The one torch module that trains and runs any graph."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from staer_datasets.frames import to_steps
-from staer_export.graph import INPUT, Graph, Lif, LinearHead, Neurons, Node, Readout, Relu
+from staer_export.graph import Delay, Dropout, Graph, Lif, LinearHead, Neurons, Node, Readout
 
 from .builder import initial_weights
+from .forward import Forward, State
+from .freezing import frozen_nodes
 from .kernels.neuron import Kernel
+from .kernels.readout import ReadoutKernel
 from .kernels.relu import relu_kernel
-from .operators import module_for
-from .schedule import schedule
+from .operators import hold_statistics, module_for
+from .schedule import in_cycles, schedule
+
+_TAKEN = {"", *dir(nn.ModuleDict())}
 
 
 class Network(nn.Module):
     """Raw samples in, logits `[B, T, classes]` out. It keeps no state between calls."""
+
+    # Called once a pass. It gives weights, by node, that Conv and Dense use in place of their own.
+    weights_through: Callable[["Network"], dict[str, Tensor]] | None = None
 
     def __init__(
         self, graph: Graph, kernel_for: Callable[[Lif], Kernel], dtype: torch.dtype = torch.float32
     ) -> None:
         super().__init__()
         self.steps, self._graph, self._schedule = graph.steps, graph, schedule(graph)
-        self._kernels = {
-            name: kernel_for(neuron) if isinstance(neuron, Lif) else relu_kernel
-            for name, neuron in graph.neurons.items()
-            if isinstance(neuron, Lif | Relu)
+        self._kernels: dict[str, Kernel] = {}
+        for name, neuron in graph.neurons.items():
+            if isinstance(neuron, Lif):
+                self._kernels[name] = kernel_for(neuron)
+            elif isinstance(neuron, Readout):
+                self._kernels[name] = ReadoutKernel(neuron)
+            else:
+                self._kernels[name] = relu_kernel
+        self.by_name = {
+            node.name: module_for(node, dtype)
+            for node in graph.nodes
+            if not isinstance(node, Neurons | Delay | Dropout)
         }
-        self.nodes = nn.ModuleDict(
-            {n.name: module_for(n, dtype) for n in graph.nodes if not isinstance(n, Neurons)}
-        )
-        self.head = nn.Parameter(torch.tensor(graph.head.weight))
+        self.nodes = nn.ModuleDict({_key(name): each for name, each in self.by_name.items()})
+        self.head = nn.Parameter(torch.tensor(graph.head.weight, dtype=torch.float32))
+        self._has_dropout = any(isinstance(node, Dropout) for node in graph.nodes)
+        self._dropout: torch.Generator | None = None
+        # Statistics over time can't be had where each step needs the result of the one before.
+        hold_statistics(map(self.by_name.get, in_cycles(graph)))
 
     def graph(self) -> Graph:
-        """The graph, with the weights as they are now."""
+        """The graph, with the weights that a pass would use now."""
+        graph, used = self.raw_graph(), self._substitutes()
+        nodes: tuple[Any, ...] = graph.nodes
+        nodes = tuple(replace(n, weight=used[n.name]) if n.name in used else n for n in nodes)
+        return replace(graph, nodes=nodes)
+
+    def raw_graph(self) -> Graph:
+        """The graph with the parameters as they are now, whatever `weights_through` gives."""
 
         def trained(node: Node, _: object) -> Node:
-            state = self.nodes[node.name].state_dict() if node.name in self.nodes else {}
+            state = self.by_name[node.name].state_dict() if node.name in self.by_name else {}
             arrays: dict[str, Any] = {k: _array(v) for k, v in state.items() if hasattr(node, k)}
             return replace(node, **arrays)
 
         return replace(self._graph.rewritten(trained), head=LinearHead(_array(self.head)))
+
+    def substituted_state(self) -> dict[str, np.ndarray]:
+        """What `weights_through` gives, under the state dict's keys."""
+        return {f"nodes.{_key(name)}.weight": each for name, each in self._substitutes().items()}
+
+    @torch.no_grad()
+    def _substitutes(self) -> dict[str, np.ndarray]:
+        weights = self.weights_through(self) if self.weights_through else {}
+        return {name: _array(weight) for name, weight in weights.items()}
 
     @property
     def classes(self) -> int:
@@ -56,11 +91,27 @@ class Network(nn.Module):
         rows = torch.from_numpy(initial_weights((classes - self.classes, self.head.shape[1]), rng))
         self.head = nn.Parameter(torch.cat([self.head.detach(), rows.to(self.head.device)]))
 
+    def freeze(self, layers: int) -> None:
+        """The first so many layers of neurons keep their weights and their BN's statistics."""
+        modules = [self.by_name[n] for n in frozen_nodes(self._graph, layers) if n in self.by_name]
+        hold_statistics(module.requires_grad_(False) for module in modules)
+
+    @contextmanager
+    def dropping_out(self, rng: np.random.Generator) -> Iterator[None]:
+        """Dropout acts only within this, and then only in training mode."""
+        if self._has_dropout:
+            self._dropout = torch.Generator(self.head.device).manual_seed(int(rng.integers(2**63)))
+        try:
+            yield
+        finally:
+            self._dropout = None
+
     def forward(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
         return self.features(samples, steps) @ self.head.T
 
     def features(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
-        _, last = deque(self.activations(samples, steps), maxlen=1).pop()
+        output = self._graph.output
+        (last,) = (value for name, value in self.activations(samples, steps) if name == output)
         return self.pool(last, len(samples))
 
     @staticmethod
@@ -74,48 +125,25 @@ class Network(nn.Module):
     ) -> Iterator[tuple[str, Tensor]]:
         """All neurons and the last node, by name: `[T·B, C, H, W]`, step after step."""
         steps = steps or self.steps
-        frames = torch.from_numpy(to_steps(samples, steps)).to(self.head.device)
-        values = {INPUT: frames.transpose(0, 1).flatten(0, 1).float()}
-        once = {INPUT} if frames.shape[1] == 1 else set()  # values that stand for every step
-        modules, output = dict(self.nodes.items()), self._graph.output
+        return self.responses(torch.from_numpy(to_steps(samples, steps)), steps)
 
-        def at_every_step(name: str) -> Tensor:
-            return torch.cat([values[name]] * steps) if name in once else values[name]
+    def responses(
+        self, frames: Tensor, steps: int, state: State | None = None
+    ) -> Iterator[tuple[str, Tensor]]:
+        """`activations` for any values `[B, steps or 1, C, H, W]`.
 
-        for operation in self._schedule:
-            node, static = operation.node, once.issuperset(operation.inputs)
-            inputs = [values[name] if static else at_every_step(name) for name in operation.inputs]
-            for name in operation.last_uses:
-                del values[name]
-            if type(node) is Neurons:
-                norm = modules[operation.norm] if operation.norm else None
-                values[node.name] = self._neurons(node, norm, inputs, steps, static)
-                yield node.name, values[node.name]
-                continue
-            values[node.name] = modules[node.name](*inputs)
-            if static:
-                once.add(node.name)
-            if node.name == output:
-                yield output, at_every_step(output)
-
-    def _neurons(
-        self, node: Neurons, norm: Any, inputs: list[Tensor], steps: int, static: bool
-    ) -> Tensor:
-        neuron, drive = node.neuron, inputs[0]
-        if not isinstance(neuron, Relu) and neuron.current_decay:
-            drive, static = _integrated(drive, neuron.current_decay, steps, static), False
-        if isinstance(neuron, Readout):
-            return _integrated(drive.float(), neuron.decay, steps, static)
-        shortcut = inputs[1].to(drive.dtype) if len(inputs) > 1 else None
-        return self._kernels[node.name](drive, norm, shortcut, steps, static)
+        A `state`, empty at first, is brought up to date, so that the next call goes on from there.
+        """
+        weights = self.weights_through(self) if self.weights_through else {}
+        dropout = self._dropout if self.training else None
+        forward = Forward(self.by_name, self._kernels, weights, dropout, state)
+        return forward.run(self._schedule, frames.to(self.head.device), steps, self._graph.output)
 
 
-def _integrated(x: Tensor, decay: float, steps: int, static: bool) -> Tensor:
-    """A leaky sum over the steps."""
-    sums: list[Tensor] = []
-    for value in [x] * steps if static else x.chunk(steps):
-        sums.append(value.add(sums[-1], alpha=decay) if sums else value)
-    return torch.cat(sums)
+def _key(name: str) -> str:
+    """A node's name in the state dict, where a dot or a slash would divide it."""
+    key = quote(name, safe="").replace(".", "%2E")
+    return f"{key}%" if key in _TAKEN else key
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -1,13 +1,15 @@
 """A torch module for each node that treats all steps alike. Values are `[T·B, C, H, W]`."""
 
+from collections.abc import Iterable
 from functools import reduce
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from staer_export.graph import Add, Conv, Dense, Flatten, Node, Norm, Pad, Pool, Standardise
+from staer_export.graph import Add, Conv, Dense, Flatten, Node, Norm, Pad, Pool, Scale, Standardise
 from staer_export.graph.base import pair
 
 from .kernels.neuron import normalise
@@ -26,6 +28,8 @@ def module_for(node: Node, dtype: torch.dtype) -> nn.Module:
             return _Norm(node)
         case Standardise():
             return _Standardise(node)
+        case Scale():
+            return _Scale(node)
         case Pool(kind="max"):
             return nn.MaxPool2d(*node.window)
         case Pool():
@@ -40,6 +44,13 @@ def module_for(node: Node, dtype: torch.dtype) -> nn.Module:
     raise ValueError(f"node {node.name} is in a lowered form, which can't be trained")
 
 
+def hold_statistics(modules: Iterable[nn.Module | None]) -> None:
+    """Each BN among them uses its stored statistics from now on, in training too."""
+    for module in modules:
+        if isinstance(module, _Norm):
+            module.is_held, module.training = True, False
+
+
 class _Weighted(nn.Module):
     """The weights stay in fp32, and the product is made in `dtype`."""
 
@@ -48,8 +59,9 @@ class _Weighted(nn.Module):
         self.weight, self.dtype = nn.Parameter(weight), dtype
         self.bias = None if bias is None else nn.Parameter(_tensor(bias))
 
-    def operands(self) -> tuple[Tensor, Tensor | None]:
-        return self.weight.to(self.dtype), None if self.bias is None else self.bias.to(self.dtype)
+    def operands(self, substitute: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        weight = self.weight if substitute is None else substitute
+        return weight.to(self.dtype), None if self.bias is None else self.bias.to(self.dtype)
 
 
 class _Conv(_Weighted):
@@ -58,7 +70,7 @@ class _Conv(_Weighted):
         super().__init__(weight, node.bias, dtype)
         self.window, self.groups = node.window, node.groups
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         size, stride, padding = self.window
         if x.dtype != self.dtype or x.stride(1) != 1:
             x = x.to(self.dtype, memory_format=torch.channels_last)
@@ -66,22 +78,28 @@ class _Conv(_Weighted):
             # oneDNN's weight gradient overruns its workspace for a strided 1×1 convolution of fewer
             # channels than a vector holds. Skipping the pixels first is the same sum.
             x, stride = x[:, :, :: stride[0], :: stride[1]], (1, 1)
-        return functional.conv2d(x, *self.operands(), stride, padding, groups=self.groups)
+        return functional.conv2d(x, *self.operands(weight), stride, padding, groups=self.groups)
 
 
 class _Dense(_Weighted):
     def __init__(self, node: Dense, dtype: torch.dtype) -> None:
         super().__init__(_tensor(node.weight), node.bias, dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x.flatten(1).to(self.dtype), *self.operands())[..., None, None]
+    def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
+        rows = x.flatten(1).to(self.dtype)
+        return functional.linear(rows, *self.operands(weight))[..., None, None]
 
 
 class _Norm(nn.BatchNorm2d):
+    is_held = False
+
     def __init__(self, node: Norm) -> None:
         super().__init__(len(node.weight), node.eps)
         for name in ("weight", "bias", "running_mean", "running_var"):
             getattr(self, name).data = _tensor(getattr(node, name))
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.is_held)
 
     def forward(self, x: Tensor) -> Tensor:
         return normalise(x, self)
@@ -98,6 +116,20 @@ class _Standardise(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std
+
+
+class _Scale(nn.Module):
+    gain: Tensor
+    shift: Tensor
+
+    def __init__(self, node: Scale) -> None:
+        super().__init__()
+        self.shifts = bool(np.any(node.shift))
+        for name in ("gain", "shift"):
+            self.register_buffer(name, _tensor(getattr(node, name)), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gain + self.shift if self.shifts else x * self.gain
 
 
 class _Add(nn.Module):

@@ -5,18 +5,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from staer_datasets.frames import steps_between
 from staer_export import Bundle
 from staer_export.bundle import NETWORK
 from staer_export.graph import Graph
 from staer_export.passes import lower
 from staer_hardware import Output, Runtime
-from staer_hardware.runtimes.base import batch_size_for
+from staer_hardware.runtimes.base import batch_size_for, chunks
+from staer_hardware.runtimes.spikes import empty_spikes
 from staer_hardware.targets import TORCH
 
 from ..recipe import NetworkSettings
 from .aligner import Aligner
 from .build import Arrays, graph_for, part_of, reference_network
 from .executor import Network
+from .forward import State
 from .precision import full_fp32
 
 
@@ -25,23 +28,33 @@ class TorchRuntime(Runtime):
 
     def __init__(self, network: Network, aligner: Aligner | None = None) -> None:
         self.network, self.aligner = network, aligner
-        graph = lower(network.graph())  # which every other runtime starts from
+        graph = lower(trained := network.graph())  # which every other runtime starts from
         self.graph = replace(graph, head=aligner.lowered(graph.head.weight)) if aligner else graph
         self.steps, self.input_shape = graph.steps, graph.input_shape
-        self.batch_size = batch_size_for(graph.shapes.values())
+        self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
+        self._output = trained.output
 
     @torch.no_grad()
     @full_fp32()
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        by_layer, wanted = {}, self.graph.firing if spikes else ()
-        for name, activity in self.network.activations(samples):
-            if name in wanted:
-                by_step = (activity > 0).unflatten(0, (-1, len(samples)))
-                by_layer[name] = by_step.transpose(0, 1).numpy()
-        latents = self.network.pool(activity, len(samples))
+        size, state = (len(samples), self.steps), State()
+        logits = np.empty((*size, self.network.classes), np.float32)
+        by_layer = empty_spikes(self.graph, *size) if spikes else {}
+        for start, stop in chunks(self.steps):
+            frames = torch.from_numpy(steps_between(samples, self.steps, start, stop).copy())
+            for name, activity in self.network.responses(frames, stop - start, state):
+                if name in by_layer:
+                    by_step = activity.unflatten(0, (-1, len(samples)))
+                    by_layer[name][:, start:stop] = by_step.transpose(0, 1).numpy()
+                if name == self._output:
+                    logits[:, start:stop] = self._logits(activity, len(samples))
+        return Output(logits, by_layer)
+
+    def _logits(self, last: torch.Tensor, batch: int) -> np.ndarray:
+        latents = self.network.pool(last, batch)
         if self.aligner is not None:
             latents = self.aligner(latents)
-        return Output((latents @ self.network.head.T).numpy(), by_layer)
+        return (latents @ self.network.head.T).numpy()
 
 
 def trained_runtime(graph: Graph, weights: Arrays) -> TorchRuntime:

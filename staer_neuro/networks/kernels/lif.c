@@ -20,7 +20,8 @@ enum { ARCTAN, SIGMOID, TRIANGLE, STRAIGHT_THROUGH };
 typedef struct {
     long size; /* neurons in one step of the batch */
     int channels, steps, is_static, is_bf16, hard_reset, surrogate, threads;
-    float decay, threshold, slope;
+    float decay, current_decay, threshold, drop;
+    float slope, height; /* `height` is that of the surrogates whose slope doesn't set it */
 } Layer;
 
 INLINE float load(const void *data, long i, int bf16) {
@@ -81,16 +82,20 @@ static void add_threads(const Layer *l, double *sums) {
         sums[i % (2 * l->channels)] += sums[i];
 }
 
-/* From the potentials `before` (none at step 0) to those of step t. */
+/* From the potentials `before` (none at step 0) to those of step t. `current` lasts between them. */
 INLINE void integrate(const Layer *l, const void *drive, const void *shortcut, const float *scale,
-                      const float *shift, const float *before, float *now, long at, long count,
-                      int t, int bf16) {
+                      const float *shift, const float *before, float *now, float *current, long at,
+                      long count, int t, int bf16) {
     const long here = t * l->size + at, from = l->is_static ? at : here;
-    const float decay = l->decay, threshold = l->threshold, drop = threshold / decay;
+    const float decay = l->decay, threshold = l->threshold, drop = l->drop, lasting = l->current_decay;
     if (shortcut)
         { LANES now[i] = load(drive, from + i, bf16) * scale[i] + shift[i] + load(shortcut, here + i, bf16); }
     else
         { LANES now[i] = load(drive, from + i, bf16) * scale[i] + shift[i]; }
+    if (lasting && t > 0)
+        { LANES current[i] = now[i] += lasting * current[i]; }
+    else if (lasting)
+        { LANES current[i] = now[i]; }
     if (t > 0 && l->hard_reset)
         { LANES now[i] += decay * (before[i] > threshold ? 0.f : before[i]); }
     else if (t > 0)
@@ -101,12 +106,12 @@ INLINE void fire(const Layer *l, const void *drive, const void *shortcut, const 
                  void *spikes, int bf16) {
     const long tile = tile_size(l);
     const float threshold = l->threshold;
-    float scale[tile], shift[tile], potentials[2][tile];
+    float scale[tile], shift[tile], potentials[2][tile], current[tile];
     repeat(scale, folded, l), repeat(shift, folded + l->channels, l);
     TILES(l->size) for (int t = 0; t < l->steps; t++) {
         float *now = potentials[t & 1];
         const long here = t * l->size + at;
-        integrate(l, drive, shortcut, scale, shift, potentials[~t & 1], now, at, count, t, bf16);
+        integrate(l, drive, shortcut, scale, shift, potentials[~t & 1], now, current, at, count, t, bf16);
         if (bf16) { LANES ((uint16_t *)spikes)[here + i] = now[i] > threshold ? 0x3f80 : 0; }
         else { LANES ((float *)spikes)[here + i] = now[i] > threshold ? 1.f : 0.f; }
     }
@@ -143,7 +148,7 @@ void lif_forward(const Layer *l, const void *drive, const void *shortcut, const 
 }
 
 INLINE void surrogate(const Layer *l, const float *potential, float *out, long count) {
-    const float threshold = l->threshold, slope = l->slope;
+    const float threshold = l->threshold, slope = l->slope, peak = l->height;
     if (l->surrogate == ARCTAN) {
         LANES {
             float z = (potential[i] - threshold) * (slope * 1.57079632679f);
@@ -157,10 +162,10 @@ INLINE void surrogate(const Layer *l, const float *potential, float *out, long c
     } else if (l->surrogate == TRIANGLE) {
         LANES {
             float height = 1 - slope * fabsf(potential[i] - threshold);
-            out[i] = height > 0 ? height : 0;
+            out[i] = height > 0 ? height * peak : 0;
         }
     } else {
-        LANES out[i] = 1;
+        LANES out[i] = peak;
     }
 }
 
@@ -170,8 +175,9 @@ INLINE void through_time(const Layer *l, const void *drive, const void *shortcut
                          float *scratch, int bf16) {
     const long tile = tile_size(l);
     const float decay = l->decay, gate = l->hard_reset ? l->threshold : INFINITY;
+    const float lasting = l->current_decay;
     float scale[tile], shift[tile], mean[tile], first[tile], second[tile];
-    float slopes[tile], later[tile], total[tile];
+    float slopes[tile], later[tile], total[tile], current[tile];
     float *potentials = scratch + tile * (l->steps + 1) * omp_get_thread_num() + tile;
     repeat(scale, folded, l), repeat(shift, folded + l->channels, l);
     repeat(mean, folded + 2 * l->channels, l);
@@ -179,9 +185,9 @@ INLINE void through_time(const Layer *l, const void *drive, const void *shortcut
     TILES(l->size) {
         for (int t = 0; t < l->steps; t++) {
             float *now = potentials + t * tile;
-            integrate(l, drive, shortcut, scale, shift, now - tile, now, at, count, t, bf16);
+            integrate(l, drive, shortcut, scale, shift, now - tile, now, current, at, count, t, bf16);
         }
-        LANES later[i] = total[i] = 0;
+        LANES later[i] = total[i] = current[i] = 0; /* from here on, `current` is its gradient */
         for (int t = l->steps - 1; t >= 0; t--) {
             const float *now = potentials + t * tile;
             const long here = t * l->size + at, from = l->is_static ? at : here;
@@ -189,11 +195,11 @@ INLINE void through_time(const Layer *l, const void *drive, const void *shortcut
             LANES {
                 float carried = later[i];
                 float d = load(d_spikes, here + i, bf16) * slopes[i] + decay * (now[i] > gate ? 0.f : carried);
-                later[i] = d, first[i] += d;
+                later[i] = d, current[i] = d += lasting * current[i], first[i] += d;
                 second[i] += d * (load(drive, from + i, bf16) - mean[i]);
             }
-            if (l->is_static) { LANES total[i] += later[i]; }
-            else { LANES store(d_current, here + i, later[i], bf16); }
+            if (l->is_static) { LANES total[i] += current[i]; }
+            else { LANES store(d_current, here + i, current[i], bf16); }
         }
         if (l->is_static) { LANES store(d_current, at + i, total[i], bf16); }
     }

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from staer_hardware.compiler import load_library
 
 from .fused import FusedKernel
-from .neuron import SURROGATES, Neuron
+from .neuron import SURROGATES, Carried, Neuron
 
 
 class _Layer(ctypes.Structure):
@@ -19,7 +19,8 @@ class _Layer(ctypes.Structure):
         ("size", ctypes.c_long),
         *((name, ctypes.c_int) for name in ("channels", "steps", "is_static", "is_bf16")),
         *((name, ctypes.c_int) for name in ("hard_reset", "surrogate", "threads")),
-        *((name, ctypes.c_float) for name in ("decay", "threshold", "slope")),
+        *((name, ctypes.c_float) for name in ("decay", "current_decay", "threshold", "drop")),
+        *((name, ctypes.c_float) for name in ("slope", "height")),
     )
 
 
@@ -36,6 +37,12 @@ def _library() -> Any:
 
 def is_available() -> bool:
     return _library() is not None
+
+
+@cache
+def _unchanging(channels: int) -> nn.BatchNorm2d:
+    """What stands in where a layer has no BN."""
+    return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False)
 
 
 def _addresses(*tensors: Tensor | None) -> list[int | None]:
@@ -83,7 +90,7 @@ class _NormLif(torch.autograd.Function):
 
 class NativeKernel:
     def __init__(self, neuron: Neuron) -> None:
-        self.neuron = neuron
+        self.neuron, self._fused = neuron, FusedKernel(neuron)
 
     def __call__(
         self,
@@ -92,10 +99,12 @@ class NativeKernel:
         shortcut: Tensor | None,
         steps: int,
         static: bool,
+        carried: Carried | None = None,
     ) -> Tensor:
         neuron = self.neuron
-        if norm is None:
-            return FusedKernel(neuron)(drive, norm, shortcut, steps, static)
+        if carried or not neuron.is_plain:
+            return self._fused(drive, norm, shortcut, steps, static, carried)
+        norm = norm or _unchanging(drive.shape[1])
         # The C code trusts what it is given.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
         if shortcut is not None:
@@ -111,7 +120,10 @@ class NativeKernel:
             surrogate=list(SURROGATES).index(neuron.surrogate),
             threads=torch.get_num_threads(),
             decay=neuron.decay,
+            current_decay=neuron.current_decay,
             threshold=neuron.threshold,
-            slope=neuron.slope,
+            drop=neuron.drop,
+            slope=neuron.slope / neuron.unit,
+            height=1 / neuron.unit,
         )
         return _NormLif.apply(_dense(drive), shortcut, norm.weight, norm.bias, norm, layer)

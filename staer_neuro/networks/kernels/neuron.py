@@ -1,36 +1,86 @@
 """The LIF neuron's parameters, its surrogate gradients, and what every kernel shares."""
 
 import math
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from staer_export.graph import Constant, Lif
 
 # In the order that lif.c numbers them, each with its default slope.
 SURROGATES = {"arctan": 2.0, "sigmoid": 4.0, "triangle": 1.0, "straight-through": 1.0}
 
+Value = Any  # a float, or a tensor where it differs by channel or by neuron
+
 
 @dataclass(frozen=True)
 class Neuron:
-    decay: float = 0.5
-    threshold: float = 1.0
+    """A graph's `Lif`, and how it is trained."""
+
+    decay: Value = 0.5
+    threshold: Value = 1.0
     reset: str = "hard"
     surrogate: str = "arctan"
     slope: float = 2.0
+    unit: Value = 1.0  # the potential that the surrogate takes for 1
+    current_decay: Value = 0.0
+    max_spikes: int = 1
+    floor: Value | None = None
+    reset_to: Value = 0.0
+
+    @classmethod
+    def of(cls, lif: Lif, surrogate: str, slope: float, unit: Constant) -> Self:
+        named = ("decay", "threshold", "current_decay", "floor", "reset_to")
+        values = {name: as_value(getattr(lif, name)) for name in named}
+        values |= {"reset": lif.reset, "max_spikes": lif.max_spikes, "unit": as_value(unit)}
+        return cls(surrogate=surrogate, slope=slope, **values)
+
+    def on(self, device: torch.device) -> Self:
+        moved: dict[str, Any] = {name: each.to(device) for name, each in self._tensors().items()}
+        return replace(self, **moved)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the fast kernels compute it."""
+        return not self._tensors() and (self.max_spikes, self.floor, self.reset_to) == (1, None, 0)
+
+    @property
+    def keeps_current(self) -> bool:
+        return not is_zero(self.current_decay)
+
+    @property
+    def drop(self) -> Value:
+        """A soft reset is divided by the decay, so that the next step is lower by one threshold."""
+        return self.threshold / self.decay if self.reset == "soft" else self.threshold
 
     def surrogate_gradient(self, excess: Tensor) -> Tensor:
         """What stands in for the spike's derivative, at `excess` above the threshold."""
+        slope = self.slope / self.unit
         match self.surrogate:
             case "arctan":
-                scaled = excess * (math.pi * self.slope / 2)
-                return scaled.square_().add_(1).reciprocal_().mul_(self.slope / 2)
+                scaled = excess * (math.pi * slope / 2)
+                return scaled.square_().add_(1).reciprocal_().mul_(slope / 2)
             case "sigmoid":
-                sigmoid = torch.sigmoid(self.slope * excess)
-                return self.slope * sigmoid * (1 - sigmoid)
+                sigmoid = torch.sigmoid(slope * excess)
+                return slope * sigmoid * (1 - sigmoid)
             case "triangle":
-                return (1 - self.slope * excess.abs()).clamp_(min=0)
-        return torch.ones_like(excess)
+                return (1 - slope * excess.abs()).clamp_(min=0).div_(self.unit)
+        return torch.ones_like(excess).div_(self.unit)
+
+
+@dataclass
+class Carried:
+    """What a layer's last step left for its next."""
+
+    potential: Value = 0.0
+    current: Value = 0.0
 
 
 class Kernel(Protocol):
@@ -41,11 +91,27 @@ class Kernel(Protocol):
         shortcut: Tensor | None,
         steps: int,
         static: bool,
+        carried: Carried | None = None,
     ) -> Tensor:
         """The spikes for `norm(drive) + shortcut`, as `[steps·B, C, H, W]`, step after step.
 
-        A `static` drive holds one step, which stands for all of them.
+        A `static` drive holds one step, which stands for all of them. The neurons start at rest,
+        or else from `carried`, which is then brought up to date.
         """
+
+
+def as_value(constant: Constant | None) -> Value:
+    if constant is None:
+        return None
+    return torch.tensor(constant, dtype=torch.float32) if np.ndim(constant) else float(constant)
+
+
+def on_device(value: Value, device: torch.device) -> Value:
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def is_zero(value: Value) -> bool:
+    return not isinstance(value, Tensor) and value == 0
 
 
 def normalise(drive: Tensor, norm: nn.BatchNorm2d) -> Tensor:
@@ -64,6 +130,6 @@ def normalise(drive: Tensor, norm: nn.BatchNorm2d) -> Tensor:
 
 
 def input_current(drive: Tensor, norm: nn.BatchNorm2d | None, shortcut: Tensor | None) -> Tensor:
-    """A tensor of its own, which the caller may overwrite."""
-    current = drive.clone() if norm is None else normalise(drive, norm)
+    """`drive` itself, where nothing is done to it."""
+    current = drive if norm is None else normalise(drive, norm)
     return current if shortcut is None else current + shortcut

@@ -6,47 +6,64 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .neuron import Neuron, input_current
+from .neuron import Carried, Neuron, input_current, is_zero
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # Norse's use of torch.jit
-    from norse.torch.functional.lif_box import LIFBoxFeedForwardState
+    from norse.torch.functional.lif import LIFFeedForwardState
     from norse.torch.module.snn import SNNCell
 
 
-class _Spike(torch.autograd.Function):
+class _Spikes(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, excess: Tensor, neuron: Neuron) -> Tensor:
-        ctx.save_for_backward(excess)
+    def forward(ctx: Any, potential: Tensor, neuron: Neuron) -> Tensor:
+        ctx.save_for_backward(potential)
         ctx.neuron = neuron
-        return (excess > 0).to(excess.dtype)
+        if neuron.max_spikes == 1:
+            return torch.gt(potential, neuron.threshold, out=torch.empty_like(potential))
+        return (potential / neuron.threshold).floor_().clamp_(0, neuron.max_spikes)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * ctx.neuron.surrogate_gradient(*ctx.saved_tensors), None
+        (potential,), neuron = ctx.saved_tensors, ctx.neuron
+        nearest = neuron.threshold
+        if neuron.max_spikes > 1:  # the count is a staircase, and each stair has the surrogate
+            nearest = (potential / nearest).round_().clamp_(1, neuron.max_spikes).mul_(nearest)
+        return gradient * neuron.surrogate_gradient(potential - nearest), None
 
 
 def lif_step(
-    current: Tensor, state: LIFBoxFeedForwardState, neuron: Neuron, dt: float
-) -> tuple[Tensor, LIFBoxFeedForwardState]:
+    current: Tensor, state: LIFFeedForwardState, neuron: Neuron, dt: float
+) -> tuple[Tensor, LIFFeedForwardState]:
     """One step. Time is counted in steps, so Norse's `dt` is not used."""
+    if neuron.keeps_current:
+        current = neuron.current_decay * state.i + current
     potential = neuron.decay * state.v + current
-    spikes = _Spike.apply(potential - neuron.threshold, neuron)
-    fired = spikes.detach()  # the reset carries no gradient
+    spikes = _Spikes.apply(potential, neuron)
+    counts = spikes.detach()  # the reset carries no gradient
     if neuron.reset == "hard":
-        return spikes, LIFBoxFeedForwardState(v=potential * (1 - fired))
-    # Divided by the decay, so that the next step is lower by exactly one threshold.
-    return spikes, LIFBoxFeedForwardState(v=potential - fired * (neuron.threshold / neuron.decay))
+        fired = counts if neuron.max_spikes == 1 else counts.sign()
+        potential = potential * (1 - fired)
+        if not is_zero(neuron.reset_to):
+            potential = potential + fired * neuron.reset_to
+    else:
+        potential = potential - counts * neuron.drop
+    if neuron.floor is not None:
+        potential = potential.clamp(min=neuron.floor)
+    return spikes, LIFFeedForwardState(potential, current if neuron.keeps_current else state.i)
 
 
 class LifCell(SNNCell):
     def __init__(self, neuron: Neuron) -> None:
-        super().__init__(lif_step, lambda x: LIFBoxFeedForwardState(v=x.new_zeros(())), neuron)
+        super().__init__(lif_step, lambda _: LIFFeedForwardState(0.0, 0.0), neuron)
 
 
 class PlainKernel:
+    """It takes every neuron. Potentials are in fp32, whatever the drive is in."""
+
     def __init__(self, neuron: Neuron) -> None:
-        self.cell = LifCell(neuron)
+        self._neuron = neuron
+        self._cells: dict[torch.device, LifCell] = {}
 
     def __call__(
         self,
@@ -55,10 +72,15 @@ class PlainKernel:
         shortcut: Tensor | None,
         steps: int,
         static: bool,
+        carried: Carried | None = None,
     ) -> Tensor:
-        currents = input_current(drive, norm, shortcut)
-        state, train = None, []
+        if drive.device not in self._cells:
+            self._cells[drive.device] = LifCell(self._neuron.on(drive.device))
+        cell, carried = self._cells[drive.device], carried or Carried()
+        currents = input_current(drive, norm, shortcut).float()
+        state, train = LIFFeedForwardState(carried.potential, carried.current), []
         for current in [currents] * steps if static else currents.chunk(steps):
-            spikes, state = self.cell(current, state)
+            spikes, state = cell(current, state)
             train.append(spikes)
-        return torch.cat(train)
+        carried.potential, carried.current = state
+        return torch.cat(train).to(drive.dtype)
