@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def choose_preparation(width: int, height: int, channels: int, given: DataSettin
     return ImageInput(channels=given.channels or channels, height=height, width=width)
 
 
-def survey(paths: list[Path], settings: DataSettings) -> ImageInput:
+def survey(paths: list[Path], choose: Callable[[int, int, int], ImageInput]) -> ImageInput:
     """The commonest size, in colour if any image is. Of 8-bit images only headers are read."""
     sizes: Counter[tuple[int, int]] = Counter()
     colour, brightest, is_deep_colour = False, {}, False
@@ -47,7 +47,7 @@ def survey(paths: list[Path], settings: DataSettings) -> ImageInput:
             lies_on_its_side = image.getexif().get(_ORIENTATION_TAG, 1) > 4
             sizes[image.size[::-1] if lies_on_its_side else image.size] += 1
             colour |= image.mode == "P" or Image.getmodebase(image.mode) != "L"
-    preparation = choose_preparation(*sizes.most_common(1)[0][0], 3 if colour else 1, settings)
+    preparation = choose(*sizes.most_common(1)[0][0], 3 if colour else 1)
     if not brightest or (top := max(brightest.values())) >= _DIM_16:
         return preparation
     if is_deep_colour:  # Pillow keeps only the upper 8 bits of these

@@ -16,12 +16,12 @@ from .events.recording import Reading
 from .notes import few_warnings
 from .preparation import EventInput, ImageInput, Preparation
 from .progress import log, track
-from .samples import Samples, from_recording, from_stack, read_each
+from .samples import Samples, from_recording, from_stack, is_a_sequence, read_each
 from .settings import ReadingSettings
+from .sources.entries import ArrayEntry
 from .sources.frame_files import holds_frames, read_frames
 from .sources.listing import Folder
 from .sources.objects import as_array
-from .sources.recordings import ArrayEntry
 
 
 def read_inputs(
@@ -39,7 +39,7 @@ def read_inputs(
                 found[i] = from_stack(names[i], read_frames(one)[None], preparation)[0]
             elif isinstance(one, Path):
                 files[i] = one
-            elif isinstance(preparation, EventInput) and one.ndim < 3:
+            elif isinstance(preparation, EventInput) and _are_events(one, preparation):
                 found[i] = _from_events(names[i], one, preparation, reading)
             else:
                 alike[one.shape, one.dtype][i] = one
@@ -76,7 +76,10 @@ def _is_array(given: Any) -> bool:
 
 def _is_batch(array: np.ndarray, preparation: Preparation) -> bool:
     if isinstance(preparation, EventInput):
-        return array.ndim == (2 if array.dtype.names else 5)
+        if array.dtype.names:
+            return array.ndim == 2
+        is_one = array.shape[1:] == preparation.sample_shape[1:]
+        return array.ndim == 5 or (is_a_sequence(array.shape[1:], preparation) and not is_one)
     if array.ndim != 3:
         return array.ndim == 4
     is_channels_first = len(array) == preparation.channels
@@ -84,9 +87,18 @@ def _is_batch(array: np.ndarray, preparation: Preparation) -> bool:
     return not is_channels_first and (is_grey_stack or array.shape[2] not in (1, 3, 4))
 
 
+def _are_events(array: np.ndarray, preparation: EventInput) -> bool:
+    return array.ndim < 3 and not is_a_sequence(array.shape, preparation)
+
+
 def _checked(array: np.ndarray, preparation: Preparation) -> np.ndarray:
     if isinstance(preparation, ImageInput):
         fits, wanted = array.ndim in (2, 3), "an image, [H, W] or [H, W, C]"
+    elif is_a_sequence(array.shape, preparation):
+        return array
+    elif preparation.kind == "steps" and (preparation.channels != 2 or preparation.height == 1):
+        step = ", ".join(str(side) for side in preparation.sample_shape[1:] if side > 1)
+        fits, wanted = array.ndim == 4, f"one frame a step, [T, {step or 1}]"
     else:
         fits = array.ndim == 1 if array.dtype.names else array.ndim in (2, 4)
         wanted = "events with t, x, y and p, or frames [F, 2, H, W]"

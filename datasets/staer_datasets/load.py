@@ -10,6 +10,7 @@ from . import domains, images
 from .dataset import Dataset
 from .errors import DataError
 from .events import formats
+from .network_input import NetworkInput
 from .preparation import Preparation
 from .progress import log
 from .settings import DataSettings
@@ -57,11 +58,23 @@ def load_dataset(
     Recordings are binned for `steps` time steps. Given a trained model's `preparation`, samples
     are prepared as that model's were.
     """
-    name = printable(source) if isinstance(source, str | os.PathLike) else objects.name_of(source)
-    request = Request(name, settings or DataSettings(), steps, preparation)
+    request = Request(_name(source), settings or DataSettings(), steps, preparation)
+    return _requested(source, request)
+
+
+def load_for_network(source: Source, settings: DataSettings, network: NetworkInput) -> Dataset:
+    """As `load_dataset`, at the size that the network takes, and with steps of a fixed length."""
+    return _requested(source, Request(_name(source), settings, 0, None, network))
+
+
+def _name(source: Source) -> str:
+    return printable(source) if isinstance(source, str | os.PathLike) else objects.name_of(source)
+
+
+def _requested(source: Source, request: Request) -> Dataset:
     if request.settings.domains == "folders":
         if not isinstance(source, str | os.PathLike):
-            raise DataError(f'{name}: `domains = "folders"` needs a folder. Give its path.')
+            raise DataError(f'{request.name}: `domains = "folders"` needs a folder. Give its path.')
         return domains.from_folders(Path(source).expanduser(), request, _load)
     dataset = _load(source, request)
     return domains.transformed(dataset, request.settings) if request.settings.domains else dataset

@@ -24,7 +24,9 @@ class ImageInput(Settings):
 
 
 class EventInput(Settings):
-    kind: Literal["events"] = "events"
+    # "steps" is for a network whose step has a length. A ready-made frame is one step, and a
+    # recording gives only its first window, unless there is a `stride`.
+    kind: Literal["events", "steps"] = "events"
     channels: int = 2
     height: int
     width: int
@@ -45,6 +47,14 @@ class EventInput(Settings):
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:
         return self.bins, self.channels, self.height, self.width
+
+    @property
+    def steps(self) -> int:
+        return self.bins // 2
+
+    @property
+    def takes_first_window(self) -> bool:
+        return self.kind == "steps" and not self.stride
 
     @property
     def sensor(self) -> tuple[int, int]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from .errors import DataError
-from .events.binning import bin_events
+from .events.binning import bin_events, check_takes_events
 from .events.choosing import check_not_empty, check_sensor
-from .events.doubts import binning_doubts, warn_by_name
+from .events.doubts import binning_doubts, stepping_doubts, warn_by_name
 from .events.formats import SUFFIXES, open_recording
 from .events.formats.arrays import load_npy
 from .events.recording import Recording, summarise
@@ -57,7 +57,14 @@ def _read(path: Path, preparation: Preparation, reading: ReadingSettings) -> Sam
 
 
 def _is_a_sample(array: np.ndarray, preparation: Preparation) -> bool:
-    return array.ndim in ((2, 3) if isinstance(preparation, ImageInput) else (4,))
+    if isinstance(preparation, ImageInput):
+        return array.ndim in (2, 3)
+    return array.ndim == 4 or is_a_sequence(array.shape, preparation)
+
+
+def is_a_sequence(shape: tuple[int, ...], preparation: Preparation) -> bool:
+    """Such as `[T, features]`, for a model that takes one frame a step."""
+    return Request("", DataSettings(), 0, preparation).are_steps(shape)
 
 
 def from_stack(name: str, stack: np.ndarray, preparation: Preparation) -> list[Samples]:
@@ -68,6 +75,7 @@ def from_stack(name: str, stack: np.ndarray, preparation: Preparation) -> list[S
 
 
 def from_recording(recording: Recording, preparation: EventInput) -> Samples:
+    check_takes_events(recording.name, preparation)
     name, summary = recording.name, summarise(recording.on_sensor(preparation.set_sensor))
     check_not_empty(name, summary)
     check_sensor(name, summary, preparation)
@@ -75,6 +83,8 @@ def from_recording(recording: Recording, preparation: EventInput) -> Samples:
     binned = bin_events(name, recording, [span], preparation, keep_last=False)
     length = span.end - span.start + 1
     notes = summary.notes + binning_doubts(summary.events, binned.counted, length, preparation)
+    if preparation.kind == "steps":
+        notes += stepping_doubts(binned.is_clipped, length, preparation)
     if preparation.window_us is None:
         return Samples(binned.samples, notes=notes)
     starts = [span.start + i * preparation.stride_us for i in range(len(binned.samples))]

@@ -18,6 +18,10 @@ class Binned:
     samples: np.ndarray  # uint8 [N, bins, 2, H, W], OFF before ON
     counted: int  # events that fell in a bin, before the counts were clipped
 
+    @property
+    def is_clipped(self) -> bool:
+        return bool(self.samples.max() == MAX_COUNT and self.samples.sum() < self.counted)
+
 
 def bin_events(
     name: str,
@@ -58,10 +62,17 @@ def bin_events(
     return Binned(samples, counted)
 
 
+def check_takes_events(name: str, preparation: EventInput) -> None:
+    if preparation.channels != 2:
+        raise DataError(
+            f"{name}: this model was trained on frames that are not OFF and ON counts. Give frames "
+            f"of shape {preparation.sample_shape[1:]}, or import it with recordings as `--data`."
+        )
+
+
 def locate(name: str, events: Events, preparation: EventInput) -> tuple[np.ndarray, np.ndarray]:
     """The times of the events that are kept, and each one's place in a `[2, H, W]` frame."""
-    if preparation.channels != 2:
-        raise DataError(f"{name}: this model was trained on frames that are not OFF and ON counts.")
+    check_takes_events(name, preparation)
     check_coordinates(name, events, preparation.sensor)
     t, x, y, on = events.t, events.x.astype(np.int32), events.y.astype(np.int32), events.on
     if preparation.crop or preparation.hot_pixels:

@@ -77,6 +77,19 @@ def binning_doubts(events: int, binned: int, longest_us: int, how: EventInput) -
     return []
 
 
+def stepping_doubts(is_clipped: bool, longest_us: int, how: EventInput) -> list[str]:
+    """Whether a network's fixed steps suit a recording."""
+    notes = []
+    if is_clipped:
+        notes.append("events are lost to counts that stop at 255. A shorter `dt` would keep them")
+    if how.takes_first_window and longest_us > 2 * (how.window_us or 0):
+        notes.append(
+            f"only the first {how.window:g} ms are used, which is less than half. More `steps` or "
+            "a longer `window` would take in more"
+        )
+    return notes
+
+
 def warn_of_labels_alike(name: str, labels: Iterable[str]) -> None:
     """Typed into span files, "wave", "Wave" and "wave." become three classes."""
     alike: dict[str, list[str]] = {}

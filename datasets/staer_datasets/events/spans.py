@@ -21,7 +21,7 @@ def whole(summary: Summary, label: str = "") -> Span:
 
 def count_windows(span: Span, preparation: EventInput, keep_last: bool) -> int:
     """Enough to reach the span's end; without `keep_last`, not one that is mostly past it."""
-    if preparation.window_us is None:
+    if preparation.window_us is None or preparation.takes_first_window:
         return 1
     window, stride, length = preparation.window_us, preparation.stride_us, span.end - span.start + 1
     count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)

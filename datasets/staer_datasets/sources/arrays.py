@@ -1,5 +1,7 @@
 """Arrays of images or event frames, with labels, to a data set."""
 
+import math
+
 import numpy as np
 
 from .. import images
@@ -7,12 +9,14 @@ from ..dataset import Dataset, Split
 from ..errors import DataError
 from ..frames import MAX_COUNT, merge_bins
 from ..labels import label_text
+from ..network_input import fits
 from ..preparation import EventInput, ImageInput, Preparation
 from ..progress import log
 from .request import Request
 
 Labelled = tuple[np.ndarray, np.ndarray]
 _CHUNK = 256
+_CHUNK_VALUES = 1 << 24
 
 
 def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dataset:
@@ -23,6 +27,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
             f"{request.name}: training samples have shape {train[0].shape[1:]} and test samples "
             f"{test[0].shape[1:]}. Save them alike."
         )
+    train, test = ((request.as_frames(x), y) for x, y in (train, test))
     if train[0].ndim not in (3, 4, 5) or not train[0].size:
         raise DataError(
             f"{request.name}: samples of shape {train[0].shape} are neither images, [N, H, W] or "
@@ -33,9 +38,12 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
     if train[0].ndim == 5:
         preparation = frames_preparation(request, train[0].shape[1:])
         frames = [prepare_frames(request.name, array, preparation) for array in given]
-        counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (given, frames))
+        used = [frames_used(array, preparation) for array in given]
+        counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (used, frames))
         clipped = clipped_share(counted, kept)
     else:
+        if request.is_by_step:  # sequences of the wrong size must not get the advice for images
+            request.fixed_preparation(ImageInput)
         preparation, frames = _images(request, _as_bytes(request.name, given))
     splits = [
         Split.of(samples, label_texts(request.name, labels, len(samples)))
@@ -80,8 +88,8 @@ def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, lis
             "Event frames need a time axis: [N, F, C, H, W]."
         )
     channels, height, width = arrays[0].shape[1:]
-    preparation = request.fixed_preparation(ImageInput) or images.choose_preparation(
-        width, height, min(channels, 3), request.settings
+    preparation = request.fixed_preparation(ImageInput) or request.for_images(
+        width, height, min(channels, 3)
     )
     samples = [images.conform(array, preparation) for array in arrays]
     for name, part in zip((request.name, f"{request.name} (test)"), samples, strict=True):
@@ -96,9 +104,11 @@ def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
     """For samples of `shape`, which is `[F, C, H, W]`."""
     if fixed := request.fixed_preparation(EventInput):
         return fixed
-    for key in ("window", "crop", "hot_pixels"):
+    for key in ("crop", "hot_pixels") if request.network else ("window", "crop", "hot_pixels"):
         if getattr(request.settings, key):
             raise DataError(f"{request.name}: holds frames, and `{key}` is for raw recordings.")
+    if request.network:
+        return request.network.for_frames(request.name, shape, request.settings)
     length, channels, height, width = shape
     if width <= 2 < channels:
         raise DataError(
@@ -119,6 +129,10 @@ def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
 
 def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
     """Counts `[N, F, C, H, W]`, at the model's size or at its sensor's, to samples."""
+    bins = preparation.bins
+    if preparation.kind == "steps":
+        array = _one_a_step(name, array, preparation)
+        bins = 2 * array.shape[1]
     is_prepared = array.shape[2:] == preparation.sample_shape[1:]
     is_whole_sensor = array.shape[2:] == (preparation.channels, *preparation.sensor[::-1])
     if not is_prepared and (not is_whole_sensor or preparation.crop):
@@ -126,19 +140,45 @@ def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.
             f"{name}: its frames have shape {array.shape[2:]}, but the model takes "
             f"{preparation.sample_shape[1:]}. Bin them at that size."
         )
-    samples, rounded = np.empty((len(array), *preparation.sample_shape), np.uint8), False
-    for start in range(0, len(array), _CHUNK):
-        chunk = array[start : start + _CHUNK]
-        merged = merge_bins(_as_bytes(name, [chunk])[0], preparation.bins)
+    samples, rounded = np.zeros((len(array), *preparation.sample_shape), np.uint8), False
+    size = max(1, min(_CHUNK, _CHUNK_VALUES // (bins * math.prod(array.shape[2:]))))
+    for start in range(0, len(array), size):
+        chunk = array[start : start + size]
+        merged = merge_bins(_as_bytes(name, [chunk])[0], bins)
         rounded = rounded or (chunk.dtype.kind == "f" and bool((chunk != np.rint(chunk)).any()))
         for axis in () if is_prepared else (3, 4):
             starts = np.arange(0, merged.shape[axis], preparation.downscale)
             merged = np.add.reduceat(merged, starts, axis)
-        samples[start : start + _CHUNK] = np.minimum(merged, MAX_COUNT)
+        samples[start : start + size, :bins] = np.minimum(merged, MAX_COUNT)
     if rounded:
         log.warning(f"{name}: holds fractions, which are rounded. Frames should count events.")
     _warn_of(name, samples.max(axis=(1, 2, 3, 4)) == 0, "blank, with no events")
     return samples
+
+
+def frames_used(array: np.ndarray, preparation: EventInput) -> np.ndarray:
+    return array[:, : preparation.steps] if preparation.kind == "steps" else array
+
+
+def _one_a_step(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
+    """Rounding real values would feed a trained network something else than it knows."""
+    length, steps = array.shape[1], preparation.steps
+    if array.dtype.kind in "if" and not all(_are_counts(sample) for sample in array):
+        raise DataError(
+            f"{name}: holds negative values or fractions, and a sample is whole numbers from 0 to "
+            "255. Encode it as spikes, or save round(x·s + m) and import with `--set mean=[m] "
+            "--set std=[s]`."
+        )
+    if length != steps and len(array):
+        outcome = "the rest are left out" if length > steps else "the later steps get no input"
+        log.warning(f"{name}: has {length} frames for the model's {steps} steps, so {outcome}.")
+    if fits(array.shape[2:], shape := preparation.sample_shape[1:]):
+        array = array.reshape(*array.shape[:2], *shape)
+    return frames_used(array, preparation)
+
+
+def _are_counts(values: np.ndarray) -> bool:
+    return bool(((values >= 0) & (values == np.rint(values))).all())
 
 
 def _warn_of(name: str, doubtful: np.ndarray, doubt: str) -> None:

@@ -11,10 +11,11 @@ from ..notes import few_warnings
 from ..preparation import ImageInput
 from ..progress import track
 from . import frame_files
+from .entries import FileEntry
 from .file_lists import LabelledFiles
 from .layout import Layout, find_layout
 from .listing import TEXT_SUFFIXES, Folder
-from .recordings import FileEntry, from_recordings
+from .recordings import from_recordings
 from .request import Request
 
 
@@ -34,7 +35,7 @@ def load(root: Folder, request: Request) -> Dataset:
 
 def from_image_files(layout: Layout, request: Request) -> Dataset:
     preparation = request.fixed_preparation(ImageInput) or images.survey(
-        [path for path, _ in layout.train or layout.test], request.settings
+        [path for path, _ in layout.train or layout.test], request.for_images
     )
     with few_warnings():
         train, test = _read(layout.train, preparation), _read(layout.test, preparation)

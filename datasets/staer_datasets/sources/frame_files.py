@@ -10,7 +10,7 @@ from ..errors import DataError
 from ..events.formats.arrays import load_npy
 from ..notes import few_warnings
 from ..progress import track
-from .arrays import clipped_share, frames_preparation, prepare_frames
+from .arrays import clipped_share, frames_preparation, frames_used, prepare_frames
 from .layout import Layout
 from .npz import array_names, read_arrays
 from .request import Request
@@ -50,7 +50,7 @@ def from_each(
                 samples = np.empty((len(labels), *preparation.sample_shape), np.uint8)
             samples[row] = prepare_frames(name, frames[None], preparation)[0]
             lengths.add(len(frames))
-            counted += frames.sum(dtype=np.float64)
+            counted += frames_used(frames[None], preparation).sum(dtype=np.float64)
     if len(lengths) > 1 and not request.preparation:
         preparation = preparation.model_copy(update={"source_bins": None})
     every = Split.of(samples, labels)

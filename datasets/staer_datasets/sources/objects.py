@@ -14,8 +14,9 @@ from ..errors import DataError
 from ..preparation import EventInput
 from . import frame_files
 from .arrays import from_arrays, label_texts
+from .entries import ArrayEntry, Entry
 from .named_arrays import named_splits
-from .recordings import ArrayEntry, Entry, from_recordings
+from .recordings import from_recordings
 from .request import Request
 from .split_names import TEST
 
@@ -86,8 +87,9 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
             ArrayEntry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)
         ]
         return from_recordings(request, entries[: parts[0].count], entries[parts[0].count :])
-    if first.ndim == 4 and any(callable(part.samples) for part in parts):
-        named = ((name, fetch()) for name, fetch in fetchers)
+    are_frames = first.ndim == 4 or request.are_steps(first.shape)
+    if are_frames and any(callable(part.samples) for part in parts):
+        named = ((name, request.as_frames(fetch()[None])[0]) for name, fetch in fetchers)
         return frame_files.from_each(request, named, labels, parts[0].count)
     train, *test = [(_stacked(name, part), part.labels) for part in parts]
     return from_arrays(request, train, test[0] if test else None)
@@ -97,6 +99,8 @@ def _are_events(first: np.ndarray, part: _Part, request: Request) -> bool:
     """A table of events and a grey image both have two axes."""
     if first.dtype.names or first.ndim != 2:
         return bool(first.dtype.names)
+    if request.are_steps(first.shape) and not request.settings.columns:
+        return False
     if request.preparation or request.settings.columns:
         return not request.preparation or isinstance(request.preparation, EventInput)
     rows, columns = first.shape

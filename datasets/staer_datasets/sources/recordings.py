@@ -1,85 +1,34 @@
 """Labelled recordings to a data set: survey them, choose how to bin them, fill the cache."""
 
-import hashlib
 import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from ..dataset import Dataset, Split
 from ..errors import DataError
 from ..events import cache
-from ..events.binning import bin_events
+from ..events.binning import bin_events, check_takes_events
 from ..events.choosing import check_not_empty, check_sensor, choose_preparation, find_hot_pixels
 from ..events.doubts import binning_doubts, warn_by_name, warn_of_labels_alike
-from ..events.formats import open_recording
-from ..events.formats.arrays import from_arrays
-from ..events.recording import Reading, Recording, Summary, summarise
-from ..events.span_files import read_spans
-from ..events.spans import Span, count_windows, labels_file, whole
+from ..events.recording import Reading, Summary, summarise
+from ..events.spans import count_windows
 from ..preparation import EventInput
 from ..progress import log, track
+from .entries import Entry
 from .request import Request
-
-
-class Entry(Protocol):
-    """A recording, not read yet."""
-
-    @property
-    def name(self) -> str: ...
-    def digest(self) -> str: ...
-    def open(self, reading: Reading) -> Recording: ...
-    def spans(self, summary: Summary, reading: Reading) -> list[Span]: ...
-
-
-@dataclass(frozen=True)
-class FileEntry:
-    path: Path
-    label: str
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    def digest(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() + self.path.suffix.lower()
-
-    def open(self, reading: Reading) -> Recording:
-        return open_recording(self.path, *reading)
-
-    def spans(self, summary: Summary, reading: Reading) -> list[Span]:
-        labels = labels_file(self.path)
-        return read_spans(labels, summary, reading) if labels else [whole(summary, self.label)]
-
-
-@dataclass(frozen=True)
-class ArrayEntry:
-    name: str
-    fetch: Callable[[], np.ndarray]
-    label: str
-
-    def digest(self) -> str:
-        events = self.fetch()
-        return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
-
-    def open(self, reading: Reading) -> Recording:
-        arrays = {"events": self.fetch()}
-        return from_arrays(self.name, lambda: nullcontext(arrays), reading)
-
-    def spans(self, summary: Summary, reading: Reading) -> list[Span]:
-        return [whole(summary, self.label)]
+from .stepped import from_recordings_by_step
 
 
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
     entries, settings = [*train, *test], request.settings
     fixed = request.fixed_preparation(EventInput)
+    if fixed:
+        check_takes_events(request.name, fixed)
     reading = Reading(settings.reading, fixed.reading) if fixed else Reading(settings.reading)
     read_as = [part.model_dump() for part in reading]
     sensor = fixed.set_sensor if fixed else settings.sensor_size
@@ -93,6 +42,8 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
         check_not_empty(entry.name, summary)
         return digest, summary
 
+    if request.is_by_step:
+        return from_recordings_by_step(request, train, test, reading, lambda e: survey(e)[1])
     digests, summaries = zip(*_in_parallel(survey, entries, "Reading recordings"), strict=True)
     names = [entry.name for entry in entries]
     warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))

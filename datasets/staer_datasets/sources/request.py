@@ -1,7 +1,11 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
+from .. import images
 from ..errors import DataError
+from ..network_input import NetworkInput, Shape, fits
 from ..preparation import EventInput, ImageInput, Preparation
 from ..settings import DataSettings
 
@@ -17,6 +21,36 @@ class Request:
     settings: DataSettings
     steps: int
     preparation: Preparation | None
+    network: NetworkInput | None = None  # which guides the choice of a preparation
+
+    @property
+    def is_by_step(self) -> bool:
+        return self.preparation.kind == "steps" if self.preparation else bool(self.network)
+
+    def are_steps(self, sample: tuple[int, ...]) -> bool:
+        """Whether a sample of this shape is a sequence, such as `[T, features]`, and no image."""
+        if not self.is_by_step or len(sample) not in (2, 3):
+            return False
+        is_picture = not self.preparation and len(sample) == 3 and min(sample[1:]) > 1
+        return fits(sample[1:], self._step_shape) and not (is_picture and sample[0] in (1, 3))
+
+    def as_frames(self, samples: np.ndarray) -> np.ndarray:
+        """Sequences as `[N, T, C, H, W]`, and anything else as it is."""
+        if not self.are_steps(samples.shape[1:]):
+            return samples
+        return samples.reshape(*samples.shape[:2], *self._step_shape)
+
+    @property
+    def _step_shape(self) -> Shape:
+        if self.preparation:
+            return self.preparation.sample_shape[1:]
+        assert self.network
+        return self.network.shape
+
+    def for_images(self, width: int, height: int, channels: int) -> ImageInput:
+        if self.network:
+            return self.network.for_images(self.name, (width, height), channels, self.settings)
+        return images.choose_preparation(width, height, channels, self.settings)
 
     def with_defaults(self, known: dict[str, Any]) -> Self:
         """`known` stands in for the settings that the user left out."""
@@ -27,6 +61,12 @@ class Request:
         """A trained model's preparation, if there is one; it must be for this kind of data."""
         if self.preparation is None or isinstance(self.preparation, kind):
             return self.preparation
+        if self.is_by_step:
+            raise DataError(
+                f"{self.name}: holds images, or sequences of another size, but the model takes "
+                f"{self._step_shape} at each step. Give recordings or [N, T, ...] of that size, or "
+                "import the model again with this as `--data`."
+            )
         raise DataError(
             f"{self.name}: holds {_HOLDS[kind]}, but the model was trained on "
             f"{_HOLDS[type(self.preparation)]}. Give it data of that kind."

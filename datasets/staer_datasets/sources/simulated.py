@@ -9,7 +9,8 @@ from PIL import Image
 from ..dataset import Dataset
 from ..progress import log
 from .digits import digit_images
-from .recordings import ArrayEntry, from_recordings
+from .entries import ArrayEntry
+from .recordings import from_recordings
 from .request import Request
 
 _SIDE = 14

@@ -10,8 +10,9 @@ from ..errors import DataError
 from ..locations import data_folder
 from ..progress import log
 from .download import download, has_md5
+from .entries import FileEntry
 from .listing import children, label_of
-from .recordings import FileEntry, from_recordings
+from .recordings import from_recordings
 from .request import Request
 
 # Tonic 1.7 has the first address, which answers programs with no bytes. The second is figshare's

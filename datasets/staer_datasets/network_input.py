@@ -1,0 +1,155 @@
+"""Preparing data for a network that exists already, so that its input decides the sizes."""
+
+import math
+from dataclasses import dataclass
+from operator import le
+from typing import Any
+
+from .errors import DataError
+from .frames import MAX_COUNT
+from .limits import MAX_STEPS
+from .preparation import EventInput, ImageInput, Preparation
+from .settings import DataSettings
+
+Shape = tuple[int, int, int]
+Sides = tuple[int, int]  # width and height
+
+
+@dataclass(frozen=True)
+class NetworkInput:
+    shape: Shape  # a vector is (C, 1, 1)
+    dt: float  # a step's length, in seconds
+    steps: int | None = None  # or else as many as the data has
+
+    @property
+    def is_flat(self) -> bool:
+        return self.shape[1:] == (1, 1)
+
+    def for_images(self, name: str, sides: Sides, channels: int, given: DataSettings) -> ImageInput:
+        sides = given.image_size or sides
+        for count in [given.channels] if given.channels else [channels, 1, 3]:
+            if found := self._sides(count, sides):
+                width, height = given.image_size or found
+                preparation = ImageInput(channels=count, height=height, width=width)
+                if fits(preparation.sample_shape[1:], self.shape):
+                    return preparation
+        holds = f"images or sequences of shape ({sides[1]}, {sides[0]})"
+        raise self._misfit(name, holds, "`image_size` and `channels`, if they are images")
+
+    def for_recordings(
+        self, name: str, seen: Sides, is_stated: bool, length_us: float, given: DataSettings
+    ) -> EventInput:
+        """`seen` is the sensor's size if that `is_stated`, and else only as far as events reach."""
+        sensor, crop = given.sensor_size or seen, given.crop
+        is_known = is_stated or bool(given.sensor_size)
+        if crop and not is_known:
+            sensor = max(seen[0], crop[0] + crop[2]), max(seen[1], crop[1] + crop[3])
+        if crop and (crop[0] + crop[2] > sensor[0] or crop[1] + crop[3] > sensor[1]):
+            raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
+        area = crop[2:] if crop else sensor
+        fit = self._downscaled(2, area, given.downscale, may_grow=not (is_known or crop))
+        if not fit:
+            remedy = "`sensor_size`, `crop` or `downscale`"
+            raise self._misfit(name, f"OFF and ON events on {area[0]}×{area[1]} pixels", remedy)
+        (width, height), downscale = fit
+        steps = self.steps or self._steps_in(name, given.window or length_us / 1000)
+        return self._by_step(
+            (2, height, width),
+            steps,
+            given,
+            sensor_size=sensor if is_known or crop else (width * downscale, height * downscale),
+            sensor_is_stated=is_stated and not given.sensor_size,
+            crop=crop,
+            downscale=downscale,
+            stride=given.stride,
+        )
+
+    def for_frames(self, name: str, shape: tuple[int, ...], given: DataSettings) -> EventInput:
+        """For samples of `shape`, which is `[F, C, H, W]`."""
+        length, channels, height, width = shape
+        if not self.steps and length > MAX_STEPS:
+            raise DataError(f"{name}: has {length} frames. Give `steps`, of {MAX_STEPS} at most.")
+        steps = self.steps or length
+        if fits(shape[1:], self.shape) and not given.downscale:
+            taken = (channels, height, width) if self.is_flat else self.shape
+            return self._by_step(taken, steps, given)
+        if not (fit := self._downscaled(channels, (width, height), given.downscale)):
+            raise self._misfit(name, f"frames of shape {shape[1:]}", "`downscale`")
+        sides, downscale = fit
+        scaled = {"sensor_size": (width, height), "downscale": downscale}
+        return self._by_step((channels, sides[1], sides[0]), steps, given, **scaled)
+
+    def without_data(self, name: str, given: DataSettings, steps: int) -> Preparation:
+        """Two channels are taken for a camera's, and one or three for an image's."""
+        channels, height, width = self.shape
+        is_map = min(height, width) > 1
+        if given.image_size or given.channels or (is_map and channels in (1, 3)):
+            return self.for_images(name, (width, height), 1, given)
+        if given.sensor_size or given.crop or given.downscale or (is_map and channels == 2):
+            timed = NetworkInput(self.shape, self.dt, steps)
+            return timed.for_recordings(name, (width, height), False, 0, given)
+        return self._by_step(self.shape, steps, given)
+
+    def _by_step(self, shape: Shape, steps: int, given: DataSettings, **more: Any) -> EventInput:
+        window = given.window or round(steps * self.dt * 1000, 6)
+        if not 0.001 <= window <= 1e9:
+            raise DataError(
+                f"{steps} steps of {self.dt:g} s last {window:g} ms, which no recording can be cut "
+                "to. Give `dt` in seconds, or a sample's length in ms as `window`."
+            )
+        sizes: dict[str, Any] = dict(zip(("channels", "height", "width"), shape, strict=True))
+        return EventInput(
+            kind="steps", **sizes, bins=2 * steps, window=window, reading=given.reading, **more
+        )
+
+    def _steps_in(self, name: str, length_ms: float) -> int:
+        steps = max(1, round(length_ms / 1000 / self.dt))
+        if steps > MAX_STEPS:
+            raise DataError(
+                f"{name}: {length_ms:g} ms are {steps} steps of {self.dt:g} s, and the limit is "
+                f"{MAX_STEPS}. Give fewer `steps`, or a longer `dt`."
+            )
+        return steps
+
+    def _sides(self, channels: int, near: Sides) -> Sides | None:
+        """Of the map that the network takes. A flat input stands for `near`, or for a square."""
+        if not self.is_flat:
+            return (self.shape[2], self.shape[1]) if channels == self.shape[0] else None
+        side = math.isqrt(self.shape[0] // channels)
+        found = (s for s in (near, (side, side)) if channels * s[0] * s[1] == self.shape[0])
+        return next(found, None)
+
+    def _downscaled(
+        self, channels: int, area: Sides, downscale: int | None, may_grow: bool = False
+    ) -> tuple[Sides, int] | None:
+        """The network's sides, and the least downscaling that brings `area` to them."""
+        for factor in [downscale] if downscale else range(1, max(area) + 1):
+            scaled = -(-area[0] // factor), -(-area[1] // factor)
+            sides = self._sides(channels, scaled)
+            if sides == scaled or (sides and may_grow and all(map(le, scaled, sides))):
+                return sides, factor
+            may_grow = False  # or any sensor would fit, once it is shrunk far enough
+        return None
+
+    def _misfit(self, name: str, holds: str, settings: str) -> DataError:
+        takes = f"{self.shape[0]} values" if self.is_flat else f"shape {self.shape}"
+        return DataError(
+            f"{name}: has {holds}, and the network takes {takes} at each step. Give data of that "
+            f"shape, or bring it there with {settings}."
+        )
+
+
+def plain_scaling(preparation: Preparation) -> tuple[list[float], list[float]]:
+    """The mean and std that other libraries' networks expect: pixels from 0 to 1, or counts."""
+    return [0.0], [float(MAX_COUNT) if isinstance(preparation, ImageInput) else 1.0]
+
+
+def fits(given: tuple[int, ...], taken: Shape) -> bool:
+    """Whether the shapes are the same but for axes of length 1, or for one of them being flat."""
+    if math.prod(given) != math.prod(taken):
+        return False
+    return len(given) == 1 or taken[1:] == (1, 1) or _squeezed(given) == _squeezed(taken)
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(side for side in shape if side != 1)
