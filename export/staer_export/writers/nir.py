@@ -17,6 +17,7 @@ from ..passes.synapses import as_conv, copies, placed, regrouped, vectors
 from ..support import check_nodes, refused_by_nir
 
 NIR_MODEL = "model.nir"
+PRODUCER = "staer-neuro"
 PASSES = (round_graph, relay_shortcuts)
 
 # Half of a potential's last bit, so that the rounding of `r` in floats doesn't decide a tie.

@@ -1,0 +1,1 @@
+"""One reader a format: from another tool's file to a graph."""
