@@ -9,7 +9,9 @@ from staer_export.graph import (
     INPUT,
     Add,
     Conv,
+    Delay,
     Dense,
+    Dropout,
     Graph,
     Lif,
     LinearHead,
@@ -18,6 +20,7 @@ from staer_export.graph import (
     Pad,
     Pool,
     Readout,
+    Scale,
     Standardise,
 )
 from staer_export.passes import lower, round_graph
@@ -26,6 +29,7 @@ from staer_neuro.networks.runtime import TorchRuntime
 
 RNG = np.random.default_rng(0)
 LIF, ONES = Lif(0.5, 1.0, "hard"), np.ones(2, "f4")
+BY_CHANNEL = np.array([0.45, 1.35]).reshape(2, 1, 1)
 SPIKES = (
     Standardise("scaled", INPUT, 0 * ONES, 4 * ONES),
     Conv("mixed", "scaled", np.eye(2, dtype="f4")[..., None, None]),
@@ -37,8 +41,8 @@ def graph_of(*nodes):
     return Graph((2, 6, 6), 3, nodes, LinearHead(np.eye(2, dtype="f4")), 4.0)
 
 
-def conv(name, source, padding=1):
-    return Conv(name, source, RNG.normal(0.1, 0.4, (2, 2, 3, 3)).astype("f4"), ONES / 3, 1, padding)
+def conv(name, source, padding=1, bias=ONES / 3):
+    return Conv(name, source, RNG.normal(0.1, 0.4, (2, 2, 3, 3)).astype("f4"), bias, 1, padding)
 
 
 def norm(name, source):
@@ -58,6 +62,8 @@ def norm(name, source):
         (lambda: [Conv("a", INPUT, np.ones((2, 2, 1, 1)), stride=0)], "stride"),
         (lambda: [Conv("a", INPUT, np.ones((3, 2, 1, 1)))], "head doesn't match"),
         (lambda: [Neurons("a", INPUT, Lif(1.5, 1.0, "hard"))], "needs a decay"),
+        (lambda: [Neurons("a", INPUT, Lif(np.ones((3, 1, 1)), 1.0, "hard"))], "a: constants of"),
+        (lambda: [Delay("a", "b", (2, 6, 6)), conv("b", "a", 0)], "node a: it reads no node of"),
     ],
 )
 def test_a_graph_that_makes_no_sense_cannot_be_made(make, cause):
@@ -81,8 +87,16 @@ def test_a_graph_that_makes_no_sense_cannot_be_made(make, cause):
             None,
         ),
         ([Pool("b", "spikes", "sum", 2, 1)], None),
-        ([norm("a", "spikes"), conv("b", "a")], "Node a .* Follow it with neurons"),
-        ([conv("a", "spikes"), Pool("b", "a", "max", 2, 2)], "Node a .* Follow it with neurons"),
+        ([Scale("a", "spikes", 3.0), conv("b", "a")], None),
+        ([Scale("a", "spikes", BY_CHANNEL, 0.2), Pool("b", "a", "sum", 2, 2)], None),
+        ([Scale("a", "spikes", BY_CHANNEL), Pool("x", "a", "max", 2, 2), conv("b", "x")], None),
+        ([conv("a", "spikes"), Add("x", ("a", "spikes")), Scale("b", "x", BY_CHANNEL, 0.1)], None),
+        ([Dropout("a", "spikes", 0.5), conv("x", "a"), Dropout("b", "x", 0.5)], None),
+        ([conv("a", "spikes", bias=None), Delay("b", "a", (2, 6, 6), 1)], None),
+        ([Delay("a", "last", (2, 6, 6)), conv("x", "a"), Add("b", ("x", "spikes"))], None),
+        ([conv("a", "spikes"), Delay("b", "a", (2, 6, 6))], "Node a .* Delay the spikes before"),
+        ([norm("a", "spikes"), conv("b", "a")], "Node a shifts values that are then padded"),
+        ([conv("a", "spikes"), Pool("b", "a", "max", 2, 2)], "Node a .* Pool after the neurons"),
         ([conv("a", "spikes"), Add("x", ("a", "a")), Pad("b", "x", 1)], "Node a "),
         ([Neurons("a", "spikes", Readout(0.5)), conv("b", "a")], "Layer a is a leaky readout"),
     ],

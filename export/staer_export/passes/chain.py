@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import ExportError
 from ..graph import INPUT, Conv, IntegerLif, Layer
-from ..integer import FULL_LEAK, MAX_WEIGHT, IntegerGraph
+from ..integer import MAX_WEIGHT, IntegerGraph
 from .synapses import as_conv, copies, placed, regrouped
 
 
@@ -39,12 +39,12 @@ def relay_shortcuts(graph: IntegerGraph) -> IntegerGraph:
 
 def _relayed(first: Layer, second: Layer, graph: IntegerGraph) -> tuple[Layer, Layer] | None:
     neuron, source = first.neuron, first.conv.source
-    if not isinstance(neuron, IntegerLif) or graph.peaks[source] > 1:
+    if not isinstance(neuron, IntegerLif) or neuron.varies or graph.peaks[source] > 1:
         return None
-    lift = (neuron.threshold + 2) // 2 * 2  # one spike in is one spike out
+    lift = (int(neuron.threshold) + 2) // 2 * 2  # one spike in is one spike out
     alone = not first.shortcut and len(graph.readers(first.name)) == 1
     is_block = alone and set(second.inputs) == {source, first.name}
-    forgets = neuron.reset == "hard" and neuron.current_leak == FULL_LEAK
+    forgets = neuron.reset == "hard" and not (neuron.keeps_current or neuron.reset_to)
     if not (is_block and forgets) or lift > MAX_WEIGHT:
         return None
 

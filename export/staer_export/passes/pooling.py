@@ -16,6 +16,7 @@ import numpy as np
 from ..errors import ExportError
 from ..graph import Conv, Flatten, IntegerLif, Layer, Node, Pair, Pool, Shape, Window
 from ..integer import FULL_LEAK, IntegerGraph, IntegerHead
+from ..support import check_nodes, refused_by_lava
 from .synapses import as_conv, copies, placed, regrouped
 
 # With weights of 2, it fires in just the steps in which a spike reaches it.
@@ -26,6 +27,8 @@ _HEAD = ""  # while it is folded as a layer
 def fold_pooling(graph: IntegerGraph) -> IntegerGraph:
     if all(isinstance(node, Layer) for node in graph.nodes):
         return graph  # a new one would check every weight again
+    if graph.delays:
+        check_nodes(graph, refused_by_lava)
     nodes = {node.name: _any_spike(node, graph) for node in graph.nodes}
     last = list(takewhile(lambda node: not isinstance(node, Layer), reversed(nodes.values())))
     if last and isinstance(graph.head, IntegerHead):

@@ -1,6 +1,6 @@
 """What a released version stored must open, whole, in every later one.
 
-Neither archive in `stored/` is ever made again. Their data are the defaults of `write_npz` and
+No archive in `stored/` is ever made again. Their data are the defaults of `write_npz` and
 `write_recordings`.
 
 `format-1.tar.xz`, by commit 1645fa3, is an ELASTIC run stopped within its third task, with a bundle
@@ -15,6 +15,8 @@ with steps=2, epochs=12, buffer=12, batch_size=4, precision="fp32" and augment.s
 
 `<run>.bundle` is each run's second task, for the runtimes in `RUNTIMES`. `logits.npz` holds eight
 test samples for each, and what that commit's runtimes answered: Lava and netx to the first two.
+
+`format-2.tar.xz`, by commit 1494269, has the same for one finished run, `convnet`, of width 2.
 """
 
 import ast
@@ -183,6 +185,15 @@ def test_a_file_of_a_newer_format_is_refused_by_name(released, monkeypatch, cli,
     raise_format(path)
     arguments = command.replace(" R", " images/recipe.toml").split()
     assert cli(*arguments).refused(file, "format 99", "Upgrade staer-neuro")
+
+
+def test_a_format_2_run_and_its_bundle_answer_as_then_and_learn_on(tmp_path):
+    run, runtimes = unpacked("format-2", tmp_path) / "convnet", ["torch", "onnx", "integer"]
+    for bundle in (tmp_path / "convnet.bundle", staer.export(run, tmp_path / "anew")):
+        assert_answers_as_released(tmp_path, "convnet", bundle, runtimes)
+    before = matrix(staer.inspect(run)["metrics"])
+    after = matrix(staer.learn(run, write_npz(tmp_path / "new.npz", [4], first=4), epochs=1))
+    assert (len(after), after[:2]) == (3, before) and None not in after[2]
 
 
 def test_a_format_1_bundle_runs(stored):

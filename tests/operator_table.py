@@ -1,0 +1,131 @@
+"""The table of docs/operators.md. `python tests/operator_table.py` writes it anew.
+
+Each row is a small network, and each cell what a registered target does when it is given that.
+"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from staer_export import ExportError
+from staer_export.graph import (
+    INPUT,
+    Add,
+    Conv,
+    Delay,
+    Dense,
+    Dropout,
+    Flatten,
+    Graph,
+    Lif,
+    LinearHead,
+    Neurons,
+    Norm,
+    Pool,
+    Readout,
+    Relu,
+    Scale,
+)
+from staer_export.passes import lower
+from staer_hardware.targets import BUILT_IN, lowering
+
+PAGE = Path(__file__).parents[1] / "docs/operators.md"
+SHAPE, LIF, ONES = (2, 4, 4), Lif(0.5, 1.0, "hard"), np.ones(2, "f4")
+
+
+def conv(name, source, size=(3, 3), bias=None, stride=1, groups=1):
+    weight = np.full((2, 2 // groups, *size), 0.25, "f4")
+    return Conv(name, source, weight, bias, stride, (size[0] // 2, size[1] // 2), groups)
+
+
+def layer(name, source, neuron=LIF, **options):
+    return [conv(f"{name}_conv", source, **options), Neurons(name, f"{name}_conv", neuron)]
+
+
+def after_spikes(*nodes):
+    """`nodes` read "a", and neurons follow the last."""
+    return [*layer("a", INPUT), *nodes, Neurons("last", nodes[-1].name, LIF)]
+
+
+def of(neuron, **options):
+    return layer("a", INPUT, neuron, **options)
+
+
+ROWS = {
+    "convolution in 1 or 2 dimensions: any kernel, stride, padding, groups and bias": after_spikes(
+        conv("b", "a", (1, 3), ONES, 2, 2)
+    ),
+    "Flatten, and a dense layer": after_spikes(
+        Flatten("b", "a"), Dense("c", "b", np.full((2, 32), 0.1, "f4"), ONES)
+    ),
+    "BN, or a scale by channel, between weights and neurons": after_spikes(
+        conv("b", "a"), Norm("c", "b", ONES, ONES, ONES, ONES), Scale("d", "c", 0.5)
+    ),
+    "BN or a shift before a convolution that pads": after_spikes(
+        Scale("b", "a", 1.0, 0.5), conv("c", "b")
+    ),
+    "Dropout": after_spikes(Dropout("b", "a", 0.5), conv("c", "b")),
+    "sum, average or max pool of spikes": after_spikes(
+        Pool("b", "a", "max", 2, 2), Pool("c", "b", "average", 2, 2), conv("d", "c")
+    ),
+    "sum or average pool between weights and neurons": after_spikes(
+        conv("b", "a"), Pool("c", "b", "average", 2, 2)
+    ),
+    "max pool between weights and neurons": after_spikes(
+        conv("b", "a"), Pool("c", "b", "max", 2, 2)
+    ),
+    "sum or average pool of the input or of counts": [
+        Pool("b", INPUT, "sum", 2, 2),
+        *layer("a", "b"),
+    ],
+    "the same, in windows that overlap": [Pool("b", INPUT, "sum", 2, 1), *layer("a", "b")],
+    "max pool of the input or of counts": [Pool("b", INPUT, "max", 2, 2), *layer("a", "b")],
+    "a shortcut of spikes past one layer": after_spikes(
+        *layer("b", "a"), conv("c", "b"), Add("d", ("c", "a"))
+    ),
+    "any other fan-in": after_spikes(conv("b", "a"), conv("c", INPUT), Add("d", ("b", "c"))),
+    "a delay": after_spikes(Delay("b", "a", SHAPE, 2), conv("c", "b")),
+    "recurrence": after_spikes(Delay("b", "last", SHAPE), conv("c", "b"), Add("d", ("c", "a"))),
+    "IF or LIF neurons with a hard reset": [*of(Lif(1.0, 1.0, "hard")), *layer("b", "a")],
+    "a synaptic current (CubaLIF, Norse's `LIFCell`)": of(Lif(0.9, 1.0, "hard", 0.8)),
+    "the same, with a bias or BN": of(Lif(0.9, 1.0, "hard", 0.8), bias=ONES),
+    "a `soft` reset at a decay of 0.5": of(Lif(0.5, 1.0, "soft")),
+    "any other `soft` or `subtract` reset": of(Lif(0.9, 1.0, "subtract")),
+    "a reset to a potential other than rest": of(Lif(0.5, 1.0, "hard", reset_to=0.25)),
+    "constants that differ by neuron": of(
+        Lif(np.linspace(0.5, 0.9, 32).reshape(SHAPE), 1.0, "hard")
+    ),
+    "several spikes a step": of(Lif(1.0, 1.0, "hard", max_spikes=8)),
+    "a lowest potential": of(Lif(1.0, 1.0, "hard", floor=-1.0)),
+    "a leaky readout (LI, CubaLI, I) as the last node": [
+        *layer("a", INPUT),
+        *layer("b", "a", Readout(0.9)),
+    ],
+    "a leaky readout before other layers": [*of(Readout(0.9)), *layer("b", "a")],
+    "ReLU, in the ANN twin": of(Relu()),
+}
+
+
+def takes(target, nodes):
+    graph = Graph(SHAPE, 4, tuple(nodes), LinearHead(np.eye(2, dtype="f4")), 1.0)
+    try:
+        lowering.lower(lower(graph), [target])
+    except ExportError:
+        return False
+    return True
+
+
+def table():
+    lines = [["operator", *(f"`{name}`" for name in BUILT_IN)], ["---"] * (1 + len(BUILT_IN))]
+    for words, nodes in ROWS.items():
+        lines.append([words, *("yes" if takes(name, nodes) else "–" for name in BUILT_IN)])
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def with_current_table(page):
+    return re.sub(r"\| operator \|.*\n(\|.*\n)*", lambda _: table(), page, count=1)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_current_table(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
