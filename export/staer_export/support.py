@@ -22,6 +22,7 @@ from .graph import (
     Topology,
 )
 from .graph.neurons import FULL_LEAK
+from .integer import IntegerGraph
 
 Refusal = Callable[[Node, Topology], str | None]
 
@@ -69,7 +70,14 @@ def refused_by_lava(node: Node, graph: Topology) -> str | None:
             "is a leaky readout, and Lava's LIF sends only spikes. "
             "End the network with spiking neurons, or deploy on integer or onnx."
         )
-    return _beyond_lava(neuron) if isinstance(neuron, Lif | IntegerLif) else None
+    if isinstance(neuron, Lif | IntegerLif) and (reason := _beyond_lava(neuron)):
+        return reason
+    if isinstance(graph, IntegerGraph) and isinstance(node, Layer) and graph.is_wide(node):
+        return (
+            "has sums beyond Lava's 16 bits. "
+            'Round with `round_by = "layer"`, or deploy on integer or onnx.'
+        )
+    return None
 
 
 def refused_by_netx(node: Node, graph: Topology) -> str | None:
@@ -117,10 +125,11 @@ def _beyond_lava(neuron: Lif | IntegerLif) -> str | None:
     if reason := _bursts_or_floor(neuron, "Lava"):
         return reason
     if neuron.varies:
-        remedy = 'round with `round_by = "layer"`, ' if isinstance(neuron, IntegerLif) else ""
+        is_rounded = isinstance(neuron, IntegerLif)
+        remedy = 'Round with `round_by = "layer"`' if is_rounded else "Give its neurons the same"
         return (
             "has constants that differ by neuron, and Lava has one set for a layer. "
-            f"Give its neurons the same, {remedy}or deploy on integer or onnx."
+            f"{remedy}, or deploy on integer or onnx."
         )
     if neuron.reset == "hard":
         if neuron.reset_to:

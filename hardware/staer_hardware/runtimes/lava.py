@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from staer_datasets.frames import to_steps
+from staer_datasets.frames import steps_between
 from staer_datasets.progress import log
 from staer_export import Bundle
 from staer_export.graph import Pool
@@ -58,7 +58,8 @@ class LavaRuntime(Runtime):
         shown = self.graph.firing if spikes else []
         tapped = [i for i, n in enumerate(names) if n in shown or (n == names[-1] and not on_chip)]
         shape = (len(samples), self.steps, *self.input_shape)
-        frames = np.broadcast_to(graph.quantise_input(to_steps(samples, self.steps)), shape)
+        frames = steps_between(samples, self.steps, 0, self.steps)
+        frames = np.broadcast_to(graph.quantise_input(frames), shape)
         count, loader = len(samples) * self.steps, graph.loader_settings()
 
         def answers(by_step: np.ndarray, depth: int) -> np.ndarray:
@@ -115,6 +116,7 @@ def model_file(bundle: Bundle, name: str) -> Path | None:
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> LavaRuntime:
+    check_nodes(bundle.graph, refused_by_lava)  # the cause may lie before rounding
     return LavaRuntime(bundle.integer_graph, model_file(bundle, LAVA_MODEL))
 
 

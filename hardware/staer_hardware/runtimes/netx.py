@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from staer_export import Bundle
-from staer_export.support import refused_by_netx
+from staer_export.support import check_nodes, refused_by_netx
 from staer_export.writers.netx import NETX_MODEL, PASSES, write_netx
 
 from .lava import LavaRuntime, model_file
@@ -26,4 +26,5 @@ class NetxRuntime(LavaRuntime):
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> NetxRuntime:
+    check_nodes(bundle.graph, refused_by_netx)  # the cause may lie before rounding
     return NetxRuntime(bundle.integer_graph, model_file(bundle, NETX_MODEL))
