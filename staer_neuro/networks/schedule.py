@@ -56,7 +56,8 @@ def schedule(graph: Graph) -> list[Operation | Cycle]:
 
 def in_cycles(graph: Graph) -> set[str]:
     """The nodes that wait for a later one. The rest of their stretch can go before them."""
-    known, looped = {INPUT}, set()
+    known = {INPUT}
+    looped: set[str] = set()
     for stretch in graph.stretches:
         for node in stretch:
             (known if known.issuperset(node.inputs) else looped).add(node.name)

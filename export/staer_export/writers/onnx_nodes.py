@@ -1,6 +1,7 @@
 """One step of a lowered graph in ONNX's operators."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import onnx
@@ -8,7 +9,9 @@ import onnx
 from ..graph import (
     INPUT,
     Add,
+    Constant,
     Conv,
+    Delay,
     Flatten,
     Graph,
     Layer,
@@ -19,15 +22,17 @@ from ..graph import (
     Pad,
     Pool,
     Readout,
+    Scale,
     Skip,
     Standardise,
 )
 from ..graph.base import pair
 from ..graph.graph import CURRENT
+from ..passes.folding import as_scale
 from .onnx_builder import Builder
 from .onnx_heads import head_logits
 
-State = dict[str, str]  # what is missing is at rest
+State = dict[str, str]  # a neuron's that is missing is at rest
 
 
 class Step:
@@ -44,16 +49,22 @@ class Step:
         self._values[INPUT] = frame
         for node in graph.nodes:
             self._values[node.name] = self._node(node)
+        for delay in () if self._is_last else graph.delays:
+            self.next_state[delay.name] = self._shifted(delay)
         latents = op("Flatten", op("GlobalAveragePool", self._values[graph.output]))
         return head_logits(self._build, graph.head, latents)
 
     def _node(self, node: Node) -> str:
-        build, x = self._build, self._values[node.inputs[0]]
+        build = self._build
+        if isinstance(node, Delay):
+            oldest = build.constant("oldest", 0, np.int64)
+            return build.op("Gather", self._state[node.name], oldest, axis=1)
+        x = self._values[node.inputs[0]]
         match node:
             case Layer():
                 return self._neurons(node.name, node.neuron, self._current(node))
             case Conv():
-                return self._conv(node, f"{node.name}.weight", self._bias(node.name, node.bias))
+                return self._conv(node, node.name, "weight", self._bias(node.name, node.bias))
             case Pool():
                 return self._pool(node, x)
             case Flatten():
@@ -61,14 +72,12 @@ class Step:
             case Add():
                 return self._sum([self._values[term] for term in node.terms])
             case Pad():
-                pads = build.constant(
-                    f"{node.name}.pads", (0, 0, *pair(node.padding)) * 2, np.int64
-                )
+                pads = build.of_node(node.name, "pads", (0, 0, *pair(node.padding)) * 2, np.int64)
                 return build.op("Pad", x, pads)
-            case Norm():
-                return self._affine(node.name, x, *node.as_affine())
-            case Standardise():
-                return self._affine(node.name, x, 1 / node.std, -node.mean / node.std)
+            case Norm() | Standardise() | Scale():
+                scale = as_scale(node)
+                scaled = self._times(x, scale.gain, node.name, "gain")
+                return build.op("Add", scaled, build.of_node(node.name, "shift", scale.shift))
         raise ValueError(f"node {node.name} has not been lowered")
 
     def _current(self, layer: Layer) -> str:
@@ -78,74 +87,100 @@ class Step:
             if isinstance(synapses, Skip):
                 terms.append(self._times(self._values[synapses.source], synapses.gain))
             else:
-                terms.append(self._conv(synapses, f"{layer.name}.weight{index or ''}", bias))
+                terms.append(self._conv(synapses, layer.name, f"weight{index or ''}", bias))
                 bias = []
         if bias:
             terms.append(build.op("Reshape", *bias, self._column()))
         return self._sum(terms)
 
     def _neurons(self, name: str, neuron: Neuron, current: str) -> str:
-        build = self._build
         if not isinstance(neuron, Lif | Readout):
-            return build.op("Relu", current)
-        if neuron.current_decay:
-            current = self._integrated(name + CURRENT, neuron.current_decay, current)
-        potential = self._integrated(name, neuron.decay, current)
+            return self._build.op("Relu", current)
+
+        def integrated(key: str, value: str, decay: Constant, role: str) -> str:
+            if key in self._state:
+                kept = self._times(self._state[key], decay, name, role)
+                value = self._build.op("Add", value, kept)
+            self.next_state[key] = value
+            return value
+
+        if neuron.keeps_current:
+            current = integrated(name + CURRENT, current, neuron.current_decay, "current_decay")
+        potential = integrated(name, current, neuron.decay, "decay")
         if isinstance(neuron, Readout):
             return potential
-        fired = build.op("Greater", potential, build.scalar(neuron.threshold))
-        label = f"spikes.{name}.{self._number}"
-        spikes = build.op("Cast", fired, to=onnx.TensorProto.FLOAT, name=label)
+        spikes = self._spikes(name, neuron, potential)
         if not self._is_last:
-            hard = neuron.reset == "hard"
-            drop = potential if hard else build.scalar(neuron.threshold / neuron.decay)
-            self.next_state[name] = build.op("Sub", potential, build.op("Mul", spikes, drop))
+            self.next_state[name] = self._after_spikes(name, neuron, potential, spikes)
         return spikes
 
-    def _integrated(self, key: str, decay: float, value: str) -> str:
-        if key in self._state:
-            value = self._build.op("Add", value, self._times(self._state[key], decay))
-        self.next_state[key] = value
-        return value
+    def _spikes(self, name: str, lif: Lif, potential: str) -> str:
+        build, label = self._build, f"spikes.{name}.{self._number}"
+        threshold = build.of_node(name, "threshold", lif.threshold)
+        if lif.max_spikes == 1:
+            fired = build.op("Greater", potential, threshold)
+            return build.op("Cast", fired, to=onnx.TensorProto.FLOAT, name=label)
+        count = build.op("Floor", build.op("Div", potential, threshold))
+        return build.op("Clip", count, build.scalar(0), build.scalar(lif.max_spikes), name=label)
 
-    def _conv(self, conv: Conv, label: str, bias: list[str]) -> str:
+    def _after_spikes(self, name: str, lif: Lif, potential: str, spikes: str) -> str:
+        build, op = self._build, self._build.op
+        if lif.reset != "hard":
+            left = op("Sub", potential, op("Mul", spikes, build.of_node(name, "drop", lif.drop)))
+        else:  # arithmetic is quicker than `Where`
+            fired = spikes if lif.max_spikes == 1 else op("Min", spikes, build.scalar(1))
+            left = op("Sub", potential, op("Mul", fired, potential))
+            if np.any(lif.reset_to):
+                left = op("Add", left, self._times(fired, lif.reset_to, name, "reset_to"))
+        if lif.floor is None:
+            return left
+        return op("Max", left, build.of_node(name, "floor", lif.floor))
+
+    def _shifted(self, delay: Delay) -> str:
+        """What it holds, less the oldest step and with this one."""
+        build, one = self._build, self._build.constant("time_axis", [1], np.int64)
+        newest = build.op("Unsqueeze", self._values[delay.source], one)
+        if delay.steps == 1:
+            return newest
+        end = build.of_node(delay.name, "steps", [delay.steps], np.int64)
+        rest = build.op("Slice", self._state[delay.name], one, end, one)
+        return build.op("Concat", rest, newest, axis=1)
+
+    def _conv(self, conv: Conv, node: str, role: str, bias: list[str]) -> str:
         build, x = self._build, self._values[conv.source]
         if conv.covers(self._graph.shapes[conv.source]):  # a batch is then one matrix product
-            weight = build.constant(label, conv.weight.reshape(len(conv.weight), -1))
+            weight = build.of_node(node, role, conv.weight.reshape(len(conv.weight), -1))
             return self._vector(build.op("Gemm", build.op("Flatten", x), weight, *bias, transB=1))
         _, stride, padding = conv.window
-        weight = build.constant(label, conv.weight)
+        weight = build.of_node(node, role, conv.weight)
         return build.op(
             "Conv", x, weight, *bias, strides=stride, pads=padding * 2, group=conv.groups
         )
 
     def _pool(self, pool: Pool, x: str) -> str:
-        op, (size, stride, padding) = self._build.op, pool.window
+        build, (size, stride, padding), area = self._build, pool.window, pool.window.area
+        window: dict[str, Any] = {"kernel_shape": size, "strides": stride, "pads": padding * 2}
         if pool.kind == "max":
-            return op("MaxPool", x, kernel_shape=size, strides=stride, pads=padding * 2)
-        mean = op(
-            "AveragePool",
-            x,
-            kernel_shape=size,
-            strides=stride,
-            pads=padding * 2,
-            count_include_pad=1,
-        )
-        return self._times(mean, pool.window.area if pool.kind == "sum" else 1)
-
-    def _affine(self, name: str, x: str, scale: np.ndarray, shift: np.ndarray) -> str:
-        build = self._build
-        scaled = build.op("Mul", x, build.constant(f"{name}.scale", scale[:, None, None]))
-        return build.op("Add", scaled, build.constant(f"{name}.shift", shift[:, None, None]))
+            return build.op("MaxPool", x, **window)
+        if pool.kind == "sum" and area.bit_count() > 1:
+            # A mean times such an area can fall just short of the count, which would lose a spike.
+            channels = self._graph.shapes[pool.name][0]
+            ones = build.of_node(pool.name, "weight", np.ones((channels, 1, *size)))
+            return build.op("Conv", x, ones, group=channels, **window)
+        mean = build.op("AveragePool", x, count_include_pad=1, **window)
+        return self._times(mean, area if pool.kind == "sum" else 1)
 
     def _bias(self, name: str, bias: np.ndarray | None) -> list[str]:
-        return [] if bias is None else [self._build.constant(f"{name}.bias", bias)]
+        return [] if bias is None else [self._build.of_node(name, "bias", bias)]
 
     def _sum(self, terms: list[str]) -> str:
         return reduce(lambda total, term: self._build.op("Add", total, term), terms)
 
-    def _times(self, x: str, factor: float) -> str:
-        return x if factor == 1 else self._build.op("Mul", x, self._build.scalar(factor))
+    def _times(self, x: str, factor: Constant, node: str = "", role: str = "") -> str:
+        """An array needs the `node` and the `role` to store it under."""
+        if np.all(factor == 1):
+            return x
+        return self._build.op("Mul", x, self._build.of_node(node, role, factor))
 
     def _vector(self, matrix: str) -> str:
         return self._build.op(

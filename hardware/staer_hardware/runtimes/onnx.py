@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 import onnxruntime
 
-from staer_datasets.frames import to_steps
+from staer_datasets.frames import steps_between
 from staer_export import Bundle, BundleError
 from staer_export.graph import Graph
 
-from .base import Output, State, StreamingRuntime, batch_size_for
+from .base import CHUNK_STEPS, Output, State, StreamingRuntime, batch_size_for, chunks
+from .spikes import empty_spikes
 
 
 def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSession:
@@ -17,6 +18,7 @@ def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSes
     options.intra_op_num_threads = threads or 0
     # Idle threads that spin would take the cores from whatever runs between two calls.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 3  # it warns of constants that an input can replace
     try:
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no narrower base
@@ -32,40 +34,41 @@ class OnnxRuntime(StreamingRuntime):
         self, model: bytes, step_model: bytes, graph: Graph, threads: int | None = None
     ) -> None:
         self._model, self._step_model, self._threads = model, step_model, threads
-        self._layers, self._states = graph.firing, graph.state_shapes
+        self._graph, self._states = graph, graph.state_shapes
         self.steps, self.input_shape = graph.steps, graph.input_shape
-        self.batch_size = batch_size_for(graph.shapes.values())
+        self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
+        self._sessions: dict[bool, onnxruntime.InferenceSession] = {}
 
-    @cached_property
-    def _session(self) -> onnxruntime.InferenceSession:
-        return start_session(self._model, self._threads)
+    def _session(self, spikes: bool) -> onnxruntime.InferenceSession:
+        if spikes not in self._sessions:
+            model = self._model
+            if spikes or self.steps > CHUNK_STEPS:
+                from .onnx_ports import with_more_ports  # importing `onnx` takes a while
+
+                model = with_more_ports(model, self._graph, spikes)
+            self._sessions[spikes] = start_session(model, self._threads)
+        return self._sessions[spikes]
 
     @cached_property
     def _step_session(self) -> onnxruntime.InferenceSession:
         return start_session(self._step_model, self._threads)
 
-    @cached_property
-    def _probed_session(self) -> onnxruntime.InferenceSession:
-        """The same model, with its spike tensors declared as outputs."""
-        import onnx
-
-        model = onnx.load_from_string(self._model)
-        for layer in self._layers:
-            for step in range(self.steps):
-                model.graph.output.add().name = f"spikes.{layer}.{step}"
-        return start_session(model.SerializeToString(), self._threads)
-
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        shape = (len(samples), self.steps, *self.input_shape)
-        feed = {"frames": np.broadcast_to(to_steps(samples, self.steps), shape).copy()}
-        if not spikes:
-            return Output(self._session.run(None, feed)[0])
-        logits, *probed = self._probed_session.run(None, feed)
-        by_layer = {
-            layer: np.stack(probed[i * self.steps : (i + 1) * self.steps], axis=1) > 0
-            for i, layer in enumerate(self._layers)
-        }
-        return Output(logits, by_layer)
+        session, count = self._session(spikes), len(samples)
+        is_loop = session.get_inputs()[0].shape[1] != self.steps
+        carried = [f"first_state.{name}" for name in self._states] if is_loop else []
+        by_layer = empty_spikes(self._graph, count, self.steps) if spikes else {}
+        logits: list[np.ndarray] = []
+        state: State = {}
+        for start, stop in chunks(self.steps) if is_loop else [(0, self.steps)]:
+            frames = np.empty((count, stop - start, *self.input_shape), np.float32)
+            frames[:] = steps_between(samples, self.steps, start, stop)
+            found, *more = session.run(None, {"frames": frames, **state})
+            logits.append(found)
+            state, probed = dict(zip(carried, more, strict=False)), more[len(carried) :]
+            for kept, sent in zip(by_layer.values(), probed, strict=True):
+                kept[:, start:stop] = sent.reshape(-1, count, *kept.shape[2:]).swapaxes(0, 1)
+        return Output(np.concatenate(logits, axis=1), by_layer)
 
     def initial_state(self, batch: int = 1) -> State:
         return {name: np.zeros((batch, *shape), np.float32) for name, shape in self._states.items()}
