@@ -1,0 +1,107 @@
+"""Running the file that `FILE.py:FUNCTION` names, and saying where a user's code failed."""
+
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import FrameType, ModuleType
+
+import torch
+from torch import nn
+
+from staer_export.graph import Shape
+
+from ...recipe import RecipeError
+
+_MODULE = "staer_user_network"
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[2]),
+    "<frozen",
+)
+
+
+def module_from(spec: str, input_shape: Shape, seed: int) -> nn.Module:
+    file, _, name = spec.rpartition(":")
+    if not file or not name.isidentifier():
+        raise RecipeError(f"{spec}: names no function. Write it as FILE.py:FUNCTION.")
+    path = Path(file).expanduser()
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise RecipeError(f"{file}: {error.strerror}. Check the path in `network`.") from None
+
+    with _importable(path) as namespace, seeded(seed), redirect_stdout(sys.stderr):
+        with _blamed(file, "Correct the file, so that Python can import it."):
+            exec(compile(source, file, "exec", dont_inherit=True), namespace)
+        if not callable(function := namespace.get(name)):
+            own = [k for k, v in namespace.items() if getattr(v, "__module__", None) == _MODULE]
+            remedy = f"Name one of: {', '.join(own)}" if own else f"Add `def {name}(shape):`"
+            raise RecipeError(f"{file}: has no function `{name}`. {remedy}.")
+        line = getattr(getattr(function, "__code__", None), "co_firstlineno", None)
+        place = f"{file}:{line}" if line else file
+        duty = f"`{name}` must take the input's shape, here {input_shape}, and return a module."
+        with _blamed(place, duty):
+            module = function(input_shape)
+    if not isinstance(module, nn.Module):
+        raise RecipeError(f"{place}: returned {type(module).__name__}, not an nn.Module. {duty}")
+    return module
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """torch's generator on the CPU, which is put back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """`FILE:LINE` of the first frame that is in no library."""
+    places = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
+    return next((place for place in places if not place.startswith(_LIBRARIES)), None)
+
+
+def failure(error: BaseException) -> tuple[str | None, str]:
+    """Where in the user's code it was raised, and what it says, on one line."""
+    kind = type(error).__name__
+    if isinstance(error, SyntaxError) and error.lineno:
+        return f"{error.filename}:{error.lineno}", f"{kind}: {error.msg}"
+    place = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    text = str(error).strip().partition("\n")[0].rstrip(".")
+    return place, f"{kind}: {text}" if text else kind
+
+
+@contextmanager
+def _blamed(place: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        line, cause = failure(error)
+        raise RecipeError(f"{line or place}: {cause}. {remedy}") from error
+
+
+@contextmanager
+def _importable(path: Path) -> Iterator[dict]:
+    """The file's namespace. Its folder can be imported from, and nothing is written there."""
+    module = ModuleType(_MODULE)
+    module.__file__, folder = str(path), path.resolve().parent
+    known, before = set(sys.modules), (sys.path[:], sys.argv, sys.dont_write_bytecode)
+    sys.path.insert(0, str(folder))
+    sys.modules[_MODULE], sys.argv, sys.dont_write_bytecode = module, [str(path)], True
+    try:
+        yield vars(module)
+    finally:
+        sys.path[:], sys.argv, sys.dont_write_bytecode = before
+        # Another network's folder may hold other files of the same names.
+        for name in set(sys.modules) - known:
+            top = name.partition(".")[0]
+            if top == _MODULE or (folder / f"{top}.py").exists() or _holds(folder / top, name):
+                del sys.modules[name]
+
+
+def _holds(package: Path, name: str) -> bool:
+    file = vars(sys.modules[name]).get("__file__") if package.is_dir() else None
+    return file is not None and Path(file).is_relative_to(package)

@@ -1,0 +1,150 @@
+"""The nodes recorded so far, and which of them each live tensor is."""
+
+import sys
+import traceback
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import count, takewhile
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from staer_export.graph import INPUT, Constant, Flatten, Node, Shape, constant
+
+from .loading import users_line
+from .refusals import ONE_STEP, Lacking, refusal
+
+# Of every traced run. They are primes, so that a shape shows which axes are theirs.
+STEPS, BATCH = 7, 3
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A node's value at one step, `[B, ...]`, or at all of them, `[T, B, ...]` or `[T·B, ...]`."""
+
+    name: str
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Comes from what we lack. That is an error only once it reaches the output."""
+
+    message: str
+
+
+class Tape:
+    def __init__(self, module: nn.Module, input_shape: Shape) -> None:
+        self.shapes = {INPUT: input_shape}
+        self.nodes: dict[str, Node] = {}
+        self.tags = WeakIdKeyDictionary()  # a Signal or a Refused for what comes from the input
+        self.notes: dict[str, str] = {}  # warnings, by node
+        self.stack: list[nn.Module] = []  # the modules that are being called
+        self.followed = 0  # calls
+        self.paths = {each: path for path, each in module.named_modules()}
+        self._caller = sys._getframe(1)  # the user's frames outside it are not the network's
+        self._calls: Counter[tuple] = Counter()
+        self._names: dict[tuple, str] = {}
+        self._owners: dict[int, tuple[str, Tensor]] = {}
+
+    def add(self, node: Node, step: int | None, *weights: Tensor | None) -> Signal:
+        """A call that an earlier step made too is the node that it was then.
+
+        The node's name says only what it is to the module being called: "" is the module itself.
+        """
+        call = self.module, node.name, node.inputs
+        self._calls[call, step] += 1
+        if weights and self._calls[call, step] > 1:
+            raise Lacking("runs again on the same input, as in a loop over time", ONE_STEP)
+        key = call, self._calls[call, step]
+        if key not in self._names:
+            node = replace(node, name=self._unused(node.name))
+            self._own(node.name, weights)
+            self.insert(node)
+            self._names[key] = node.name
+        return Signal(self._names[key], step)
+
+    def insert(self, node: Node) -> None:
+        self.shapes[node.name] = node.output_shape(*map(self.shapes.__getitem__, node.inputs))
+        self.nodes[node.name] = node
+
+    @property
+    def module(self) -> nn.Module:
+        return self.stack[-1] if self.stack else next(iter(self.paths))
+
+    def role(self, function: str) -> str:
+        """One of torch's layers is its one call. A call in a `forward` keeps its own name."""
+        return "" if type(self.module).__module__.startswith("torch.nn.modules") else function
+
+    def signal(self, x: Tensor) -> Signal:
+        if not isinstance(tag := self.tags.get(x), Signal):
+            raise Lacking("takes its weights from the input", "Give it weights of its own.")
+        return tag
+
+    def features(self, x: Tensor) -> tuple[int, ...]:
+        """The axes of one sample at one step."""
+        return features_of(x, self.signal(x).step)
+
+    def read(self, x: Tensor) -> Signal:
+        """The node that has the axes of `x`, which may be a view of another."""
+        signal, (channels, *sides) = self.signal(x), self.features(x) or (1,)
+        shape = self.shapes[signal.name]
+        if channels == shape[0] and _long(sides) == _long(shape[1:]):
+            return signal
+        if not _long(sides):
+            return self.add(Flatten(self.role("flatten"), signal.name), signal.step)
+        raise Lacking(
+            f"reads values of shape {shape} rearranged as {(channels, *sides)}",
+            "Keep channels and positions as they are, or flatten them to a vector.",
+        )
+
+    def constant(self, values: Tensor | float, like: Tensor, shape: Shape) -> Constant:
+        """`values`, as torch broadcasts them over `like`, for a node of `shape`."""
+        rows = torch.as_tensor(values).detach().expand(like.shape).reshape(-1, *shape).double()
+        if not rows.isfinite().all() or (rows != rows[0]).any():
+            raise Lacking(
+                "has a constant that is not finite, or differs by sample or by step",
+                "Give it one value, or one for each channel or neuron.",
+            )
+        return constant(rows[0].numpy(), shape)
+
+    def refused(self, lacking: Lacking) -> Refused:
+        frames = traceback.walk_stack(sys._getframe())
+        inside = takewhile(lambda each: each[0] is not self._caller, frames)
+        return Refused(refusal(lacking, self.module, self.paths[self.module], users_line(inside)))
+
+    def _unused(self, role: str) -> str:
+        path = self.paths[self.module]
+        name = ".".join(filter(None, (path, role))) or type(self.module).__name__.lower()
+        taken = {*self.shapes, *self.paths.values()} - ({path} - set(self.shapes))
+        return next(n for i in count(1) if (n := f"{name}_{i}" if i > 1 else name) not in taken)
+
+    def _own(self, name: str, weights: tuple[Tensor | None, ...]) -> None:
+        for weight in (each for each in weights if each is not None):
+            # The tensor is kept, so that no other gets its address.
+            owner, _ = self._owners.setdefault(weight.data_ptr(), (name, weight))
+            if owner != name:
+                raise Lacking(
+                    f"uses the weights that `{owner}` has used, and training would untie them",
+                    "Give each use a layer of its own.",
+                )
+
+
+def features_of(x: Tensor, step: int | None) -> tuple[int, ...]:
+    for lead in [(STEPS, BATCH), (STEPS * BATCH,)] if step is None else [(BATCH,)]:
+        if x.shape[: len(lead)] == lead:
+            return tuple(x.shape[len(lead) :])
+    raise Lacking(
+        "mixes the samples of a batch, or their steps",
+        "Keep the batch as the first axis, as `x.flatten(1)` does.",
+    )
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().float().contiguous().numpy()
+
+
+def _long(sides: list[int] | tuple[int, ...]) -> list[int]:
+    return [side for side in sides if side > 1]
