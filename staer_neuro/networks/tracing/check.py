@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from staer_export.graph import Graph, Lif, LinearHead, Neurons, Node, Scale
 from staer_export.passes import fed
 
-from ...recipe import RecipeError
+from ...recipe.errors import RecipeError
 from ..build import on_norse
 from ..runtime import TorchRuntime
 from .cells import Step

@@ -13,7 +13,7 @@ from torch import nn
 
 from staer_export.graph import Shape
 
-from ...recipe import RecipeError
+from ...recipe.errors import RecipeError
 
 _MODULE = "staer_user_network"
 _LIBRARIES = (

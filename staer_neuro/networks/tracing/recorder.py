@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from ...recipe import RecipeError
+from ...recipe.errors import RecipeError
 from . import cells, layers, tensors
 from .refusals import ONE_STEP, Lacking, unknown
 from .tape import Refused, Signal, Tape

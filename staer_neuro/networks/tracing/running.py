@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from staer_export.graph import INPUT, Shape
 
-from ...recipe import RecipeError
+from ...recipe.errors import RecipeError
 from .cells import SequentialState, is_state
 from .loading import failure, seeded
 from .recorder import Probe, Recorder

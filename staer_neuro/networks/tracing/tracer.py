@@ -10,7 +10,7 @@ from torch import nn
 from staer_datasets.progress import log
 from staer_export.graph import Dense, Graph, LinearHead, Neurons, Readout, Scale, Shape
 
-from ...recipe import RecipeError
+from ...recipe.errors import RecipeError
 from .check import check
 from .refusals import CELLS, titled
 from .running import Form, Run, Untraceable, run

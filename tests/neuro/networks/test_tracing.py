@@ -13,10 +13,11 @@ from norse.torch.module.iaf import IAFCell
 from torch import nn
 from torch.nn import functional as F
 
+from own_modules import Net
 from staer_export.graph import Dropout
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.tracing import cells, layers, trace
-from staer_neuro.recipe import RecipeError
+from staer_neuro.recipe.errors import RecipeError
 
 SHAPE, STEPS = (2, 6, 6), 10
 T = torch.tensor
@@ -27,23 +28,6 @@ def _seeded():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         yield
-
-
-class Net(nn.Module):
-    """`step(self, x)` is one step, in which `self.fire(name, x)` keeps a cell's state on `self`."""
-
-    def __init__(self, step, **layers):
-        super().__init__()
-        self.step, self.states = step, {}
-        for name, layer in layers.items():
-            setattr(self, name, layer)
-
-    def fire(self, name, x, key=None):
-        out, self.states[key or name] = getattr(self, name)(x, self.states.get(key or name))
-        return out
-
-    def forward(self, x):
-        return self.step(self, x)
 
 
 def stepped(module, frames):
@@ -115,7 +99,11 @@ LAYERS = {
         nn.Flatten(),
         used(nn.BatchNorm1d(72, affine=False)),
     ],
-    "pools": lambda: [nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(2, 1, 1), nn.AvgPool2d(2, divisor_override=3)],
+    "pools": lambda: [
+        nn.MaxPool2d(3, 1, 1),
+        nn.AvgPool2d(2, 1, 1),
+        nn.AvgPool2d(2, divisor_override=3),
+    ],
     "adaptive": lambda: [nn.AdaptiveMaxPool2d((3, None)), nn.AdaptiveAvgPool2d(1)],
     "padding": lambda: [nn.ZeroPad2d((1, 1, 2, 2)), nn.Identity(), nn.Dropout2d(0.2)],
 }
@@ -160,7 +148,11 @@ def test_functions_in_a_forward_are_followed():
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv, self.norm, self.lif = nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3), snn.LIFCell()
+        self.conv, self.norm, self.lif = (
+            nn.Conv2d(3, 3, 3, padding=1),
+            nn.BatchNorm2d(3),
+            snn.LIFCell(),
+        )
 
     def forward(self, x, state=None):
         out = self.norm(self.conv(x))
@@ -246,7 +238,11 @@ def test_the_module_is_left_as_it_was():
     layers = {"conv": nn.Conv2d(2, 3, 3), "norm": nn.BatchNorm2d(3), "lif": snn.LIFCell()}
     module = Net(lambda self, x: self.fire("lif", self.norm(self.conv(x))), **layers).double()
     module(torch.rand(5, *SHAPE).double())  # which leaves a state with a history
-    state, weights, rng = module.states["lif"], copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    state, weights, rng = (
+        module.states["lif"],
+        copy.deepcopy(module.state_dict()),
+        torch.get_rng_state(),
+    )
     graph = trace(module, SHAPE, 4)
     assert module.training and module.states["lif"] is state and not module.conv._forward_hooks
     assert torch.equal(rng, torch.get_rng_state())
@@ -256,7 +252,9 @@ def test_the_module_is_left_as_it_was():
 
 
 def silent():
-    module = snn.SequentialState(nn.Conv2d(2, 3, 3), snn.LIFCell(), nn.Conv2d(3, 3, 3), snn.LIFCell())
+    module = snn.SequentialState(
+        nn.Conv2d(2, 3, 3), snn.LIFCell(), nn.Conv2d(3, 3, 3), snn.LIFCell()
+    )
     module[0].weight.data *= 0.01
     module[2].weight.data *= 0.5
     module[0].bias.data[:] = module[2].bias.data[:] = 0
@@ -284,9 +282,11 @@ def test_the_check_finds_wrong_weights_behind_a_silent_layer(monkeypatch):
 
 
 def test_rounding_does_not_fail_the_check():
-    """At -65 mV Norse's float32 potentials are coarse, so among many neurons some fire otherwise."""
+    """At -65 mV Norse's float32 potentials are coarse, so some of many neurons fire otherwise."""
     p = snn.LIFParameters(v_leak=T(-65.0), v_th=T(-64.9), v_reset=T(-65.0))
-    module = snn.SequentialState(nn.Conv2d(1, 16, 3), snn.LIFCell(p), nn.Conv2d(16, 16, 1), snn.LIFCell(p))
+    module = snn.SequentialState(
+        nn.Conv2d(1, 16, 3), snn.LIFCell(p), nn.Conv2d(16, 16, 1), snn.LIFCell(p)
+    )
     assert trace(module, (1, 32, 32), 4).firing == ["1", "3"]
 
 
