@@ -116,7 +116,9 @@ def _tensors(tree: object) -> list[Tensor]:
 
 
 def _same(state: Any, other: Any) -> bool:
-    return len(state) == len(other) and all(map(torch.equal, state, other))
+    return len(state) == len(other) and all(
+        map(partial(torch.allclose, equal_nan=True), state, other)
+    )
 
 
 def _raise(lacking: Lacking) -> Signal:

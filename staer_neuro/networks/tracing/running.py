@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from staer_export.graph import INPUT, Shape
 
@@ -131,7 +131,7 @@ def _copied(original: nn.Module) -> nn.Module:
             raise RecipeError(f"{titled(each, path)} is TorchScript. Give the plain module.")
         for name, value in vars(each).items():
             if any(map(is_state, tree_leaves(value, is_state))):
-                vars(each)[name] = tree_map(lambda v: None if is_state(v) else v, value, is_state)
+                vars(each)[name] = tree_map_only(is_state, lambda _: None, value, is_state)
     return _with_state(module)
 
 

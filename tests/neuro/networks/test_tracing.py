@@ -44,7 +44,7 @@ def assert_same(module, shape=SHAPE, call=stepped):
     samples = np.random.default_rng(1).integers(0, 9, (2, STEPS, *graph.input_shape), np.uint8)
     with torch.no_grad():
         theirs = call(module.eval(), T(samples).transpose(0, 1).float())
-        ours = dict(on_norse(graph).activations(samples))[graph.output]
+        ours = dict(on_norse(graph).responses(T(samples).float(), STEPS))[graph.output]
     assert theirs.std() > 0
     torch.testing.assert_close(ours.reshape(theirs.shape), theirs, atol=1e-4, rtol=1e-4)
     return graph
@@ -156,7 +156,7 @@ class Block(nn.Module):
 
     def forward(self, x, state=None):
         out = self.norm(self.conv(x))
-        out += x
+        out += 3 * x
         return self.lif(out, state)
 
 
@@ -180,7 +180,9 @@ class Residual(nn.Module):
 def test_nodes_are_named_by_their_paths():
     names = list(assert_same(Residual()).by_name)
     assert names[:3] == ["stem.0", "stem.1.gain", "stem.1"]
-    assert names[-5:] == [f"blocks.1.{n}" for n in ("conv", "norm", "add", "lif.gain", "lif")]
+    assert names[-6:] == [
+        f"blocks.1.{n}" for n in ("conv", "norm", "scale", "add", "lif.gain", "lif")
+    ]
 
 
 def test_one_cell_may_serve_two_layers():
