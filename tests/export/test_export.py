@@ -12,6 +12,7 @@ from runtimes import on_onnx
 from samples import TINY, write_npz
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.passes import round_graph
+from staer_export.passes.rounding import RoundingOptions
 from staer_export.writers.netx import write_netx
 from staer_export.writers.nir import write_nir
 from staer_hardware.targets.lowering import lower
@@ -160,4 +161,7 @@ def test_a_layer_that_cannot_fit_is_named():
     stem = Layer("stem", (Conv("conv", INPUT, ones),), np.zeros(1), neuron)
     huge = replace(stem, name="huge", synapses=(Conv("conv", "stem", 1000 * ones),))
     with pytest.raises(staer.ExportError, match=r"Layer huge .* weights"):
-        round_graph(Graph((1, 2, 2), 2, (stem, huge), LinearHead(ones[0, 0]), 50.0))
+        round_graph(
+            Graph((1, 2, 2), 2, (stem, huge), LinearHead(ones[0, 0]), 50.0),
+            RoundingOptions(by="layer"),
+        )

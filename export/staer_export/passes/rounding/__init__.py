@@ -1,0 +1,84 @@
+"""A lowered graph to integers, each layer or channel at the largest scale at which it fits."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import ExportError
+from ...graph import Conv, Graph, Layer, Pool
+from ...integer import MAX_SENT, IntegerGraph
+from ...support import check_nodes, refused_by_integer, refused_by_lava
+from .network import Rounding, origin_of
+from .options import Observed, RoundingOptions
+
+__all__ = ["Observed", "Rounding", "RoundingOptions", "round_graph", "rounding_of", "sharing"]
+
+_SHIFTS = range(5)
+_SHIFTS_WITH_DATA = range(7)
+
+
+def round_graph(
+    graph: Graph | IntegerGraph, options: RoundingOptions | None = None
+) -> IntegerGraph:
+    if isinstance(graph, IntegerGraph):
+        return graph
+    return rounding_of(graph, options or RoundingOptions()).graph
+
+
+def sharing(graph: Graph, options: RoundingOptions) -> RoundingOptions:
+    """The options with `by` chosen: one scale for a layer keeps a network fit for Lava."""
+    refused = any(refused_by_lava(node, graph) for node in graph.nodes)
+    return replace(options, by=options.by or ("channel" if refused else "layer"))
+
+
+def rounding_of(
+    graph: Graph, options: RoundingOptions, observed: Observed | None = None
+) -> Rounding:
+    """It raises ExportError where there is none."""
+    check_nodes(graph, refused_by_integer)
+    chosen, observed = sharing(graph, options), observed or Observed()
+    if (options.by, chosen.by) == (None, "layer"):
+        with suppress(ExportError):
+            return _quietest(graph, chosen, observed)
+        chosen = replace(options, by="channel")
+    return _quietest(graph, chosen, observed)
+
+
+def _quietest(graph: Graph, options: RoundingOptions, observed: Observed) -> Rounding:
+    """Fewer input bits leave more for the weights: take the trade with the least noise."""
+    if not options.input:
+        limits, shifts = _limits(graph, options, observed.histogram), _SHIFTS
+        if observed.histogram is not None:
+            shifts = _SHIFTS_WITH_DATA
+        choices = (
+            Rounding(graph, replace(options, input=(limit, shift)), replace(observed, moments={}))
+            for limit in limits
+            for shift in shifts
+            if 1 << shift <= limit
+        )
+        options = min(choices, key=Rounding.input_noise).options
+    rounding = Rounding(graph, options, observed)
+    rounding.graph  # noqa: B018
+    return rounding
+
+
+def _limits(graph: Graph, options: RoundingOptions, histogram: np.ndarray | None) -> list[int]:
+    """Counts far above the typical are cut off, or room for them would cost precision."""
+    pooled = dense = False
+    for node in graph.nodes:
+        if isinstance(node, Layer):
+            convs = (s for s in node.synapses if isinstance(s, Conv))
+            graded = (conv for conv in convs if origin_of(conv.source, graph).is_input)
+            dense |= any(conv.covers(graph.shapes[conv.source]) for conv in graded)
+        elif isinstance(node, Pool) and node.kind != "max":
+            pooled |= origin_of(node.name, graph).is_input
+    # Rare events that are summed by the hundred would otherwise be shifted away, or their weights.
+    usual = int(np.clip(32 * graph.input_rms, 7 if pooled or dense else 31, MAX_SENT))
+    if options.by == "channel" and not pooled:
+        usual = MAX_SENT
+    if histogram is None:
+        return [usual]
+    largest = max(1, int(np.flatnonzero(histogram)[-1]))
+    seen = {max(1, min(MAX_SENT, int(largest * share))) for share in (2, 1, 0.5, 0.25)}
+    return sorted({max(usual, largest), *seen}, reverse=True)  # of equals, the first is taken

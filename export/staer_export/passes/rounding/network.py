@@ -1,0 +1,148 @@
+"""A whole graph's rounding: what passes between its layers, and its head."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import ExportError
+from ...graph import INPUT, AlignedHead, Graph, Layer, Node, Pool, Readout, Topology
+from ...integer import (
+    FRACTION_BITS,
+    MAX_SENT,
+    MAX_STATE,
+    MAX_WEIGHT,
+    IntegerGraph,
+    IntegerHead,
+    largest_sum,
+    peaks_of,
+)
+from .grids import exact_scale
+from .layers import RoundedLayer, round_layer, scaled
+from .options import Observed, RoundingOptions
+from .room import TINY, Limits, rows_of
+
+
+class Origin(NamedTuple):
+    """Of what a node sends."""
+
+    is_input: bool  # no neurons are between
+    divisor: int  # of the averages on the way, which become sums
+
+
+def origin_of(name: str, graph: Topology) -> Origin:
+    divisor, passed = 1, set()
+    while name != INPUT and name not in passed and not isinstance(graph.by_name[name], Layer):
+        passed.add(name)
+        node = graph.by_name[name]
+        divisor *= node.window.area if isinstance(node, Pool) and node.kind == "average" else 1
+        name = node.inputs[0]
+    return Origin(name == INPUT, divisor)
+
+
+class Rounding:
+    """For options that leave nothing open."""
+
+    def __init__(self, graph: Graph, options: RoundingOptions, observed: Observed) -> None:
+        assert options.by and options.input
+        self.options, self._graph, self._observed = options, graph, observed
+        self._limit, self._shift = options.input
+        self._peaks = peaks_of(graph.nodes, int(self._sent(np.array(MAX_SENT))))
+        self._relaying = {a.name for a, b in pairwise(graph.layers) if b.shortcut}
+        origins = {name: origin_of(name, graph) for name in graph.shapes}
+        self._graded = {name for name, origin in origins.items() if origin.is_input}
+        self._units = {  # what each node's 1 stands for
+            name: 2.0 ** (self._shift * is_input) / divisor
+            for name, (is_input, divisor) in origins.items()
+        }
+
+    def input_noise(self) -> float:
+        """The variance that rounding adds to the layers that read the input."""
+        if max(self._peaks[name] for name in self._graded) > MAX_SENT:
+            return math.inf
+        power, lost = self._graph.input_rms**2, (4**self._shift - 1) / 12
+        if (shares := self._observed.histogram) is not None:
+            values = np.arange(len(shares))
+            power = shares @ values**2
+            lost = shares @ (values - (self._sent(values) << self._shift)) ** 2
+        noise = 0.0
+        for layer in self._graph.layers:
+            if self._graded.isdisjoint(layer.inputs):
+                continue
+            try:
+                rounded = self._layer(layer)
+            except ExportError:
+                return math.inf
+            for synapses, error in zip(layer.synapses, rounded.errors, strict=True):
+                if synapses.source in self._graded:
+                    noise += np.square(error / self._units[synapses.source]).sum() * power
+                    noise += np.square(rows_of(synapses, len(error))).sum() * lost
+        return noise
+
+    @cached_property
+    def layers(self) -> dict[str, RoundedLayer]:
+        return {layer.name: self._layer(layer) for layer in self._graph.layers}
+
+    @cached_property
+    def graph(self) -> IntegerGraph:
+        graph = self._graph
+        counting = {n.name: self._counting(n) for n in graph.nodes if not isinstance(n, Layer)}
+        nodes = tuple(counting.get(name) or self.layers[name].layer for name in graph.by_name)
+        unit = self._units[graph.output]
+        if isinstance(graph.neurons.get(graph.output), Readout):
+            unit = 1 / (self.layers[graph.output].scale.item() * 2**FRACTION_BITS)
+        settings = self._head(unit), self._limit, self._shift, unit
+        try:
+            return IntegerGraph(graph.input_shape, graph.steps, nodes, *settings)
+        except ValueError as error:
+            raise ExportError(
+                f"The network has no integer form: {error}. Make it smaller, or deploy on onnx."
+            ) from error
+
+    def _sent(self, values: np.ndarray) -> np.ndarray:
+        return (np.minimum(values, self._limit) + (1 << self._shift >> 1)) >> self._shift
+
+    def _counting(self, node: Node) -> Node:
+        """An average becomes a sum, since what reads it has taken over the division."""
+        if self._peaks[node.name] > MAX_SENT:
+            raise ExportError(
+                f"Node {node.name} counts up to {self._peaks[node.name]}, and an integer layer is "
+                f"sent at most {MAX_SENT}. Pool over fewer positions, or deploy on onnx."
+            )
+        return replace(node, kind="sum") if isinstance(node, Pool) and node.kind != "max" else node
+
+    def _layer(self, layer: Layer) -> RoundedLayer:
+        synapses = tuple(scaled(each, self._units[each.source]) for each in layer.synapses)
+        limits = Limits(
+            self._peaks,
+            self._graph.steps,
+            wide=self.options.by == "channel",
+            relays=layer.name in self._relaying,
+            reach=self._observed.reach,
+        )
+        moments = self._observed.moments.get(layer.name)
+        return round_layer(replace(layer, synapses=synapses), self.options.bits, limits, moments)
+
+    def _head(self, unit: float) -> IntegerHead | AlignedHead:
+        head, output = self._graph.head, self._graph.output
+        if isinstance(head, AlignedHead):
+            return head
+        channels, height, width = self._graph.shapes[output]
+        # Rounding may add 1 to each weight, so that much room is left in the readout's sum.
+        room = MAX_STATE / (height * width * self._peaks[output]) - channels
+        if self.options.by == "channel":  # only Lava keeps that sum in a neuron
+            room = math.inf
+        if room <= 0:
+            raise ExportError(
+                "The head can't be rounded to Loihi's integers: it sums too many neurons. "
+                "Scale the input down, or set `stem_stride`."
+            )
+        weight = head.weight.astype(np.float64)
+        largest = float(np.abs(weight).max())
+        scale = min(MAX_WEIGHT / (largest + TINY), room / (largest_sum(weight) + TINY))
+        scale = exact_scale(weight.ravel(), 2, scale, np.empty(0)) or scale
+        even = (2 * np.rint(weight * scale / 2)).astype(np.int16)
+        return IntegerHead(even, unit / (scale * height * width))

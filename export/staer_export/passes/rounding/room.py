@@ -1,0 +1,92 @@
+"""How far a layer may be scaled up before one of its integers overflows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...graph import Constant, Conv, Layer, Lif, Readout, Skip
+from ...graph.neurons import FULL_LEAK
+from ...integer import (
+    MAX_BIAS,
+    MAX_INPUT,
+    MAX_LEVEL,
+    MAX_THRESHOLD,
+    MAX_WEIGHT,
+    MAX_WIDE_INPUT,
+    Peaks,
+)
+
+TINY = 1e-30
+# In a chain, a shortcut is relayed by neurons that one synapse must lift over the threshold.
+_MAX_RELAY_THRESHOLD = MAX_WEIGHT - 2
+_WIDE_THRESHOLDS = 16  # a wide layer's potential holds so many, where the worst case won't fit
+
+Room = dict[str, np.ndarray]  # by what it is for, the largest scale of each channel
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the rest of the graph means for one layer."""
+
+    peaks: Peaks
+    steps: int
+    wide: bool  # its sums need not fit Lava's 16 bits, nor its channels share a scale
+    relays: bool
+    reach: float | None  # a readout's largest potential, where data has told
+
+    def room(self, layer: Layer, neuron: Lif | Readout) -> Room:
+        """For all but its convolutions' weights."""
+        room = self.sum_room(layer, neuron)
+        gains = [abs(each.gain) for each in layer.synapses if isinstance(each, Skip)]
+        room["weights"] = np.full(len(layer.bias), MAX_WEIGHT / (max(gains, default=0) + TINY))
+        if isinstance(neuron, Lif):
+            threshold = by_channel(neuron.threshold, len(layer.bias)).max(axis=1)
+            relays = self.relays and not self.wide
+            highest = _MAX_RELAY_THRESHOLD if relays else MAX_THRESHOLD[neuron.reset]
+            room["threshold"] = highest / threshold
+            if self.wide:
+                held = max(_WIDE_THRESHOLDS, neuron.max_spikes + 1) * threshold
+                room["state"] = np.maximum(room["state"], MAX_LEVEL / held)
+        elif self.reach:
+            room["state"] = np.maximum(room["state"], MAX_LEVEL / self.reach)
+        return room
+
+    def sum_room(self, layer: Layer, neuron: Lif | Readout) -> Room:
+        """For what its synapses and its bias can add up to, at worst."""
+        channels = len(layer.bias)
+        rows = np.hstack([self.peaks[s.source] * rows_of(s, channels) for s in layer.synapses])
+        summed = np.maximum(rows.clip(min=0).sum(axis=1), -rows.clip(max=0).sum(axis=1))
+        bias = np.abs(layer.bias, dtype=np.float64)
+        # What builds up with no spike to empty it must stay within the state's bits.
+        leak, current_leak = leaks_of(neuron)
+        growth = self.growth(current_leak) * (self.growth(leak) if type(neuron) is Readout else 1)
+        # On Lava, a lasting current gets its bias through synapses.
+        through_synapses = summed + bias.max() * (neuron.keeps_current and not self.wide)
+        most = MAX_WIDE_INPUT if self.wide else MAX_INPUT
+        return {
+            "summed input": most / (through_synapses + TINY),
+            "bias": MAX_BIAS / (bias + TINY),
+            "state": MAX_LEVEL / (growth * (summed + bias) + TINY),
+        }
+
+    def growth(self, leak: np.ndarray) -> float:
+        """What a steady input of 1 builds up to in the slowest neuron."""
+        return float(np.sum((1 - leak.min() / FULL_LEAK) ** np.arange(self.steps)))
+
+
+def leaks_of(neuron: Lif | Readout) -> tuple[np.ndarray, np.ndarray]:
+    """Of the potential and of the current."""
+    leak, current = (np.rint(FULL_LEAK * (1 - x)) for x in (neuron.decay, neuron.current_decay))
+    return np.minimum(leak, FULL_LEAK - 1), np.maximum(current, 1)
+
+
+def rows_of(synapses: Conv | Skip, channels: int) -> np.ndarray:
+    """Each channel's weights, `[channels, n]`."""
+    if isinstance(synapses, Skip):
+        return np.full((channels, 1), synapses.gain, np.float64)
+    return np.asarray(synapses.weight, np.float64).reshape(channels, -1)
+
+
+def by_channel(value: Constant, channels: int) -> np.ndarray:
+    """`[channels, n]`."""
+    return (np.ones((channels, 1, 1)) * value).reshape(channels, -1)
