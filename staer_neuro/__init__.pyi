@@ -12,11 +12,12 @@ from .runs.bundles import predict as predict
 from .runs.bundles import stream as stream
 from .runs.bundles import verify as verify
 from .runs.bundles import watch as watch
+from .runs.converting import export as export
 from .runs.data_names import DataError as DataError
 from .runs.data_names import RuntimeFailure as RuntimeFailure
 from .runs.data_names import load_dataset as load_dataset
 from .runs.errors import RunError as RunError
-from .runs.exporting import export as export
+from .runs.importing import import_nir as import_nir
 from .runs.inspection import inspect as inspect
 from .runs.pipeline import demo as demo
 from .runs.pipeline import learn as learn

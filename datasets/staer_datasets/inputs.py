@@ -1,5 +1,6 @@
 """What is given to a trained model to label: files, folders of them, and arrays."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,13 +24,31 @@ from .sources.frame_files import holds_frames, read_frames
 from .sources.listing import Folder
 from .sources.objects import as_array
 
+_GROUP_BYTES = 32 << 20
 
-def read_inputs(
+
+def read_in_groups(
     given: Any, preparation: Preparation, reading: ReadingSettings
-) -> list[tuple[str, Samples]]:
-    """Each input's name and samples, in the order given. Arrays are named by their position."""
+) -> Iterator[list[tuple[str, Samples]]]:
+    """Each input's name and samples, in the order given. Arrays are named by their position.
+
+    Samples of hundreds of steps are large, so those come a few at a time.
+    """
     inputs = list(_one_by_one(given, preparation))
     names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
+    size = _GROUP_BYTES // math.prod(preparation.sample_shape)
+    size = max(1, size if preparation.kind == "steps" else len(inputs))
+    for start in range(0, len(inputs), size):
+        part = slice(start, start + size)
+        yield _read(inputs[part], names[part], preparation, reading)
+
+
+def _read(
+    inputs: list[Path | np.ndarray],
+    names: list[str],
+    preparation: Preparation,
+    reading: ReadingSettings,
+) -> list[tuple[str, Samples]]:
     found: dict[int, Samples] = {}
     files: dict[int, Path] = {}
     alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)

@@ -13,6 +13,8 @@ from .settings import DataSettings
 
 Shape = tuple[int, int, int]
 Sides = tuple[int, int]  # width and height
+# Norse writes time constants multiplied by its step, so 1 µs of such a file lasts 1 ms.
+_DURATIONS = {1e-6: 1e-3}
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class NetworkInput:
     shape: Shape  # a vector is (C, 1, 1)
     dt: float  # a step's length, in seconds
     steps: int | None = None  # or else as many as the data has
+
+    @property
+    def step_ms(self) -> float:
+        return 1000 * _DURATIONS.get(self.dt, self.dt)
 
     @property
     def is_flat(self) -> bool:
@@ -83,6 +89,7 @@ class NetworkInput:
         """Two channels are taken for a camera's, and one or three for an image's."""
         channels, height, width = self.shape
         is_map = min(height, width) > 1
+        steps = self.steps or (self._steps_in(name, given.window) if given.window else steps)
         if given.image_size or given.channels or (is_map and channels in (1, 3)):
             return self.for_images(name, (width, height), 1, given)
         if given.sensor_size or given.crop or given.downscale or (is_map and channels == 2):
@@ -91,7 +98,7 @@ class NetworkInput:
         return self._by_step(self.shape, steps, given)
 
     def _by_step(self, shape: Shape, steps: int, given: DataSettings, **more: Any) -> EventInput:
-        window = given.window or round(steps * self.dt * 1000, 6)
+        window = given.window or round(steps * self.step_ms, 6)
         if not 0.001 <= window <= 1e9:
             raise DataError(
                 f"{steps} steps of {self.dt:g} s last {window:g} ms, which no recording can be cut "
@@ -103,11 +110,11 @@ class NetworkInput:
         )
 
     def _steps_in(self, name: str, length_ms: float) -> int:
-        steps = max(1, round(length_ms / 1000 / self.dt))
+        steps = max(1, round(length_ms / self.step_ms))
         if steps > MAX_STEPS:
             raise DataError(
-                f"{name}: {length_ms:g} ms are {steps} steps of {self.dt:g} s, and the limit is "
-                f"{MAX_STEPS}. Give fewer `steps`, or a longer `dt`."
+                f"{name}: {length_ms:g} ms are {steps} steps of {self.step_ms:g} ms, and the "
+                f"limit is {MAX_STEPS}. Give fewer `steps`, or a longer `dt`."
             )
         return steps
 

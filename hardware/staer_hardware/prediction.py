@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Split
-from staer_datasets.inputs import read_inputs
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.inputs import read_in_groups
+from staer_datasets.preparation import EventInput, parse_preparation
+from staer_datasets.samples import Samples
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
@@ -41,12 +42,22 @@ def most_likely(probabilities: np.ndarray, classes: list[str]) -> tuple[str, flo
 
 
 def predict_files(
-    runtime: Runtime, bundle: Bundle, files: Any, reading: ReadingSettings
+    runtime: Runtime, bundle: Bundle, files: Any, reading: ReadingSettings, over_time: bool = False
 ) -> list[Prediction]:
-    """A recording of several windows gets the mean of their probabilities."""
-    preparation, classes = parse_preparation(bundle.manifest.input), bundle.manifest.classes
-    if not (inputs := read_inputs(files, preparation, reading)):
-        return []
+    """A recording of several windows gets the mean of the probabilities of those that count."""
+    preparation, counted = parse_preparation(bundle.manifest.input), None
+    if over_time and isinstance(preparation, EventInput) and preparation.takes_first_window:
+        preparation, counted = preparation.model_copy(update={"stride": preparation.window}), 1
+    return [
+        prediction
+        for inputs in read_in_groups(files, preparation, reading)
+        for prediction in _predicted(runtime, inputs, bundle.manifest.classes, counted)
+    ]
+
+
+def _predicted(
+    runtime: Runtime, inputs: list[tuple[str, Samples]], classes: list[str], counted: int | None
+) -> list[Prediction]:
     prepared = [samples for _, samples in inputs]
     every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for p in prepared)
     ends = np.cumsum([len(samples.frames) for samples in prepared])
@@ -57,6 +68,6 @@ def predict_files(
             Window(*window, *most_likely(row, classes))
             for window, row in zip(samples.windows or (), rows, strict=False)
         ]
-        overall = most_likely(rows.mean(axis=0), classes)
+        overall = most_likely(rows[:counted].mean(axis=0), classes)
         predictions.append(Prediction(name, *overall, timeline or None))
     return predictions

@@ -1,5 +1,6 @@
 """A bundle holds a few synthetic samples with their logits, so a device can check itself."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,16 +14,40 @@ from .targets import TORCH, target_named
 from .targets.record import Lowered
 
 _PROBE_COUNT = 6
+_MAX_PROBE_BYTES = 1 << 20
+# A value's mean, in typical values, and the share of the input that has one.
+_STRENGTHS = ((2, 0.25), (4, 0.5), (16, 0.5), (64, 0.75), (1024, 0.75))
 # Rounding can flip a spike, which moves that probe's logits; a wrong network moves them all.
 _TOLERANCE = 1e-3
 
 
-def probe_samples(sample_shape: tuple[int, ...], typical_value: float) -> np.ndarray:
-    """Sparse noise of about the size of real input."""
-    rng = np.random.default_rng(0)
+def probes_for(
+    reference: Runtime, sample_shape: tuple[int, ...], typical_value: float, until_firing: bool
+) -> dict[str, np.ndarray]:
+    """Sparse noise of about the size of real input, and its logits.
+
+    A silent network would pass for any other, so `until_firing` goes on to stronger noise.
+    """
     shape = (_PROBE_COUNT, *sample_shape)
-    values = rng.poisson(2 * typical_value, shape) * (rng.random(shape) < 0.25)
-    return values.clip(0, 255).astype(np.uint8)
+    if math.prod(shape) > _MAX_PROBE_BYTES:
+        shape = (_PROBE_COUNT, 1, *sample_shape[1:])  # one frame stands for every step
+    best: tuple[int, dict[str, np.ndarray]] = -1, {}
+    for gain, density in _STRENGTHS if until_firing else _STRENGTHS[:1]:
+        rng = np.random.default_rng(0)
+        values = rng.poisson(gain * typical_value, shape) * (rng.random(shape) < density)
+        samples = values.clip(0, 255).astype(np.uint8)
+        logits = reference.run(samples).logits
+        answers = len({each.tobytes() for each in logits})  # alike where no input gets through
+        if answers > best[0]:
+            best = answers, {"samples": samples, "logits": logits}
+        if answers > _PROBE_COUNT // 2:
+            break
+    return best[1]
+
+
+def stored_probes(bundle: Bundle) -> dict[str, np.ndarray]:
+    """As `probes_for` gave them."""
+    return {key: value for key, value in _probes(bundle).items() if key in ("samples", "logits")}
 
 
 def own_logits(graphs: Mapping[str, Lowered], samples: np.ndarray) -> dict[str, np.ndarray]:

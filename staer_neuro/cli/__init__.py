@@ -8,7 +8,7 @@ import typer
 
 from ..learning.errors import TrainingDiverged
 from ..runs.failures import explanation
-from . import deploy, describe, learn
+from . import deploy, describe, importing, learn
 from .choices import WithChoices
 from .flags import WithSettings
 
@@ -23,6 +23,7 @@ app.command()(learn.demo)
 app.command(cls=WithSettings)(learn.train)
 app.command(cls=WithSettings)(learn.learn)
 app.command()(learn.sweep)
+app.command("import")(importing.import_nir)
 app.command()(learn.export)
 app.command()(deploy.verify)
 app.command("eval")(deploy.evaluate)

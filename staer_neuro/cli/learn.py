@@ -77,14 +77,14 @@ def sweep(
 
 
 def export(
-    run: options.RunPath,
+    run: Annotated[Path, Argument(metavar="RUN|BUNDLE", help="A bundle needs no torch.")],
     out: Annotated[Path, Option(help="The bundle's folder.")],
     to: Annotated[str, Option(help="Formats, between commas.")] = "onnx",
     task: Annotated[int | None, Option(help="The network after this task, not the last.")] = None,
     dt: Annotated[float | None, Option(help="A step's length in NIR, in seconds.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Write a run's network as a bundle."""
+    """Write a run's network as a bundle, or a bundle again with other formats."""
     bundle = staer.export(run, out, to, task, dt)
     show.result({"bundle": str(bundle.path), "files": list(bundle.manifest.files)}, json)
 

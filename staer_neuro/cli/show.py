@@ -40,9 +40,13 @@ def rows(content: list[dict[str, Any]], title: str | None = None) -> None:
 
 
 def summary(content: dict[str, Any]) -> None:
-    pairs({key: value for key, value in content.items() if key != "metrics"})
+    apart = ("metrics", "rounding", "assumed")
+    assumed = {"assumed": " ".join(content["assumed"])} if content.get("assumed") else {}
+    pairs({key: value for key, value in content.items() if key not in apart} | assumed)
     if "metrics" in content:
         metrics(content["metrics"])
+    if content.get("rounding"):
+        rows([_cost(row) for row in content["rounding"]], "What rounding to integers cost")
 
 
 def metrics(content: dict[str, Any]) -> None:
@@ -92,6 +96,17 @@ def log_line(entry: dict[str, Any]) -> str:
     keys = ("accuracy", "per_task", "drop", "latency_ms", "peak_memory_mb", "predecessor", "reason")
     details = (f"{key} {_words(entry[key])}" for key in keys if entry.get(key) is not None)
     return f"{_words(entry['bundle'])} {entry['status']}: {'; '.join(details)}"
+
+
+def _cost(row: dict[str, Any]) -> dict[str, Any]:
+    """Rates are spikes a neuron a step, and the other numbers are shares."""
+    shown = {}
+    for key, value in row.items():
+        is_rate = key.startswith("rate")
+        shown[key] = (
+            format(value, ".4f" if is_rate else ".2%") if isinstance(value, float) else value
+        )
+    return shown
 
 
 def _overview(name: str, results: dict[str, Any]) -> dict[str, Any]:

@@ -106,11 +106,13 @@ def predict(
 
     A folder stands for every file under it, and an array with one more axis for a batch.
     A model with a fixed window also gives each recording's `timeline`; `over_time` refuses others.
+    An imported model labels a recording by its first window, and only `over_time` runs the rest.
     """
     bundle = as_bundle(bundle)
     if over_time:
         windowed_input(bundle)
-    return predict_files(load_runtime(bundle, runtime), bundle, files, checked_reading(reading))
+    loaded = load_runtime(bundle, runtime)
+    return predict_files(loaded, bundle, files, checked_reading(reading), over_time)
 
 
 def stream(bundle: BundleSource, runtime: str = "onnx") -> Stream:

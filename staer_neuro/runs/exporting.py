@@ -1,90 +1,109 @@
-"""A run's checkpoint to a bundle."""
+"""A network in torch, such as a run's checkpoint, to a bundle."""
 
-import math
-import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from staer_datasets.preparation import EventInput
+import numpy as np
+
+from staer_datasets.preparation import parse_preparation
 from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_export.graph import Graph
 from staer_export.manifest import Description, read_manifest
+from staer_export.passes.rounding import RoundingOptions
+from staer_hardware.calibration import Rounded, calibrated
 from staer_hardware.scoring import LEARNT_WHOLE
-from staer_hardware.self_check import probe_samples
+from staer_hardware.self_check import probes_for
 from staer_hardware.targets.lowering import export_graph
 
 from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
-from ..networks.runtime import trained_runtime
-from ..recipe import keys_that_are, split_names
+from ..networks.rounded import rounding_options
+from ..networks.runtime import TorchRuntime, trained_runtime
+from ..recipe import NetworkSettings, keys_that_are
+from .converting import export_bundle, step_length
 from .errors import RunError
 from .integrity import check_network, fitting, network_of, read_checkpoint
 from .store import Run
 
 
-def export(
-    run: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    to: str | Collection[str] = "onnx",
-    task: int | None = None,
-    dt: float | None = None,
+def export_run(
+    run: Run, task: int | None, out: Path, formats: Collection[str], dt: float | None
 ) -> Bundle:
-    """Write the network as it was after `task`, by default the last, as a bundle in `out`.
-
-    `dt` is a step's length in NIR, in seconds: by default the window's share, or else 1 ms.
-    This only reads the run, and so may be used while that is still training.
-    """
-    stored = Run(run)
-    learnt = stored.last_task
-    if not learnt:
-        raise RunError(f"{run}: has finished no task yet. Run `staer train` again to resume it.")
+    """From the task's checkpoint, or from its bundle once the checkpoint has been dropped."""
+    if not (learnt := run.last_task):
+        raise RunError(
+            f"{run.path}: has finished no task yet. Run `staer train` again to resume it."
+        )
     task = learnt if task is None else task
-    if task != learnt and not (stored.checkpoint(task).is_file() or stored.bundle(task).is_dir()):
-        raise RunError(f"{run}: has no checkpoint for task {task}. The last is for task {learnt}.")
-    if dt is not None and not 0 < dt < math.inf:
-        raise ExportError(f"`dt` can't be {dt}. Give a step's length in seconds, such as 0.001.")
-    with thread_count(stored.recipe.threads):
-        formats = split_names(to if isinstance(to, str) else list(to))
-        return export_task(stored, task, Path(out), formats, dt)
+    if task == learnt or run.checkpoint(task).is_file():
+        with thread_count(run.recipe.threads):
+            return export_task(run, task, out, formats, dt)
+    if not run.bundle(task).is_dir():
+        raise RunError(
+            f"{run.path}: has no checkpoint for task {task}. The last is for task {learnt}."
+        )
+    bundle = open_bundle(run.bundle(task))
+    check_network(run, bundle.path, bundle.manifest.network)
+    return export_bundle(bundle, out, formats, dt)
 
 
 def export_task(
     run: Run, task: int, out: Path, formats: Collection[str], dt: float | None = None
 ) -> Bundle:
-    recipe, plan = run.recipe, run.plan
-    weights = _weights_after(run, task)
+    recipe, plan, state = run.recipe, run.plan, read_checkpoint(run, task)
+    weights, samples = deployed_weights(state), state.get("memory/samples")
+    del state  # its optimiser and its other networks are large
     with fitting(run.checkpoint(task)):
         reference = trained_runtime(run.graph, weights)
-    graph = reference.graph
-    samples = probe_samples(plan.input.sample_shape, graph.input_rms)
-    probes = {"samples": samples, "logits": reference.run(samples).logits}
     description = Description(
         classes=plan.classes(task),
         tasks=plan.tasks[:task],
         domains=plan.domains[:task],
-        steps=graph.steps,
+        steps=reference.steps,
         input=plan.input.model_dump(mode="json"),
         split=_split_of(run, task),
         network=network_of(recipe),
         method=recipe.method,
         previous=_hash_of(run.bundle(task - 1)),
     )
-    window = plan.input.window if isinstance(plan.input, EventInput) else None
-    dt = dt or (window / graph.steps if window else 1) / 1000
-    return export_graph(out, graph, formats, description, weights=weights, probes=probes, dt=dt)
+    return export_network(out, reference, description, formats, weights, samples, run.own_graph, dt)
+
+
+def export_network(
+    out: Path,
+    reference: TorchRuntime,
+    description: Description,
+    formats: Collection[str],
+    weights: Arrays,
+    samples: np.ndarray | None,
+    own: Graph | None,
+    dt: float | None = None,
+) -> Bundle:
+    """Rounding is calibrated on `samples`. `own` is a user's network, which `weights` belong to."""
+    graph, is_own = reference.graph, own is not None
+    options = rounding_options(NetworkSettings.model_validate(description.network))
+    samples = samples if samples is not None and len(samples) else None
+    rounded: Rounded | RoundingOptions = options
+    with suppress(ExportError):  # a target that needs integers says why there are none
+        rounded = calibrated(graph, options, samples, reference, tune=is_own or options.bits < 8)
+    shape = parse_preparation(description.input).sample_shape
+    return export_graph(
+        out,
+        graph,
+        formats,
+        description,
+        probes=probes_for(reference, shape, graph.input_rms, until_firing=is_own),
+        weights=weights,
+        dt=dt or step_length(description),
+        rounded=rounded,
+        network=own,
+    )
 
 
 def deployed_weights(state: Arrays) -> Arrays:
     return part_of(state, "average") | part_of(state, "readout")
-
-
-def _weights_after(run: Run, task: int) -> Arrays:
-    """From the task's checkpoint, or from its bundle once the checkpoint has been dropped."""
-    if run.checkpoint(task).is_file() or task >= run.last_task:
-        return deployed_weights(read_checkpoint(run, task))
-    bundle = open_bundle(run.bundle(task))
-    check_network(run, bundle.path, bundle.manifest.network)
-    return bundle.weights()
 
 
 def _split_of(run: Run, task: int) -> dict[str, Any]:

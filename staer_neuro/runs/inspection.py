@@ -12,14 +12,13 @@ from staer_datasets.load import Source
 from staer_datasets.progress import log
 from staer_datasets.sources import npz
 from staer_export import open_bundle
-from staer_export.bundle import GRAPH
-from staer_export.manifest import MANIFEST
 from staer_hardware import open_runtime
 from staer_hardware.self_check import has_self_check, passes_self_check
 from staer_hardware.targets import IN_EVERY_BUNDLE
 
 from ..recipe import Recipe
 from ..recipe.defaults import steps_for
+from .converting import is_bundle
 from .store import Run
 
 _PLOTTED_SIDE = 200
@@ -35,12 +34,11 @@ def inspect(
     recipe, picture = Recipe.load(**settings), None if plot is None else Path(plot)
     if isinstance(path, str | os.PathLike):
         place = Path(path)
-        is_bundle = (place / MANIFEST).exists() or (place / GRAPH).exists()
-        if picture and (is_bundle or Run(place).exists):
+        if picture and (is_bundle(place) or Run(place).exists):
             raise DataError(f"{path}: only data can be plotted. For a run, use `staer report`.")
         if Run(place).exists:
             return _run(Run(place))
-        if is_bundle:
+        if is_bundle(place):
             return _bundle(place)
         if place.is_file() and not npz.is_dataset(place):
             return _recording(place, recipe, picture)
@@ -87,6 +85,8 @@ def _bundle(path: Path) -> dict[str, Any]:
     return {
         "kind": "bundle",
         **manifest.model_dump(include={"classes", "tasks", "steps", "input", "method", "hash"}),
+        **manifest.model_dump(include={"assumed", "rounding"}),
+        "network": manifest.network,
         "layers": len(bundle.graph.layers),
         "files": {name: record.size for name, record in manifest.files.items()},
         "self_check": {r: passes_self_check(open_runtime(r, bundle), bundle) for r in runtimes},

@@ -1,0 +1,90 @@
+"""A run or a bundle to a bundle with other formats. Only a run needs torch."""
+
+import math
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from staer_datasets.progress import log
+from staer_export import Bundle, ExportError, open_bundle
+from staer_export.bundle import GRAPH, INTEGER_GRAPH, bundles_in
+from staer_export.manifest import MANIFEST, Description
+from staer_export.passes.rounding import RoundingOptions
+from staer_hardware.calibration import Rounded
+from staer_hardware.self_check import stored_probes
+from staer_hardware.targets.lowering import export_graph
+
+from ..recipe import split_names
+from .errors import RunError
+from .store import Run
+
+
+def export(
+    run: Bundle | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    to: str | Collection[str] = "onnx",
+    task: int | None = None,
+    dt: float | None = None,
+) -> Bundle:
+    """Write a bundle's network, or a run's as it was after `task`, by default the last, to `out`.
+
+    `dt` is a step's length in NIR, in seconds: by default the network's own, or the window's
+    share, or else 1 ms. This only reads a run, and so may be used while that is still training.
+    """
+    if dt is not None and not 0 < dt < math.inf:
+        raise ExportError(f"`dt` can't be {dt}. Give a step's length in seconds, such as 0.001.")
+    formats = split_names(to if isinstance(to, str) else list(to))
+    path = run.path if isinstance(run, Bundle) else Path(run)
+    if Run(path).exists:
+        from .exporting import export_run
+
+        return export_run(Run(path), task, Path(out), formats, dt)
+    if not (is_bundle(path) or bundles_in(path)):
+        raise RunError(
+            f"{path}: is not a run or a bundle. Give a folder that `staer train` or `staer import` "
+            "wrote."
+        )
+    bundle = open_bundle(path)
+    if task not in (None, len(bundle.manifest.tasks)):
+        raise RunError(
+            f"{path}: holds only the network after task {len(bundle.manifest.tasks)}. For another "
+            "`task`, give the run."
+        )
+    return export_bundle(bundle, Path(out), formats, dt)
+
+
+def is_bundle(path: Path) -> bool:
+    """Or a part of one, so that opening it says what is missing."""
+    return (path / MANIFEST).exists() or (path / GRAPH).exists()
+
+
+def export_bundle(bundle: Bundle, out: Path, formats: Collection[str], dt: float | None) -> Bundle:
+    """Its integers are kept: the samples that they were calibrated on are gone."""
+    manifest, settings = bundle.manifest, bundle.manifest.network
+    description = Description(**manifest.model_dump(include=set(Description.model_fields)))
+    rounded: Rounded | RoundingOptions
+    if INTEGER_GRAPH in manifest.files:
+        rounded = Rounded(bundle.integer_graph, manifest.rounding)
+    else:
+        rounded = RoundingOptions(settings.get("weight_bits") or 8, settings.get("round_by"))
+    written = export_graph(
+        out,
+        bundle.graph,
+        formats,
+        description,
+        probes=stored_probes(bundle),
+        weights=bundle.weights(),
+        dt=dt or step_length(description),
+        rounded=rounded,
+        network=bundle.network,
+    )
+    gone = sorted(set(manifest.files) - set(written.manifest.files))
+    if gone and out.resolve() == bundle.path.resolve():
+        log.warning(f"{out}: no longer has {', '.join(gone)}. To keep a format, name it in `--to`.")
+    return written
+
+
+def step_length(description: Description) -> float:
+    """In seconds."""
+    window = description.input.get("window")
+    return description.network.get("dt") or (window / description.steps if window else 1) / 1000

@@ -1,0 +1,144 @@
+"""A NIR file to a bundle."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from staer_datasets.labels import in_order
+from staer_datasets.load import Source, check_exists
+from staer_datasets.notes import some
+from staer_datasets.progress import log
+from staer_datasets.settings import Label, PreparationSettings, ReadingSettings
+from staer_datasets.sources.listing import printable
+from staer_export import Bundle, ExportError
+from staer_export.bundle import INTEGER_GRAPH
+from staer_export.graph import Graph
+from staer_export.manifest import Description
+from staer_export.passes import fed, lower
+from staer_export.readers.nir import NirModel, read_nir
+from staer_export.support import check_nodes
+from staer_hardware.targets import lowering, target_named
+
+from ..recipe import NetworkSettings, Recipe, keys_that_are
+from ..recipe.errors import RecipeError
+from .feeding import Feed, feed_for
+
+_OF_THE_FILE = ("dt", "reset", "max_spikes", "floor")
+_OF_THE_NETWORK = {*_OF_THE_FILE, "steps", "mean", "std", "weight_bits", "round_by"}
+_SETTINGS = {
+    *_OF_THE_NETWORK,
+    *PreparationSettings.model_fields,
+    *ReadingSettings.model_fields,
+    *("classes", "to", "holdout", "split_seed"),
+}
+
+
+def import_nir(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    data: Source | None = None,
+    **settings: Any,
+) -> Bundle:
+    """Write the network of a NIR file as a bundle in `out`.
+
+    `data` gives the sensor, the labels and the samples that rounding is calibrated on. `classes`
+    names the outputs, and `to` the formats. `manifest.assumed` says what had to be guessed.
+    """
+    settings = checked_settings(settings)
+    named = settings.pop("classes", None)
+    asked, path = Recipe.load(**settings), Path(model).expanduser()
+    targets = [target_named(name) for name in asked.to or ()]
+    if data is not None:
+        check_exists(data)
+    file = read_nir(path, **{key: settings.get(key) for key in _OF_THE_FILE})
+    for target in targets:
+        check_nodes(lower(file.graph), target.refusal)
+
+    feed = feed_for(printable(path), file, data, asked)
+    classes = _classes(path, file, feed, named)
+    network = fed(file.graph, feed.preparation.sample_shape[1:], feed.mean, feed.std)
+    network = replace(network, steps=feed.steps, input_rms=feed.rms)
+    resolved = {"network": printable(path.name), "steps": feed.steps, **file.settings}
+    resolved |= {"mean": feed.mean, "std": feed.std}
+    description = Description(
+        classes=classes,
+        tasks=[classes],
+        domains=[""],
+        steps=feed.steps,
+        input=feed.preparation.model_dump(mode="json"),
+        split=asked.model_dump(include=keys_that_are("split")),
+        network=asked.model_dump(mode="json", include=_OF_THE_NETWORK) | resolved,
+        method="import",
+        previous=None,
+        assumed=[*file.assumed, *feed.assumed],
+    )
+    for sentence in description.assumed:
+        log.warning(f"Assumed: {sentence}")
+    return _written(Path(out), network, description, asked.to or [], feed.samples)
+
+
+def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that are given, once it is seen that each means something to an import."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    for key in sorted(set(given) - _SETTINGS):
+        raise RecipeError(
+            f"`{key}` means nothing to an import, which takes {', '.join(sorted(_SETTINGS))}."
+        )
+    return given
+
+
+def _written(
+    out: Path, network: Graph, description: Description, to: list[str], samples: np.ndarray | None
+) -> Bundle:
+    from ..networks.build import weights_of  # torch loads only once the input has been checked
+    from ..networks.rounded import rounding_options
+    from ..networks.runtime import trained_runtime
+    from .exporting import export_network
+
+    reference = trained_runtime(network, {})
+    options = rounding_options(NetworkSettings.model_validate(description.network))
+    if to:
+        lowering.lower(reference.graph, to, options)
+    weights = weights_of(reference.network)
+    bundle = export_network(out, reference, description, to, weights, samples, network)
+    if INTEGER_GRAPH not in bundle.manifest.files:
+        try:
+            lowering.lower(bundle.graph, ["integer"], options)
+        except ExportError as error:
+            log.warning(f"The bundle has no integer network, and runs on torch and onnx. {error}")
+    return bundle
+
+
+def _classes(path: Path, file: NirModel, feed: Feed, named: Any) -> list[str]:
+    """A label for each output."""
+    count, labels = len(file.graph.head.weight), feed.labels
+    numbers = list(map(str, range(count)))
+    remedy = "Name each output once, in order, as in --set classes=cat,dog."
+    if named is not None or "classes" in file.stated:
+        classes = file.stated["classes"] if named is None else _names(named, remedy)
+        if len(classes) != count or len(set(classes)) != count:
+            raise RecipeError(f"{path}: has {count} outputs, named {some(classes, 12)}. {remedy}")
+        if others := in_order(set(labels) - set(classes)):
+            log.warning(f"No output is named {some(others)}, so such samples won't be scored.")
+        return classes
+    if len(labels) != count and not set(labels) <= set(numbers):
+        raise RecipeError(
+            f"{path}: has {count} outputs, and the data has {len(labels)} labels: "
+            f"{some(labels, 12)}. {remedy}"
+        )
+    classes = labels if len(labels) == count else numbers
+    log.info(f"The outputs are labelled {some(classes, 12)}. --set classes=... names them.")
+    return classes
+
+
+def _names(named: Any, remedy: str) -> list[str]:
+    if isinstance(named, str):
+        named = [name.strip() for name in named.split(",")]
+    try:
+        return TypeAdapter(list[Label]).validate_python(named)
+    except ValidationError:
+        raise RecipeError(f"`classes` can't be {named!r}. {remedy}") from None
