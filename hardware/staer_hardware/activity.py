@@ -36,14 +36,20 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
     runtime, steps, count = IntegerRuntime(graph, threads=1), graph.steps, len(split)
     # Operations are linear in how often each value was not zero: in all, and in a graded frame.
     active = {name: np.zeros(shape, np.int64) for name, shape in graph.shapes.items()}
-    graded = {name: np.zeros_like(a) for name, a in active.items() if name not in graph.firing}
+    binary = {name for name in graph.firing if graph.peaks[name] == 1}
+    graded = {name: np.zeros_like(a) for name, a in active.items() if name not in binary}
+    bursts = {name: 0 for name in graph.firing if name not in binary}  # all their spikes
     for batch in batches(split, runtime.batch_size, "Counting operations"):
-        for name, sent in runtime.activity(batch).items():
-            repeats = steps // sent.shape[1]
-            active[name] += repeats * np.count_nonzero(sent, axis=(0, 1))
-            if name in graded:
-                frames = sent[np.abs(sent).max(axis=(2, 3, 4)) > 1]
-                graded[name] += repeats * np.count_nonzero(frames, axis=0)
+        for length, chunk in runtime.activity_in_chunks(batch):
+            for name, sent in chunk.items():
+                repeats = length // sent.shape[1]
+                active[name] += repeats * np.count_nonzero(sent, axis=(0, 1))
+                if name in graded:
+                    frames = sent[np.abs(sent).max(axis=(2, 3, 4)) > 1]
+                    graded[name] += repeats * np.count_nonzero(frames, axis=0)
+                if name in bursts:
+                    bursts[name] += int(sent.sum())
+    spikes = {name: bursts.get(name, active[name].sum()) for name in graph.firing}
 
     convs = [
         (layer.name, s) for layer in graph.layers for s in layer.synapses if isinstance(s, Conv)
@@ -56,7 +62,9 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
     skips = [s for layer in graph.layers for s in layer.synapses if not isinstance(s, Conv)]
     return Activity(
         samples=count,
-        firing_rates={name: float(active[name].mean()) / (count * steps) for name in graph.firing},
+        firing_rates={
+            name: float(n / active[name].size) / (count * steps) for name, n in spikes.items()
+        },
         operations={name: total / count for name, total in operations.items()},
         effective_acs=(operations.total() - macs) / count,
         effective_macs=macs / count,

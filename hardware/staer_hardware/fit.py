@@ -2,14 +2,27 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, product
 
+import numpy as np
+
 from staer_datasets import Split
-from staer_export.graph import INPUT, Conv, IntegerReadout, Pool, Shape, Skip
-from staer_export.integer import IntegerGraph
+from staer_export.graph import (
+    INPUT,
+    Conv,
+    Delay,
+    IntegerLif,
+    IntegerReadout,
+    Layer,
+    Node,
+    Shape,
+    Skip,
+)
+from staer_export.integer import IntegerGraph, neuron_of
 from staer_export.passes import fold_pooling
 from staer_export.passes.synapses import as_conv
+from staer_export.support import refused_by_lava
 
 from .activity import HEAD, Activity, connections, head_synapses, measure
 from .chips import CHIPS, LOIHI1_ENERGY, SOURCE, Chip
@@ -71,14 +84,25 @@ def fit_on_chip(graph: IntegerGraph, chip_name: str, split: Split | None = None)
 
 
 def _without_pools(graph: IntegerGraph) -> tuple[IntegerGraph, list[str]]:
-    """The network as a chip holds it, or else as it is, with the reason."""
-    for node in graph.nodes:
-        if isinstance(node, Pool) and node.kind == "max" and graph.peaks[node.source] > 1:
-            return graph, [f"{node.name}: neurons can't take the maximum of graded values"]
+    """The network as a chip holds it, or else as it is, and what no chip can hold."""
+    reasons = {node.name: refused_by_lava(_as_on_lava(node), graph) for node in graph.nodes}
+    problems = [f"{name}: {why}".removesuffix(".") for name, why in reasons.items() if why]
+    if any(reasons[node.name] for node in graph.nodes if not isinstance(node, Layer)):
+        return graph, problems
     try:
-        return fold_pooling(graph), []
+        return fold_pooling(graph), problems
     except ValueError as error:
-        return graph, [str(error).removesuffix(".")]
+        return graph, [*problems, str(error).removesuffix(".")]
+
+
+def _as_on_lava(node: Node) -> Node:
+    """A chip can hold readouts and IF neurons that subtract, though Lava's processes have none."""
+    if not isinstance(node, Layer):
+        return node
+    neuron = neuron_of(node)
+    if isinstance(neuron, IntegerReadout):
+        return replace(node, neuron=IntegerLif(neuron.leak, 1, "hard", neuron.current_leak))
+    return node if np.any(neuron.leak) else replace(node, neuron=replace(neuron, reset="hard"))
 
 
 def _graded(graph: IntegerGraph) -> set[str]:
@@ -92,6 +116,8 @@ def _populations(graph: IntegerGraph) -> Iterator[tuple[str, list[Conv]]]:
     for layer in graph.layers:
         suffixes = ("" if number == 1 else f" {number}" for number in count(1))
         for source in layer.inputs:
+            if isinstance(graph.by_name.get(source), Delay):
+                continue
             # A shortcut waits for the branch that it passes by, in neurons that repeat it.
             for _ in range(graph.depths[layer.name] - 1 - graph.depths[source]):
                 relay = as_conv(Skip(source), graph.shapes[source])
@@ -146,7 +172,8 @@ def _energy_uj(graph: IntegerGraph, activity: Activity, on_host: set[str]) -> fl
     total = (operations + activity.shortcut_additions) * LOIHI1_ENERGY.synaptic_operation
     for name in graph.neurons:
         if name not in on_host:
-            rate = activity.firing_rates.get(name, 0)  # a readout never fires
+            # A readout never fires, and several spikes in a step are one update.
+            rate = min(1, activity.firing_rates.get(name, 0))
             each = rate * LOIHI1_ENERGY.active_update + (1 - rate) * LOIHI1_ENERGY.idle_update
             total += each * math.prod(graph.shapes[name]) * graph.steps
     return total / 1e6

@@ -11,6 +11,7 @@ from staer_datasets.progress import log
 from .errors import RuntimeFailure
 from .evidence import Evidence
 from .runtimes import Output, Runtime
+from .runtimes.base import CHUNK_STEPS
 from .scoring import batches, percent
 from .targets import target_named
 
@@ -77,7 +78,9 @@ def compare(
     criterion = target_named(runtime.name).criterion
     comparison, evidence = Comparison(), Evidence(reference)
     logits, expected_predictions = [], []
-    for batch in batches(split, runtime.batch_size, f"Verifying {runtime.name}"):
+    # Every step's spikes are held, so long samples go in smaller batches.
+    size = max(1, runtime.batch_size * CHUNK_STEPS // max(runtime.steps, CHUNK_STEPS))
+    for batch in batches(split, size, f"Verifying {runtime.name}"):
         output, expected = runtime.run(batch, spikes=True), reference.run(batch, spikes=True)
         comparison.add(output, expected)
         evidence.add(batch, expected)

@@ -96,13 +96,15 @@ class Stream:
                 )
             self._check_near(state, events.t.max())
             t, cells = locate("the stream", events, self._input)
-            steps = self._step_at(state, t)
-            for step in range(state.step, int(self._step_at(state, events.t.max())) + 1):
+            order = np.argsort(t, kind="stable")
+            steps = range(state.step, int(self._step_at(state, events.t.max())) + 1)
+            starts = np.searchsorted(self._step_at(state, t[order]), steps[1:])
+            for step, its_cells in zip(steps, np.split(cells[order], starts), strict=True):
                 if step > state.step:
                     result, state = self.feed_frame(state, state.pending)
                     taken.append(result)
                 state = replace(state, pending=state.pending.copy())
-                add_counts(state.pending.reshape(-1), cells[steps == step])
+                add_counts(state.pending.reshape(-1), its_cells)
         return taken, state
 
     def advance(self, state: StreamState, t_us: int) -> tuple[list[Step], StreamState]:
