@@ -4,7 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from staer_export.graph import INPUT, AlignedHead, Conv, Flatten, IntegerLif, Layer, Pool, Skip
+from staer_export.graph import (
+    INPUT,
+    AlignedHead,
+    Conv,
+    Delay,
+    Flatten,
+    IntegerLif,
+    IntegerReadout,
+    Layer,
+    Pool,
+    Skip,
+)
 from staer_export.integer import MAX_INPUT, IntegerGraph, IntegerHead, largest_sum
 
 
@@ -66,6 +77,61 @@ def random_graph(seed, reset=None, wide=False):
         channels = outputs
     head = 2 * rng.integers(-127, 128, (int(rng.integers(2, 5)), channels)).astype(np.int16)
     return IntegerGraph(shape, int(rng.integers(1, 10)), tuple(layers), IntegerHead(head, 0.01))
+
+
+def random_neurons(rng, shape, size):
+    """Any kind, with constants for the layer, by channel or by neuron. `size` is a threshold's."""
+    forms = [(), (shape[0], 1, 1), shape][: rng.choice([1, 3])]
+
+    def constant(low, high, *usual):
+        if usual and rng.random() < 0.6:
+            return usual[rng.integers(len(usual))]
+        values = rng.integers(low, high + 1, forms[rng.integers(len(forms))])
+        return values if values.ndim else int(values)
+
+    return IntegerLif(
+        leak=constant(0, 4095, 0, 2048, 2048),
+        threshold=constant(1, size),
+        reset=str(rng.choice(["hard", "soft", "subtract"])),
+        current_leak=constant(1, 4096, 4096),
+        max_spikes=int(rng.choice([1, 1, 1, 3, 255])),
+        floor=constant(-size, size // 4, None),
+        reset_to=constant(-size, size, 0),
+    )
+
+
+def recurrent_graph(seed, steps, widest=3):
+    """Cycles that may overlap, delays, bursts that fill a pool, and sums that take 32 bits."""
+    rng = np.random.default_rng(seed)
+    shape = (int(rng.integers(1, widest + 1)), *rng.integers(1, 4, 2).tolist())
+    count, nodes, last = int(rng.integers(1, 4)), [], INPUT
+
+    def synapses(source):
+        if rng.random() < 0.3:
+            return Skip(source, 2 * int(rng.integers(-60, 128)))
+        groups, largest = int(rng.choice([1, 1, shape[0]])), rng.choice([8, 127])
+        weight = rng.integers(-largest, largest + 1, (shape[0], shape[0] // groups, 3, 3))
+        return Conv("conv", source, 2 * weight.astype(np.int16), None, 1, 1, groups)
+
+    for number in range(count):
+        sources = [last]
+        if rng.random() < 0.7:
+            source = str(rng.choice([INPUT, *(f"layer{n}" for n in range(count))]))
+            nodes.append(Delay(f"delay{number}", source, shape, int(rng.choice([1, 1, 2, 5, 33]))))
+            sources.append(nodes[-1].name)
+        if rng.random() < 0.4:
+            kind = "max" if last == INPUT or rng.random() < 0.3 else "sum"
+            nodes.append(Pool(f"pool{number}", last, kind, 3, 1, 1))
+            sources[0] = nodes[-1].name
+        neuron = random_neurons(rng, shape, int(rng.choice([40, 2047])))
+        bias = rng.integers(-20, 40, shape[0])
+        nodes.append(Layer(last := f"layer{number}", tuple(map(synapses, sources)), bias, neuron))
+    if rng.random() < 0.4:
+        neuron = random_neurons(rng, shape, 4)
+        readout = IntegerReadout(neuron.leak, neuron.current_leak)
+        nodes.append(Layer("readout", (synapses(last),), rng.integers(-9, 9, shape[0]), readout))
+    head = IntegerHead(2 * rng.integers(-127, 128, (2, shape[0])), 0.25)
+    return IntegerGraph(shape, steps, tuple(nodes), head, input_shift=int(rng.choice([0, 4])))
 
 
 def drawn(input_shape, *nodes, steps=4, seed=0):

@@ -150,8 +150,11 @@ class IntegerGraph(Topology):
 
     def quantise_input(self, frames: np.ndarray) -> np.ndarray:
         """Pixel values or counts, 0 to 255, to what the first synapses are sent."""
-        limited = np.minimum(frames, self.input_limit).astype(np.uint16)
-        return ((limited + (1 << self.input_shift >> 1)) >> self.input_shift).astype(np.uint8)
+        limited = np.clip(frames, 0, self.input_limit).astype(np.uint8, copy=False)
+        if not self.input_shift:
+            return limited
+        halves = limited >> (self.input_shift - 1)
+        return halves - (halves >> 1)  # a half rounds up, and nothing overflows a byte
 
     def logits(self, counts: np.ndarray) -> np.ndarray:
         """From the last node's sum over positions, `[..., channels]`."""

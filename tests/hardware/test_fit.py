@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from graphs import graph_of, layer
+from graphs import graph_of, layer, with_neurons
 from networks import random_network, samples_for
 from staer_datasets import DataError, Split
-from staer_export.graph import INPUT, Conv, IntegerReadout, Layer, Pool, Skip
+from staer_export.graph import INPUT, Conv, Delay, IntegerReadout, Layer, Pool, Skip
 from staer_export.integer import IntegerGraph, IntegerHead
 from staer_export.passes import lower, round_graph
 from staer_hardware.activity import measure
@@ -87,6 +87,45 @@ def test_a_pool_that_no_chip_can_hold_is_a_problem():
         graph = ending_in_a_readout(STEM, counts, Pool("pool", "counts", kind, (1, 2), 1))
         fit = fit_on_chip(graph, "loihi2", ONES)
         assert not fit.fits and "pool" in fit.problems[0] and fit.activity.dense
+
+
+ONE_LAYER = graph_of((1, 4, 6), 40, STEM)
+FED_BACK = layer("stem", INPUT, np.full((2, 1, 1, 1), 2), 1, shortcut=Skip("back", -4))
+CYCLE = graph_of((1, 4, 6), 40, Delay("back", "stem", (2, 4, 6)), FED_BACK)
+BEYOND_A_CHIP = {
+    "back: is a delay": CYCLE,
+    "stem: sends several spikes": with_neurons(ONE_LAYER, max_spikes=2),
+    "stem: has a lowest potential": with_neurons(ONE_LAYER, floor=0),
+    "stem: has constants that differ": with_neurons(ONE_LAYER, leak=np.array([[[1]], [[2]]])),
+    "stem: has a subtract reset": with_neurons(ONE_LAYER, reset="subtract"),
+    "stem: resets to": with_neurons(ONE_LAYER, reset_to=-1),
+    "stem: has sums beyond": graph_of(
+        (1, 4, 6), 40, layer("stem", INPUT, np.full((2, 1, 1, 1), 254), 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("problem", BEYOND_A_CHIP)
+def test_what_lava_cant_hold_is_a_problem_and_is_still_measured(problem):
+    fit = fit_on_chip(BEYOND_A_CHIP[problem], "loihi2", ONES)
+    assert not fit.fits and [each[: len(problem)] for each in fit.problems] == [problem]
+    assert [each.name for each in fit.layers] == ["stem", "head"] and fit.estimated_energy_uj
+
+
+def test_if_neurons_that_subtract_fit_a_chip():
+    assert fit_on_chip(with_neurons(ONE_LAYER, leak=0, reset="soft"), "loihi2").fits
+
+
+def test_each_spike_of_a_burst_counts_in_the_rate_and_they_are_one_multiplication():
+    activity = measure(with_neurons(ONE_LAYER, max_spikes=9), ONES)
+    assert activity.firing_rates == {"stem": 2}
+    assert (activity.effective_acs, activity.effective_macs) == (40 * 48, 40 * 48 * 2)
+
+
+def test_operations_in_a_cycle_are_counted_over_every_step():
+    activity = measure(CYCLE, ONES)  # a spike silences the next step, and the one after is at 1
+    assert activity.firing_rates == {"stem": 14 / 40}
+    assert activity.shortcut_additions == 13 * 48
 
 
 def test_a_shortcut_has_a_relay_for_each_layer_that_it_passes():

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphs import assert_same, random_samples
+from by_hand import simulated
+from graphs import assert_same, random_samples, recurrent_graph
 from networks import random_network, samples_for
-from staer_datasets.frames import to_steps
+from staer_datasets.frames import steps_between
 from staer_export.graph import (
     INPUT,
     Conv,
+    Delay,
     Dense,
     Flatten,
     Graph,
@@ -23,7 +25,15 @@ from staer_export.graph import (
     Readout,
     Skip,
 )
-from staer_export.integer import MAX_INPUT, MAX_STATE, IntegerGraph, IntegerHead, largest_sum
+from staer_export.integer import (
+    MAX_INPUT,
+    MAX_LEVEL,
+    MAX_STATE,
+    MAX_WIDE_INPUT,
+    IntegerGraph,
+    IntegerHead,
+    largest_sum,
+)
 from staer_export.passes import lower, round_graph
 from staer_hardware.kernels import native
 from staer_hardware.runtimes.integer import IntegerRuntime
@@ -108,7 +118,7 @@ def assert_kernels_agree(graph, samples):
     assert_same(output, expected)
     assert list(output.spikes) == graph.firing
     frames, states = (
-        to_steps(samples, graph.steps),
+        steps_between(samples, graph.steps, 0, graph.steps),
         [r.initial_state(len(samples)) for r in runtimes],
     )
     for t in range(graph.steps):
@@ -128,6 +138,37 @@ def test_c_numpy_and_stepping_agree_on_rounded_networks(seed):
 def test_c_numpy_and_stepping_agree_on_any_wiring(seed):
     graph = wild_graph(seed)
     assert_kernels_agree(graph, random_samples(graph, seed, 2))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_both_kernels_equal_a_loop_over_neurons(seed):
+    graph = recurrent_graph(seed, steps=37)
+    samples = random_samples(graph, seed, 2)[1:]
+    frames = steps_between(samples, graph.steps, 0, graph.steps)[0]
+    expected = simulated(graph, np.broadcast_to(frames, (graph.steps, *graph.input_shape)))
+    for compiled in (True, False):
+        runtime = IntegerRuntime(graph, compiled=compiled)
+        for name, sent in runtime.activity(samples).items():
+            assert (sent[0] == expected[name]).all(), name
+        output = runtime.run(samples, spikes=True)
+        for name, spikes in output.spikes.items():
+            assert spikes.dtype == (np.uint8 if graph.neurons[name].max_spikes > 1 else bool)
+            np.testing.assert_array_equal(spikes[0], expected[name], err_msg=name)
+        logits = graph.logits(expected[graph.output].sum(axis=(2, 3)))
+        np.testing.assert_array_equal(output.logits[0], logits)
+
+
+@pytest.mark.parametrize("seed", range(100, 120))
+def test_c_numpy_and_stepping_agree_on_cycles_with_many_channels(seed):
+    graph = recurrent_graph(seed, steps=(5, 35, 66)[seed % 3], widest=70)
+    assert_kernels_agree(graph, random_samples(graph, seed, 3))
+
+
+def test_a_frame_for_each_step_is_taken_as_it_is():
+    graph = graph_of((1, 1, 1), 3, Flatten("a", INPUT))
+    frames = np.array([1, 0, 200]).reshape(1, 3, 1, 1, 1)
+    assert IntegerRuntime(graph).run(frames).logits.ravel().tolist() == [1, 0, 200]
+    assert IntegerRuntime(graph).run(frames.repeat(2, 1)).logits.ravel().tolist() == [2, 0, 255]
 
 
 def trace(graph, values, compiled):
@@ -161,6 +202,23 @@ TRACES = {
         [448, 0, -41, 0, 164, 0],
         [0] * 6,
         [448, 567, -41, 1334, 164, 747],
+    ),
+    "subtracting LIF": (
+        IntegerLif(1024, 10, "subtract"),
+        [0, 1, 0, 1, 0, 1],
+        [448, 144, -84, 641, 288, 280],
+    ),
+    # Its v has leaked already.
+    "soft LIF": (IntegerLif(1024, 10, "soft"), [0, 1, 0, 1, 0, 1], [336, -52, -183, 230, 28, -91]),
+    "bursting IF": (
+        IntegerLif(0, 7, "soft", max_spikes=2),
+        [1, 1, 0, 2, 0, 1],
+        [0, 0, -192, 256, 64, 320],
+    ),
+    "IF with a floor and a raised reset": (
+        IntegerLif(0, 10, "hard", floor=0, reset_to=1),
+        [0, 1, 0, 1, 0, 1],
+        [448, 64, 0, 64, 0, 64],
     ),
     "readout": (IntegerReadout(1000), *[[448, 786, 402, 1647, 1052, 1499]] * 2),
     "current-based readout": (
@@ -210,13 +268,38 @@ def test_pools_are_padded_and_flattened_channel_after_channel(kind, expected, co
 
 
 @either_kernel
+def test_a_pool_of_bursts_stops_at_255(compiled):
+    bursts = layer(Skip(INPUT, 2), neuron=IntegerLif(0, 2, "soft", max_spikes=255))
+    graph = graph_of((1, 1, 2), 2, bursts, Pool("pool", "a", "sum", (1, 2), 1))
+    frames = np.array([100, 154, 100, 156]).reshape(1, 2, 1, 1, 2)
+    assert IntegerRuntime(graph, compiled=compiled).run(frames).logits.tolist() == [[[254], [255]]]
+
+
+@either_kernel
+def test_the_widest_sums_are_exact(compiled):
+    count = MAX_WIDE_INPUT // (254 * 255)
+    weight = np.repeat([254, -254], count).reshape(1, -1, 1, 1)
+    graph = graph_of((2 * count, 1, 1), 3, layer(conv(weight), neuron=IntegerReadout(4095)))
+    frames = np.full((3, 2, count), 255)
+    frames[0, 1, -1], frames[1, 1], frames[2, 0] = 254, 0, 0
+    logits = IntegerRuntime(graph, compiled=compiled).run(frames.reshape(1, 3, -1, 1, 1)).logits
+    assert graph.is_wide(graph.layers[0])
+    assert logits.ravel().tolist() == [64 * 254, MAX_STATE, (MAX_STATE >> 12) - MAX_STATE]
+
+
+def test_a_layer_is_wide_from_16_bits_on():
+    graphs = [graph_of((1, 1, 1), 1, layer(conv(weight))) for weight in (128, 130)]
+    assert [graph.is_wide(graph.layers[0]) for graph in graphs] == [False, True]
+
+
+@either_kernel
 def test_a_window_wholly_in_the_padding_reads_nothing(compiled):
     graph = graph_of((1, 1, 1), 1, layer(conv(12, padding=(3, 40))))
     output = IntegerRuntime(graph, compiled=compiled).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
     assert np.argwhere(output.spikes["a"][0, 0, 0]).tolist() == [[3, 40]]
 
 
-SKIP = Skip(INPUT, 2)
+SKIP, LARGE = Skip(INPUT, 2), (1, 2048, 2048)
 REFUSED = {
     "weights": [
         layer(conv(256)),
@@ -230,6 +313,17 @@ REFUSED = {
     "threshold": [
         layer(SKIP, neuron=IntegerLif(0, *rest))
         for rest in [(0, "hard"), (2048, "soft"), (1.5, "hard"), (1, "other")]
+        + [(np.full((1, 1, 1), value), "hard") for value in (0, 2**32 + 1, 1.0, True)]
+    ],
+    "spikes in a step": [
+        layer(SKIP, neuron=replace(HARD, max_spikes=count))
+        for count in (0, 256, 2.0, None, np.ones((1, 1, 1), int))
+    ],
+    "floor": [layer(SKIP, neuron=replace(HARD, floor=f)) for f in (-MAX_LEVEL - 1, 0.5, (0,))],
+    "reset leaves": [layer(SKIP, neuron=replace(HARD, reset_to=v)) for v in (MAX_LEVEL + 1, None)],
+    "don't fit values": [
+        layer(SKIP, neuron=replace(HARD, **{field: np.ones(shape, int)}))
+        for field, shape in [("leak", ()), ("threshold", (2, 1, 1)), ("floor", (1, 1, 0))]
     ],
     "leak": [
         layer(SKIP, neuron=neuron)
@@ -268,6 +362,9 @@ def test_a_node_that_the_kernels_cant_take_is_refused(cause, node):
         ("shift", {"input_shift": 16}),
         ("8 GiB", {"input_shape": (1, 2**16, 2**16)}),
         ("8 GiB", {"input_shape": (1, 1024, 1024), "steps": 32, "nodes": (layer(*[SKIP] * 99),)}),
+        ("8 GiB", {"input_shape": LARGE, "nodes": (Delay("a", INPUT, LARGE, 1024),)}),
+        ("shape of", {"nodes": (Delay("a", INPUT, (1.0, 1, 1)),)}),
+        ("place", {"nodes": (Delay("b", "a", (1, 1, 1)), layer(SKIP, neuron=IntegerReadout(0)))}),
         ("place", {"nodes": (layer(SKIP, neuron=IntegerReadout(0)), Flatten("b", "a"))}),
     ],
 )

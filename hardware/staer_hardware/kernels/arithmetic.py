@@ -43,15 +43,15 @@ class Constants:
     keep: np.ndarray
     current_keep: np.ndarray
     threshold: np.ndarray
-    floor: np.ndarray  # for SOFT, after the leak
+    floor: np.ndarray | None  # for SOFT, after the leak
     reset_to: np.ndarray
 
     @classmethod
     def of(cls, neuron: IntegerLif | IntegerReadout) -> Self:
         keep, current_keep = (FULL_LEAK - _laid_out(x) for x in (neuron.leak, neuron.current_leak))
-        kind, floor = _kind(neuron), _laid_out(-MAX_STATE)
+        kind, floor = _kind(neuron), None
         if isinstance(neuron, IntegerReadout):
-            return cls(kind, 1, keep, current_keep, _laid_out(1), floor, _laid_out(0))
+            return cls(kind, 1, keep, current_keep, _laid_out(1), None, _laid_out(0))
         if neuron.floor is not None:
             floor = _laid_out(neuron.floor) << FRACTION_BITS
             floor = _leaked(floor, keep) if kind == Kind.SOFT else floor
@@ -80,10 +80,11 @@ def step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarra
     else:
         sent = (u // c.threshold).clip(0, c.max_spikes) if c.max_spikes > 1 else u > c.threshold
         if c.kind == Kind.HARD:
-            v = np.where(sent, c.reset_to, u)
+            v = np.where(sent, c.reset_to, u) if c.reset_to.any() else u * (sent == 0)
         else:
             v = (_leaked(u, c.keep) if c.kind == Kind.SOFT else u) - sent * c.threshold
-        v = np.maximum(v, c.floor, out=v)
+        if c.floor is not None:
+            np.maximum(v, c.floor, out=v)
     state[:] = (v, r, current)[: len(state)]
     return sent
 

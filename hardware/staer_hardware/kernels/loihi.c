@@ -84,14 +84,25 @@ INLINE Patch patch_at(const Window *w, const Shape *source, int y, int x) {
                    MAX(left, 0), MIN(left + w->columns, source->width)};
 }
 
+INLINE int is_silent(const uint8_t *values, long count) {
+    uint8_t any = 0;
+    for (long i = 0; i < count; i++) any |= values[i];
+    return !any;
+}
+
 /* `active` has 16 words to spare, since whole vectors are stored in it. */
 static void list_events(Shape source, const Events *events) {
     const int positions = source.height * source.width, channels = source.channels;
     const uint8_t *values = events->values;
     int32_t *restrict active = events->active, *restrict first = events->first, n = 0;
-    for (int p = 0; p < positions; p++) {
+    for (int p = 0, next_row = 0, silent = 0; p < positions; p++) {
         int i = p * channels, end = i + channels;
         first[p] = n;
+        if (p == next_row) {
+            next_row += source.width;
+            silent = is_silent(values + i, source.width * channels);
+        }
+        if (silent) continue;
 #ifdef __AVX512F__
         const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
         for (; i + 16 <= end; i += 16) {
@@ -154,6 +165,24 @@ static void scatter(const Synapses *s, const Events *events, Patch p, Sum *restr
         }
 }
 
+/* The first and the last offset along a row at which the rows of a patch have an event. */
+typedef struct {
+    int first, last;
+} Span;
+
+INLINE Span span_of(const Shape *source, const Events *events, Patch p) {
+    const int row = source->width * source->channels;
+    Span span = {row, -1};
+    for (int y = p.y0; y < p.y1; y++) {
+        const int32_t *first = events->first + y * source->width;
+        const int start = first[0], end = first[source->width];
+        if (start == end) continue;
+        span.first = MIN(span.first, events->active[start] - y * row);
+        span.last = MAX(span.last, events->active[end - 1] - y * row);
+    }
+    return span;
+}
+
 /* What one source adds to row `y` of a layer. */
 static void add_input(const Synapses *s, const Events *events, Shape shape, int y,
                       Sum *restrict sums) {
@@ -162,9 +191,11 @@ static void add_input(const Synapses *s, const Events *events, Shape shape, int 
         for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
         return;
     }
+    const Span span = span_of(&s->source, events, patch_at(&s->window, &s->source, y, 0));
     for (int x = 0; x < shape.width; x++, sums += shape.channels) {
         const Patch p = patch_at(&s->window, &s->source, y, x);
-        if (p.x0 >= p.x1) continue;
+        if ((long)p.x0 * s->source.channels > span.last) break;
+        if ((long)p.x1 * s->source.channels <= span.first) continue;
         if (s->groups > 1) scatter(s, events, p, sums);
         else if (s->graded) gather_all(s, events, p, sums, shape.channels, 1);
         else gather_all(s, events, p, sums, shape.channels, 0);
@@ -179,8 +210,12 @@ INLINE int32_t leaked(int32_t value, int32_t keep) {
     return value < 0 ? -kept : kept;
 }
 
-/* `⌊u/threshold⌋`. Both fit 23 bits, so no quotient is rounded up to a whole number. */
-INLINE int32_t quotient(int32_t u, int32_t threshold) { return (float)u / (float)threshold; }
+/* Both fit 24 bits, so a float's quotient is never rounded up to a whole number. One spike alone
+ * needs more than the threshold. */
+INLINE int32_t spikes_at(int32_t u, int32_t threshold, int32_t max_spikes) {
+    const int32_t quotient = (float)(u - (max_spikes == 1)) / (float)threshold;
+    return MIN(MAX(quotient, 0), max_spikes);
+}
 
 /* One step of row `y`, as `arithmetic.py` defines it. The last three are constants when inlined. */
 INLINE void update(const Layer *l, int y, const Sum *restrict sums, int32_t *restrict v,
@@ -194,12 +229,14 @@ INLINE void update(const Layer *l, int y, const Sum *restrict sums, int32_t *res
         const int32_t keep = CONSTANT(KEEP), threshold = CONSTANT(THRESHOLD);
         const int32_t reset_to = plain ? 0 : CONSTANT(RESET_TO);
         int32_t drive = 64 * (sums[i] + bias[i]);
-        if (lasting) drive = current[i] = saturated(leaked(current[i], CONSTANT(CURRENT_KEEP)) + drive);
-        else if (WIDE) drive = saturated(drive);
-        int32_t u = saturated((kind == SOFT ? v[i] : kind == ATRLIF ? v[i] / 2 : leaked(v[i], keep)) + drive);
+        if (lasting) drive += leaked(current[i], CONSTANT(CURRENT_KEEP));
+        if (lasting || WIDE) drive = saturated(drive);
+        if (lasting) current[i] = drive;
+        const int32_t kept = kind == SOFT ? v[i] : kind == ATRLIF ? v[i] / 2 : leaked(v[i], keep);
+        int32_t u = saturated(kept + drive);
         int32_t n = kind == ATRLIF ? u - (r[i] >> 1) >= threshold : u > threshold;
         if (kind == ATRLIF) r[i] = (r[i] >> 1) + (n ? 2 * threshold : 0);
-        if (kind < ATRLIF && !plain) n = MIN(MAX(quotient(u - (max_spikes == 1), threshold), 0), max_spikes);
+        if (kind < ATRLIF && !plain) n = spikes_at(u, threshold, max_spikes);
         const int32_t drop = plain ? (n ? threshold : 0) : n * threshold;
         if (kind == HARD) u = n ? reset_to : u;
         if (kind == SUBTRACT) u -= drop;
@@ -280,7 +317,8 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
                     for (long k = 0; k < l->count; k++)
                         add_input(l->synapses + k, events + k * steps + t, l->shape, y, sums);
                 }
-                fire(l, y, sums, kept, state ? neurons : row, output, (n * steps + t) * neurons + y * row);
+                const long at = (n * steps + t) * neurons + y * row;
+                fire(l, y, sums, kept, state ? neurons : row, output, at);
             }
         }
     }
@@ -294,6 +332,11 @@ typedef struct {
     int is_max;
 } Pool;
 
+INLINE uint8_t counted(uint8_t count, uint8_t more) {
+    const uint8_t room = UINT8_MAX - count;
+    return count + MIN(more, room);
+}
+
 /* Values are never negative, so a maximum can start from 0 as a sum does. A sum stops at 255. */
 void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *restrict output) {
     const Shape source = pool->source, shape = pool->shape;
@@ -306,7 +349,7 @@ void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *rest
                 for (int x = p.x0; x < p.x1; x++) {
                     const uint8_t *values = input + (y * source.width + x) * channels;
                     for (int c = 0; c < channels; c++)
-                        output[c] = is_max ? MAX(output[c], values[c]) : output[c] + MIN(values[c], (uint8_t)~output[c]);
+                        output[c] = is_max ? MAX(output[c], values[c]) : counted(output[c], values[c]);
                 }
         }
 }

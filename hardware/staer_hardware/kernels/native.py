@@ -73,12 +73,13 @@ class NativeLayer:
         self._sum = np.int32 if wide else np.int16
         self._sent = np.int32 if c.kind == Kind.READOUT else np.uint8
         self._inputs: Any = _Input * count
-        arrays = c.keep, c.current_keep, c.threshold, c.floor, c.reset_to
+        floor = np.array([-MAX_STATE]) if c.floor is None else c.floor
+        arrays = c.keep, c.current_keep, c.threshold, floor, c.reset_to
         table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
         for place, array in enumerate(arrays):
             table[:, place] = array
         self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # C points into them
-        extras = c.max_spikes > 1 or c.floor.max() > -MAX_STATE or c.reset_to.any()
+        extras = c.max_spikes > 1 or c.floor is not None or c.reset_to.any()
         self._layer = _Layer(
             synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
             bias=self._arrays[0].ctypes.data,

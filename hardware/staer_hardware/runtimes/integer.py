@@ -27,6 +27,7 @@ class IntegerRuntime(StreamingRuntime):
         self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
         compiled = compiled and native.is_available()
         self._stretches = [_Stretch(nodes, graph, compiled) for nodes in graph.stretches]
+        self._states = list(_states(graph))
         # numpy's matrix product has threads of its own.
         self._threads = (threads or os.cpu_count() or 1) if compiled else 1
         self._pool = ThreadPoolExecutor(self._threads)
@@ -55,19 +56,10 @@ class IntegerRuntime(StreamingRuntime):
         return output
 
     def initial_state(self, batch: int = 1) -> State:
-        state: State = {}
-        for node in self.graph.nodes:
-            channels, height, width = self.graph.shapes[node.name]
-            if isinstance(node, Layer):
-                shape = batch, planes_of(node), height, width, channels
-                state[node.name] = np.zeros(shape, np.int32)
-            elif isinstance(node, Delay):
-                state[node.name] = np.zeros((batch, node.steps, height, width, channels), np.uint8)
-        return state
+        return {name: np.zeros((batch, *shape), dtype) for name, shape, dtype in self._states}
 
     def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
-        empty = self.initial_state(0)
-        state = {name: np.array(state[name], empty[name].dtype, order="C") for name in empty}
+        state = {name: np.array(state[name], dtype, order="C") for name, _, dtype in self._states}
         return self._logits(self._advance(frames[:, None], 1, state))[:, 0], state
 
     def activity(self, samples: np.ndarray) -> dict[str, np.ndarray]:
@@ -93,8 +85,7 @@ class IntegerRuntime(StreamingRuntime):
             yield start, stop, self._advance(frames, stop - start, state)
 
     def _advance(self, frames: np.ndarray, steps: int, state: State) -> Sent:
-        inputs = self.graph.quantise_input(frames).transpose(0, 1, 3, 4, 2)
-        sent = {INPUT: np.ascontiguousarray(inputs)}
+        sent = {INPUT: _channels_last(self.graph.quantise_input(frames))}
         for stretch in self._stretches:
             stretch.advance(sent, steps, state)
         return sent
@@ -139,12 +130,28 @@ class _Stretch:
             sent[name] = kernel([sent[source] for source in sources], steps, state.get(name))
 
 
+def _states(graph: IntegerGraph) -> Iterator[tuple[str, tuple[int, ...], type]]:
+    """What each node keeps for one sample: its shape and its type."""
+    for node in graph.nodes:
+        channels, height, width = graph.shapes[node.name]
+        if isinstance(node, Layer):
+            yield node.name, (planes_of(node), height, width, channels), np.int32
+        elif isinstance(node, Delay):
+            yield node.name, (node.steps, height, width, channels), np.uint8
+
+
 def _between(sent: np.ndarray, start: int, count: int) -> np.ndarray:
     return sent if sent.shape[1] == 1 else np.ascontiguousarray(sent[:, start : start + count])
 
 
 def _channels_first(sent: np.ndarray) -> np.ndarray:
     return sent.transpose(0, 1, 4, 2, 3)
+
+
+def _channels_last(frames: np.ndarray) -> np.ndarray:
+    if frames.shape[2] < frames.shape[4]:  # numpy is slow to copy along a short axis
+        return np.ascontiguousarray(np.stack(list(np.moveaxis(frames, 2, 0)), axis=4))
+    return np.ascontiguousarray(np.moveaxis(frames, 2, 4))
 
 
 def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
