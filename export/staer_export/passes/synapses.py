@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graph import Conv, Flatten, Layer, Pair, Shape, Skip, Topology
+from ..graph import Conv, Delay, Flatten, Layer, Node, Pair, Shape, Skip, Topology
 
 
 def as_conv(synapses: Conv | Skip, source: Shape) -> Conv:
@@ -42,17 +42,22 @@ def placed(weight: np.ndarray, corner: Pair, size: Pair) -> np.ndarray:
 
 
 def vectors(graph: Topology) -> set[str]:
-    """The dense layers and Flatten nodes that nothing reads as a map.
+    """The dense layers, Flatten nodes and their delays that nothing reads as a map.
 
     In netx and NIR, a vector can't become a map again.
     """
-    found: set[str] = set()
-    for node in reversed(graph.nodes):
-        is_dense = isinstance(node, Layer) and all(
-            regrouped(as_conv(s, shape := graph.shapes[s.source])).covers(shape)
-            for s in node.synapses
-        )
-        as_vector = all(reader.name in found for reader in graph.readers(node.name))
-        if as_vector and (is_dense or isinstance(node, Flatten)):
-            found.add(node.name)
+
+    def is_dense(layer: Layer) -> bool:
+        sources = (graph.shapes[name] for name in layer.inputs)
+        pairs = zip(layer.synapses, sources, strict=True)
+        return all(regrouped(as_conv(synapses, shape)).covers(shape) for synapses, shape in pairs)
+
+    def is_map(node: Node) -> bool:
+        neighbours = {reader.name for reader in graph.readers(node.name)}
+        return not found >= neighbours | ({node.source} if isinstance(node, Delay) else set())
+
+    found = {node.name for node in graph.nodes if isinstance(node, Flatten | Delay)}
+    found |= {layer.name for layer in graph.layers if is_dense(layer)}
+    while maps := {name for name in found if is_map(graph.by_name[name])}:
+        found -= maps
     return found

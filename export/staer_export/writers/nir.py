@@ -5,28 +5,30 @@ where they can be, since Norse and snnTorch run one branch of a residual block a
 Euler step of `dt` seconds is one step of ours.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..graph import INPUT, Conv, Flatten, IntegerLif, IntegerReadout, Layer, Pool, Shape
-from ..integer import FRACTION_BITS, FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
+from ..graph import INPUT, Conv, Delay, Flatten, Layer, Pool, Shape
+from ..integer import IntegerGraph, IntegerHead, neuron_of
+from ..manifest import Description
 from ..passes import relay_shortcuts, round_graph
 from ..passes.synapses import as_conv, copies, placed, regrouped, vectors
 from ..support import check_nodes, refused_by_nir
+from .nir_neurons import neuron_parts
 
 NIR_MODEL = "model.nir"
 PRODUCER = "staer-neuro"
 PASSES = (round_graph, relay_shortcuts)
 
-# Half of a potential's last bit, so that the rounding of `r` in floats doesn't decide a tie.
-_MARGIN = 0.5 / 2**FRACTION_BITS
-
 Parts = dict[str, Any]  # NIR nodes that follow each other, by the names that they would like
 
 
-def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
+def write_nir(
+    graph: IntegerGraph, folder: Path, dt: float, description: Description | None = None
+) -> None:
     import nir
 
     check_nodes(graph, refused_by_nir)
@@ -35,7 +37,9 @@ def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
     flat = vectors(graph)
     shapes = {name: shape[:1] if name in flat else shape for name, shape in graph.shapes.items()}
     # So that the file takes plain pixel values or counts, as the ONNX models do.
-    scales = {INPUT: 2.0**-graph.input_shift}
+    scales = dict.fromkeys(_carrying_input(graph), 2.0**-graph.input_shift)
+    # Importers take a bare cycle's value from the step before, and few of them have a Delay.
+    bare = {delay.name: delay.source for delay in graph.delays if _is_recurrence(delay, graph)}
 
     def follow(sources: list[str], parts: Parts, own: str = "") -> str:
         """The last part's name. Only a node's `own` parts may take its name."""
@@ -43,7 +47,7 @@ def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
             while name in nodes or (name in shapes and name != own):
                 name += "_"
             nodes[name] = part
-            edges.extend((source, name) for source in sources)
+            edges.extend((bare.get(source, source), name) for source in sources)
             sources = [name]
         return sources[0]
 
@@ -60,10 +64,12 @@ def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
                     conv = Conv(name, source, weight, bias, *conv.window[1:])
                     parts = _conv(f"{name}_conv", conv, graph.shapes[source])
                 sources[index] = follow([source], parts)
-            parts = _neurons(name, neuron_of(node), shapes[name], dt)
+            parts = neuron_parts(name, neuron_of(node), graph.shapes[name], name in flat, dt)
+        elif isinstance(node, Delay):
+            seconds = np.full(shapes[name], node.steps * dt)
+            parts = {} if name in bare else {name: nir.Delay(seconds)}
         else:
             assert isinstance(node, Pool | Flatten)
-            scales[name] = scales.get(node.source, 1.0)
             parts = _routing(node, shapes[node.source], shapes[name])
         follow(sources, parts, own=name)
 
@@ -77,8 +83,41 @@ def write_nir(graph: IntegerGraph, folder: Path, dt: float) -> None:
         parts["head"] = nir.Linear((graph.head.weight * scale).astype(np.float32))
         shape = graph.head.weight.shape[:1]
     follow([graph.output], parts | {"output": nir.Output(np.array(shape))})
-    metadata = {"dt": dt, "steps": graph.steps}
+    metadata = _metadata(graph, dt, description)
     nir.write(folder / NIR_MODEL, nir.NIRGraph(nodes, edges, metadata=metadata))
+
+
+def _metadata(graph: IntegerGraph, dt: float, description: Description | None) -> dict[str, Any]:
+    """Numbers and text only, which every version of `nir` reads."""
+    metadata = {
+        "producer": PRODUCER,
+        "dt": dt,
+        "steps": graph.steps,
+        "reset": "hard",
+        "input_scale": 1.0,  # what a pixel's value or a count is multiplied by
+        "input_limit": graph.input_limit,
+        "input_shift": graph.input_shift,
+    }
+    if description:
+        metadata |= {key: json.dumps(getattr(description, key)) for key in ("classes", "input")}
+        mean, std = (description.network.get(key) for key in ("mean", "std"))
+        if mean and std:
+            metadata["input_rms"] = float(np.sqrt(np.mean(np.square(mean) + np.square(std))))
+    return metadata
+
+
+def _carrying_input(graph: IntegerGraph) -> list[str]:
+    names = [INPUT]
+    for name in names:
+        names += (node.name for node in graph.readers(name) if not isinstance(node, Layer))
+    return names
+
+
+def _is_recurrence(delay: Delay, graph: IntegerGraph) -> bool:
+    """Whether it only takes a layer's spikes back to that layer, a step later."""
+    readers = graph.readers(delay.name)
+    goes_back = all(isinstance(each, Layer) and each.name == delay.source for each in readers)
+    return delay.steps == 1 and goes_back and delay.name != graph.output
 
 
 def _flatten(source: tuple[int, ...]) -> Any:
@@ -135,30 +174,3 @@ def _conv(name: str, conv: Conv, source: Shape) -> Parts:
     same = placed(np.eye(len(weight))[..., None, None], (0, 0), (2, 2))
     sides = tuple(square.output_type["output"][1:])
     return {name: square, f"{name}_crop": part(sides, same, None, stride, (0, 0), zeros)}
-
-
-def _neurons(
-    name: str, neuron: IntegerLif | IntegerReadout, shape: tuple[int, ...], dt: float
-) -> Parts:
-    """An Euler step multiplies the input by the leak too. Thresholds, `r` and `w_in` undo that."""
-    import nir
-
-    ones = np.ones(shape, np.float32)
-    leak, current_leak = neuron.leak / FULL_LEAK, neuron.current_leak / FULL_LEAK
-    tau_syn, w_in, zeros = ones * (dt / current_leak), ones / current_leak, 0 * ones
-    # A readout gives its potential as `integer` does.
-    gain = ones * (1 if isinstance(neuron, IntegerLif) else 2**FRACTION_BITS)
-    if not leak:
-        parts = {f"{name}_current": nir.LI(tau_syn, w_in, zeros)} if current_leak < 1 else {}
-        if isinstance(neuron, IntegerReadout):
-            return parts | {name: nir.I(gain / dt)}
-        return parts | {name: nir.IF(gain / dt, ones * (neuron.threshold + _MARGIN), zeros)}
-    tau, r = ones * (dt / leak), gain / leak
-    if isinstance(neuron, IntegerReadout):
-        if current_leak < 1:
-            return {name: nir.CubaLI(tau_syn, tau, r, zeros, w_in)}
-        return {name: nir.LI(tau, r, zeros)}
-    if current_leak < 1:
-        threshold = ones * (neuron.threshold + _MARGIN)
-        return {name: nir.CubaLIF(tau_syn, tau, r, zeros, threshold, zeros, w_in)}
-    return {name: nir.LIF(tau, ones, zeros, ones * (neuron.threshold * leak), zeros)}

@@ -9,5 +9,5 @@ NIR = Target(
     name="nir",
     refusal=refused_by_nir,
     passes=PASSES,
-    write=lambda graph, to: write_nir(graph, to.folder, to.dt),
+    write=lambda graph, to: write_nir(graph, to.folder, to.dt, to.description),
 )

@@ -64,7 +64,10 @@ def _input_shape(parts: list[Part]) -> Shape:
     stated = parts[0].numbers("shape")
     shape = list(parts[0].whole("shape", stated.size))
     first = next((part.kind for part in parts if part.kind in (*_AXES, "Flatten")), "")
-    while len(shape) > _AXES.get(first, 3 if len(shape) > 2 else 1) and shape[0] == 1:
+    axes = _AXES.get(first, 3 if len(shape) > 2 else 1)
+    if axes == 1 and sum(side > 1 for side in shape) > 1:  # a map that `view` made flat
+        axes = 3
+    while len(shape) > axes and shape[0] == 1:
         del shape[0]
     if len(shape) > 3 or min(shape) < 1 or math.prod(shape) > MAX_VALUES:
         raise parts[0].refusal(
@@ -72,7 +75,7 @@ def _input_shape(parts: list[Part]) -> Shape:
             "a vector, (channels, length) or (channels, height, width)."
         )
     if len(shape) == 2:
-        return (1, shape[0], shape[1]) if _AXES.get(first) == 3 else (shape[0], 1, shape[1])
+        return (shape[0], 1, shape[1]) if axes == 2 else (1, shape[0], shape[1])
     channels, height, width = [*shape, 1, 1][:3]
     return channels, height, width
 
