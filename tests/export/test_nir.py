@@ -1,21 +1,23 @@
 from dataclasses import replace
-from graphlib import TopologicalSorter
 
 import nir
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 import staer_neuro as staer
+from euler import euler_steps
 from graphs import STEM, UNUSUAL, drawn, graph_of, layer, small_counts, with_neurons
 from manual import code_in
 from networks import random_network, samples_for
 from staer_datasets.frames import to_steps
-from staer_export.graph import INPUT, Layer, Pool
+from staer_export.graph import INPUT, Delay, Flatten, Layer, Pool, Skip
 from staer_export.passes import apply, lower, round_graph
+from staer_export.readers.nir import read_nir
 from staer_export.writers.nir import PASSES, write_nir
 from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_neuro.networks.build import on_norse
+from staer_neuro.networks.runtime import TorchRuntime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -102,53 +104,34 @@ def test_the_manuals_lines_hold_at_any_step_and_on_the_threshold(
     np.testing.assert_array_equal(logits, IntegerRuntime(graph).run(samples).logits)
 
 
-def euler_step(node, x, state, dt):
-    """NIR's equations, as its paper gives them."""
-    p = {k: torch.tensor(v).double() for k, v in vars(node).items() if isinstance(v, np.ndarray)}
-    match node:
-        case nir.Input() | nir.Output():
-            return x
-        case nir.Conv2d():
-            geometry = (tuple(pair) for pair in (node.stride, node.padding, node.dilation))
-            return F.conv2d(x, p["weight"], p["bias"], *geometry, int(node.groups))
-        case nir.SumPool2d():
-            window = (tuple(pair) for pair in (node.kernel_size, node.stride, node.padding))
-            return F.avg_pool2d(x, *window, divisor_override=1)
-        case nir.Flatten():
-            return x.flatten(node.start_dim + 1)
-        case nir.Affine() | nir.Linear():
-            return F.linear(x, p["weight"], p.get("bias"))
-        case nir.Threshold():
-            return (x > p["threshold"]).double()
-    i, v = state.get("i", 0), state.get("v", 0)
-    if "tau_syn" in p:
-        x = state["i"] = i + dt / p["tau_syn"] * (p["w_in"] * x - i)
-    if isinstance(node, nir.I | nir.IF):
-        v = v + dt * p["r"] * x
-    else:
-        v = v + dt / p.get("tau_mem", p.get("tau")) * (p["v_leak"] - v + p["r"] * x)
-    fired = v > p.get("v_threshold", torch.inf)
-    state["v"] = torch.where(fired, p.get("v_reset", 0.0), v)
-    return fired.double() if "v_threshold" in p else v
+def assert_comes_back(path, frames, expected):
+    """`read_nir` gives the `expected` output in floats, and nearly that once rounded again."""
+    model = read_nir(path)
+    assert model.assumed == [] and model.graph.steps == frames.shape[1]
+    frames = frames.clip(max=255)
+    output = TorchRuntime(on_norse(model.graph)).run(frames, spikes=True)
+    assert set(output.spikes) == set(expected.spikes)
+    for name, spikes in expected.spikes.items():
+        np.testing.assert_array_equal(output.spikes[name][:, :, : spikes.shape[2]], spikes, name)
+    np.testing.assert_allclose(output.logits, expected.logits, atol=1e-4, rtol=1e-4)
+    again = round_graph(lower(replace(model.graph, input_rms=frames.std())))
+    for name, spikes in IntegerRuntime(again).run(frames, spikes=True).spikes.items():
+        assert (spikes == output.spikes[name]).mean() > 0.9, name
 
 
 def assert_eulers_steps_are_ours(graph, samples, folder, dt=2**-10):
-    """It returns the kinds of node in the file."""
+    """And that the file comes back. It returns the kinds of node in it."""
     write_nir(apply(PASSES, graph), folder, dt)
     read = nir.read(folder / "model.nir")
     expected = IntegerRuntime(graph).run(samples, spikes=True)
     frames = graph.quantise_input(to_steps(samples, graph.steps)).astype(int) << graph.input_shift
-    sources = {name: [a for a, b in read.edges if b == name] for name in read.nodes}
-    states = {name: {} for name in read.nodes}
-    for t in range(graph.steps):
-        values = {INPUT: torch.tensor(frames[:, t % frames.shape[1]]).double()}
-        for name in list(TopologicalSorter(sources).static_order())[1:]:
-            x = sum(values[source] for source in sources[name])
-            values[name] = euler_step(read.nodes[name], x, states[name], dt)
-        for name, spikes in expected.spikes.items():
-            ours = spikes[:, t].reshape(len(samples), -1)
-            np.testing.assert_array_equal(values[name].flatten(1)[:, : ours.shape[1]], ours, name)
-        np.testing.assert_allclose(values["output"], expected.logits[:, t], atol=1e-4, rtol=1e-5)
+    frames = np.broadcast_to(frames, (len(samples), graph.steps, *graph.input_shape))
+    values = euler_steps(read, frames, dt)
+    for name, spikes in expected.spikes.items():
+        ours, theirs = (each.reshape(*frames.shape[:2], -1) for each in (spikes, values[name]))
+        np.testing.assert_array_equal(theirs[..., : ours.shape[2]], ours, name)
+    np.testing.assert_allclose(values["output"], expected.logits, atol=1e-4, rtol=1e-5)
+    assert_comes_back(folder / "model.nir", frames, expected)
     return {type(node).__name__ for node in read.nodes.values()}
 
 
@@ -165,7 +148,7 @@ def untruncated(graph, leakless):
     return replace(graph.rewritten(exact), steps=min(graph.steps, 4))
 
 
-def test_every_kind_of_node_follows_nirs_equations(tmp_path):
+def test_every_kind_of_node_follows_nirs_equations_and_comes_back(tmp_path):
     kinds = set()
     for seed in range(40):
         graph = round_graph(lower(random_network(seed, resets=["hard"])))
@@ -176,8 +159,82 @@ def test_every_kind_of_node_follows_nirs_equations(tmp_path):
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
-def test_branches_and_vectors_follow_nirs_equations(name, tmp_path):
+def test_branches_and_vectors_follow_nirs_equations_and_come_back(name, tmp_path):
     assert_eulers_steps_are_ours(UNUSUAL[name], small_counts(UNUSUAL[name]), tmp_path)
+
+
+BACK = Delay("back", "a", (6, 1, 1))
+DELAYED = {
+    "a recurrent vector": [STEM, BACK, ("a", ("stem", (6, 4, 3, 4)), ("back", (6, 6, 1, 1)))],
+    "a recurrent map": [
+        Delay("back", "a", (4, 3, 4)),
+        ("a", ("back", (4, 4, 3, 3), 1, 1), (INPUT, (4, 2, 1, 1)), Skip("back", -6)),
+    ],
+    "a cycle of two layers and two steps": [
+        replace(BACK, source="b", steps=2),
+        ("a", (INPUT, (6, 2, 3, 4)), ("back", (6, 6, 1, 1))),
+        ("b", ("a", (6, 6, 1, 1))),
+        ("c", ("a", (5, 6, 1, 1)), ("back", (5, 6, 1, 1))),
+    ],
+    "a late input and a late output": [
+        Delay("late", INPUT, (2, 3, 4)),
+        ("a", ("late", (4, 2, 1, 1)), (INPUT, (4, 2, 1, 1))),
+        Flatten("flat", "a"),
+        Delay("later", "flat", (48, 1, 1), 2),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", DELAYED)
+def test_delays_and_cycles_follow_nirs_equations_and_come_back(name, tmp_path):
+    graph = replace(drawn((2, 3, 4), *DELAYED[name]), input_shift=1)
+    kinds = assert_eulers_steps_are_ours(graph, small_counts(graph), tmp_path)
+    assert ("Delay" in kinds) == ("recurrent" not in name)
+
+
+@pytest.mark.parametrize("current_leaks", [[4096], [2048, 4096]])
+@pytest.mark.parametrize("leaks", [[0], [1024, 2048], [0, 1024]])
+def test_constants_by_channel_and_by_neuron_come_back(leaks, current_leaks, tmp_path):
+    graph, rng = drawn((2, 3, 4), STEM, ("dense", ("stem", (7, 4, 3, 4)))), np.random.default_rng(0)
+
+    def varied(node, _):
+        shape = graph.shapes[node.name]
+        constants = {
+            "leak": rng.choice(leaks, shape),
+            "current_leak": rng.choice(current_leaks, (shape[0], 1, 1)),
+            "threshold": rng.integers(10, 30, shape),
+            "reset_to": rng.integers(-9, 9, (shape[0], 1, 1)),
+        }
+        return replace(node, neuron=replace(node.neuron, **constants))
+
+    assert_eulers_steps_are_ours(graph.rewritten(varied), small_counts(graph), tmp_path)
+
+
+def test_a_head_that_pools_more_than_255_positions_comes_back(tmp_path):
+    graph = drawn((2, 17, 16), STEM)
+    assert_eulers_steps_are_ours(graph, small_counts(graph), tmp_path)
+
+
+@pytest.mark.parametrize("first_kind", [False, True])
+def test_a_bundles_file_states_its_settings_and_comes_back(bundle_copy, first_kind):
+    opened, path = staer.open_bundle(bundle_copy), bundle_copy / "model.nir"
+    graph, manifest = opened.integer_graph, opened.manifest
+    stated = {"steps": graph.steps, "input_scale": 1.0}
+    if first_kind:
+        old = nir.read(path)
+        old.metadata = {"dt": 1e-3, "steps": graph.steps}
+        nir.write(path, old)
+    else:
+        rms = pytest.approx(opened.graph.input_rms)
+        stated |= {"classes": manifest.classes, "input": manifest.input, "input_rms": rms}
+    model = read_nir(path)
+    assert model.stated == stated
+    assert model.settings == {"dt": 1e-3, "reset": "hard", "max_spikes": 1, "floor": None}
+    assert all(0.7 < neuron.threshold < 1.42 for neuron in model.graph.neurons.values())
+    samples = staer.load_dataset("digits").test.spread(3).read()
+    frames = graph.quantise_input(samples).astype(int) << graph.input_shift
+    expected = IntegerRuntime(graph).run(samples, spikes=True)
+    assert_comes_back(path, frames.repeat(graph.steps, axis=1), expected)
 
 
 @pytest.mark.parametrize(

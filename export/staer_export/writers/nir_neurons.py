@@ -42,5 +42,6 @@ def neuron_parts(
         return current | {name: nir.IF(each(1 / dt), *levels)}
     if neuron.keeps_current:
         return {name: nir.CubaLIF(tau_syn, tau, each(1 / leak), zeros, *levels, w_in)}
-    levels = each(neuron.threshold * leak), each(neuron.reset_to * leak)
+    threshold = neuron.threshold + _MARGIN * np.equal(neuron.leak, 0)
+    levels = each(threshold * leak), each(neuron.reset_to * leak)
     return {name: nir.LIF(tau, each(1), zeros, *levels)}
