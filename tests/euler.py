@@ -15,7 +15,9 @@ def euler_steps(graph, frames, dt):
     """
     nodes = graph.nodes
     sources = {name: [a for a, b in graph.edges if b == name] for name in nodes}
-    now = {name: [] if np.all(getattr(nodes[name], "delay", 0)) else sources[name] for name in nodes}
+    now = {
+        name: [] if np.all(getattr(nodes[name], "delay", 0)) else sources[name] for name in nodes
+    }
     late = {
         (a, b) for a, b in graph.edges if hasattr(nodes[a], "v_threshold") and b in _behind(a, now)
     }

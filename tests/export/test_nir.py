@@ -163,6 +163,17 @@ def test_branches_and_vectors_follow_nirs_equations_and_come_back(name, tmp_path
     assert_eulers_steps_are_ours(UNUSUAL[name], small_counts(UNUSUAL[name]), tmp_path)
 
 
+def with_delays(*nodes):
+    """On an input of (2, 3, 4). `drawn` takes no cycle, so a layer stands in for each delay."""
+    delays = {node.name: node for node in nodes if isinstance(node, Delay)}
+    layers = {
+        name: (name, (INPUT, (delay.shape[0], 2, 4 - delay.shape[1], 5 - delay.shape[2])))
+        for name, delay in delays.items()
+    }
+    graph = drawn((2, 3, 4), *(layers[n.name] if isinstance(n, Delay) else n for n in nodes))
+    return replace(graph, nodes=tuple((graph.by_name | delays).values()), input_shift=1)
+
+
 BACK = Delay("back", "a", (6, 1, 1))
 DELAYED = {
     "a recurrent vector": [STEM, BACK, ("a", ("stem", (6, 4, 3, 4)), ("back", (6, 6, 1, 1)))],
@@ -187,7 +198,7 @@ DELAYED = {
 
 @pytest.mark.parametrize("name", DELAYED)
 def test_delays_and_cycles_follow_nirs_equations_and_come_back(name, tmp_path):
-    graph = replace(drawn((2, 3, 4), *DELAYED[name]), input_shift=1)
+    graph = with_delays(*DELAYED[name])
     kinds = assert_eulers_steps_are_ours(graph, small_counts(graph), tmp_path)
     assert ("Delay" in kinds) == ("recurrent" not in name)
 

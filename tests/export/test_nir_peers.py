@@ -202,12 +202,10 @@ def test_norses_box_cells_give_its_outputs(reset, tmp_path):
     module = norse.SequentialState(*strong(*around(cells)[1:]), norse.LIBoxCell())
     frames, sample = spikes_of(8), torch.ones(1, 8)
     expected = in_norse(module, frames)
-    for graph, dt in (
-        (norse.to_nir(module, sample), 1e-6),
-        (norse.to_nir(module, sample, dt=1), 1e-3),
-    ):
+    for graph in norse.to_nir(module, sample, dt=1), norse.to_nir(module, sample):
         model = assert_gives(graph, tmp_path / "m.nir", frames, expected, reset=reset)
-        assert model.settings["dt"] == dt
+        assert model.settings["dt"] == 1e-3
+    assert "divided by the step" in model.assumed[-1]
 
 
 def test_norses_convolutions_give_its_outputs_once_the_gaps_are_filled(tmp_path):
@@ -236,7 +234,7 @@ def test_norses_lif_cell_needs_the_input_weight_that_its_exporter_leaves_out(tmp
     expected = in_norse(module, frames)
     with pytest.raises(AssertionError, match="Not equal"):
         assert_gives(graph, tmp_path / "m.nir", frames, expected)
-    assert "w_in" in read_nir(tmp_path / "m.nir").assumed[0]
+    assert "w_in" in read_nir(tmp_path / "m.nir").assumed[-1]
     graph.nodes["1"].w_in = graph.nodes["1"].tau_syn / 1e-6
     assert_gives(graph, tmp_path / "m.nir", frames, expected)
 

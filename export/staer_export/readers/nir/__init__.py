@@ -13,7 +13,7 @@ from .ending import take_head
 from .file import read_file
 from .idioms import in_thresholds, recognise_idioms
 from .operators import translated
-from .settings import resolve, stated_in
+from .settings import in_seconds, resolve, stated_in
 from .wiring import close_cycles, in_order
 
 __all__ = ["NirModel", "read_nir"]
@@ -40,6 +40,7 @@ def read_nir(
         file = read_file(Path(path))
         stated = stated_in(file)
         settings, assumed = resolve(file, dt, reset, max_spikes, floor)
+        file, corrected = in_seconds(file, settings.dt)
         draft = translated(file, settings)
         recognise_idioms(draft)
         if file.is_ours:
@@ -53,4 +54,4 @@ def read_nir(
             raise ExportError(f"{error}. Correct the network, and export it again.") from None
     except ExportError as error:
         raise ExportError(f"{path}: {error}") from None
-    return NirModel(graph, settings._asdict(), assumed, stated)
+    return NirModel(graph, settings._asdict(), assumed + corrected, stated)

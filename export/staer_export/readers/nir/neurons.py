@@ -86,6 +86,6 @@ def _too_short(key: str, tau: float, dt: float) -> str:
         return f"has `{key}` = {tau:.3g}. Make it positive: in snnTorch, clamp beta to 1 at most."
     return (
         f"has `{key}` = {tau:.3g} s, which is shorter than the step of {dt:.3g} s. Give the step "
-        f"that it was trained with, by --dt: {tau:.3g} at most. For a file from Norse's `to_nir`, "
-        "that is the square of Norse's step."
+        f"that it was trained with, by --dt: {tau:.3g} at most. From Norse, export it with "
+        "`to_nir(..., dt=1)`, which keeps time constants in seconds."
     )

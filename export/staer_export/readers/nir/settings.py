@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple, get_args
 
@@ -14,7 +15,8 @@ from .file import AGAIN, NirFile, Part
 
 LEAKY = ("LIF", "CubaLIF", "LI", "CubaLI")
 SPIKING = ("IF", "LIF", "CubaLIF")
-_USUAL_DT, _SNNTORCH_DT, _NORSE_DT = 1e-3, 1e-4, 1e-6
+_USUAL_DT, _SNNTORCH_DT = 1e-3, 1e-4
+_TIMES = ("tau", "tau_mem", "tau_syn")
 
 
 class Settings(NamedTuple):
@@ -86,16 +88,33 @@ def _guess_dt(file: NirFile) -> tuple[float, str]:
             _SNNTORCH_DT,
             "A step of 0.1 ms, since r = tau/dt as snnTorch writes it. --dt sets it.",
         )
-    if _is_from_norse(file):
-        return _NORSE_DT, (
-            "A step of 1 µs, since Norse writes time constants multiplied by its own step of 1 ms. "
-            "--dt sets it."
-        ) + bool(file.of_kind("CubaLIF")) * (
-            " Norse's LIFCell takes its input tau_syn/dt times as strongly as its file says: "
-            "set each CubaLIF's w_in to that before writing it."
-        )
-    hint = " The NIR paper's models have --dt 0.0001." * bool(file.of_kind(*LEAKY))
+    hint = ""
+    if leaky := file.of_kind(*LEAKY):
+        hint = " The NIR paper's models have --dt 0.0001." * (not _is_from_norse(file))
+        if all(_tau(part).min() >= 1 for part in leaky):
+            hint = " Sinabs counts time constants in steps: for that, give --dt 1."
     return _USUAL_DT, f"A step of 1 ms, since the file states none. --dt sets it.{hint}"
+
+
+def in_seconds(file: NirFile, dt: float) -> tuple[NirFile, list[str]]:
+    """Norse's exporter multiplies time constants by its step. This undoes that, and says so."""
+    leaky = file.of_kind(*LEAKY)
+    if not _is_from_norse(file) or (least := min(_tau(p).min() for p in leaky)) * 1.001 > dt:
+        return file, []
+    parts = dict(file.parts)
+    for part in leaky:
+        times = {key: part.numbers(key) / dt for key in _TIMES if key in part.fields}
+        parts[part.name] = replace(part, fields=part.fields | times)
+    said = (
+        "Time constants are divided by the step, since Norse's exporter multiplies them by it. "
+        f"A --dt of {least:.3g} or less takes them as they are."
+    )
+    if any((part.numbers("w_in", 1.0) == 1).all() for part in file.of_kind("CubaLIF")):
+        said += (
+            " Norse's LIFCell takes its input more strongly than its file says: set each "
+            "CubaLIF's w_in to tau_syn/dt² before writing it."
+        )
+    return replace(file, parts=parts), [said]
 
 
 def _reset_hint(file: NirFile, only_if: bool) -> str:
@@ -117,11 +136,13 @@ def _is_from_snntorch(file: NirFile) -> bool:
 
 def _is_from_norse(file: NirFile) -> bool:
     """No neuron forgets within 0.1 ms: these are times of up to 0.1 s, multiplied by 1 ms."""
+
+    def matches(part: Part) -> bool:
+        tau = _tau(part)
+        return (part.numbers("r", endless=True) == 1).all() and 0 < tau.min() <= tau.max() < 1.01e-4
+
     leaky = file.of_kind(*LEAKY)
-    return bool(leaky) and all(
-        (part.numbers("r", endless=True) == 1).all() and _tau(part).max() < 1.001e-4
-        for part in leaky
-    )
+    return bool(leaky) and "dt" not in file.metadata and all(map(matches, leaky))
 
 
 def _tau(part: Part) -> np.ndarray:
