@@ -256,6 +256,7 @@ own = nn.Sequential(
     sl.SumPool2d(4), nn.Conv2d(2, 3, 3), sl.IAFSqueeze(batch_size=1, spike_threshold=torch.tensor(0.7)),
     nn.Flatten(), nn.Linear(108, 4), sl.IAFSqueeze(batch_size=1),
 )
+own[4].weight.abs_()
 spikes["own"] = own(frames[0])
 graph = sinabs.to_nir(own, frames[0, :1])
 graph.infer_types()
