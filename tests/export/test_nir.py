@@ -238,6 +238,7 @@ def test_a_bundles_file_states_its_settings_and_comes_back(bundle_copy, first_ki
     else:
         rms = pytest.approx(opened.graph.input_rms)
         stated |= {"classes": manifest.classes, "input": manifest.input, "input_rms": rms}
+        stated |= {"input_limit": graph.input_limit, "input_shift": graph.input_shift}
     model = read_nir(path)
     assert model.stated == stated
     assert model.settings == {"dt": 1e-3, "reset": "hard", "max_spikes": 1, "floor": None}

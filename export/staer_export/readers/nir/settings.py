@@ -159,6 +159,8 @@ def stated_in(file: NirFile) -> dict[str, Any]:
         "input": (json.loads, lambda value: isinstance(value, dict)),
         "input_scale": (float, _is_positive),
         "input_rms": (float, _is_positive),
+        "input_limit": (int, lambda value: value in range(1, 256)),
+        "input_shift": (int, lambda value: value in range(8)),
     }
     stated: dict[str, Any] = {"input_scale": 1.0}
     for key, (parsed, will_do) in rules.items():
