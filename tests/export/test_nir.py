@@ -13,6 +13,7 @@ from networks import random_network, samples_for
 from staer_datasets.frames import to_steps
 from staer_export.graph import INPUT, Delay, Flatten, Layer, Pool, Skip
 from staer_export.passes import apply, lower, round_graph
+from staer_export.passes.rounding import RoundingOptions
 from staer_export.readers.nir import read_nir
 from staer_export.writers.nir import PASSES, write_nir
 from staer_hardware.runtimes.integer import IntegerRuntime
@@ -104,8 +105,8 @@ def test_the_manuals_lines_hold_at_any_step_and_on_the_threshold(
     np.testing.assert_array_equal(logits, IntegerRuntime(graph).run(samples).logits)
 
 
-def assert_comes_back(path, frames, expected):
-    """`read_nir` gives the `expected` output in floats, and nearly that once rounded again."""
+def assert_comes_back(path, graph, frames, expected):
+    """`read_nir` gives the `expected` output in floats, and once it is rounded again."""
     model = read_nir(path)
     assert model.assumed == [] and model.graph.steps == frames.shape[1]
     frames = frames.clip(max=255)
@@ -114,9 +115,11 @@ def assert_comes_back(path, frames, expected):
     for name, spikes in expected.spikes.items():
         np.testing.assert_array_equal(output.spikes[name][:, :, : spikes.shape[2]], spikes, name)
     np.testing.assert_allclose(output.logits, expected.logits, atol=1e-4, rtol=1e-4)
-    again = round_graph(lower(replace(model.graph, input_rms=frames.std())))
-    for name, spikes in IntegerRuntime(again).run(frames, spikes=True).spikes.items():
-        assert (spikes == output.spikes[name]).mean() > 0.9, name
+    options = RoundingOptions(input=(graph.input_limit, graph.input_shift))
+    again = IntegerRuntime(round_graph(lower(model.graph), options)).run(frames, spikes=True)
+    for name, spikes in output.spikes.items():
+        np.testing.assert_array_equal(again.spikes[name], spikes, name)
+    np.testing.assert_allclose(again.logits, expected.logits, atol=1e-4, rtol=1e-4)
 
 
 def assert_eulers_steps_are_ours(graph, samples, folder, dt=2**-10):
@@ -131,7 +134,7 @@ def assert_eulers_steps_are_ours(graph, samples, folder, dt=2**-10):
         ours, theirs = (each.reshape(*frames.shape[:2], -1) for each in (spikes, values[name]))
         np.testing.assert_array_equal(theirs[..., : ours.shape[2]], ours, name)
     np.testing.assert_allclose(values["output"], expected.logits, atol=1e-4, rtol=1e-5)
-    assert_comes_back(folder / "model.nir", frames, expected)
+    assert_comes_back(folder / "model.nir", graph, frames, expected)
     return {type(node).__name__ for node in read.nodes.values()}
 
 
