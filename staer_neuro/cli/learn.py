@@ -32,8 +32,11 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn a data set task by task, exporting and scoring each. The same command resumes."""
+    from ..runs.naming import check_origin
+
     settings = options.parse_settings(set_)
     asked = staer.Recipe.load(recipe, **settings)  # a mistake is reported before torch loads
+    check_origin(asked, out)
     show.result(_resumable(lambda: staer.train(data, out, asked), out), json, show.metrics)
 
 

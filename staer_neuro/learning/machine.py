@@ -1,6 +1,7 @@
 """Settings that depend on the machine: device, kernel, precision and threads."""
 
 import ctypes
+import math
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from staer_datasets.progress import log
+from staer_export.graph import Graph
 
 from ..networks.kernels import native
 from ..recipe import Recipe, Resolved
@@ -19,11 +21,14 @@ _WORTH_COMPILING = 2e8
 _WORTH_THREADS = 1e6
 
 
-def choose(recipe: Recipe, pixels: int, samples: float) -> Recipe:
+def choose(recipe: Recipe, pixels: int, samples: float, own_graph: Graph | None = None) -> Recipe:
     """Settle what is `auto`. It is done once for a run, so that resuming is exact."""
     assert recipe.steps and recipe.epochs, "the data decides these first"
-    # Roughly, for a new sample and a replayed one.
-    updates = 2 * 11 * recipe.width * pixels * recipe.steps
+    # The built-in networks all count as ResNet19: another choice would change their last bits.
+    neurons = 11 * recipe.width * pixels
+    if own_graph is not None:
+        neurons = sum(math.prod(own_graph.shapes[name]) for name in own_graph.neurons)
+    updates = 2 * neurons * recipe.steps  # for a new sample and a replayed one
     neuron_updates = updates * samples * recipe.epochs
     threads = torch.get_num_threads() if updates * recipe.batch_size >= _WORTH_THREADS else 1
     device = recipe.device

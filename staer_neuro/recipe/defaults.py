@@ -12,6 +12,7 @@ from staer_datasets.tasks import Task, default_classes_per_task
 
 from .asked import Recipe
 from .errors import RecipeError
+from .settings import NetworkSettings
 
 IMAGE_STEPS = 2
 EVENT_STEPS = 4
@@ -38,7 +39,8 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     steps = steps_for(recipe, are_images)
     recipe = Recipe.load(recipe, steps=steps)
     # Only the first task's: a continual learner has not met the others yet.
-    mean, std = _channel_statistics(tasks[0].train.spread(2000), steps)
+    is_scaled = recipe.mean and recipe.std
+    mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
     has_neighbours = recipe.domains != "permuted"
     chosen: dict[str, Any] = {
         "mean": mean,
@@ -54,13 +56,17 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     }
     stated = recipe.flat()
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
-    for key in ("mean", "std"):
-        if len(getattr(resolved, key)) not in (1, preparation.channels):
-            raise RecipeError(
-                f"`{key}` has {len(getattr(resolved, key))} values, but {dataset.name} has "
-                f"{preparation.channels} channels. Give one value, or one a channel."
-            )
+    check_scaling(resolved, preparation.channels, dataset.name)
     return resolved
+
+
+def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:
+    for key in ("mean", "std"):
+        if len(getattr(settings, key)) not in (1, channels):
+            raise RecipeError(
+                f"`{key}` has {len(getattr(settings, key))} values, but {data} has "
+                f"{channels} channels. Give one value, or one a channel."
+            )
 
 
 def dividing_for_learn(recipe: Recipe, stated: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +91,7 @@ def training_for_learn(
     return chosen
 
 
-def _channel_statistics(split: Split, steps: int) -> tuple[list[float], list[float]]:
+def channel_statistics(split: Split, steps: int) -> tuple[list[float], list[float]]:
     """Rounded, so that the last bits of a sum can't make two machines disagree."""
     axes = (0, 1, 3, 4)
     moments = np.zeros(())

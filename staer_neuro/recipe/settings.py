@@ -1,6 +1,6 @@
 """Every setting of a run, declared once. None and "auto" leave one open: see `defaults`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -9,11 +9,14 @@ from pydantic import (
     NonPositiveFloat,
     PositiveFloat,
     PositiveInt,
+    field_validator,
+    model_serializer,
 )
 
 from staer_datasets.limits import MAX_STEPS
 from staer_datasets.settings import Settings, setting
 
+from . import places
 from .tables import AlignerSettings, Augmentation, DerSettings, InfluenceSettings, StaerSettings
 
 
@@ -28,14 +31,15 @@ def split_names(names: Any) -> Any:
 
 TargetNames = Annotated[list[str], BeforeValidator(split_names)]
 SelectionName = Literal["reservoir", "balanced", "influence"]
-BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet")
-FRESH_INITS = ("identity", "plain")
+Place = Annotated[str, BeforeValidator(places.as_text)]
+_FOR_BUILDING = {"ann", "width", "stem_stride", "decay", "threshold"}
+_FOR_NEURONS = {"reset", "max_spikes", "floor"}
 
 
 class NetworkSettings(Settings):
     """Checkpoints and bundles record these, and `train` fixes them all."""
 
-    network: str = setting(
+    network: Place = setting(
         "resnet19",
         "`resnet19`, `resnet18` or `convnet`; or your own, as `MODEL.nir` or `FILE.py:FUNCTION`",
         flag_on="train",
@@ -45,7 +49,7 @@ class NetworkSettings(Settings):
     steps: int | None = setting(
         None,
         "Time steps, T",
-        chosen="2 for images, 4 for events",
+        chosen="2 for images, 4 for events; 8 for your own module",
         flag_on="train",
         ge=1,
         le=MAX_STEPS,
@@ -65,7 +69,7 @@ class NetworkSettings(Settings):
     surrogate_slope: PositiveFloat | None = setting(
         None, "Its steepness", chosen="2 for `arctan`, 4 for `sigmoid`, 1 for `triangle`"
     )
-    init: str = setting(
+    init: Place = setting(
         "identity",
         "A run or a bundle to start from. Else `identity`: a spiking block starts by passing its "
         "shortcut on, which learns short tasks much sooner; or `plain`: torch's default",
@@ -87,7 +91,39 @@ class NetworkSettings(Settings):
     @property
     def is_own(self) -> bool:
         """Whether the network comes from the user, so that settings alone can't build it."""
-        return self.network not in BUILT_IN_NETWORKS or self.init not in FRESH_INITS
+        return self.network not in places.BUILT_IN_NETWORKS or self.init not in places.FRESH_INITS
+
+    @property
+    def origin(self) -> tuple[str, str]:
+        """The key that says where the network comes from, and its value."""
+        return ("network", self.network) if self.init in places.FRESH_INITS else ("init", self.init)
+
+    @property
+    def idle_keys(self) -> set[str]:
+        """The settings that have no effect on this network."""
+        if self.network in places.BUILT_IN_NETWORKS:
+            return {"dt"}
+        idle = _FOR_BUILDING | ({"init"} if self.init in places.FRESH_INITS else set())
+        return idle | {"dt", *_FOR_NEURONS} if places.is_module(self.network) else idle
+
+    def named_short(self) -> Self:
+        names = self.model_fields_set.intersection(places.WORDS)
+        return self.model_copy(update={key: places.short_name(getattr(self, key)) for key in names})
+
+    @field_validator("network")
+    @classmethod
+    def _names_a_network(cls, network: str) -> str:
+        if network not in places.BUILT_IN_NETWORKS and not places.is_a_place(network):
+            raise ValueError(f"give {places.CHOICES['network']}")
+        return network
+
+    @model_serializer(mode="wrap")
+    def _without_false_claims(self, dump: Any) -> dict[str, Any]:
+        """The defaults describe the built-in networks, and say nothing of a user's."""
+        if self.network in places.BUILT_IN_NETWORKS:
+            return dump(self)
+        untrue = {*_FOR_BUILDING, "reset", "init"} - self.model_fields_set
+        return {key: value for key, value in dump(self).items() if key not in untrue}
 
 
 class LearningSettings(Settings):

@@ -10,6 +10,8 @@ from staer_datasets.progress import log
 from staer_export import Bundle
 from staer_export.files import write_json
 from staer_export.graph import Graph
+from staer_export.passes.rounding import RoundingOptions
+from staer_hardware.calibration import Rounded
 from staer_hardware.metrics import add_row
 from staer_hardware.parity import compare
 from staer_hardware.scoring import mean_logits, percent, percent_by_task
@@ -27,11 +29,14 @@ from .store import Run
 
 
 def check_deployable(
-    graph: Graph, deploy: Collection[str] | None, to: Collection[str] | None
+    graph: Graph,
+    deploy: Collection[str] | None,
+    to: Collection[str] | None,
+    rounded: Rounded | RoundingOptions | None = None,
 ) -> None:
     """Refuse now what would fail after the first task, and set up what the runtimes need."""
     scored = [runnable_target(name) for name in deploy or ()]
-    lower(graph, [*(deploy or ()), *(to or ())])
+    lower(graph, [*(deploy or ()), *(to or ())], rounded)
     for target in scored:
         target.set_up()
 

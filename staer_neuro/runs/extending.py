@@ -7,10 +7,11 @@ from staer_export import BundleError
 from ..learning.learner import Learner
 from .checkpoints import load_learner
 from .errors import RunError
+from .feasibility import Trial, check_feasible
 from .history import copy_until, go_back, set_aside
 from .integrity import read_checkpoint, read_partial_checkpoint
 from .lesson import Lesson
-from .planning import Work, check_feasible, recipe_for
+from .planning import Work, recipe_for
 from .store import Plan, Run
 from .survey import listed
 
@@ -46,7 +47,7 @@ def plan_extension(source: Run, target: Run, from_task: int | None, lesson: Less
     kept = source.plan.until(start)
     if (_is_copy(source, target) or from_task) and (index := lesson.stage_in(kept)) is not None:
         raise _already_learnt(source, index, lesson)
-    check_feasible(recipe, source.plan.input.sample_shape[1:])
+    check_feasible(recipe, Trial(recipe, source.graph))
     return Extension(source, lesson, kept, learner, goes_back=from_task is not None)
 
 
@@ -79,7 +80,7 @@ def _stage_for(run: Run, lesson: Lesson) -> int:
     stages, index = run.plan.stages, lesson.stage_in(run.plan)
     if index is None:
         _check_finished(run)
-        run.save_plan(Plan(input=run.plan.input, stages=[*stages, lesson.stage]))
+        run.save_plan(run.plan.model_copy(update={"stages": [*stages, lesson.stage]}))
         return len(stages)
     if changed := lesson.changes_from(run, index):
         raise _already_learnt(run, index, lesson, f" with other settings: {changed}")

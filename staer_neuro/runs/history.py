@@ -61,6 +61,8 @@ def copy_until(run: Run, task: int, copy: Run) -> None:
         if run.bundle(number).is_dir():
             _copy_folder(run.bundle(number), copy.bundle(number))
     write_json(copy.metrics_file, formats.METRICS, _metrics_until(run, task))
+    if run.network_file.is_file():
+        _copy_file(run.network_file, copy.network_file)
     _copy_file(run.recipe_file, copy.recipe_file)
 
 

@@ -28,10 +28,10 @@ def stated_for(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
             f"{run.path}: `{inherited.method}` needs all the data at once, so it can't learn more. "
             "Train a new run on all of it."
         )
-    changes = Recipe.load(**settings)
+    changes = Recipe.load(**settings).named_short()
     asked = Recipe.load(inherited, **changes.stated())
     now, then = asked.flat(), inherited.flat()
-    if fixed := sorted(key for key in _FIXED_BY_TRAIN if now[key] != then[key]):
+    if fixed := sorted(key for key in _FIXED_BY_TRAIN if now.get(key) != then.get(key)):
         raise RecipeError(f"`{fixed[0]}` was fixed when {run.path} was trained. Leave it out.")
     check_names(asked)
     return changes.without_tables_but(inherited.method).stated()

@@ -3,7 +3,10 @@
 import os
 from typing import Any
 
-from staer_datasets import Dataset, Split, load_dataset
+import numpy as np
+import torch
+
+from staer_datasets import Dataset, Split
 from staer_datasets.load import Source
 from staer_datasets.progress import log, track
 from staer_hardware.targets import TORCH
@@ -12,8 +15,9 @@ from ..learning import machine
 from ..learning.errors import TrainingDiverged
 from ..learning.learner import Learner
 from ..learning.loop import learn_task, steps_in_task
+from ..networks.origin import Origin
 from ..networks.precision import full_fp32
-from ..recipe import Recipe, Resolved, defaults
+from ..recipe import Recipe, Resolved, places
 from .bundles import load_runtime
 from .checkpoints import drop_old_checkpoints, resume_learner, run_with_checkpoints
 from .classes import warn_of_classes
@@ -22,6 +26,8 @@ from .extending import check_extensible, open_extension, plan_extension
 from .history import go_back
 from .integrity import read_checkpoint
 from .lesson import Lesson, stated_for
+from .naming import check_origin
+from .origins import load_start
 from .planning import Work, check_names
 from .reporting import write_report
 from .starting import open_start, plan_start
@@ -38,21 +44,28 @@ def train(
     """Learn `data` task by task in the folder `out`, and return its `metrics.json`.
 
     `settings` override the recipe. The same call again resumes, or does nothing if it is done.
+    `network` may also be a torch module without its last linear layer, or a function that makes
+    one from the input's shape `(C, H, W)`. The module itself is never changed.
     """
-    asked = Recipe.load(recipe, **settings)
+    module = settings["network"] if callable(settings.get("network")) else None
+    if module is not None:
+        settings["network"] = places.name_in_python(module)
+    asked, run = Recipe.load(recipe, **settings), Run(out)
     check_names(asked)
-    Run(out).check_usable()
-    return train_on(load_for(data, asked), out, asked)
+    if module is None or asked.origin[0] == "init":
+        module = None
+        check_origin(asked, out)
+    run.check_usable()
+    dataset, origin = load_start(run, data, asked, module)
+    return train_on(dataset, out, asked, origin)
 
 
-def load_for(data: Source, recipe: Recipe) -> Dataset:
-    return load_dataset(data, recipe, steps=defaults.steps_for(recipe, are_images=False))
-
-
-def train_on(dataset: Dataset, out: Place, asked: Recipe) -> dict[str, Any]:
+def train_on(
+    dataset: Dataset, out: Place, asked: Recipe, origin: Origin | None = None
+) -> dict[str, Any]:
     """`train` from the plan on, for a sweep that has loaded the data."""
     run = Run(out)
-    start = plan_start(run, dataset, asked)
+    start = plan_start(run, dataset, asked, origin)
     with locked(run.path):
         carry_out(run, open_start(run, start))
     return run.metrics
@@ -141,10 +154,22 @@ def _learn(
     run: Run, learner: Learner, number: int, last: int, train: Split, board: TensorBoard
 ) -> None:
     classes, done = run.plan.classes(number), learner.step if learner.task == number else 0
+    if learner.optimiser is None:
+        _begin_task(learner, classes, run.known_rows)
     steps = board.log_losses(learn_task(learner, train, classes), number, done)
     total = steps_in_task(learner.recipe, len(train))
     run_with_checkpoints(run, learner, track(steps, f"Task {number} of {last}", total, done))
     warn_of_unbalanced_head(learner, classes)
+
+
+@torch.no_grad()
+def _begin_task(learner: Learner, classes: list[str], known_rows: dict[str, np.ndarray]) -> None:
+    """A class that the network's origin knew starts from its row there."""
+    first_new = learner.network.classes
+    learner.begin_task(len(classes))
+    for index, label in enumerate(classes[first_new:], first_new):
+        for network in (learner.network, learner.average) if label in known_rows else ():
+            network.head[index] = torch.tensor(known_rows[label])
 
 
 def _deploy(run: Run, recipe: Resolved, number: int, train: Split, tests: list[Split]) -> None:

@@ -10,14 +10,15 @@ from staer_export import ExportError
 from staer_export.graph import Shape
 from staer_hardware import RuntimeFailure
 from staer_hardware.targets import runnable_target, target_named
-from staer_hardware.targets.lowering import lower
 
 from ..learning.learner import Learner
 from ..methods import method_named, table_of
-from ..networks.build import untrained_graph
+from ..networks.build import graph_for
+from ..networks.origin import Origin
 from ..recipe import NetworkSettings, Recipe, Resolved, defaults, flatten, keys_that_are
 from ..recipe.errors import RecipeError
-from .deploying import check_deployable
+from ..recipe.inheriting import check_spiking, inherited
+from .feasibility import Trial
 from .store import Run, Stage
 
 
@@ -38,6 +39,7 @@ class Work:
 
 def check_names(recipe: Recipe) -> None:
     """What a recipe names must be installed here. This needs no data, so it comes first."""
+    check_spiking(recipe)
     for name in (recipe.method, *recipe.method_tables):
         table_of(name, recipe)
     for key, look_up in (("deploy", runnable_target), ("to", target_named)):
@@ -48,31 +50,34 @@ def check_names(recipe: Recipe) -> None:
                 raise RecipeError(f"`{key}` can't hold {name!r}. {error}") from None
 
 
-def check_feasible(recipe: Recipe, input_shape: Shape) -> None:
-    """What would fail after the first task is refused now."""
-    check_deployable(untrained_graph(recipe, input_shape), recipe.deploy, recipe.to)
-    if recipe.tensorboard:
-        import tensorboard  # noqa: F401
-
-
-def resolve_for(asked: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+def resolve_for(
+    asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin | None = None
+) -> Recipe:
     """Every default filled in, but those that depend on the machine."""
+    recipe, shape = filled_in(asked, dataset, tasks, origin), dataset.preparation.sample_shape[1:]
+    if recipe.deploy is not None:
+        return recipe
+    if origin is not None:
+        return Recipe.load(recipe, deploy=Trial(recipe, origin.graph).usual_targets)
+    network = recipe.model_dump_json(include=set(NetworkSettings.model_fields))
+    return Recipe.load(recipe, deploy=_usual_targets(network, shape))
+
+
+@lru_cache  # a sweep asks for each of its runs
+def _usual_targets(network: str, input_shape: Shape) -> tuple[str, ...]:
+    settings = NetworkSettings.model_validate_json(network)
+    return Trial(settings, graph_for(settings, input_shape)).usual_targets
+
+
+def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin | None) -> Recipe:
+    """With the defaults that the origin, the data and the method decide."""
+    asked = inherited(asked, origin.settings if origin else asked)
     recipe = defaults.from_data(asked.without_tables_but(asked.method), dataset, tasks)
     chosen: dict[str, Any] = {
         "selection": recipe.selection or method_named(recipe.method).default_selection,
         **flatten({recipe.method: table_of(recipe.method, recipe)}),
     }
-    if recipe.deploy is None:
-        network = recipe.model_dump_json(include=set(NetworkSettings.model_fields))
-        chosen["deploy"] = _usual_targets(network, dataset.preparation.sample_shape[1:])
     return Recipe.load(recipe, **chosen)
-
-
-@lru_cache  # a sweep asks for each of its runs
-def _usual_targets(network: str, input_shape: Shape) -> tuple[str, ...]:
-    """Of the targets that a bundle gets unasked, those that take this network."""
-    graph = untrained_graph(NetworkSettings.model_validate_json(network), input_shape)
-    return tuple(lower(graph, ()))
 
 
 def new_stage(dataset: Dataset, tasks: list[Task], stated: dict[str, Any]) -> Stage:

@@ -17,7 +17,7 @@ from staer_export import BundleError
 from staer_export.bundle import NETWORK
 from staer_export.files import read_json, read_tensors, write_json, write_tensors
 from staer_export.graph import Graph
-from staer_export.storage import load_graph
+from staer_export.storage import load_graph, save_graph
 from staer_files import write_file
 
 from ..recipe import Recipe
@@ -48,11 +48,19 @@ class Stage(BaseModel):
         return self.scored_as.get(label, self.scored_on)
 
 
+class OriginRecord(BaseModel):
+    """Of a user's network."""
+
+    classes: list[str]  # those of the rows that its head came with
+    mark: str  # a hash of what it was made from
+
+
 class Plan(BaseModel):
     """`run.json`."""
 
     input: Preparation
     stages: list[Stage]
+    origin: OriginRecord | None = None
 
     @property
     def tasks(self) -> list[list[str]]:
@@ -77,7 +85,7 @@ class Plan(BaseModel):
             elif left > 0:
                 cut = {"tasks": stage.tasks[:left], "domains": stage.domains[:left]}
                 stages.append(stage.model_copy(update=cut | {"fingerprint": ""}))
-        return Plan(input=self.input, stages=stages)
+        return self.model_copy(update={"stages": stages})
 
     def classes(self, task: int) -> list[str]:
         """In logit order, after `task` tasks."""
@@ -98,6 +106,11 @@ class Run:
     def exists(self) -> bool:
         return self.plan_file.is_file()
 
+    @property
+    def is_started(self) -> bool:
+        """The recipe is written last, so a folder without it holds nothing worth keeping."""
+        return self.exists and self.recipe_file.is_file()
+
     @cached_property
     def plan(self) -> Plan:
         if not self.exists:
@@ -109,28 +122,38 @@ class Run:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe.load(self.recipe_file)
+        return Recipe.load(self.recipe_file).named_short()
 
     @cached_property
     def own_graph(self) -> Graph | None:
         """A user's network as it was before any training. What it came from is never read again."""
         if not self.recipe.is_own:
             return None
-        remedy = f"Restore it from a copy, or from one of the bundles in {self.path / 'bundles'}."
+        in_bundles = f"Each bundle of the run has a copy of {NETWORK}."
         if not self.network_file.is_file():
-            raise RunError(f"{self.network_file}: is missing. {remedy}")
+            raise RunError(f"{self.network_file}: is missing. Restore it. {in_bundles}")
         try:
             return load_graph(self.network_file, Graph)
         except BundleError as error:
-            raise RunError(f"{error} {remedy}") from error
+            raise RunError(f"{error} {in_bundles}") from error
 
     @cached_property
     def graph(self) -> Graph:
         """What is trained, and what each checkpoint's weights belong to."""
-        from ..networks.build import graph_for  # it loads torch
+        from ..networks.build import graph_for  # these load torch
+        from ..networks.origin import headless
 
+        if self.own_graph is not None:
+            return headless(self.own_graph)
         recipe = self.recipe
-        return self.own_graph or graph_for(recipe, self.plan.input.sample_shape[1:], recipe.seed)
+        return graph_for(recipe, self.plan.input.sample_shape[1:], recipe.seed)
+
+    @property
+    def known_rows(self) -> dict[str, np.ndarray]:
+        """By label, the rows of the head that a user's network came with."""
+        if self.own_graph is None or self.plan.origin is None:
+            return {}
+        return dict(zip(self.plan.origin.classes, self.own_graph.head.weight, strict=False))
 
     def recipe_of(self, stage: Stage) -> Recipe:
         """The run's own for its first stage, and with what `learn` changed for the others."""
@@ -180,9 +203,12 @@ class Run:
         """The last that was finished, whether or not its checkpoint is still there."""
         return max(self.tasks_scored, self.tasks_learnt)
 
-    def create(self, recipe: Recipe, plan: Plan) -> None:
+    def create(self, recipe: Recipe, plan: Plan, own_graph: Graph | None = None) -> None:
         # The plan comes first: it marks the folder as ours, should we be killed in between.
         self.save_plan(plan)
+        self.network_file.unlink(missing_ok=True)  # a killed start may have had another
+        if own_graph is not None:
+            save_graph(own_graph, self.network_file)
         write_file(self.recipe_file, recipe.to_toml().encode())
 
     def save_plan(self, plan: Plan) -> None:

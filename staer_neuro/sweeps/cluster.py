@@ -15,11 +15,12 @@ from staer_datasets import Dataset
 from staer_datasets.progress import log
 from staer_files import new_folder
 
+from ..networks.origin import Origin
 from ..recipe import Recipe
 from ..runs.errors import RunError
 from ..runs.failures import explanation
 from ..runs.pipeline import train_on
-from .local import Outcome
+from .local import Origins, Outcome
 
 _RETRIES = 3  # after a worker's death; an exception of the run's own would only come again
 _CONNECT_SECONDS = 10
@@ -43,7 +44,9 @@ class Resources(NamedTuple):
         return None
 
 
-def run_on_ray(address: str, runs: dict[Path, tuple[Recipe, Dataset]]) -> Iterator[Outcome]:
+def run_on_ray(
+    address: str, runs: dict[Path, tuple[Recipe, Dataset]], origins: Origins | None = None
+) -> Iterator[Outcome]:
     """The data sets must be in memory."""
     with _connected(address) as ray:
         nodes = _live_nodes(ray)
@@ -64,7 +67,7 @@ def run_on_ray(address: str, runs: dict[Path, tuple[Recipe, Dataset]]) -> Iterat
             task = ray.remote(max_calls=int(needs.gpus))(_train).options(
                 max_retries=_RETRIES, num_cpus=needs.cpus, num_gpus=needs.gpus
             )
-            pending[task.remote(recipe, sent[id(dataset)])] = folder
+            pending[task.remote(recipe, sent[id(dataset)], (origins or {}).get(folder))] = folder
         while pending:
             finished, _ = ray.wait(list(pending), timeout=_LOOK_SECONDS)
             if finished:
@@ -152,11 +155,13 @@ def _fetch(ray: Any, result: Any, folder: Path) -> Outcome:
     return Outcome(folder, seconds)
 
 
-def _train(recipe: Recipe, dataset: Dataset) -> tuple[dict[str, bytes], float]:
+def _train(
+    recipe: Recipe, dataset: Dataset, origin: Origin | None
+) -> tuple[dict[str, bytes], float]:
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="staer-run-") as temporary:
         folder = Path(temporary) / "run"
-        train_on(dataset, folder, recipe)
+        train_on(dataset, folder, recipe, origin)
         paths = filter(Path.is_file, folder.rglob("[!.]*"))
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
     return files, time.monotonic() - started

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, ValidationError
 from staer_datasets.load import Source
 from staer_datasets.settings import Settings
 
-from ..recipe import Recipe, flatten, read_toml
+from ..recipe import Recipe, flatten, places, read_toml
 from ..recipe.errors import RecipeError
 from ..runs.planning import check_names
 
@@ -73,7 +73,7 @@ def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]
     for seed, point, variant in product(dict.fromkeys(file.seeds), points, variants):
         try:
             settings = flatten(file.settings) | flatten(variants[variant]) | point
-            recipe = Recipe.load(base, **settings, seed=seed)
+            recipe = Recipe.load(base, **places.located(settings, path.parent), seed=seed)
             check_names(recipe)
         except RecipeError as error:
             raise RecipeError(f"{path}: {error}") from None

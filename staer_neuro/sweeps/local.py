@@ -15,7 +15,10 @@ from typing import Self
 from staer_datasets import Dataset
 
 from ..learning.machine import gpu_count
+from ..networks.origin import Origin
 from ..recipe import Recipe
+
+Origins = Mapping[Path, Origin | None]  # a user's network goes to its run ready-made
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Room:
 
 
 def run_locally(
-    runs: Mapping[Path, tuple[Recipe, str | Dataset]], jobs: int | None
+    runs: Mapping[Path, tuple[Recipe, str | Dataset]], jobs: int | None, origins: Origins
 ) -> Iterator[Outcome]:
     """Each run comes with its data's name or path, or else with the samples themselves."""
     recipes = {folder: recipe for folder, (recipe, _) in runs.items()}
@@ -64,18 +67,19 @@ def run_locally(
             for folder, recipe in list(recipes.items()):
                 if device := room.device_for(recipe.device, running.values()):
                     placed = Recipe.load(recipes.pop(folder), device=device)
-                    running[pool.submit(_run, runs[folder][1], folder, placed)] = device
+                    task = runs[folder][1], folder, placed, origins[folder]
+                    running[pool.submit(_run, *task)] = device
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 del running[future]
                 yield future.result()
 
 
-def _run(data: str | Dataset, folder: Path, recipe: Recipe) -> Outcome:
+def _run(data: str | Dataset, folder: Path, recipe: Recipe, origin: Origin | None) -> Outcome:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(recipe.threads))
     fresh, started = not folder.exists(), time.monotonic()
     done = subprocess.run(
         [sys.executable, "-m", "staer_neuro.sweeps.worker"],
-        input=pickle.dumps((data, folder, recipe)),
+        input=pickle.dumps((data, folder, recipe, origin)),
         capture_output=True,
         env=os.environ | threads | {"PYTHONIOENCODING": "utf-8"},
     )

@@ -15,6 +15,7 @@ from staer_export import ExportError
 from staer_export.files import Format
 from staer_files import write_file
 
+from ..networks.origin import Origin
 from ..recipe import Recipe, keys_that_are
 from ..recipe.errors import RecipeError
 from ..runs.errors import RunError
@@ -25,6 +26,7 @@ from .summary import Row
 NUMERICS = 2
 ROW_FORMAT = Format(1)
 _FREE = keys_that_are("free")
+_CONTENTS = "network contents"  # a hash of a user's own, since a file's name says nothing of it
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class Basis:
     recipe: dict[str, Any]
 
     @classmethod
-    def of(cls, recipe: Recipe, dataset: Dataset, fingerprint: str) -> Self:
+    def of(
+        cls, recipe: Recipe, dataset: Dataset, fingerprint: str, origin: Origin | None = None
+    ) -> Self:
         with suppress(
             DataError, ExportError, RecipeError
         ):  # the run itself says why, and fails alone
-            recipe = resolve_for(recipe, dataset, make_tasks(dataset, recipe))
-        return cls(NUMERICS, fingerprint, _deciding(recipe.flat()))
+            recipe = resolve_for(recipe, dataset, make_tasks(dataset, recipe), origin)
+        contents = {_CONTENTS: origin.digest} if origin else {}
+        return cls(NUMERICS, fingerprint, _deciding(recipe.flat()) | contents)
 
     @property
     def key(self) -> str:
@@ -49,7 +54,7 @@ class Basis:
 
     def why_stale(self, asked: Recipe, rows: dict[str, Row]) -> str | None:
         """What has changed since the same settings last gave a row, if they ever did."""
-        stated = _deciding(asked.stated())
+        stated = _deciding(asked.named_short().stated())
         alike = [row for row in rows.values() if _deciding(row.get("settings", {})) == stated]
         if not alike:
             return None
@@ -58,6 +63,8 @@ class Basis:
             return "another version of the numerics made it"
         if then["fingerprint"] != self.fingerprint:
             return "it was made on other samples"
+        if then["recipe"].get(_CONTENTS) != self.recipe.get(_CONTENTS):
+            return "it was made with another network, or from other weights"
         return "; ".join(
             f"`{key}` was {then['recipe'].get(key)!r} and is now {self.recipe.get(key)!r}"
             for key in sorted({*then["recipe"], *self.recipe})

@@ -9,19 +9,18 @@ from typing import Any
 from staer_datasets import Dataset, Split
 from staer_datasets.load import Source
 from staer_datasets.progress import log, track
-from staer_datasets.settings import DataSettings
 from staer_export.files import write_json
 from staer_files import write_file
 
 from ..recipe import Recipe
 from ..reports.tables import as_csv, as_markdown
 from ..runs import formats
-from ..runs.pipeline import load_for
 from ..runs.reporting import write_report
 from ..runs.store import SWEEP_SUMMARY, Run, locked
 from .cluster import run_on_ray
-from .grid import Job, read_grid
-from .local import Outcome, run_locally
+from .grid import read_grid
+from .loading import keep_networks, load_all
+from .local import Origins, Outcome, run_locally
 from .rows import ROW_FORMAT, Basis, add_row, read_rows
 from .summary import scores_of, summarise
 
@@ -39,11 +38,16 @@ def sweep(
     source, wanted = read_grid(Path(grid), data)
     folder = Path(out)
     rows_file = Path(rows or folder / "rows.jsonl")
-    datasets = _load_datasets(source, wanted)
-    bases = [Basis.of(job.recipe, *loaded) for job, loaded in zip(wanted, datasets, strict=True)]
+    recipes = [job.recipe for job in wanted]
+    loaded = load_all(source, recipes, folder)
+    bases = [
+        Basis.of(recipe, each.dataset, each.fingerprint, each.origin)
+        for recipe, each in zip(recipes, loaded, strict=True)
+    ]
     keys = [basis.key for basis in bases]
 
     with locked(folder):
+        keep_networks(recipes, loaded, folder)
         known = read_rows(rows_file)
         missing = {key: i for i, key in enumerate(keys) if key not in known}
         todo = {folder / "runs" / wanted[i].folder_name(key): i for key, i in missing.items()}
@@ -55,8 +59,9 @@ def sweep(
                 stale.append({"variant": job.variant, "seed": job.recipe.seed, "reason": reason})
         log.info(f"{len(todo)} of {len(wanted)} runs are still to do.")
         (folder / "runs").mkdir(exist_ok=True)
-        runs = {path: (wanted[i].recipe, datasets[i][0]) for path, i in todo.items()}
-        outcomes = _run(runs, source, ray, jobs)
+        runs = {path: (recipes[i], loaded[i].dataset) for path, i in todo.items()}
+        origins = {path: loaded[i].origin for path, i in todo.items()}
+        outcomes = _run(runs, origins, source, ray, jobs)
         failed = []
         for outcome in track(outcomes if todo else (), "Sweeping", len(todo)):
             index = todo[outcome.folder]
@@ -72,7 +77,7 @@ def sweep(
                 **named,
                 "seconds": outcome.seconds and round(outcome.seconds, 1),
                 "scores": scores_of(Run(outcome.folder).metrics),
-                "settings": job.recipe.stated(),
+                "settings": job.recipe.named_short().stated(),
                 "basis": asdict(bases[index]),
             }
             add_row(rows_file, known[key])
@@ -88,12 +93,16 @@ def sweep(
 
 
 def _run(
-    runs: dict[Path, tuple[Recipe, Dataset]], source: Source, ray: str | None, jobs: int | None
+    runs: dict[Path, tuple[Recipe, Dataset]],
+    origins: Origins,
+    source: Source,
+    ray: str | None,
+    jobs: int | None,
 ) -> Iterator[Outcome]:
     """A process here loads a name or a path for itself. Any other is sent the samples."""
     if not ray and isinstance(source, str | os.PathLike):
         return run_locally(
-            {path: (recipe, str(source)) for path, (recipe, _) in runs.items()}, jobs
+            {path: (recipe, str(source)) for path, (recipe, _) in runs.items()}, jobs, origins
         )
     distinct = {id(dataset): dataset for _, dataset in runs.values()}
     held = {
@@ -101,21 +110,8 @@ def _run(
         for key, dataset in distinct.items()
     }
     sent = {path: (recipe, held[id(dataset)]) for path, (recipe, dataset) in runs.items()}
-    return run_on_ray(ray, sent) if ray else run_locally(sent, jobs)
+    return run_on_ray(ray, sent, origins) if ray else run_locally(sent, jobs, origins)
 
 
 def _in_memory(split: Split) -> Split:
     return replace(Split.of(split.read(), split.labels, split.origins), domains=split.domains)
-
-
-def _load_datasets(source: Source, jobs: list[Job]) -> list[tuple[Dataset, str]]:
-    """Each job's data set and its fingerprint, loaded once for each way of preparing it."""
-    loaded: dict[str, tuple[Dataset, str]] = {}
-    datasets = []
-    for job in jobs:
-        how = job.recipe.model_dump_json(include={*DataSettings.model_fields, "steps", "ann"})
-        if how not in loaded:
-            dataset = load_for(source, job.recipe)
-            loaded[how] = dataset, dataset.fingerprint()
-        datasets.append(loaded[how])
-    return datasets

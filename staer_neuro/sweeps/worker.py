@@ -6,12 +6,16 @@ import sys
 from staer_datasets import Dataset
 
 from ..runs.failures import explanation
-from ..runs.pipeline import train, train_on
+from ..runs.origins import load_for
+from ..runs.pipeline import train_on
+from ..runs.store import Run
 
 if __name__ == "__main__":
-    data, folder, recipe = pickle.load(sys.stdin.buffer)
+    data, folder, recipe, origin = pickle.load(sys.stdin.buffer)
     try:
-        (train_on if isinstance(data, Dataset) else train)(data, folder, recipe)
+        Run(folder).check_usable()
+        dataset = data if isinstance(data, Dataset) else load_for(data, recipe, origin)
+        train_on(dataset, folder, recipe, origin)
     except Exception as error:
         if (message := explanation(error)) is None:
             raise

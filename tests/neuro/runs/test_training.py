@@ -116,7 +116,7 @@ def test_mistakes_are_refused_by_name_and_harm_nothing(data, tmp_path, cli):
     [
         (["--method", "ewc"], "derpp"),
         (["--width", "0"], "`width`"),
-        (["--steps", "100000"], "256"),
+        (["--steps", "100000"], "4096"),
         (["--deploy", "tpu"], "`deploy`"),
         (["--deploy", "nir"], "--to nir"),
         (["--to", "tpu"], "`to`"),

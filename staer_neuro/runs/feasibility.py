@@ -1,0 +1,73 @@
+"""Whether each target will take the network once it is trained, found out before any work."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from staer_datasets.progress import log
+from staer_export import ExportError, passes
+from staer_export.graph import Conv, Dense, Graph, LinearHead, Node, Norm
+from staer_export.passes.rounding import RoundingOptions
+from staer_hardware.calibration import Rounded
+from staer_hardware.targets import IN_EVERY_BUNDLE
+from staer_hardware.targets.lowering import lower
+
+from ..networks.builder import initial_weights
+from ..networks.freezing import frozen_nodes
+from ..networks.rounded import rounding_options
+from ..recipe import NetworkSettings, Recipe
+from .deploying import check_deployable
+
+_SOME_BIAS = np.float32(1 / 16)
+
+
+class Trial:
+    """An export of the network before any training. It is rounded once, whoever asks."""
+
+    def __init__(self, settings: NetworkSettings, graph: Graph) -> None:
+        self._settings, self._untrained = settings, graph
+
+    @cached_property
+    def graph(self) -> Graph:
+        frozen = frozen_nodes(self._untrained, self._settings.freeze or 0)
+        graph = self._untrained.rewritten(lambda n, _: n if n.name in frozen else _as_if_trained(n))
+        head = initial_weights((2, graph.head.weight.shape[1]), np.random.default_rng(0))
+        return passes.lower(replace(graph, head=LinearHead(head)))
+
+    @cached_property
+    def rounded(self) -> Rounded | RoundingOptions:
+        """The options alone where there is no integer form: a target that needs one says why."""
+        options = rounding_options(self._settings)
+        with suppress(ExportError):
+            return Rounded(passes.round_graph(self.graph, options), [])
+        return options
+
+    @cached_property
+    def usual_targets(self) -> tuple[str, ...]:
+        """Of the targets that a bundle gets unasked, those that take this network."""
+        return tuple(lower(self.graph, (), self.rounded))
+
+    def explain_left_out(self) -> None:
+        for name in (t.name for t in IN_EVERY_BUNDLE if t.name not in self.usual_targets):
+            try:
+                lower(self.graph, [name], self.rounded)
+            except ExportError as error:
+                log.warning(f"`{name}` is left out of the bundles and the scores. {error}")
+
+
+def check_feasible(recipe: Recipe, trial: Trial) -> None:
+    """What would fail after the first task is refused now."""
+    check_deployable(trial.graph, recipe.deploy, recipe.to, trial.rounded)
+    if recipe.tensorboard:
+        import tensorboard  # noqa: F401
+
+
+def _as_if_trained(node: Node) -> Node:
+    """Passes and targets take more of a node whose bias is zero, and training ends that."""
+    if isinstance(node, Conv | Dense | Norm) and node.bias is not None:
+        changed: dict[str, Any] = {"bias": np.where(node.bias, node.bias, _SOME_BIAS)}
+        return replace(node, **changed)
+    return node
