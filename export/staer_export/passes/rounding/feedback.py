@@ -13,7 +13,7 @@ _DAMPING = (
 )
 
 
-def levels_of(rows: np.ndarray, top: int, moments: list[np.ndarray] | None) -> np.ndarray:
+def levels_of(rows: np.ndarray, top: int, moments: list[np.ndarray]) -> np.ndarray:
     """Whole numbers within ±`top` that act like `rows`, `[channels, n]`."""
     if not moments:
         return np.rint(rows).clip(-top, top)

@@ -26,25 +26,28 @@ class RoundedLayer:
     weights_clipped: float  # the share that were beyond the largest integer
 
 
-def round_layer(layer: Layer, bits: int, limits: Limits, moments: Moments | None) -> RoundedLayer:
+def round_layer(layer: Layer, bits: int, limits: Limits, moments: Moments) -> RoundedLayer:
     """`layer`'s weights are for what the integer nodes before it send."""
     neuron, channels = layer.neuron, len(layer.bias)
     assert isinstance(neuron, Lif | Readout)
-    numbers = [layer.bias, *(rows_of(each, channels) for each in layer.synapses)]
-    if not all(np.isfinite(each).all() for each in numbers):
+    weights = [rows_of(each, channels) for each in layer.synapses]
+    if not all(np.isfinite(each).all() for each in (layer.bias, *weights)):
         raise ExportError(
             f"Layer {layer.name} can't be rounded to Loihi's integers: its weights are NaN or "
             "infinite. Train it again with a lower learning rate."
         )
+    if moments and all(moments) and isinstance(neuron, Readout):
+        typical = np.sqrt(_effect(weights, moments).clip(min=0)) + np.abs(layer.bias)
+        limits = replace(limits, typical_input=typical.max())
     scaling = Scaling(layer, neuron, bits, limits)
 
-    def within_limits(scales: Scales | None, moments: Moments | None) -> RoundedLayer | None:
+    def within_limits(scales: Scales | None, moments: Moments) -> RoundedLayer | None:
         while scales and (scales.units > 0).all():
             rounded = _rounded(layer, scales, bits, moments)
             if np.min(getattr(rounded.layer.neuron, "threshold", 1)) < 1:
                 break
             room = limits.sum_room(rounded.layer, neuron)  # rounding up can push a sum over
-            if limits.reach if isinstance(neuron, Readout) else limits.wide:
+            if limits.typical_input if isinstance(neuron, Readout) else limits.wide:
                 del room["state"]
             if not (over := np.min(list(room.values()), axis=0) < 1).any():
                 return rounded
@@ -52,16 +55,14 @@ def round_layer(layer: Layer, bits: int, limits: Limits, moments: Moments | None
         return None
 
     def effect(share: np.ndarray) -> np.ndarray:
-        assert moments
         if not (rounded := within_limits(scaling.fitting(share), moments)):
             return np.full(channels, np.inf)
-        pairs = zip(rounded.errors, moments, strict=True)
-        return np.sum([effect_of(*pair) for pair in pairs if pair[1]], axis=0)
+        return _effect(rounded.errors, moments)
 
-    if rounded := within_limits(scaling.exact(), None):
+    if rounded := within_limits(scaling.exact(), []):
         return rounded
     share = _SHARES[:1]
-    if moments and any(moments) and bits < 8:
+    if any(moments) and bits < 8:
         effects = np.array([effect(each) for each in _SHARES[:, None]])
         effects = effects if scaling.is_by_channel else effects.sum(axis=1, keepdims=True)
         share = _SHARES[effects.argmin(axis=0)]
@@ -81,7 +82,12 @@ def scaled(synapses: Conv | Skip, factor: float) -> Conv | Skip:
     return replace(synapses, weight=synapses.weight.astype(np.float64) * factor)
 
 
-def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments | None) -> RoundedLayer:
+def _effect(weights: list[np.ndarray], moments: Moments) -> np.ndarray:
+    pairs = zip(weights, moments, strict=True)
+    return np.sum([effect_of(rows, blocks) for rows, blocks in pairs if blocks], axis=0)
+
+
+def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments) -> RoundedLayer:
     assert isinstance(layer.neuron, Lif | Readout)
     scale, channels = scales.of_neurons, len(layer.bias)
     synapses, errors, clipped, power = [], [], 0, 0.0
@@ -92,7 +98,7 @@ def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments | None) -
         else:  # a shortcut's one gain keeps its 8 bits
             own, step, top = scale[:, None], np.array(2), MAX_WEIGHT // 2
         wanted = rows * own / step
-        weight = step * levels_of(wanted, top, moments[index] if moments else None)
+        weight = step * levels_of(wanted, top, moments[index] if moments else [])
         synapses.append(_with_weight(each, weight.astype(np.int16)))
         errors.append(weight / scale[:, None] - rows)
         clipped += int((np.abs(wanted) > top + 0.5).sum())

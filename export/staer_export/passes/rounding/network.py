@@ -54,7 +54,7 @@ class Rounding:
         self._relaying = {a.name for a, b in pairwise(graph.layers) if b.shortcut}
         origins = {name: origin_of(name, graph) for name in graph.shapes}
         self._graded = {name for name, origin in origins.items() if origin.is_input}
-        self._units = {  # what each node's 1 stands for
+        self.units = {  # what each node's 1 stands for
             name: 2.0 ** (self._shift * is_input) / divisor
             for name, (is_input, divisor) in origins.items()
         }
@@ -78,7 +78,7 @@ class Rounding:
                 return math.inf
             for synapses, error in zip(layer.synapses, rounded.errors, strict=True):
                 if synapses.source in self._graded:
-                    noise += np.square(error / self._units[synapses.source]).sum() * power
+                    noise += np.square(error / self.units[synapses.source]).sum() * power
                     noise += np.square(rows_of(synapses, len(error))).sum() * lost
         return noise
 
@@ -91,7 +91,7 @@ class Rounding:
         graph = self._graph
         counting = {n.name: self._counting(n) for n in graph.nodes if not isinstance(n, Layer)}
         nodes = tuple(counting.get(name) or self.layers[name].layer for name in graph.by_name)
-        unit = self._units[graph.output]
+        unit = self.units[graph.output]
         if isinstance(graph.neurons.get(graph.output), Readout):
             unit = 1 / (self.layers[graph.output].scale.item() * 2**FRACTION_BITS)
         settings = self._head(unit), self._limit, self._shift, unit
@@ -115,16 +115,13 @@ class Rounding:
         return replace(node, kind="sum") if isinstance(node, Pool) and node.kind != "max" else node
 
     def _layer(self, layer: Layer) -> RoundedLayer:
-        synapses = tuple(scaled(each, self._units[each.source]) for each in layer.synapses)
-        limits = Limits(
-            self._peaks,
-            self._graph.steps,
-            wide=self.options.by == "channel",
-            relays=layer.name in self._relaying,
-            reach=self._observed.reach,
-        )
-        moments = self._observed.moments.get(layer.name)
-        return round_layer(replace(layer, synapses=synapses), self.options.bits, limits, moments)
+        units = [self.units[each.source] for each in layer.synapses]
+        layer = replace(layer, synapses=tuple(map(scaled, layer.synapses, units)))
+        seen = zip(self._observed.moments.get(layer.name, ()), units, strict=False)
+        moments = [[block / unit**2 for block in blocks] for blocks, unit in seen]
+        wide, relays = self.options.by == "channel", layer.name in self._relaying
+        limits = Limits(self._peaks, self._graph.steps, wide, relays)
+        return round_layer(layer, self.options.bits, limits, moments)
 
     def _head(self, unit: float) -> IntegerHead | AlignedHead:
         head, output = self._graph.head, self._graph.output

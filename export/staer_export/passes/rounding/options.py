@@ -23,5 +23,4 @@ class Observed:
     """What samples have shown."""
 
     histogram: np.ndarray | None = None  # the share of the input that has each value, 0 to 255
-    moments: dict[str, Moments] = field(default_factory=dict)  # by layer
-    reach: float | None = None  # the largest potential that a readout must hold
+    moments: dict[str, Moments] = field(default_factory=dict)  # by layer, of what floats would send

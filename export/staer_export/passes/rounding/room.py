@@ -20,6 +20,7 @@ TINY = 1e-30
 # In a chain, a shortcut is relayed by neurons that one synapse must lift over the threshold.
 _MAX_RELAY_THRESHOLD = MAX_WEIGHT - 2
 _WIDE_THRESHOLDS = 16  # a wide layer's potential holds so many, where the worst case won't fit
+_READOUT_MARGIN = 8
 
 Room = dict[str, np.ndarray]  # by what it is for, the largest scale of each channel
 
@@ -32,7 +33,7 @@ class Limits:
     steps: int
     wide: bool  # its sums need not fit Lava's 16 bits, nor its channels share a scale
     relays: bool
-    reach: float | None  # a readout's largest potential, where data has told
+    typical_input: float | None = None  # of a readout, where data has told
 
     def room(self, layer: Layer, neuron: Lif | Readout) -> Room:
         """For all but its convolutions' weights."""
@@ -47,8 +48,9 @@ class Limits:
             if self.wide:
                 held = max(_WIDE_THRESHOLDS, neuron.max_spikes + 1) * threshold
                 room["state"] = np.maximum(room["state"], MAX_LEVEL / held)
-        elif self.reach:
-            room["state"] = np.maximum(room["state"], MAX_LEVEL / self.reach)
+        elif self.typical_input:
+            held = _READOUT_MARGIN * self.memory(neuron) * self.typical_input
+            room["state"] = np.maximum(room["state"], MAX_LEVEL / held)
         return room
 
     def sum_room(self, layer: Layer, neuron: Lif | Readout) -> Room:
@@ -58,8 +60,8 @@ class Limits:
         summed = np.maximum(rows.clip(min=0).sum(axis=1), -rows.clip(max=0).sum(axis=1))
         bias = np.abs(layer.bias, dtype=np.float64)
         # What builds up with no spike to empty it must stay within the state's bits.
-        leak, current_leak = leaks_of(neuron)
-        growth = self.growth(current_leak) * (self.growth(leak) if type(neuron) is Readout else 1)
+        is_readout = isinstance(neuron, Readout)
+        growth = self.memory(neuron) if is_readout else self._growth(leaks_of(neuron)[1])
         # On Lava, a lasting current gets its bias through synapses.
         through_synapses = summed + bias.max() * (neuron.keeps_current and not self.wide)
         most = MAX_WIDE_INPUT if self.wide else MAX_INPUT
@@ -69,8 +71,12 @@ class Limits:
             "state": MAX_LEVEL / (growth * (summed + bias) + TINY),
         }
 
-    def growth(self, leak: np.ndarray) -> float:
-        """What a steady input of 1 builds up to in the slowest neuron."""
+    def memory(self, neuron: Lif | Readout) -> float:
+        """The potential that a steady input of 1 builds up to in the slowest neuron."""
+        leak, current_leak = leaks_of(neuron)
+        return self._growth(leak) * self._growth(current_leak)
+
+    def _growth(self, leak: np.ndarray) -> float:
         return float(np.sum((1 - leak.min() / FULL_LEAK) ** np.arange(self.steps)))
 
 

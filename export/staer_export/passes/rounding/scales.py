@@ -7,7 +7,7 @@ import numpy as np
 
 from ...graph import Conv, Layer, Lif, Readout, Skip
 from .grids import exact_scale
-from .room import TINY, Limits, by_channel, leaks_of, rows_of
+from .room import TINY, Limits, by_channel, rows_of
 
 _LONG_MEMORY = 16  # steps, over which a bias's rounding builds up
 _BIAS_TRIES = 32
@@ -137,8 +137,7 @@ class Scaling:
 
     def _with_whole_bias(self, scales: Scales) -> np.ndarray:
         """A little less, where neurons that hardly leak would add up their bias's error."""
-        leak, current_leak = leaks_of(self._neuron)
-        if self._limits.growth(leak) * self._limits.growth(current_leak) < _LONG_MEMORY:
+        if self._limits.memory(self._neuron) < _LONG_MEMORY:
             return scales.units
         units = np.ceil(np.linspace(1, 0.75, _BIAS_TRIES)[:, None] * scales.units).clip(min=1)
         bias = self._layer.bias * units * scales.unit

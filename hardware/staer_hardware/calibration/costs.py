@@ -1,0 +1,124 @@
+"""The table of what rounding cost, with a row for each layer."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from staer_datasets.frames import steps_between
+from staer_datasets.progress import log
+from staer_export.graph import INPUT, Graph, Pool
+from staer_export.integer import MAX_SENT, MAX_STATE, IntegerGraph
+from staer_export.passes.rounding import Rounding, RoundingOptions
+from staer_export.passes.rounding.network import origin_of
+
+from ..runtimes import Runtime
+from ..runtimes.integer import IntegerRuntime
+from .observing import histogram_of
+
+Row = dict[str, Any]
+
+_MUCH_RATE = 0.25  # of a layer's rate in floats
+_MUCH_ERROR = 0.25  # of its weights, where no rate is known
+_ENOUGH_SPIKES = 500  # to tell a change of rate from chance
+
+
+def costs_of(
+    rounding: Rounding, graph: Graph, samples: np.ndarray | None, reference: Runtime
+) -> list[Row]:
+    """Rates are spikes a neuron a step, and the rest are shares. None was not measured."""
+    floats: dict[str, float] = {}
+    integers: dict[str, float] = {}
+    clipped: dict[str, float] = {}
+    spikes: dict[str, int] = {}
+    if samples is not None:
+        sent = reference.run(samples, spikes=True).spikes
+        spikes = {name: int(each.sum()) for name, each in sent.items()}
+        floats = {name: spikes[name] / each.size for name, each in sent.items()}
+        integers, clipped = _in_integers(rounding.graph, graph, samples)
+    return [
+        {
+            "layer": name,
+            "rate_float": _short(floats.get(name)),
+            "rate_integer": _short(integers.get(name)),
+            "spikes_float": spikes.get(name),
+            "weights_clipped": _short(layer.weights_clipped),
+            "weight_error": _short(layer.weight_error),
+            "values_clipped": _short(clipped.get(name)),
+        }
+        for name, layer in rounding.layers.items()
+    ]
+
+
+def warn_of_costs(costs: list[Row], options: RoundingOptions) -> None:
+    """Of the first layer that suffers, since those after it inherit that."""
+    for row in costs:
+        before, after = row["rate_float"], row["rate_integer"]
+        if before is None and row["weight_error"] > _MUCH_ERROR:
+            cost = f"changes the weights of layer {row['layer']} by {row['weight_error']:.0%}"
+        elif before and row["spikes_float"] >= _ENOUGH_SPIKES:
+            if abs(after - before) <= _MUCH_RATE * before:
+                continue
+            cost = f"takes the firing rate of layer {row['layer']} from {before:.3g} to {after:.3g}"
+        else:
+            continue
+        remedies = {
+            "give data to calibrate on": row["values_clipped"] is None,
+            'set `round_by = "channel"` unless it is for Lava': options.by == "layer",
+            "raise `weight_bits`": options.bits < 8,
+            "train with `train_rounded`": True,
+        }
+        remedy = ", or ".join(each for each, helps in remedies.items() if helps)
+        log.warning(f"Rounding {cost}. `staer verify` shows if that costs accuracy; then {remedy}.")
+        return
+
+
+def _in_integers(
+    integer: IntegerGraph, graph: Graph, samples: np.ndarray
+) -> tuple[dict[str, float], dict[str, float]]:
+    """By layer, its rate, and the largest share that was cut off of what it reads, holds or sends.
+
+    Zeros don't count among inputs and counts, which are mostly that.
+    """
+    runtime = IntegerRuntime(integer, threads=1)
+    pools = (node.name for node in graph.nodes if isinstance(node, Pool))
+    # Where integers stop counting and floats don't.
+    caps = {name: MAX_SENT for name in pools if not origin_of(name, graph).is_input}
+    for name in graph.firing:
+        if integer.peaks[name] < getattr(graph.neurons[name], "max_spikes", 1):
+            caps[name] = integer.peaks[name]
+    spikes, at_cap, active = Counter[str](), Counter[str](), Counter[str]()
+    for _, sent in runtime.activity_in_chunks(samples):
+        spikes.update({name: int(sent[name].sum()) for name in graph.firing})
+        at_cap.update({name: int((sent[name] == cap).sum()) for name, cap in caps.items()})
+        active.update({name: int(np.count_nonzero(sent[name])) for name in caps})
+    cut = {name: at_cap[name] / max(1, active[name]) for name in caps}
+    histogram = histogram_of(samples, graph.steps)
+    cut[INPUT] = histogram[integer.input_limit + 1 :].sum() / (histogram[1:].sum() or 1)
+
+    def cut_before(name: str) -> float:
+        return cut[INPUT] if origin_of(name, graph).is_input else cut.get(name, 0.0)
+
+    saturated, updates = _saturated(runtime, samples), len(samples) * graph.steps
+    rates = {name: spikes[name] / updates / np.prod(graph.shapes[name]) for name in graph.firing}
+    return rates, {
+        layer.name: max(
+            saturated[layer.name], cut.get(layer.name, 0.0), *map(cut_before, layer.inputs)
+        )
+        for layer in graph.layers
+    }
+
+
+def _saturated(runtime: IntegerRuntime, samples: np.ndarray) -> dict[str, float]:
+    """By layer, the share of potentials that a step left at the end of their range."""
+    state, steps = runtime.initial_state(len(samples)), runtime.steps
+    shares = dict.fromkeys((layer.name for layer in runtime.graph.layers), 0.0)
+    for step in range(steps):
+        _, state = runtime.step(steps_between(samples, steps, step, step + 1)[:, 0], state)
+        for name in shares:
+            shares[name] += float(np.mean(np.abs(state[name][:, 0]) >= MAX_STATE)) / steps
+    return shares
+
+
+def _short(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")

@@ -1,0 +1,96 @@
+"""What rounding wants to know of the samples. They pass a few steps at a time."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from staer_datasets.frames import steps_between
+from staer_export.graph import Conv, Graph, Layer, Lif, Readout
+from staer_export.integer import MAX_SENT
+from staer_export.passes.rounding import Rounding
+from staer_export.passes.rounding.options import Moments
+
+from ..runtimes.base import CHUNK_STEPS, chunks
+from ..runtimes.integer import IntegerRuntime
+
+_BLOCK = 512  # inputs whose moments are kept together: memory grows with its square
+_PATCHES = 8192  # about so many of a convolution's are looked at
+
+
+def histogram_of(samples: np.ndarray, steps: int) -> np.ndarray:
+    counts = np.zeros(MAX_SENT + 1)
+    for sample in samples:
+        frames = steps_between(sample[None], steps, 0, steps)
+        counts += np.bincount(frames.ravel(), minlength=len(counts))
+    return counts / counts.sum()
+
+
+def observe(
+    rounding: Rounding, graph: Graph, samples: np.ndarray
+) -> tuple[dict[str, Moments], dict[str, int]]:
+    """By layer, its inputs' second moments, and the most spikes that it sent in a step."""
+    runtime, rng = IntegerRuntime(rounding.graph, threads=1), np.random.default_rng(0)
+    watched = {
+        (layer.name, index): _Inputs(conv, _span(layer))
+        for layer in graph.layers
+        for index, conv in enumerate(layer.synapses)
+        if isinstance(conv, Conv)
+    }
+    most: dict[str, int] = defaultdict(int)
+    for start in range(0, len(samples), runtime.batch_size):
+        batch = samples[start : start + runtime.batch_size]
+        patches = math.ceil(_PATCHES * len(batch) / len(samples) / len(chunks(graph.steps)))
+        for _, sent in runtime.activity_in_chunks(batch):
+            for inputs in watched.values():
+                source = inputs.conv.source
+                inputs.add(sent[source], rounding.units[source], patches, rng)
+            for name in graph.firing:
+                most[name] = max(most[name], int(sent[name].max()))
+    moments = {
+        layer.name: [
+            watched[layer.name, index].moments() if isinstance(each, Conv) else []
+            for index, each in enumerate(layer.synapses)
+        ]
+        for layer in graph.layers
+    }
+    return moments, most
+
+
+def _span(layer: Layer) -> int:
+    """About how many steps its potentials add up: errors matter as far as they last that long."""
+    assert isinstance(layer.neuron, Lif | Readout)
+    slowest = max(np.mean(layer.neuron.decay), np.mean(layer.neuron.current_decay))
+    return round(1 / max(1 - float(slowest), 1 / CHUNK_STEPS))
+
+
+class _Inputs:
+    """Of one convolution: the sums of their products."""
+
+    def __init__(self, conv: Conv, span: int) -> None:
+        self.conv, self._span, self._count = conv, span, 0
+        size = conv.weight[0].size
+        self._blocks = np.array_split(np.arange(size), math.ceil(size / _BLOCK))
+        self._sums = [np.zeros((conv.groups, len(each), len(each))) for each in self._blocks]
+
+    def add(self, sent: np.ndarray, unit: float, most: int, rng: np.random.Generator) -> None:
+        """Up to `most` patches of `sent`, `[N, T, C, H, W]`."""
+        span = min(self._span, sent.shape[1])
+        spans = sent[:, : sent.shape[1] // span * span].reshape(-1, span, *sent.shape[2:])
+        size, (down, across), (rows, columns) = self.conv.window
+        padding = (0, 0), (0, 0), (rows, rows), (columns, columns)
+        maps = np.pad(spans.sum(axis=1, dtype=np.uint16), padding)
+        windows = sliding_window_view(maps, size, axis=(2, 3))[:, :, ::down, ::across]
+        places = len(maps), *windows.shape[2:4]
+        drawn = rng.choice(math.prod(places), min(most, math.prod(places)), replace=False)
+        n, y, x = np.unravel_index(drawn, places)
+        patches = windows[n, :, y, x].reshape(len(n), self.conv.groups, -1).swapaxes(0, 1)
+        for total, block in zip(self._sums, self._blocks, strict=True):
+            # Products of whole numbers are exact, whatever order the threads add them in.
+            part = patches[:, :, block[0] : block[-1] + 1].astype(np.float64)
+            total += part.swapaxes(1, 2) @ part * (unit / span) ** 2
+        self._count += len(n)
+
+    def moments(self) -> list[np.ndarray]:
+        return [total / self._count for total in self._sums]
