@@ -14,7 +14,7 @@ from staer_datasets.settings import Settings
 from staer_export import Bundle
 
 from ..networks.executor import Network
-from ..recipe import SHARED_TABLES, Resolved
+from ..recipe import SHARED_TABLES, Recipe, Resolved
 from .augment import augment
 from .heads import balanced_head
 from .memory import Fields, Memory
@@ -69,6 +69,10 @@ class Method(ABC):
     def has_own_table(cls) -> bool:
         """One named after the method, and not one that every recipe has."""
         return type(cls.settings) not in (Settings, *SHARED_TABLES)
+
+    @classmethod  # noqa: B027
+    def check_recipe(cls, recipe: Recipe) -> None:
+        """Raise RecipeError, before any work, for what the method couldn't learn with."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...

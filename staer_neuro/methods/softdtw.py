@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_VALUES_AT_ONCE = 1 << 20
+
 
 def soft_dtw(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
     return _SoftDtw.apply(x, y, gamma)
@@ -21,12 +23,19 @@ def divergence(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
 
 def align(x: np.ndarray, y: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
     """Soft-DTW's values, `[B]`, and how likely a path is to match each pair of steps."""
-    score = -0.5 * np.square(x[:, :, None] - y[:, None], dtype=np.float64).sum(axis=3) / gamma
+    score = -0.5 * _square_distances(x, y) / gamma
     # The paths through a cell are those up to it, times those from it on: the same sum, reversed.
     sums = _log_sum_of_paths(np.concatenate([score, score[:, ::-1, ::-1]]))
     up_to, onward = sums[: len(score)], sums[len(score) :, ::-1, ::-1]
     total = up_to[:, -1, -1]
     return -gamma * total, np.exp(up_to + onward - score - total[:, None, None])
+
+
+def _square_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Some steps at a time: with hundreds of them, all the differences would take gigabytes."""
+    count = max(1, _VALUES_AT_ONCE // y.size)
+    parts = (x[:, i : i + count, None] - y[:, None] for i in range(0, x.shape[1], count))
+    return np.concatenate([np.square(part, dtype=np.float64).sum(axis=3) for part in parts], axis=1)
 
 
 def _log_sum_of_paths(score: np.ndarray) -> np.ndarray:
@@ -53,6 +62,9 @@ class _SoftDtw(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, y: Tensor, gamma: float) -> Tensor:
         a, b = x.numpy(force=True), y.numpy(force=True)
         with np.errstate(invalid="ignore", over="ignore"):  # the training loop reports a NaN
+            if not any(ctx.needs_input_grad):  # a stored trace against itself, the longest pair
+                sums = _log_sum_of_paths(-0.5 * _square_distances(a, b) / gamma)
+                return x.new_tensor(-gamma * sums[:, -1, -1])
             values, matches = align(a, b, gamma)
         ctx.arrays = a, b, matches
         return x.new_tensor(values)

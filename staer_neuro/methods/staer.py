@@ -14,10 +14,13 @@ from ..learning.method import Batch, Method, cross_entropy
 from ..networks.build import frozen
 from ..networks.executor import Network
 from ..networks.norms import Statistics, batch_statistics
-from ..recipe import Resolved, StaerSettings
+from ..recipe import Recipe, Resolved, StaerSettings
+from ..recipe.errors import RecipeError
 from .softdtw import divergence
 
 TRACES = ("contracted", "trace", "expanded")
+_BYTES_A_PAIR = 40  # of steps, in Soft-DTW's tables
+_MAX_BYTES = 2 << 30
 
 
 class Staer(Method):
@@ -27,6 +30,16 @@ class Staer(Method):
     def __init__(self, network: Network, recipe: Resolved) -> None:
         super().__init__(network, recipe)
         self._statistics: Statistics = {}  # of this step's pass, so no checkpoint needs them
+
+    @classmethod
+    def check_recipe(cls, recipe: Recipe) -> None:
+        replayed, steps = min(recipe.replay_batch_size or 0, recipe.buffer), recipe.steps or 1
+        if (size := -(-replayed // 2) * (2 * steps) ** 2 * _BYTES_A_PAIR) > _MAX_BYTES:
+            raise RecipeError(
+                f"`staer` aligns each step of a trace with every other, which for {steps} steps "
+                f"takes {size / 2**30:.1f} GiB, past the limit of {_MAX_BYTES >> 30}. Give fewer "
+                "`steps`, a lower `replay_batch_size`, or --method derpp."
+            )
 
     def begin_task(self) -> None:
         for name in TRACES:

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import nn
 
-from staer_export.graph import Graph, Lif, LinearHead, Shape
-from staer_export.passes import lower
+from staer_export.graph import Graph, Lif, Shape
 
 from ..recipe import NetworkSettings, Recipe
-from .builder import Builder, initial_weights
+from .builder import Builder
 from .convnet import convnet
 from .executor import Network
 from .kernels import native
@@ -29,13 +27,6 @@ _BATCH = 20
 
 def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:
     return NETWORKS[settings.network](Builder(settings, input_shape, seed))
-
-
-def untrained_graph(settings: NetworkSettings, input_shape: Shape) -> Graph:
-    """What would be exported before any training: enough to see whether a target takes it."""
-    graph = graph_for(settings, input_shape)
-    weight = initial_weights((2, graph.head.weight.shape[1]), np.random.default_rng(0))
-    return lower(replace(graph, head=LinearHead(weight)))
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:

@@ -6,21 +6,14 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 from torch import nn
 
-from staer_datasets import Dataset, load_dataset
-from staer_datasets.load import Source, load_for_network
-from staer_datasets.network_input import NetworkInput, plain_scaling
-from staer_datasets.notes import some
-from staer_datasets.preparation import ImageInput, Preparation, parse_preparation
-from staer_datasets.progress import log
+from staer_datasets.preparation import ImageInput, Preparation
 from staer_export import ExportError
 from staer_export.graph import Graph, LinearHead, Shape
 from staer_export.passes import fed, without_readout
-from staer_export.readers.nir import read_nir
 
-from ..recipe import NetworkSettings, Recipe, defaults, places
+from ..recipe import NetworkSettings, Recipe, defaults
 from ..recipe.errors import RecipeError
 from .build import Arrays, reference_network
 
@@ -63,38 +56,21 @@ def from_module(module: Module | None, asked: Recipe, preparation: Preparation) 
     elif not isinstance(module, nn.Module):
         with seeded(asked.seed):
             module = module(shape)
+        if not isinstance(module, nn.Module):
+            raise RecipeError(
+                f"`network` returned {type(module).__name__}. Give a torch module, or a function "
+                "that takes the input's shape and returns one."
+            )
     graph = trace(module, shape, chosen["steps"])
     return Origin(_fed(graph, settings, preparation), [], preparation, settings)
 
 
-def from_nir(data: Source, asked: Recipe) -> tuple[Dataset, Origin]:
-    """The data too, since the file decides its size and the length of its steps."""
-    given = asked.stated()
-    open_in_nir = {key: given.get(key) for key in ("dt", "reset", "max_spikes", "floor")}
-    model = read_nir(places.file_of(asked.network), **open_in_nir)
-    for sentence in model.assumed:
-        log.warning(f"{asked.network}: assumed: {sentence}")
-    graph, stated = without_readout(model.graph), model.stated
-    steps = asked.steps or stated.get("steps")
-    if "input" in stated and steps == stated.get("steps"):
-        dataset = load_dataset(data, asked, preparation=_stated_input(asked.network, stated))
-    else:
-        wanted = NetworkInput(graph.input_shape, model.settings["dt"], steps)
-        dataset = load_for_network(data, asked, wanted)
-    preparation = dataset.preparation
-    if not isinstance(preparation, ImageInput):
-        steps = preparation.steps
-    mean, std = ([0.0], [1 / stated["input_scale"]]) if stated else plain_scaling(preparation)
-    settings = NetworkSettings(
-        network=asked.network,
-        steps=steps or MODULE_ON_IMAGES["steps"],
-        mean=asked.mean or mean,
-        std=asked.std or std,
-        **model.settings,
-    )
-    graph = _fed(replace(graph, steps=settings.steps or 1), settings, preparation)
-    classes = stated.get("classes") or _classes_of(len(graph.head.weight), dataset)
-    return dataset, Origin(graph, classes, preparation, settings)
+def from_nir(
+    graph: Graph, classes: list[str], preparation: Preparation, settings: NetworkSettings
+) -> Origin:
+    """Where its last neurons stand for the classes, the weights before them become the head."""
+    graph = replace(without_readout(graph), steps=settings.steps or graph.steps)
+    return Origin(_fed(graph, settings, preparation), classes, preparation, settings)
 
 
 def from_weights(
@@ -122,24 +98,6 @@ def _fed(graph: Graph, settings: NetworkSettings, preparation: Preparation) -> G
         return fed(graph, preparation.sample_shape[1:], settings.mean, settings.std)
     except ExportError as error:
         raise RecipeError(f"{settings.network}: {error}") from None
-
-
-def _stated_input(file: str, stated: dict[str, Any]) -> Preparation:
-    try:
-        return parse_preparation(stated["input"])
-    except ValidationError:
-        raise RecipeError(f"{file}: its metadata's `input` is damaged. Export it again.") from None
-
-
-def _classes_of(outputs: int, dataset: Dataset) -> list[str]:
-    """A file names none. They are the data's if there are as many, and else their numbers."""
-    labels, numbers = dataset.train.classes, list(map(str, range(outputs)))
-    classes = labels if len(labels) == outputs else numbers
-    if classes != numbers:
-        log.warning(
-            f"The network's outputs are taken for {some(map(repr, classes), 20)}, in order."
-        )
-    return classes
 
 
 def _contents(value: Any) -> list[bytes]:

@@ -54,7 +54,7 @@ class Recipe(RunningSettings, LearningSettings, NetworkSettings, DataSettings):
             if not (stated := read_toml(Path(source))):
                 log.warning(f"{source}: holds no settings, so the defaults are used.")
             _FORMAT.check(Path(source), {"format": stated.pop("format", _FORMAT.number)})
-            stated = places.located(stated, Path(source).parent)
+            stated = places.located(stated, Path(source))
         overrides = flatten({key: value for key, value in settings.items() if value is not None})
         try:
             return cls.model_validate(_nest(flatten(stated) | overrides))

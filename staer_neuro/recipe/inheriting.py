@@ -19,13 +19,19 @@ _DESCRIBING = set(NetworkSettings.model_fields) - {
 
 def inherited(asked: Recipe, network: NetworkSettings) -> Recipe:
     """`asked` without what has no effect on `network`, and with that one's for what is open."""
-    stated = asked.named_short().model_dump(exclude_unset=True, exclude_none=True)
-    stated = {key: value for key, value in stated.items() if key not in network.idle_keys}
+    stated = without_idle(asked.named_short(), network).model_dump(
+        exclude_unset=True, exclude_none=True
+    )
     return Recipe.model_validate((_description(network) if network.is_own else {}) | stated)
 
 
+def without_idle(asked: Recipe, network: NetworkSettings) -> Recipe:
+    idle = _idle(asked, network)
+    return Recipe.model_validate(asked.model_dump(exclude_unset=True, exclude=idle))
+
+
 def warn_of_idle(asked: Recipe, network: NetworkSettings) -> None:
-    if idle := sorted(network.idle_keys.intersection(asked.stated())):
+    if idle := sorted(_idle(asked, network)):
         log.warning(
             f"{', '.join(f'`{key}`' for key in idle)}: no effect on {network.network}, and "
             "left out of the run's recipe."
@@ -56,6 +62,12 @@ def check_spiking(asked: Recipe) -> None:
         raise RecipeError(
             f"`ann` is the twin of a built-in network, and not of {asked.network}. Leave it out."
         )
+
+
+def _idle(asked: Recipe, network: NetworkSettings) -> set[str]:
+    """An ANN, or a run to start from, is another network, and so can't be passed over."""
+    weighty = {"ann": asked.ann, "init": asked.init not in places.FRESH_INITS}
+    return {key for key in network.idle_keys & asked.stated().keys() if not weighty.get(key)}
 
 
 def _description(network: NetworkSettings) -> dict[str, Any]:

@@ -32,10 +32,20 @@ def short_name(place: str) -> str:
     return _marked(Path(os.path.normpath(Path(place).absolute())).name)
 
 
-def located(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Settings from a file in `folder`, whose paths start there."""
+def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
+    """Settings from a file, whose paths start in its folder.
+
+    A run's own recipe never points out of the run, where it stands for the stored network.
+    """
+    is_stored = file.name == "recipe.toml" and file.with_name("run.json").exists()
+
+    def path_of(place: str) -> Path:
+        if is_stored:
+            return file.parent / short_name(place)
+        return Path(place) if place.startswith("~") else file.parent / place
+
     return settings | {
-        key: as_text(Path(place) if place.startswith("~") else folder / place)
+        key: as_text(path_of(place))
         for key, words in WORDS.items()
         if isinstance(place := settings.get(key), str)
         and place not in words

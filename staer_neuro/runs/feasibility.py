@@ -15,6 +15,7 @@ from staer_hardware.calibration import Rounded
 from staer_hardware.targets import IN_EVERY_BUNDLE
 from staer_hardware.targets.lowering import lower
 
+from ..methods import method_named
 from ..networks.builder import initial_weights
 from ..networks.freezing import frozen_nodes
 from ..networks.rounded import rounding_options
@@ -60,6 +61,7 @@ class Trial:
 
 def check_feasible(recipe: Recipe, trial: Trial) -> None:
     """What would fail after the first task is refused now."""
+    method_named(recipe.method).check_recipe(recipe)
     check_deployable(trial.graph, recipe.deploy, recipe.to, trial.rounded)
     if recipe.tensorboard:
         import tensorboard  # noqa: F401

@@ -37,6 +37,7 @@ class Feed:
     labels: list[str]  # the data's
     samples: np.ndarray | None  # to calibrate on
     assumed: list[str]
+    dataset: Dataset | None
 
 
 def feed_for(name: str, file: NirModel, data: Source | None, asked: Recipe) -> Feed:
@@ -70,7 +71,7 @@ def feed_for(name: str, file: NirModel, data: Source | None, asked: Recipe) -> F
     rms = (
         file.stated.get("input_rms") or _rms(samples, steps) or _likely_rms(preparation, mean, std)
     )
-    return Feed(preparation, steps, mean, std, rms, labels, samples, assumed)
+    return Feed(preparation, steps, mean, std, rms, labels, samples, assumed, dataset)
 
 
 def _stated_preparation(

@@ -23,7 +23,7 @@ from staer_export.readers.nir import NirModel, read_nir
 from staer_export.support import check_nodes
 from staer_hardware.targets import lowering, target_named
 
-from ..recipe import NetworkSettings, Recipe, keys_that_are
+from ..recipe import NetworkSettings, Recipe, keys_that_are, places
 from ..recipe.errors import RecipeError
 from .feeding import Feed, feed_for
 
@@ -62,7 +62,11 @@ def import_nir(
     classes = _classes(path, file, feed, named)
     network = fed(file.graph, feed.preparation.sample_shape[1:], feed.mean, feed.std)
     network = replace(network, steps=feed.steps, input_rms=feed.rms)
-    resolved = {"network": printable(path.name), "steps": feed.steps, **file.settings}
+    resolved = {
+        "network": places.as_text(Path(printable(path.name))),
+        "steps": feed.steps,
+        **file.settings,
+    }
     resolved |= {"mean": feed.mean, "std": feed.std}
     description = Description(
         classes=classes,

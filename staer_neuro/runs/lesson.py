@@ -12,6 +12,7 @@ from staer_datasets.tasks import Task, make_tasks
 from ..methods import method_named
 from ..recipe import NetworkSettings, Recipe, defaults, keys_that_are
 from ..recipe.errors import RecipeError
+from ..recipe.inheriting import warn_of_idle, without_idle
 from .errors import RunError
 from .planning import changed_settings, check_names, new_stage
 from .store import Plan, Run, Stage
@@ -29,6 +30,8 @@ def stated_for(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
             "Train a new run on all of it."
         )
     changes = Recipe.load(**settings).named_short()
+    warn_of_idle(changes, inherited)
+    changes = without_idle(changes, inherited)
     asked = Recipe.load(inherited, **changes.stated())
     now, then = asked.flat(), inherited.flat()
     if fixed := sorted(key for key in _FIXED_BY_TRAIN if now.get(key) != then.get(key)):

@@ -5,26 +5,31 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import ValidationError
 from torch import nn
 
 from staer_datasets import Dataset, load_dataset
 from staer_datasets.load import Source
 from staer_datasets.preparation import parse_preparation
 from staer_datasets.progress import log, quiet
+from staer_datasets.sources.listing import printable
 from staer_datasets.tasks import make_tasks
-from staer_export import open_bundle
+from staer_export import BundleError, open_bundle
+from staer_export.readers.nir import read_nir
 
 from ..methods.oracle import UNALIGNED_HEAD
-from ..networks.build import Arrays, weights_of
+from ..networks.build import Arrays
 from ..networks.origin import MODULE_ON_EVENTS, Module, Origin, from_module, from_nir, from_weights
 from ..networks.runtime import training_graph
 from ..recipe import NetworkSettings, Recipe, defaults, places
 from ..recipe.inheriting import check_agrees, warn_of_idle
 from .errors import RunError
 from .exporting import deployed_weights
+from .feeding import feed_for
 from .integrity import fitting, network_of, read_checkpoint
 from .naming import mark_of, run_that_names
 from .store import Run
+from .survey import listed
 
 
 def load_start(
@@ -64,7 +69,7 @@ def open_origin(
         dataset = loaded or load_dataset(data, asked, steps=steps)
         origin = from_module(module, asked, dataset.preparation)
     else:
-        dataset, origin = from_nir(data, asked)
+        dataset, origin = _from_file(data, asked)
     settings = origin.settings.model_copy(update={key: places.short_name(place)})
     if loaded is None:
         warn_of_idle(asked, settings)
@@ -100,6 +105,24 @@ def started_otherwise(run: Run, changes: str) -> RunError:
     )
 
 
+def _from_file(data: Source, asked: Recipe) -> tuple[Dataset, Origin]:
+    """As `staer import` would read it. The file decides a sample's size, and a step's length."""
+    path, reset = places.file_of(asked.network), asked.stated().get("reset")
+    file = read_nir(path, dt=asked.dt, reset=reset, max_spikes=asked.max_spikes, floor=asked.floor)
+    feed = feed_for(printable(path), file, data, asked)
+    assert feed.dataset is not None
+    assumed, numbers = [*file.assumed, *feed.assumed], range(len(file.graph.head.weight))
+    if not (classes := file.stated.get("classes")):
+        classes = feed.labels if len(feed.labels) == len(numbers) else list(map(str, numbers))
+        assumed.append(f"Its outputs stand for the classes {listed(classes)}, in that order.")
+    for sentence in assumed:
+        log.warning(f"Assumed: {sentence}")
+    settings = NetworkSettings(
+        network=asked.network, steps=feed.steps, mean=feed.mean, std=feed.std, **file.settings
+    )
+    return feed.dataset, from_nir(file.graph, classes, feed.preparation, settings)
+
+
 def _from_folder(path: Path) -> Origin:
     if (run := Run(path)).exists:
         if not (task := run.last_task):
@@ -110,10 +133,13 @@ def _from_folder(path: Path) -> Origin:
         with fitting(run.checkpoint(task)):
             return from_weights(run.graph, weights, classes, run.plan.input, settings)
     bundle = open_bundle(path)
-    manifest, graph, weights = bundle.manifest, training_graph(bundle), _unaligned(bundle.weights())
-    settings = NetworkSettings.model_validate(manifest.network)
-    preparation = parse_preparation(manifest.input)
-    return from_weights(graph, weights, manifest.classes, preparation, settings)
+    manifest, weights = bundle.manifest, _unaligned(bundle.weights())
+    try:
+        settings = NetworkSettings.model_validate(manifest.network)
+        preparation = parse_preparation(manifest.input)
+    except ValidationError as error:
+        raise BundleError(f"{path}: has a manifest that is not valid. Export it again.") from error
+    return from_weights(training_graph(bundle), weights, manifest.classes, preparation, settings)
 
 
 def _unaligned(weights: Arrays) -> Arrays:
@@ -126,8 +152,9 @@ def _mark(asked: Recipe, module: Module | None) -> str:
     if not isinstance(module, nn.Module):  # only calling it could tell
         return ""
     digest = hashlib.sha256()
-    for name, value in weights_of(module).items():
-        digest.update(name.encode() + value.tobytes())
+    for value in (*module.parameters(), *module.buffers()):
+        if not nn.parameter.is_lazy(value):
+            digest.update(value.double().numpy(force=True).tobytes())
     return digest.hexdigest()
 
 

@@ -73,7 +73,7 @@ def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]
     for seed, point, variant in product(dict.fromkeys(file.seeds), points, variants):
         try:
             settings = flatten(file.settings) | flatten(variants[variant]) | point
-            recipe = Recipe.load(base, **places.located(settings, path.parent), seed=seed)
+            recipe = Recipe.load(base, **places.located(settings, path), seed=seed)
             check_names(recipe)
         except RecipeError as error:
             raise RecipeError(f"{path}: {error}") from None

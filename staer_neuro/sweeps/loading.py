@@ -34,15 +34,19 @@ class Loaded:
 
 def load_all(source: Source, recipes: list[Recipe], folder: Path) -> list[Loaded]:
     """It writes nothing. A network whose origin is gone is the one that `folder` has kept."""
+    distinct = {_network_key(recipe): recipe for recipe in recipes}
+    for recipe in distinct.values():
+        problem = recipe.is_own and why_missing(recipe)
+        if problem and not Run(_kept(recipe, folder)).is_started:
+            raise RecipeError(problem)
     datasets: dict[str, Loaded] = {}
     networks: dict[str, Loaded] = {}
-    for recipe in recipes:
+    for key, recipe in distinct.items():
         how = recipe.model_dump_json(include=_FOR_NETWORK if recipe.is_own else _FOR_DATA)
-        if (which := _network_key(recipe)) not in networks:
-            known = datasets.get(how)
-            dataset, origin = _load(source, recipe, known.dataset if known else None, folder)
-            fingerprint = known.fingerprint if known else dataset.fingerprint()
-            networks[which] = datasets[how] = Loaded(dataset, fingerprint, origin)
+        known = datasets.get(how)
+        dataset, origin = _load(source, recipe, known.dataset if known else None, folder)
+        fingerprint = known.fingerprint if known else dataset.fingerprint()
+        networks[key] = datasets[how] = Loaded(dataset, fingerprint, origin)
     return [networks[_network_key(recipe)] for recipe in recipes]
 
 
@@ -58,13 +62,9 @@ def keep_networks(recipes: list[Recipe], loaded: list[Loaded], folder: Path) -> 
 def _load(
     source: Source, recipe: Recipe, dataset: Dataset | None, folder: Path
 ) -> tuple[Dataset, Origin | None]:
-    origin = None
-    if recipe.is_own:
-        if not (problem := why_missing(recipe)):
-            return open_origin(source, recipe, loaded=dataset)
-        if not (kept := Run(_kept(recipe, folder))).is_started:
-            raise RecipeError(problem)
-        origin = stored_origin(kept)
+    if recipe.is_own and not why_missing(recipe):
+        return open_origin(source, recipe, loaded=dataset)
+    origin = stored_origin(Run(_kept(recipe, folder))) if recipe.is_own else None
     return dataset or load_for(source, recipe, origin), origin
 
 
@@ -73,7 +73,8 @@ def _kept(recipe: Recipe, folder: Path) -> Path:
     stated = json.loads(_network_key(recipe))
     for key in places.WORDS.keys() & stated.keys():
         if stated[key] not in places.WORDS[key]:
-            stated[key] = os.path.relpath(stated[key], folder)
+            file = os.path.relpath(places.file_of(stated[key]), folder)
+            stated[key] = file, places.short_name(stated[key])
     return folder / NETWORKS / hashlib.sha256(json.dumps(stated).encode()).hexdigest()[:12]
 
 

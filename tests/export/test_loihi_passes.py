@@ -20,8 +20,14 @@ from staer_export.passes import (
 )
 from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.targets import lowering
-from staer_neuro.networks.build import untrained_graph
+from staer_neuro.networks.build import graph_for
 from staer_neuro.recipe import Recipe
+from staer_neuro.runs.feasibility import Trial
+
+
+def untrained_convnet(shape):
+    recipe = Recipe.load(network="convnet", width=2)
+    return Trial(recipe, graph_for(recipe, shape)).graph
 
 
 def assert_exact(passed, graph, samples):
@@ -96,7 +102,7 @@ def test_a_shortcut_of_any_geometry_is_relayed_exactly_or_left():
 
 @pytest.mark.parametrize(("side", "relays"), [(28, []), (34, []), (8, []), (35, ["conv1_pool"])])
 def test_convnet_gets_relays_only_where_a_padded_layer_would_read_a_leftover_row(side, relays):
-    graph = untrained_graph(Recipe.load(None, network="convnet", width=2), (1, side, side))
+    graph = untrained_convnet((1, side, side))
     for lowered in map(lowering.lower(graph, ["lava", "netx"]).get, ["lava", "netx"]):
         assert [name for name in lowered.by_name if name not in graph.firing] == relays
 
@@ -145,7 +151,7 @@ def test_what_a_target_cant_take_is_refused_by_node(graph, targets, message):
     [(Readout(0.5), "is a leaky readout"), (Lif(1.0, 1.0, "soft"), "has IF neurons")],
 )
 def test_neurons_that_lava_lacks_are_refused_before_training(neuron, message):
-    graph = untrained_graph(Recipe.load(None, network="convnet", width=2), (1, 8, 8))
+    graph = untrained_convnet((1, 8, 8))
     graph = replace(graph, nodes=(*graph.nodes[:-1], replace(graph.nodes[-1], neuron=neuron)))
     with pytest.raises(ExportError, match=f"Layer hidden {message}"):
         lowering.lower(graph, ["lava"])
