@@ -121,8 +121,7 @@ class Learner:
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
         kind = torch.optim.Adam if self.recipe.optimiser == "adam" else torch.optim.SGD
-        learnt = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        return kind(learnt, lr=self.recipe.learning_rate, fused=True)
+        return kind(self.network.parameters(), lr=self.recipe.learning_rate, fused=True)
 
 
 def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:

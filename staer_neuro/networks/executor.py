@@ -94,7 +94,12 @@ class Network(nn.Module):
     def freeze(self, layers: int) -> None:
         """The first so many layers of neurons keep their weights and their BN's statistics."""
         modules = [self.by_name[n] for n in frozen_nodes(self._graph, layers) if n in self.by_name]
-        hold_statistics(module.requires_grad_(False) for module in modules)
+        hold_statistics(modules)
+        # As buffers they keep their keys, and no optimiser, average or method finds them.
+        for module in modules:
+            for name, parameter in list(module.named_parameters()):
+                delattr(module, name)
+                module.register_buffer(name, parameter.detach())
 
     @contextmanager
     def dropping_out(self, rng: np.random.Generator) -> Iterator[None]:

@@ -110,6 +110,48 @@ def test_fast_kernels_give_the_plain_kernels_spikes_and_gradients(kernel, reset,
 
 
 @pytest.mark.parametrize("kernel", FAST)
+@pytest.mark.parametrize("reset", ["hard", "subtract"])
+@pytest.mark.parametrize("surrogate", SURROGATES)
+@pytest.mark.parametrize("static", [False, True])
+def test_fast_kernels_keep_a_current_and_need_no_norm(kernel, reset, surrogate, static):
+    neuron = Neuron(0.9, 2.5, reset, surrogate, SURROGATES[surrogate], 2.5, current_decay=0.8)
+
+    def results(kind):
+        rng = torch.Generator().manual_seed(1)
+        drive = torch.randn(2 if static else 12, 5, 7, 3, generator=rng).requires_grad_()
+        spikes = kind(neuron)(drive, None, None, 6, static)
+        (spikes * torch.randn(spikes.shape, generator=rng)).sum().backward()
+        return spikes, drive.detach(), drive.grad
+
+    found, expected = results(kernel), results(PlainKernel)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert 0.05 < expected[0].mean() < 0.95
+
+
+def test_each_of_several_spikes_has_the_surrogate_around_it():
+    current = torch.tensor([-1, 0.375, 0.5, 0.625, 1.125, 1.375, 1.75, 4], requires_grad=True)
+    neuron = Neuron(1.0, 0.5, "subtract", "triangle", 1.0, unit=0.5, max_spikes=3)
+    spikes, state = LifCell(neuron)(current)
+    spikes.sum().backward()
+    assert spikes.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert state.v.tolist() == [-1, 0.375, 0, 0.125, 0.125, 0.375, 0.25, 2.5]
+    assert current.grad.tolist() == [0, 1.5, 2, 1.5, 1.5, 1.5, 1, 0]
+
+
+@pytest.mark.parametrize("kernel", [PlainKernel, *FAST])
+def test_small_inputs_in_bf16_still_add_up_to_a_spike(kernel):
+    drive = torch.full((1, 1, 1, 1), 2**-9, dtype=torch.bfloat16)  # lost on 0.5, in bf16
+    spikes = kernel(Neuron(decay=1.0))(drive, None, None, 520, True)
+    assert spikes.dtype == drive.dtype and spikes.ravel().nonzero().tolist() == [[512]]
+
+
+def test_a_built_in_network_takes_its_floor_in_thresholds():
+    settings = NetworkSettings(width=1, threshold=0.5, floor=-2, max_spikes=4)
+    neurons = graph_for(settings, (1, 8, 8)).neurons.values()
+    assert {(each.floor, each.max_spikes) for each in neurons} == {(-1, 4)}
+
+
+@pytest.mark.parametrize("kernel", FAST)
 def test_bf16_stays_near_fp32(kernel):
     drive = torch.randn(8, 16, 6, 6, generator=torch.Generator().manual_seed(0)).bfloat16()
     answers = []
