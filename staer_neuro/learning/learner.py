@@ -12,6 +12,7 @@ from staer_export.graph import Graph
 
 from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
 from ..networks.norms import estimate_norms
+from ..networks.rounded import RoundedWeights, rounding_options
 from ..recipe import Resolved
 from .machine import device_for
 from .method import FinishedTask, Method
@@ -36,6 +37,8 @@ class Learner:
         self.recipe = recipe
         self.network = training_network(recipe, graph, device_for(recipe))
         self.network.freeze(recipe.freeze or 0)
+        if recipe.train_rounded:
+            self.network.weights_through = RoundedWeights(graph, rounding_options(recipe))
         self.average = copy.deepcopy(self.network)
         self.method = method(self.network, recipe)
         self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own

@@ -1,9 +1,112 @@
-"""How a network's settings ask for it to be rounded."""
+"""Training with weights that are rounded as the export will round them."""
 
-from staer_export.passes.rounding import RoundingOptions
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from staer_export.graph import Conv, Dense, Graph, Neurons, Node, Norm, Readout
+from staer_export.passes import lower
+from staer_export.passes.rounding import RoundingOptions, sharing
+from staer_export.passes.rounding.network import origin_of
+from staer_export.passes.rounding.scales import top_level
 
 from ..recipe import NetworkSettings
+from .executor import Network
+
+_TINY = 1e-12
 
 
 def rounding_options(settings: NetworkSettings) -> RoundingOptions:
     return RoundingOptions(settings.weight_bits or 8, settings.round_by)
+
+
+@dataclass(frozen=True)
+class _Folding:
+    """What lowering multiplies a node's weights by."""
+
+    node: str
+    fixed: Tensor  # it broadcasts to the weights
+    norms: tuple[str, ...]
+
+    def factor(self, network: Network) -> Tensor:
+        factor = self.fixed.to(network.head.device)
+        for norm in (network.by_name[name] for name in self.norms):
+            assert isinstance(norm, nn.BatchNorm2d) and norm.running_var is not None
+            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+            factor = factor * gain.view(-1, *[1] * (factor.ndim - 1))
+        return factor.abs().clamp(min=_TINY)
+
+
+class RoundedWeights:
+    """A `Network.weights_through`. Gradients pass the rounding as if it were not there.
+
+    Once BN is folded, the weights that it gives lie on a grid, which the export keeps. It has no
+    state, so a run resumes exactly.
+    """
+
+    def __init__(self, graph: Graph, options: RoundingOptions) -> None:
+        lowered = lower(graph.rewritten(_neutral))
+        self._top = top_level(options.bits)
+        self._layers: dict[str, list[_Folding]] = {}
+        for node in graph.nodes:
+            if isinstance(node, Conv | Dense) and (found := _folding(node, graph, lowered)):
+                self._layers.setdefault(found[0], []).append(found[1])
+        by_channel = sharing(lowered, options).by == "channel"
+        neurons = graph.neurons.items() if by_channel else ()
+        self._by_channel = {name for name, each in neurons if not isinstance(each, Readout)}
+
+    def __call__(self, network: Network) -> dict[str, Tensor]:
+        through = {}
+        for layer, foldings in self._layers.items():
+            weights = [network.by_name[each.node].get_parameter("weight") for each in foldings]
+            with torch.no_grad():
+                factors = [each.factor(network) for each in foldings]
+                rounded = self._rounded(weights, factors, layer in self._by_channel)
+            for each, weight, value in zip(foldings, weights, rounded, strict=True):
+                through[each.node] = value + (weight - weight.detach())
+        return through
+
+    def _rounded(
+        self, weights: list[nn.Parameter], factors: list[Tensor], by_channel: bool
+    ) -> list[Tensor]:
+        folded = [weight * factor for weight, factor in zip(weights, factors, strict=True)]
+        largest = torch.stack([w.abs().amax(tuple(range(1, w.ndim))) for w in folded]).amax(0)
+        step = largest / self._top
+        if not by_channel:
+            # A channel with no weight left would give BN no variance, and never learn again.
+            step = torch.minimum(step.max(), largest)
+        steps = (step.clamp(min=_TINY**2).view(-1, *[1] * (each.ndim - 1)) for each in folded)
+        return [(w / s).round() * (s / f) for w, s, f in zip(folded, steps, factors, strict=True)]
+
+
+def _neutral(node: Node, _: object) -> Node:
+    """With weights of 1 and a BN that changes nothing, lowering shows its fixed factors."""
+    if isinstance(node, Norm):
+        ones = np.ones_like(node.weight)
+        return replace(node, weight=ones, running_var=ones, eps=0.0)
+    if isinstance(node, Conv | Dense):
+        return replace(node, weight=np.ones_like(node.weight))
+    return node
+
+
+def _folding(node: Conv | Dense, graph: Graph, lowered: Graph) -> tuple[str, _Folding] | None:
+    """With the layer that the node becomes part of. None where its weights don't stay apart."""
+    path: dict[str, Node] = {}
+    last: Node = node
+    while not isinstance(last, Neurons):
+        if last.name in path or not (readers := graph.readers(last.name)):
+            return None
+        path[last.name], last = last, readers[0]
+        if isinstance(last, Conv | Dense):
+            return None
+    synapses = next((each.synapses for each in lowered.layers if each.name == last.name), ())
+    conv = next((s for s in synapses if isinstance(s, Conv) and s.name in path), None)
+    if conv is None or conv.weight.size != node.weight.size:
+        return None
+    fixed = conv.weight.reshape(node.weight.shape) / origin_of(conv.source, lowered).divisor
+    if (fixed == fixed.flat[0]).all():
+        fixed = fixed[(slice(1),) * fixed.ndim]
+    norms = tuple(name for name, each in path.items() if isinstance(each, Norm))
+    return last.name, _Folding(node.name, torch.tensor(fixed, dtype=torch.float32), norms)
