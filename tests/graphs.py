@@ -89,14 +89,18 @@ def random_neurons(rng, shape, size):
         values = rng.integers(low, high + 1, forms[rng.integers(len(forms))])
         return values if values.ndim else int(values)
 
-    return IntegerLif(
-        leak=constant(0, 4095, 0, 2048, 2048),
+    neuron = IntegerLif(
+        leak=constant(0, 4095, 0, 2048),
         threshold=constant(1, size),
         reset=str(rng.choice(["hard", "soft", "subtract"])),
         current_leak=constant(1, 4096, 4096),
         max_spikes=int(rng.choice([1, 1, 1, 3, 255])),
         floor=constant(-size, size // 4, None),
         reset_to=constant(-size, size, 0),
+    )
+    is_lavas = rng.random() < 0.15  # its soft reset, which so many draws would seldom meet
+    return (
+        replace(neuron, leak=2048, reset="soft", max_spikes=1, floor=None) if is_lavas else neuron
     )
 
 

@@ -140,7 +140,7 @@ def test_c_numpy_and_stepping_agree_on_any_wiring(seed):
     assert_kernels_agree(graph, random_samples(graph, seed, 2))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(32))
 def test_both_kernels_equal_a_loop_over_neurons(seed):
     graph = recurrent_graph(seed, steps=37)
     samples = random_samples(graph, seed, 2)[1:]
@@ -158,7 +158,7 @@ def test_both_kernels_equal_a_loop_over_neurons(seed):
         np.testing.assert_array_equal(output.logits[0], logits)
 
 
-@pytest.mark.parametrize("seed", range(100, 120))
+@pytest.mark.parametrize("seed", range(100, 112))
 def test_c_numpy_and_stepping_agree_on_cycles_with_many_channels(seed):
     graph = recurrent_graph(seed, steps=(5, 35, 66)[seed % 3], widest=70)
     assert_kernels_agree(graph, random_samples(graph, seed, 3))

@@ -251,12 +251,13 @@ INLINE void update_kind(const Layer *l, int y, const Sum *sums, int32_t *state, 
                         uint8_t *spikes, int kind) {
     int32_t *r = state + plane;
     if (l->lasting) update(l, y, sums, state, r, r + plane, spikes, kind, 1, 0);
-    else if (l->plain) update(l, y, sums, state, r, NULL, spikes, kind, 0, 1);
+    else if (l->plain && !WIDE) update(l, y, sums, state, r, NULL, spikes, kind, 0, 1);
     else update(l, y, sums, state, r, NULL, spikes, kind, 0, 0);
 }
 
-static void fire(const Layer *l, int y, const Sum *sums, int32_t *state, long plane, void *output,
-                 long at) {
+/* Inlined, it would double the time that building takes. */
+__attribute__((noinline)) static void fire(const Layer *l, int y, const Sum *sums, int32_t *state,
+                                           long plane, void *output, long at) {
     uint8_t *spikes = (uint8_t *)output + at;
     switch (l->kind) {
     case HARD: update_kind(l, y, sums, state, plane, spikes, HARD); break;
