@@ -8,7 +8,7 @@ from .runtimes import Output, Runtime
 
 TRAIN_AGAIN = (
     "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
-    "a lower `threshold` or more `epochs`."
+    "more `epochs` or, in a built-in network, a lower `threshold`. For a NIR file, check `dt`."
 )
 
 
