@@ -97,12 +97,8 @@ def _neuron(
     current_rate = dt * torch.as_tensor(p.tau_syn_inv) if hasattr(p, "tau_syn_inv") else 1.0
     gain, rest = (constant(rate), p.v_leak) if leaks else (1.0, p.v_reset)
     decay, current_decay = (_decay(constant(each)) for each in (rate, current_rate))
-    if (
-        np.min(decay) < 0
-        or np.max(decay) > 1
-        or np.min(current_decay) < 0
-        or np.max(current_decay) >= 1
-    ):
+    is_too_fast = min(np.min(decay), np.min(current_decay)) < 0
+    if is_too_fast or np.min(gain) <= 0 or np.max(current_decay) >= 1:
         raise Lacking(
             "has a time constant that is shorter than its step, or not positive",
             "Keep `dt * tau_mem_inv` and `dt * tau_syn_inv` above 0 and at most 1.",

@@ -105,7 +105,7 @@ class Recorder(TorchFunctionMode):
             tags = rule()
         except Lacking as lacking:
             return self.tape.refused(lacking)
-        except ValueError as error:  # a node's own check
+        except (ValueError, TypeError) as error:  # a node's check, or an argument that we lack
             return self.tape.refused(Lacking(f"makes no node: {error}", "Change its settings."))
         self.tape.followed += 1
         return tags
