@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from pathlib import Path
 
 import norse.torch as snn
 import numpy as np
@@ -13,10 +14,13 @@ from norse.torch.module.iaf import IAFCell
 from torch import nn
 from torch.nn import functional as F
 
+from manual import code_in
 from own_modules import Net
 from staer_export.graph import Dropout
+from staer_export.passes import lower
+from staer_export.support import check_nodes, refused_by_lava
 from staer_neuro.networks.build import on_norse
-from staer_neuro.networks.tracing import cells, layers, trace
+from staer_neuro.networks.tracing import cells, layers, module_from, trace
 from staer_neuro.recipe.errors import RecipeError
 
 SHAPE, STEPS = (2, 6, 6), 10
@@ -298,3 +302,14 @@ def test_a_last_linear_layer_is_kept_with_a_warning(caplog):
     assert not caplog.text
     assert trace(snn.SequentialState(*layers), SHAPE, 4).output == "4"
     assert "`3`. The head is ours" in caplog.text
+
+
+def test_the_example_and_the_manuals_networks_are_traced():
+    example = Path(__file__).parents[3] / "examples/norse_network.py"
+    manual = {}
+    for heading in ("## A Norse module", "## A `forward` of your own"):
+        exec(code_in("own-network.md", heading)[0], manual)
+    shape = 1, 16, 16
+    makers = manual["network"], manual["Residual"]
+    for module in (module_from(f"{example}:network", shape, 0), *(make(shape) for make in makers)):
+        check_nodes(lower(trace(module, shape, 4)), refused_by_lava)
