@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import nir
 import numpy as np
@@ -222,6 +223,13 @@ def test_constants_by_channel_and_by_neuron_come_back(leaks, current_leaks, tmp_
         return replace(node, neuron=replace(node.neuron, **constants))
 
     assert_eulers_steps_are_ours(graph.rewritten(varied), small_counts(graph), tmp_path)
+
+
+def test_names_that_hdf5_would_take_for_paths_are_written_without_slashes(tmp_path):
+    names = [INPUT, "a/b", "a_b", ".", "metadata", "größe.1"]
+    write_nir(drawn((2, 1, 1), *((b, (a, (2, 2, 1, 1))) for a, b in pairwise(names))), tmp_path, 1)
+    assert nir.read(tmp_path / "model.nir").nodes
+    assert read_nir(tmp_path / "model.nir").graph.firing == ["a_b_", "a_b", "_", *names[4:]]
 
 
 def test_a_head_that_pools_more_than_255_positions_comes_back(tmp_path):

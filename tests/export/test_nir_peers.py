@@ -250,10 +250,12 @@ graph = nir.read(model)
 graph.nodes["1"].v_threshold = torch.tensor(graph.nodes["1"].v_threshold)
 layers = dict(sinabs.from_nir(graph, batch_size=len(frames)).named_children())
 currents = layers["0"](frames.flatten(0, 1))
-spikes = {"imported": layers["1"](currents), "plain": sl.IAFSqueeze(batch_size=len(frames))(currents)}
+plain = sl.IAFSqueeze(batch_size=len(frames))
+spikes = {"imported": layers["1"](currents), "plain": plain(currents)}
 
 own = nn.Sequential(
-    sl.SumPool2d(4), nn.Conv2d(2, 3, 3), sl.IAFSqueeze(batch_size=1, spike_threshold=torch.tensor(0.7)),
+    sl.SumPool2d(4), nn.Conv2d(2, 3, 3),
+    sl.IAFSqueeze(batch_size=1, spike_threshold=torch.tensor(0.7)),
     nn.Flatten(), nn.Linear(108, 4), sl.IAFSqueeze(batch_size=1),
 )
 own[4].weight.abs_()

@@ -6,6 +6,7 @@ Euler step of `dt` seconds is one step of ours.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +84,22 @@ def write_nir(
         parts["head"] = nir.Linear((graph.head.weight * scale).astype(np.float32))
         shape = graph.head.weight.shape[:1]
     follow([graph.output], parts | {"output": nir.Output(np.array(shape))})
+    keys = _keys(list(nodes))
+    nodes = {keys[name]: node for name, node in nodes.items()}
+    edges = [(keys[source], keys[target]) for source, target in edges]
     metadata = _metadata(graph, dt, description)
     nir.write(folder / NIR_MODEL, nir.NIRGraph(nodes, edges, metadata=metadata))
+
+
+def _keys(names: list[str]) -> dict[str, str]:
+    """HDF5 takes a name for a path."""
+    keys: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r"[/\0]|^\.?$", "_", name)
+        while key != name and (key in names or key in keys.values()):
+            key += "_"
+        keys[name] = key
+    return keys
 
 
 def _metadata(graph: IntegerGraph, dt: float, description: Description | None) -> dict[str, Any]:
