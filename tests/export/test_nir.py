@@ -207,6 +207,16 @@ def test_delays_and_cycles_follow_nirs_equations_and_come_back(name, tmp_path):
     assert ("Delay" in kinds) == ("recurrent" not in name)
 
 
+def test_norse_runs_a_recurrent_layer_spike_for_spike(tmp_path):
+    graph = replace(with_delays(*DELAYED["a recurrent vector"]), input_shift=0)
+    write_nir(graph, tmp_path, 2**-10)
+    frames = to_steps(small_counts(graph, 1), graph.steps)
+    spikes, _ = in_norse(tmp_path / "model.nir", frames[0], 2**-10)
+    expected = IntegerRuntime(graph).run(frames, spikes=True).spikes["a"][0, ..., 0, 0]
+    assert expected[:-1].any()
+    np.testing.assert_array_equal(spikes["a"], expected)
+
+
 @pytest.mark.parametrize("current_leaks", [[4096], [2048, 4096]])
 @pytest.mark.parametrize("leaks", [[0], [1024, 2048], [0, 1024]])
 def test_constants_by_channel_and_by_neuron_come_back(leaks, current_leaks, tmp_path):
