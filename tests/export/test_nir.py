@@ -267,7 +267,7 @@ def test_a_bundles_file_states_its_settings_and_comes_back(bundle_copy, first_ki
     samples = staer.load_dataset("digits").test.spread(3).read()
     frames = graph.quantise_input(samples).astype(int) << graph.input_shift
     expected = IntegerRuntime(graph).run(samples, spikes=True)
-    assert_comes_back(path, frames.repeat(graph.steps, axis=1), expected)
+    assert_comes_back(path, graph, frames.repeat(graph.steps, axis=1), expected)
 
 
 @pytest.mark.parametrize(
