@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from by_hand import simulated
-from graphs import assert_same, random_samples, recurrent_graph
+from graphs import assert_same, random_neurons, random_samples, recurrent_graph
 from networks import random_network, samples_for
 from staer_datasets.frames import steps_between
 from staer_export.graph import (
@@ -162,6 +162,21 @@ def test_both_kernels_equal_a_loop_over_neurons(seed):
 def test_c_numpy_and_stepping_agree_on_cycles_with_many_channels(seed):
     graph = recurrent_graph(seed, steps=(5, 35, 66)[seed % 3], widest=70)
     assert_kernels_agree(graph, random_samples(graph, seed, 3))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_leaving_out_neurons_with_no_input_changes_nothing(seed):
+    """Few events reach IF neurons, which may go on firing after them. Numpy leaves none out."""
+    rng, nodes = np.random.default_rng(seed), []
+    for source, name in [(INPUT, "a"), ("a", "b")]:
+        weight = 2 * rng.integers(-40, 30, (2, 2, 3, 2))
+        neuron = replace(random_neurons(rng, (2, 6, 6 - len(nodes)), 30), leak=0, current_leak=4096)
+        bias = [0, int(rng.random() < 0.1)]
+        nodes.append(
+            layer(conv(weight, source, padding=(1, 0)), neuron=neuron, bias=bias, name=name)
+        )
+    samples = rng.integers(1, 9, (2, 36, 2, 6, 7)) * (rng.random((2, 36, 2, 6, 7)) < 0.01)
+    assert_kernels_agree(graph_of((2, 6, 7), 36, *nodes), samples)
 
 
 def test_a_frame_for_each_step_is_taken_as_it_is():

@@ -6,6 +6,7 @@
  * frame fits an int, and that sums fit 16 bits. For the layers where they take 32, this file is
  * built a second time, with WIDE set.
  */
+#include <limits.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +59,7 @@ typedef struct {
     Shape shape;
     int count, kind, max_spikes, lasting;
     int plain; /* one spike a step, one set of constants, no floor, and a reset to rest */
+    int rests; /* with no input, a neuron stays as it is, unless it last sent all that it may */
 } Layer;
 
 typedef struct {
@@ -165,41 +167,49 @@ static void scatter(const Synapses *s, const Events *events, Patch p, Sum *restr
         }
 }
 
-/* The first and the last offset along a row at which the rows of a patch have an event. */
+/* Offsets along a row. */
 typedef struct {
-    int first, last;
+    int start, stop;
 } Span;
 
+#define EMPTY ((Span){INT_MAX, 0})
+
+INLINE Span joined(Span a, Span b) { return (Span){MIN(a.start, b.start), MAX(a.stop, b.stop)}; }
+
+/* Where the rows of a patch have events. */
 INLINE Span span_of(const Shape *source, const Events *events, Patch p) {
     const int row = source->width * source->channels;
-    Span span = {row, -1};
+    Span span = EMPTY;
     for (int y = p.y0; y < p.y1; y++) {
         const int32_t *first = events->first + y * source->width;
         const int start = first[0], end = first[source->width];
         if (start == end) continue;
-        span.first = MIN(span.first, events->active[start] - y * row);
-        span.last = MAX(span.last, events->active[end - 1] - y * row);
+        const Span own = {events->active[start] - y * row, events->active[end - 1] - y * row + 1};
+        span = joined(span, own);
     }
     return span;
 }
 
-/* What one source adds to row `y` of a layer. */
-static void add_input(const Synapses *s, const Events *events, Shape shape, int y,
+/* Adds one source's part of row `y` of a layer, and returns where that may not be zero. */
+static Span add_input(const Synapses *s, const Events *events, Shape shape, int y,
                       Sum *restrict sums) {
     if (!s->weight) {
         const long row = (long)shape.width * shape.channels;
         for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
-        return;
+        return (Span){0, row};
     }
     const Span span = span_of(&s->source, events, patch_at(&s->window, &s->source, y, 0));
+    Span reached = EMPTY;
     for (int x = 0; x < shape.width; x++, sums += shape.channels) {
         const Patch p = patch_at(&s->window, &s->source, y, x);
-        if ((long)p.x0 * s->source.channels > span.last) break;
-        if ((long)p.x1 * s->source.channels <= span.first) continue;
+        if ((long)p.x0 * s->source.channels >= span.stop) break;
+        if ((long)p.x1 * s->source.channels <= span.start) continue;
+        reached = joined(reached, (Span){x * shape.channels, (x + 1) * shape.channels});
         if (s->groups > 1) scatter(s, events, p, sums);
         else if (s->graded) gather_all(s, events, p, sums, shape.channels, 1);
         else gather_all(s, events, p, sums, shape.channels, 0);
     }
+    return reached;
 }
 
 INLINE int32_t saturated(int32_t value) { return MIN(MAX(value, -MAX_STATE), MAX_STATE); }
@@ -217,15 +227,16 @@ INLINE int32_t spikes_at(int32_t u, int32_t threshold, int32_t max_spikes) {
     return MIN(MAX(quotient, 0), max_spikes);
 }
 
-/* One step of row `y`, as `arithmetic.py` defines it. The last three are constants when inlined. */
-INLINE void update(const Layer *l, int y, const Sum *restrict sums, int32_t *restrict v,
-                   int32_t *restrict r, int32_t *restrict current, uint8_t *restrict spikes,
-                   int kind, int lasting, int plain) {
+/* One step of `span` in row `y`, as `arithmetic.py` defines it. The last three are constants when
+ * inlined. */
+INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
+                   int32_t *restrict v, int32_t *restrict r, int32_t *restrict current,
+                   uint8_t *restrict spikes, int kind, int lasting, int plain) {
     const long row = (long)l->shape.width * l->shape.channels;
     const int32_t *restrict bias = l->bias, *restrict c = l->constants + y * l->constants_stride;
     const int32_t max_spikes = l->max_spikes;
 #define CONSTANT(name) c[name * row + (plain ? 0 : i)]
-    for (long i = 0; i < row; i++) {
+    for (long i = span.start; i < span.stop; i++) {
         const int32_t keep = CONSTANT(KEEP), threshold = CONSTANT(THRESHOLD);
         const int32_t reset_to = plain ? 0 : CONSTANT(RESET_TO);
         int32_t drive = 64 * (sums[i] + bias[i]);
@@ -247,25 +258,25 @@ INLINE void update(const Layer *l, int y, const Sum *restrict sums, int32_t *res
 }
 
 /* `state` is a row of v, with r and the current each `plane` further on. */
-INLINE void update_kind(const Layer *l, int y, const Sum *sums, int32_t *state, long plane,
-                        uint8_t *spikes, int kind) {
+INLINE void update_kind(const Layer *l, int y, Span span, const Sum *sums, int32_t *state,
+                        long plane, uint8_t *spikes, int kind) {
     int32_t *r = state + plane;
-    if (l->lasting) update(l, y, sums, state, r, r + plane, spikes, kind, 1, 0);
-    else if (l->plain && !WIDE) update(l, y, sums, state, r, NULL, spikes, kind, 0, 1);
-    else update(l, y, sums, state, r, NULL, spikes, kind, 0, 0);
+    if (l->lasting) update(l, y, span, sums, state, r, r + plane, spikes, kind, 1, 0);
+    else if (l->plain && !WIDE) update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 1);
+    else update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 0);
 }
 
 /* Inlined, it would double the time that building takes. */
-__attribute__((noinline)) static void fire(const Layer *l, int y, const Sum *sums, int32_t *state,
-                                           long plane, void *output, long at) {
+__attribute__((noinline)) static void fire(const Layer *l, int y, Span span, const Sum *sums,
+                                           int32_t *state, long plane, void *output, long at) {
     uint8_t *spikes = (uint8_t *)output + at;
     switch (l->kind) {
-    case HARD: update_kind(l, y, sums, state, plane, spikes, HARD); break;
-    case SUBTRACT: update_kind(l, y, sums, state, plane, spikes, SUBTRACT); break;
-    case SOFT: update_kind(l, y, sums, state, plane, spikes, SOFT); break;
-    case ATRLIF: update_kind(l, y, sums, state, plane, spikes, ATRLIF); break;
+    case HARD: update_kind(l, y, span, sums, state, plane, spikes, HARD); break;
+    case SUBTRACT: update_kind(l, y, span, sums, state, plane, spikes, SUBTRACT); break;
+    case SOFT: update_kind(l, y, span, sums, state, plane, spikes, SOFT); break;
+    case ATRLIF: update_kind(l, y, span, sums, state, plane, spikes, ATRLIF); break;
     default:
-        update_kind(l, y, sums, state, plane, NULL, READOUT);
+        update_kind(l, y, span, sums, state, plane, NULL, READOUT);
         memcpy((int32_t *)output + at, state, sizeof(int32_t) * l->shape.width * l->shape.channels);
     }
 }
@@ -312,14 +323,22 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
         for (int y = 0; y < l->shape.height; y++) {
             int32_t *kept = state ? state + n * planes * neurons + y * row : scratch;
             if (!state) memset(scratch, 0, sizeof(int32_t) * used * row);
+            Span reached = EMPTY, due = {0, row};
             for (int t = 0; t < steps; t++) {
                 if (t < frames) { /* an image's sums serve every step */
                     memset(sums, 0, sizeof(Sum) * (row + LANES));
-                    for (long k = 0; k < l->count; k++)
-                        add_input(l->synapses + k, events + k * steps + t, l->shape, y, sums);
+                    reached = EMPTY;
+                    for (long k = 0; k < l->count; k++) {
+                        const Events *its = events + k * steps + t;
+                        reached = joined(reached, add_input(l->synapses + k, its, l->shape, y, sums));
+                    }
                 }
                 const long at = (n * steps + t) * neurons + y * row;
-                fire(l, y, sums, kept, state ? neurons : row, output, at);
+                uint8_t *spikes = (uint8_t *)output + at;
+                if (l->rests) memset(spikes, 0, row);
+                due = joined(due, reached);
+                if (due.stop) fire(l, y, due, sums, kept, state ? neurons : row, output, at);
+                if (l->rests && !memchr(spikes, l->max_spikes, row)) due = EMPTY;
             }
         }
     }

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from staer_export.graph import Conv, Layer, Pool, Skip
-from staer_export.integer import MAX_STATE, IntegerGraph, neuron_of
+from staer_export.integer import FULL_LEAK, MAX_STATE, IntegerGraph, neuron_of
 
 from ..compiler import load_library
 from .arithmetic import Constants, Kind
@@ -39,7 +39,7 @@ class _Layer(ctypes.Structure):
         ("constants", c_void_p),
         ("constants_stride", c_long),
         ("shape", _Shape),
-        *_integers("count kind max_spikes lasting plain"),
+        *_integers("count kind max_spikes lasting plain rests"),
     )
 
 
@@ -91,6 +91,7 @@ class NativeLayer:
             max_spikes=c.max_spikes,
             lasting=neuron.keeps_current,
             plain=not (extras or neuron.varies),
+            rests=_rests(layer, c),
         )
 
     def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
@@ -129,6 +130,13 @@ class NativePool:
         sent = np.empty((samples, frames, *self._shape), np.uint8)
         _library().run_pool(self._pool, sources[0].ctypes.data, samples * frames, sent.ctypes.data)
         return sent
+
+
+def _rests(layer: Layer, c: Constants) -> bool:
+    """Whether the neurons are IF that only input lifts, so that those with none can be left out."""
+    lifted = layer.bias.any() or c.reset_to.max() > 0 or (c.floor is not None and c.floor.max() > 0)
+    keeps_all = c.keep.min() == FULL_LEAK and not c.current_keep.any()
+    return bool(c.kind != Kind.READOUT and keeps_all and not lifted)
 
 
 def _aligned_rows(conv: Conv, dtype: np.dtype) -> np.ndarray:

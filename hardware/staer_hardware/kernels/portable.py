@@ -47,7 +47,7 @@ class PortablePool:
 
 def flatten(sources: list[np.ndarray], *_: object) -> np.ndarray:
     """Only a change of order, so it serves the C kernels too."""
-    by_channel = np.ascontiguousarray(np.moveaxis(sources[0], 4, 2))
+    by_channel = np.ascontiguousarray(sources[0].transpose(0, 1, 4, 2, 3))
     return by_channel.reshape(*by_channel.shape[:2], 1, 1, -1)
 
 

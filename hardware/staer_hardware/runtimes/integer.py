@@ -149,9 +149,13 @@ def _channels_first(sent: np.ndarray) -> np.ndarray:
 
 
 def _channels_last(frames: np.ndarray) -> np.ndarray:
-    if frames.shape[2] < frames.shape[4]:  # numpy is slow to copy along a short axis
-        return np.ascontiguousarray(np.stack(list(np.moveaxis(frames, 2, 0)), axis=4))
-    return np.ascontiguousarray(np.moveaxis(frames, 2, 4))
+    moved = frames.transpose(0, 1, 3, 4, 2)
+    if not 1 < moved.shape[4] < moved.shape[3]:
+        return np.ascontiguousarray(moved)
+    copy = np.empty(moved.shape, np.uint8)
+    for channel in range(moved.shape[4]):  # numpy is slow to copy along a short axis
+        copy[..., channel] = moved[..., channel]
+    return copy
 
 
 def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
