@@ -81,13 +81,15 @@ def _scored(run: Run) -> list[dict[str, Any]]:
 
 def _on_chip(run: Run) -> dict[str, Any]:
     try:
-        graph = open_bundle(run.bundle(run.tasks_scored)).integer_graph
+        bundle = open_bundle(run.bundle(run.tasks_scored))
+        graph = bundle.integer_graph
     except (BundleError, ExportError) as error:
         return {"no_chip": str(error).removeprefix(f"{run.path}/")}
     kept = Split.joined(map(run.kept_test, range(1, run.tasks_scored + 1)))
     split = kept.spread(_ACTIVITY_SAMPLES) if len(kept) else None
     content: dict[str, Any] = {
-        "fits": [fit_on_chip(graph, chip, split if chip == "loihi2" else None) for chip in CHIPS]
+        "fits": [fit_on_chip(graph, chip, split if chip == "loihi2" else None) for chip in CHIPS],
+        "rounding": bundle.manifest.rounding,
     }
     if split is not None:
         spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes

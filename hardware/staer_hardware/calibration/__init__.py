@@ -50,7 +50,7 @@ def calibrated(
         rounding = rounding_of(graph, options)
     few = None if samples is None else _spread(samples, graph, *_TO_MEASURE)
     costs = costs_of(rounding, graph, few, reference)
-    warn_of_costs(costs, rounding.options)
+    warn_of_costs(costs, rounding, 0 if few is None else len(few))
     return Rounded(rounding.graph, costs)
 
 

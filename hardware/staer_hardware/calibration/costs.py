@@ -9,7 +9,7 @@ from staer_datasets.frames import steps_between
 from staer_datasets.progress import log
 from staer_export.graph import INPUT, Graph, Pool
 from staer_export.integer import MAX_SENT, MAX_STATE, IntegerGraph
-from staer_export.passes.rounding import Rounding, RoundingOptions
+from staer_export.passes.rounding import Rounding
 from staer_export.passes.rounding.network import origin_of
 
 from ..runtimes import Runtime
@@ -20,7 +20,7 @@ Row = dict[str, Any]
 
 _MUCH_RATE = 0.25  # of a layer's rate in floats
 _MUCH_ERROR = 0.25  # of its weights, where no rate is known
-_ENOUGH_SPIKES = 500  # to tell a change of rate from chance
+_FEW = 100  # spikes more or fewer may be chance
 
 
 def costs_of(
@@ -30,18 +30,15 @@ def costs_of(
     floats: dict[str, float] = {}
     integers: dict[str, float] = {}
     clipped: dict[str, float] = {}
-    spikes: dict[str, int] = {}
     if samples is not None:
         sent = reference.run(samples, spikes=True).spikes
-        spikes = {name: int(each.sum()) for name, each in sent.items()}
-        floats = {name: spikes[name] / each.size for name, each in sent.items()}
+        floats = {name: float(each.mean()) for name, each in sent.items()}
         integers, clipped = _in_integers(rounding.graph, graph, samples)
     return [
         {
             "layer": name,
             "rate_float": _short(floats.get(name)),
             "rate_integer": _short(integers.get(name)),
-            "spikes_float": spikes.get(name),
             "weights_clipped": _short(layer.weights_clipped),
             "weight_error": _short(layer.weight_error),
             "values_clipped": _short(clipped.get(name)),
@@ -50,20 +47,20 @@ def costs_of(
     ]
 
 
-def warn_of_costs(costs: list[Row], options: RoundingOptions) -> None:
-    """Of the first layer that suffers, since those after it inherit that."""
+def warn_of_costs(costs: list[Row], rounding: Rounding, count: int) -> None:
+    """Of the first layer that suffers, since the rest inherit that. `count` samples were seen."""
+    graph, options = rounding.graph, rounding.options
     for row in costs:
-        before, after = row["rate_float"], row["rate_integer"]
+        name, before, after = row["layer"], row["rate_float"], row["rate_integer"]
+        updates = count * graph.steps * np.prod(graph.shapes[name])
         if before is None and row["weight_error"] > _MUCH_ERROR:
-            cost = f"changes the weights of layer {row['layer']} by {row['weight_error']:.0%}"
-        elif before and row["spikes_float"] >= _ENOUGH_SPIKES:
-            if abs(after - before) <= _MUCH_RATE * before:
-                continue
-            cost = f"takes the firing rate of layer {row['layer']} from {before:.3g} to {after:.3g}"
+            cost = f"changes the weights of layer {name} by {row['weight_error']:.0%}"
+        elif before is not None and abs(after - before) > max(_MUCH_RATE * before, _FEW / updates):
+            cost = f"takes the firing rate of layer {name} from {before:.3g} to {after:.3g}"
         else:
             continue
         remedies = {
-            "give data to calibrate on": row["values_clipped"] is None,
+            "give data to calibrate on": not count,
             'set `round_by = "channel"` unless it is for Lava': options.by == "layer",
             "raise `weight_bits`": options.bits < 8,
             "train with `train_rounded`": True,

@@ -1,0 +1,91 @@
+"""What fewer bits cost, and what calibration and `train_rounded` win back.
+
+    python -m benchmarks.rounding imported cnn_sinabs.nir NMNIST
+    python -m benchmarks.rounding trained mnist
+"""
+
+import argparse
+import logging
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import staer_neuro as staer
+from staer_datasets import load_dataset
+from staer_datasets.preparation import parse_preparation
+from staer_export.passes.rounding import RoundingOptions
+from staer_hardware.calibration import calibrated
+from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_neuro.networks.runtime import from_bundle
+from staer_neuro.runs.integrity import read_checkpoint
+from staer_neuro.runs.store import Run
+
+SETTINGS = {"network": "convnet", "width": 8, "limit": 300, "epochs": 1, "test_limit": 5}
+
+
+def answers(runtime, split):
+    """Each sample's logits, summed over the steps."""
+    parts = (split.read(slice(start, start + 20)) for start in range(0, len(split), 20))
+    return np.concatenate([runtime.run(part).logits.sum(axis=1) for part in parts])
+
+
+def runtimes(bundle, samples, choices):
+    reference = from_bundle(bundle)
+    yield "floats", reference
+    for bits, by in choices:
+        for how, given in (("plain", None), ("calibrated", samples)):
+            rounded = calibrated(bundle.graph, RoundingOptions(bits, by), given, reference)
+            yield f"{bits} bits by {by}, {how}", IntegerRuntime(rounded.graph)
+
+
+def accuracy(logits, split, bundle):
+    return 100 * np.mean(logits.argmax(axis=1) == split.targets(bundle.manifest.classes))
+
+
+def imported(model, data, folder):
+    """On training recordings: 48 to calibrate on, and 200 others."""
+    bundle = staer.import_nir(model, folder / "bundle", data, steps=300, reset="soft")
+    train = load_dataset(data, preparation=parse_preparation(bundle.manifest.input)).train
+    order = np.random.default_rng(0).permutation(len(train))
+    others, floats = train.take(order[48:248]), None
+    choices = [(bits, by) for bits in (8, 4) for by in ("channel", "layer")]
+    for name, runtime in runtimes(bundle, train.read(order[:48]), choices):
+        counts = answers(runtime, others)
+        floats = counts if floats is None else floats
+        off = np.abs(counts - floats).sum() / floats.sum()
+        print(f"{name}: {accuracy(counts, others, bundle):.1f}, output counts off by {off:.1%}")
+
+
+def trained(data, folder):
+    test, scores = load_dataset(data).test.spread(2000), defaultdict(list)
+    choices = [(4, "layer"), (3, "layer"), (2, "channel")]
+
+    def train(name, **settings):
+        staer.train(data, folder / name, **SETTINGS, **settings)
+        run = Run(folder / name)
+        return run, staer.open_bundle(run.bundle(run.last_task))
+
+    for seed in range(3):
+        run, bundle = train(f"{seed}", seed=seed)
+        memory = read_checkpoint(run, run.last_task)["memory/samples"]
+        for name, runtime in runtimes(bundle, memory, choices):
+            scores[name].append(accuracy(answers(runtime, test), test, bundle))
+        for bits, by in choices:
+            settings = {"weight_bits": bits, "round_by": by, "train_rounded": True}
+            _, bundle = train(f"{seed}-{bits}", seed=seed, **settings)
+            logits = answers(IntegerRuntime(bundle.integer_graph), test)
+            scores[f"{bits} bits by {by}, trained so"].append(accuracy(logits, test, bundle))
+    for name, values in sorted(scores.items()):
+        print(f"{name}: {np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["imported", "trained"])
+    parser.add_argument("paths", nargs="+")
+    options = parser.parse_args()
+    logging.getLogger("staer").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder:
+        {"imported": imported, "trained": trained}[options.part](*options.paths, Path(folder))
