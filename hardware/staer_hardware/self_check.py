@@ -19,6 +19,8 @@ _MAX_PROBE_BYTES = 1 << 20
 _STRENGTHS = ((2, 0.25), (4, 0.5), (16, 0.5), (64, 0.75), (1024, 0.75))
 # Rounding can flip a spike, which moves that probe's logits; a wrong network moves them all.
 _TOLERANCE = 1e-3
+# From a probe's first output on. Over hundreds of steps, most probes would have a flipped spike.
+_COMPARED_STEPS = 32
 
 
 def probes_for(
@@ -76,7 +78,9 @@ def passes_self_check(runtime: Runtime, bundle: Bundle) -> bool:
     if key != _key(TORCH):
         # Sums of integers are exact, and an aligned head's floats nearly so.
         return bool(np.allclose(logits, probes[key], rtol=1e-5, atol=1e-4))
-    errors = np.abs(logits - trained).max(axis=(1, 2))
+    silent = (trained != 0).any(axis=2).argmax(axis=1)
+    is_early = np.arange(trained.shape[1]) < silent[:, None] + _COMPARED_STEPS
+    errors = (np.abs(logits - trained).max(axis=2) * is_early).max(axis=1)
     return bool(np.median(errors) <= _TOLERANCE * max(1.0, np.abs(trained).max()))
 
 

@@ -21,7 +21,7 @@ from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
 from ..networks.rounded import rounding_options
 from ..networks.runtime import TorchRuntime, trained_runtime
-from ..recipe import NetworkSettings, keys_that_are
+from ..recipe import keys_that_are
 from .converting import export_bundle, step_length
 from .errors import RunError
 from .integrity import check_network, fitting, network_of, read_checkpoint
@@ -68,7 +68,17 @@ def export_task(
         method=recipe.method,
         previous=_hash_of(run.bundle(task - 1)),
     )
-    return export_network(out, reference, description, formats, weights, samples, run.own_graph, dt)
+    return export_network(
+        out,
+        reference,
+        description,
+        formats,
+        weights=weights,
+        own=run.own_graph,
+        options=rounding_options(recipe),
+        samples=samples,
+        dt=dt,
+    )
 
 
 def export_network(
@@ -76,14 +86,15 @@ def export_network(
     reference: TorchRuntime,
     description: Description,
     formats: Collection[str],
+    *,
     weights: Arrays,
-    samples: np.ndarray | None,
     own: Graph | None,
+    options: RoundingOptions,
+    samples: np.ndarray | None,
     dt: float | None = None,
 ) -> Bundle:
     """Rounding is calibrated on `samples`. `own` is a user's network, which `weights` belong to."""
     graph, is_own = reference.graph, own is not None
-    options = rounding_options(NetworkSettings.model_validate(description.network))
     samples = samples if samples is not None and len(samples) else None
     rounded: Rounded | RoundingOptions = options
     with suppress(ExportError):  # a target that needs integers says why there are none

@@ -66,7 +66,7 @@ def feed_for(name: str, file: NirModel, data: Source | None, asked: Recipe) -> F
         reason = "as long as a sample lasts" if is_measured else "since nothing says how many"
         assumed.append(f"{steps} steps, {reason}. --steps sets them.")
     mean, std = _scaling(file, preparation, asked, assumed)
-    samples = dataset and _calibration_samples(dataset)
+    samples = _calibration_samples(dataset) if dataset else None
     labels = in_order([*dataset.train.classes, *dataset.test.classes]) if dataset else []
     rms = (
         file.stated.get("input_rms") or _rms(samples, steps) or _likely_rms(preparation, mean, std)
@@ -87,14 +87,11 @@ def _stated_preparation(
         raise ExportError(f"{name}: its metadata's `input` is damaged. Export it again.") from None
     if isinstance(stated, ImageInput):
         return stated
-    changes = {"bins": 2 * steps, **({"reading": asked.reading} if _reads(asked) else {})}
+    reading = stated.reading.model_copy(update=asked.reading.model_dump(exclude_none=True))
+    changes: dict[str, object] = {"bins": 2 * steps, "reading": reading}
     if stated.kind == "steps" and stated.window and steps != stated.steps:
         changes["window"] = stated.window * steps / stated.steps
     return stated.model_copy(update=changes)
-
-
-def _reads(asked: Recipe) -> bool:
-    return bool(asked.reading.model_dump(exclude_none=True))
 
 
 def _scaling(
@@ -105,7 +102,7 @@ def _scaling(
         std = [1 / file.stated["input_scale"]]
     elif asked.std is None:
         how = "Pixels over 255" if isinstance(preparation, ImageInput) else "Counts as they are"
-        assumed.append(f"{how}. For (x − m)/s of 0 to 255, --set mean=[m] --set std=[s].")
+        assumed.append(f"{how}. To feed (x - M)/S instead, --set mean=[M] --set std=[S].")
     for key in ("mean", "std"):
         if (given := getattr(asked, key)) is not None and len(given) not in (
             1,

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from staer_datasets.labels import in_order
@@ -23,7 +22,7 @@ from staer_export.readers.nir import NirModel, read_nir
 from staer_export.support import check_nodes
 from staer_hardware.targets import lowering, target_named
 
-from ..recipe import NetworkSettings, Recipe, keys_that_are, places
+from ..recipe import Recipe, keys_that_are, places
 from ..recipe.errors import RecipeError
 from .feeding import Feed, feed_for
 
@@ -82,33 +81,43 @@ def import_nir(
     )
     for sentence in description.assumed:
         log.warning(f"Assumed: {sentence}")
-    return _written(Path(out), network, description, asked.to or [], feed.samples)
+    return _written(Path(out), network, description, asked, file, feed)
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that are given, once it is seen that each means something to an import."""
     given = {key: value for key, value in settings.items() if value is not None}
-    for key in sorted(set(given) - _SETTINGS):
+    if others := sorted(set(given) - _SETTINGS):
         raise RecipeError(
-            f"`{key}` means nothing to an import, which takes {', '.join(sorted(_SETTINGS))}."
+            f"`{others[0]}` means nothing to an import, which takes {', '.join(sorted(_SETTINGS))}."
         )
     return given
 
 
 def _written(
-    out: Path, network: Graph, description: Description, to: list[str], samples: np.ndarray | None
+    out: Path, network: Graph, description: Description, asked: Recipe, file: NirModel, feed: Feed
 ) -> Bundle:
     from ..networks.build import weights_of  # torch loads only once the input has been checked
     from ..networks.rounded import rounding_options
     from ..networks.runtime import trained_runtime
     from .exporting import export_network
 
-    reference = trained_runtime(network, {})
-    options = rounding_options(NetworkSettings.model_validate(description.network))
+    options, to = rounding_options(asked), asked.to or []
+    if {"input_limit", "input_shift"} <= set(file.stated) and not (asked.mean or asked.std):
+        options = replace(options, input=(file.stated["input_limit"], file.stated["input_shift"]))
     if to:
-        lowering.lower(reference.graph, to, options)
-    weights = weights_of(reference.network)
-    bundle = export_network(out, reference, description, to, weights, samples, network)
+        lowering.lower(lower(network), to, options)
+    reference = trained_runtime(network, {})
+    bundle = export_network(
+        out,
+        reference,
+        description,
+        to,
+        weights=weights_of(reference.network),
+        own=network,
+        options=options,
+        samples=feed.samples,
+    )
     if INTEGER_GRAPH not in bundle.manifest.files:
         try:
             lowering.lower(bundle.graph, ["integer"], options)
