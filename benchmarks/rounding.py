@@ -1,7 +1,7 @@
 """What fewer bits cost, and what calibration and `train_rounded` win back.
 
-    python -m benchmarks.rounding imported cnn_sinabs.nir NMNIST
-    python -m benchmarks.rounding trained mnist
+python -m benchmarks.rounding imported cnn_sinabs.nir NMNIST
+python -m benchmarks.rounding trained mnist
 """
 
 import argparse

@@ -13,8 +13,6 @@ from .settings import DataSettings
 
 Shape = tuple[int, int, int]
 Sides = tuple[int, int]  # width and height
-# Norse writes time constants multiplied by its step, so 1 µs of such a file lasts 1 ms.
-_DURATIONS = {1e-6: 1e-3}
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class NetworkInput:
 
     @property
     def step_ms(self) -> float:
-        return 1000 * _DURATIONS.get(self.dt, self.dt)
+        return 1000 * self.dt
 
     @property
     def is_flat(self) -> bool:

@@ -62,9 +62,9 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
 
 def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:
     for key in ("mean", "std"):
-        if len(getattr(settings, key)) not in (1, channels):
+        if (values := getattr(settings, key)) is not None and len(values) not in (1, channels):
             raise RecipeError(
-                f"`{key}` has {len(getattr(settings, key))} values, but {data} has "
+                f"`{key}` has {len(values)} values, but {data} has "
                 f"{channels} channels. Give one value, or one a channel."
             )
 

@@ -19,6 +19,7 @@ from staer_export import ExportError
 from staer_export.readers.nir import NirModel
 
 from ..recipe import Recipe
+from ..recipe.defaults import check_scaling
 from ..recipe.errors import RecipeError
 
 _USUAL_STEPS = 32  # where neither the file nor the data has any
@@ -103,15 +104,7 @@ def _scaling(
     elif asked.std is None:
         how = "Pixels over 255" if isinstance(preparation, ImageInput) else "Counts as they are"
         assumed.append(f"{how}. To feed (x - M)/S instead, --set mean=[M] --set std=[S].")
-    for key in ("mean", "std"):
-        if (given := getattr(asked, key)) is not None and len(given) not in (
-            1,
-            preparation.channels,
-        ):
-            raise RecipeError(
-                f"`{key}` has {len(given)} values, but a sample has {preparation.channels} "
-                "channels. Give one value, or one a channel."
-            )
+    check_scaling(asked, preparation.channels, "a sample")
     return asked.mean or mean, asked.std or std
 
 

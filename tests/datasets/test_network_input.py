@@ -58,7 +58,6 @@ def test_steps_come_from_the_recordings_or_the_window_within_the_limit():
     data = recordings_on((8, 6))
     assert loaded(data, (2, 6, 8)).preparation.steps == 90
     assert loaded(data, (2, 6, 8), window=20).preparation.steps == 20
-    assert loaded(data, (2, 6, 8), dt=1e-6).preparation.steps == 90  # as Norse writes 1 ms
     with pytest.raises(DataError, match=r"9000 steps .* fewer `steps`"):
         loaded(data, (2, 6, 8), dt=1e-5)
 

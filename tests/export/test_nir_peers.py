@@ -228,15 +228,11 @@ def test_norses_convolutions_give_its_outputs_once_the_gaps_are_filled(tmp_path)
     assert run("integer", model.graph, frames).logits.any()
 
 
-def test_norses_lif_cell_needs_the_input_weight_that_its_exporter_leaves_out(tmp_path):
+def test_norses_lif_cell_gets_the_input_weight_that_its_exporter_leaves_out(tmp_path):
     module = norse.SequentialState(*strong(*around(norse.LIFCell())[1:]))
     graph, frames = norse.to_nir(module, torch.ones(1, 8)), spikes_of(8)
-    expected = in_norse(module, frames)
-    with pytest.raises(AssertionError, match="Not equal"):
-        assert_gives(graph, tmp_path / "m.nir", frames, expected)
-    assert "w_in" in read_nir(tmp_path / "m.nir").assumed[-1]
-    graph.nodes["1"].w_in = graph.nodes["1"].tau_syn / 1e-6
-    assert_gives(graph, tmp_path / "m.nir", frames, expected)
+    model = assert_gives(graph, tmp_path / "m.nir", frames, in_norse(module, frames))
+    assert "its whole input" in model.assumed[-1]
 
 
 IN_SINABS = """

@@ -1,5 +1,6 @@
 """The table of what rounding cost, with a row for each layer."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -52,7 +53,7 @@ def warn_of_costs(costs: list[Row], rounding: Rounding, count: int) -> None:
     graph, options = rounding.graph, rounding.options
     for row in costs:
         name, before, after = row["layer"], row["rate_float"], row["rate_integer"]
-        updates = count * graph.steps * np.prod(graph.shapes[name])
+        updates = count * graph.steps * math.prod(graph.shapes[name])
         if before is None and row["weight_error"] > _MUCH_ERROR:
             cost = f"changes the weights of layer {name} by {row['weight_error']:.0%}"
         elif before is not None and abs(after - before) > max(_MUCH_RATE * before, _FEW / updates):
@@ -97,7 +98,7 @@ def _in_integers(
         return cut[INPUT] if origin_of(name, graph).is_input else cut.get(name, 0.0)
 
     saturated, updates = _saturated(runtime, samples), len(samples) * graph.steps
-    rates = {name: spikes[name] / updates / np.prod(graph.shapes[name]) for name in graph.firing}
+    rates = {name: spikes[name] / updates / math.prod(graph.shapes[name]) for name in graph.firing}
     return rates, {
         layer.name: max(
             saturated[layer.name], cut.get(layer.name, 0.0), *map(cut_before, layer.inputs)

@@ -89,7 +89,7 @@ def record(tape: Tape, out: Tensor, input: Tensor, *rest: Any) -> tuple[Signal, 
 
 
 def _neuron(
-    p: Any, dt: float, constant: Callable[[Tensor], Constant]
+    p: Any, dt: float, constant: Callable[[Any], Constant]
 ) -> tuple[Constant, Lif | Readout, Constant]:
     """The input's gain, the neuron, and the potential at rest."""
     leaks = hasattr(p, "tau_mem_inv")
@@ -122,5 +122,5 @@ def _neuron(
 
 def _decay(rate: Constant) -> Constant:
     """Without float32's error in the rate, by which `0.001 * 1000` would be more than 1."""
-    decay = np.round(1 - rate, 7) if isinstance(rate, np.ndarray) else round(1 - rate, 7)
+    decay: Any = np.round(1 - rate, 7) if isinstance(rate, np.ndarray) else round(1 - rate, 7)
     return decay * (abs(decay) > 2e-7) + 0.0

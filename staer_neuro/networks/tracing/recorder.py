@@ -57,10 +57,11 @@ class Recorder(TorchFunctionMode):
         if drops and not kwargs.get("inplace"):
             outputs = [result := result.clone()]
 
+        rule: Callable[[], Any]
         if name in layers.RULES:
             rule = partial(layers.RULES[name], tape, *args, **kwargs)
         elif name in tensors.RULES:
-            rule = partial(tensors.RULES[name], tape, result, *args, **kwargs)  # type: ignore[arg-type]
+            rule = partial(tensors.RULES[name], tape, result, *args, **kwargs)
         else:
             rule = partial(_raise, unknown(name))
         tags = self._follow(rule, traced)

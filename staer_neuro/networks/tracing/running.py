@@ -90,12 +90,11 @@ def _finished(tape: Tape, outputs: list[Any]) -> Run:
     tags = [tape.tags.get(out) if isinstance(out, Tensor) else None for out in outputs]
     if refused := next((tag for tag in tags if isinstance(tag, Refused)), None):
         raise RecipeError(refused.message)
-    if not all(tags) or tags[0].name == INPUT:
+    if not all(tags) or not isinstance(first := tags[0], Signal) or first.name == INPUT:
         raise RecipeError(f"{who} returns no tensor that its layers made of the input. {ONE_STEP}")
-    name = tags[0].name
-    if tags not in (
-        [Signal(name, t) for t in steps] for steps in (range(STEPS), [None], [STEPS - 1])
-    ):
+    name, steps = first.name, [getattr(tag, "step", None) for tag in tags]
+    is_one_layer = all(getattr(tag, "name", None) == name for tag in tags)
+    if not is_one_layer or steps not in (list(range(STEPS)), [None], [STEPS - 1]):
         raise RecipeError(f"{who} doesn't return the same layer's output at every step. {ONE_STEP}")
     return Run(tape, name, torch.stack(outputs).reshape(-1, BATCH, *tape.shapes[name]))
 

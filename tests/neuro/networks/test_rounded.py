@@ -45,7 +45,8 @@ def test_blocks_that_start_silent_learn_and_a_restored_learner_goes_on_exactly()
     settings = {"width": 2, "steps": 2, "batch_size": 4, "buffer": 8, "method": "er"}
     settings |= {"network": "resnet18", "weight_bits": 3, "train_rounded": True}
     samples = np.random.default_rng(0).integers(0, 256, (16, 1, 1, 8, 8), np.uint8)
-    split, learner, restored = Split.of(samples, list("ab") * 8), *map(lambda _: new_learner(**settings), "12")
+    split = Split.of(samples, list("ab") * 8)
+    learner, restored = new_learner(**settings), new_learner(**settings)
     start, steps = weights_of(learner.network), learn_task(learner, split, list("ab"))
     next(steps)
     restored.restore({key: value.copy() for key, value in learner.state().items()})

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-_DAMPING = (
-    0.01  # of the mean power: it keeps inputs that the samples hardly show from absorbing much
-)
+# Of the mean power: it keeps inputs that the samples hardly show from absorbing much.
+_DAMPING = 0.01
 
 
 def levels_of(rows: np.ndarray, top: int, moments: list[np.ndarray]) -> np.ndarray:

@@ -97,23 +97,22 @@ def _guess_dt(file: NirFile) -> tuple[float, str]:
 
 
 def in_seconds(file: NirFile, dt: float) -> tuple[NirFile, list[str]]:
-    """Norse's exporter multiplies time constants by its step. This undoes that, and says so."""
+    """Norse's exporter multiplies time constants by its step, and leaves out that its cells add
+    their whole input to the current. This undoes both, and says so."""
     leaky = file.of_kind(*LEAKY)
     if not _is_from_norse(file) or (least := min(_tau(p).min() for p in leaky)) * 1.001 > dt:
         return file, []
-    parts = dict(file.parts)
+    parts, currents = dict(file.parts), ""
     for part in leaky:
-        times = {key: part.numbers(key) / dt for key in _TIMES if key in part.fields}
-        parts[part.name] = replace(part, fields=part.fields | times)
+        mended = {key: part.numbers(key) / dt for key in _TIMES if key in part.fields}
+        if "tau_syn" in mended and (part.numbers("w_in", 1.0) == 1).all():
+            mended["w_in"] = mended["tau_syn"] / dt
+            currents = ", and a current takes its whole input, as in Norse's cells"
+        parts[part.name] = replace(part, fields=part.fields | mended)
     said = (
-        "Time constants are divided by the step, since Norse's exporter multiplies them by it. "
-        f"A --dt of {least:.3g} or less takes them as they are."
+        "Time constants are divided by the step, since Norse's exporter multiplies them by it"
+        f"{currents}. A --dt of {least:.3g} or less takes the file as it is."
     )
-    if any((part.numbers("w_in", 1.0) == 1).all() for part in file.of_kind("CubaLIF")):
-        said += (
-            " Norse's LIFCell takes its input more strongly than its file says: set each "
-            "CubaLIF's w_in to tau_syn/dt² before writing it."
-        )
     return replace(file, parts=parts), [said]
 
 
