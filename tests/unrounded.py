@@ -27,21 +27,25 @@ def unrounded(integer, lowered):
             units[node.name] = units[node.source] / (exact.window.area if is_average else 1)
             nodes.append(exact)
             continue
-        skips = [s.gain / units[s.source] for s in node.synapses if isinstance(s, Skip)]
         if isinstance(exact.neuron, Readout):
             scale, units[node.name] = 1 / (64 * integer.output_unit), integer.output_unit
         else:
-            scale = skips[0] if skips else node.neuron.threshold / exact.neuron.threshold
-            units[node.name] = 1.0
-        terms, bias = [], _near(node.bias, exact.bias, scale, step=1)
+            scale, units[node.name] = node.neuron.threshold / exact.neuron.threshold, 1.0
+        for part, before in zip(node.synapses, exact.synapses, strict=True):
+            if isinstance(before, Skip):  # its gain is exact, and one for each channel is a Conv
+                gain = part.gain if isinstance(part, Skip) else part.weight[..., 0]
+                scale = gain / units[part.source]
+        scale = np.broadcast_to(scale, (len(node.bias), 1, 1))
+        terms, bias = [], _near(node.bias, exact.bias, scale.ravel(), step=1)
         for number, (part, before) in enumerate(zip(node.synapses, exact.synapses, strict=True)):
-            if isinstance(part, Conv):
-                weight = _near(part.weight, before.weight, scale * units[part.source], step=2)
+            if isinstance(before, Conv):
+                its = scale[..., None] * units[part.source]
+                weight = _near(part.weight, before.weight, its, step=2)
                 nodes.append(
                     replace(before, name=f"{node.name}_{number}", weight=weight, bias=bias)
                 )
                 bias = None
-            terms.append(nodes[-1].name if isinstance(part, Conv) else before.source)
+            terms.append(nodes[-1].name if isinstance(before, Conv) else before.source)
         if len(terms) > 1:
             nodes.append(Add(f"{node.name}_sum", tuple(terms)))
         nodes.append(Neurons(node.name, nodes[-1].name, _neuron(node.neuron, exact.neuron, scale)))
@@ -58,7 +62,8 @@ def _neuron(neuron, exact, scale):
         return Readout(decay, current_decay)
     # Whole numbers often land on the threshold, where only Lava's ATRLIF fires.
     tie = -0.004 if exact.reset == "soft" and exact.decay < 1 else 0.004
-    threshold = float(_near(neuron.threshold, exact.threshold, scale, step=1)) + tie / scale
+    whole = np.broadcast_to(neuron.threshold, scale.shape)
+    threshold = _near(whole, exact.threshold, scale, step=1) + tie / scale
     return Lif(decay, threshold, exact.reset, current_decay)
 
 

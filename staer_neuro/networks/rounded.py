@@ -72,12 +72,11 @@ class RoundedWeights:
         self, weights: list[nn.Parameter], factors: list[Tensor], by_channel: bool
     ) -> list[Tensor]:
         folded = [weight * factor for weight, factor in zip(weights, factors, strict=True)]
-        largest = torch.stack([w.abs().amax(tuple(range(1, w.ndim))) for w in folded]).amax(0)
-        step = largest / self._top
-        if not by_channel:
-            # A channel with no weight left would give BN no variance, and never learn again.
-            step = torch.minimum(step.max(), largest)
-        steps = (step.clamp(min=_TINY**2).view(-1, *[1] * (each.ndim - 1)) for each in folded)
+        largest = torch.stack([w.abs().amax(tuple(range(1, w.ndim))) for w in folded])
+        step = (largest.amax(0) if by_channel else largest.max()) / self._top
+        # A branch's channel with no weight left would give BN no variance, and never learn again.
+        own = torch.where((largest / step).round() > 0, step, largest).clamp(min=_TINY**2)
+        steps = (s.view(-1, *[1] * (w.ndim - 1)) for s, w in zip(own, folded, strict=True))
         return [(w / s).round() * (s / f) for w, s, f in zip(folded, steps, factors, strict=True)]
 
 

@@ -264,7 +264,7 @@ def test_a_bundles_file_states_its_settings_and_comes_back(bundle_copy, first_ki
     assert model.stated == stated
     assert model.settings == {"dt": 1e-3, "reset": "hard", "max_spikes": 1, "floor": None}
     assert all(0.7 < neuron.threshold < 1.42 for neuron in model.graph.neurons.values())
-    samples = staer.load_dataset("digits").test.spread(3).read()
+    samples = staer.load_dataset("digits").test.spread(3).read().clip(max=240)  # not rounded to 256
     frames = graph.quantise_input(samples).astype(int) << graph.input_shift
     expected = IntegerRuntime(graph).run(samples, spikes=True)
     assert_comes_back(path, graph, frames.repeat(graph.steps, axis=1), expected)

@@ -77,7 +77,6 @@ def grouped():
 )
 def test_calibration_at_least_halves_the_error(graph, options):
     plain, tuned = errors(graph, options)
-    print("ERR", plain, tuned)
     assert tuned < plain / 2 and tuned < 0.1
 
 

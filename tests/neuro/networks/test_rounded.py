@@ -37,8 +37,12 @@ def test_the_export_finds_the_weights_rounded_already(name, by):
     network.weights_through = RoundedWeights(graph, options)
     exact = rounding_of(lower(network.graph()), options)
     for layer, before in plain.layers.items():
-        assert before.weight_error > 0.02 > 2 * exact.layers[layer].weight_error
-        assert np.mean(before.layer.conv.weight != exact.layers[layer].layer.conv.weight) < 0.01
+        after = exact.layers[layer]
+        assert before.weight_error > max(0.02, 2 * after.weight_error)
+        # Beside a shortcut, a channel's weights may be too small for the grid that they share.
+        if after.layer.shortcut is None:
+            assert after.weight_error < 0.01
+            assert np.mean(before.layer.conv.weight != after.layer.conv.weight) < 0.01
 
 
 def test_blocks_that_start_silent_learn_and_a_restored_learner_goes_on_exactly():

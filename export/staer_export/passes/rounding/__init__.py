@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import ExportError
-from ...graph import Conv, Graph, Layer, Pool
+from ...graph import Conv, Graph, Layer, Pool, Readout
 from ...integer import MAX_SENT, IntegerGraph
 from ...support import check_nodes, refused_by_integer, refused_by_lava
 from .network import Rounding, origin_of
@@ -65,17 +65,18 @@ def _quietest(graph: Graph, options: RoundingOptions, observed: Observed) -> Rou
 
 def _limits(graph: Graph, options: RoundingOptions, histogram: np.ndarray | None) -> list[int]:
     """Counts far above the typical are cut off, or room for them would cost precision."""
-    pooled = dense = False
+    pooled = dense = read_out = False
     for node in graph.nodes:
         if isinstance(node, Layer):
             convs = (s for s in node.synapses if isinstance(s, Conv))
-            graded = (conv for conv in convs if origin_of(conv.source, graph).is_input)
+            graded = [conv for conv in convs if origin_of(conv.source, graph).is_input]
+            read_out |= bool(graded) and isinstance(node.neuron, Readout)
             dense |= any(conv.covers(graph.shapes[conv.source]) for conv in graded)
         elif isinstance(node, Pool) and node.kind != "max":
             pooled |= origin_of(node.name, graph).is_input
     # Rare events that are summed by the hundred would otherwise be shifted away, or their weights.
     usual = int(np.clip(32 * graph.input_rms, 7 if pooled or dense else 31, MAX_SENT))
-    if options.by == "channel" and not pooled:
+    if options.by == "channel" and not (pooled or read_out):  # wide sums have room for any count
         usual = MAX_SENT
     if histogram is None:
         return [usual]
