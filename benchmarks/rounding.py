@@ -49,7 +49,7 @@ def imported(model, data, folder):
     bundle = staer.import_nir(model, folder / "bundle", data, steps=300, reset="soft")
     train = load_dataset(data, preparation=parse_preparation(bundle.manifest.input)).train
     order = np.random.default_rng(0).permutation(len(train))
-    others, floats = train.take(order[48:248]), None
+    others, floats = train.select(order[48:248]), None
     choices = [(bits, by) for bits in (8, 4) for by in ("channel", "layer")]
     for name, runtime in runtimes(bundle, train.read(order[:48]), choices):
         counts = answers(runtime, others)
