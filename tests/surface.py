@@ -1,7 +1,7 @@
 """What a version offers its users: names, parameters, flags, recipe keys and JSON keys.
 
 `python tests/surface.py` adds the facts of the version on the path to `stored/surface.txt`. Run it
-at a release. So far that file holds those of commits bbd59d3 and c75de3d.
+at each release.
 """
 
 import inspect
@@ -30,6 +30,7 @@ COMMANDS = [
     f"train --data old.npz --out elastic --method elastic --deploy none {SMALL}",
     "learn elastic --data new.npz",
     "export run --out bundle",
+    "export bundle --to nir --out with-nir",
     "verify bundle --data events",
     "eval bundle --data events",
     "eval run/bundles --data events",
@@ -38,6 +39,7 @@ COMMANDS = [
     "fit bundle --data events",
     *(f"inspect {path}" for path in ("events/test/up/100.npy", "events", "old.npz", "bundle")),
     "inspect run",
+    "import with-nir/model.nir --out imported",
     "report run",
     "doctor",
     "sweep grid.toml --out sweep --jobs 1",

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +94,15 @@ def test_it_learns_more_exports_and_reports_with_its_file_gone(own_run, tmp_path
     assert staer.verify(bundle, new, "onnx").agreement == 100
     assert staer.inspect(bundle.path)["self_check"] == {"onnx": True, "integer": True}
     assert "net.py:make" in staer.report(own_run, tmp_path / "page.html").read_text()
+
+
+def test_the_example_learns_and_is_exact_on_lava(tmp_path):
+    network = f"{Path(__file__).parents[3]}/examples/norse_network.py:network"
+    settings = {"image_size": [16, 16], "tasks": [[0, 1]], "epochs": 4, "to": "lava"}
+    metrics = staer.train("digits", tmp_path / "run", network=network, **settings)
+    assert metrics["runtimes"]["integer"]["class_il"]["faa"] >= 90
+    found = staer.verify(tmp_path / "run", "digits", "lava", samples=2)
+    assert found.passed and found.spike_mismatches == 0
 
 
 def test_the_recipe_and_the_manifest_claim_only_what_is_true(own_run, cli):

@@ -17,6 +17,9 @@ with steps=2, epochs=12, buffer=12, batch_size=4, precision="fp32" and augment.s
 test samples for each, and what that commit's runtimes answered: Lava and netx to the first two.
 
 `format-2.tar.xz`, by commit 1494269, has the same for one finished run, `convnet`, of width 2.
+
+`format-3.tar.xz` has the same for `own`, a run of a recurrent Norse module whose file is gone, and
+for `imported.bundle`, of a NIR file with a delay and several spikes a step, which has no run.
 """
 
 import ast
@@ -187,13 +190,20 @@ def test_a_file_of_a_newer_format_is_refused_by_name(released, monkeypatch, cli,
     assert cli(*arguments).refused(file, "format 99", "Upgrade staer-neuro")
 
 
-def test_a_format_2_run_and_its_bundle_answer_as_then_and_learn_on(tmp_path):
-    run, runtimes = unpacked("format-2", tmp_path) / "convnet", ["torch", "onnx", "integer"]
-    for bundle in (tmp_path / "convnet.bundle", staer.export(run, tmp_path / "anew")):
-        assert_answers_as_released(tmp_path, "convnet", bundle, runtimes)
+@pytest.mark.parametrize(("archive", "name"), [("format-2", "convnet"), ("format-3", "own")])
+def test_a_finished_run_and_its_bundle_answer_as_then_and_learn_on(tmp_path, archive, name):
+    run, runtimes = unpacked(archive, tmp_path) / name, ["torch", "onnx", "integer"]
+    for bundle in (tmp_path / f"{name}.bundle", staer.export(run, tmp_path / "anew")):
+        assert_answers_as_released(tmp_path, name, bundle, runtimes)
     before = matrix(staer.inspect(run)["metrics"])
     after = matrix(staer.learn(run, write_npz(tmp_path / "new.npz", [4], first=4), epochs=1))
     assert (len(after), after[:2]) == (3, before) and None not in after[2]
+
+
+def test_an_imported_bundle_answers_as_then(tmp_path):
+    stored = unpacked("format-3", tmp_path) / "imported.bundle"
+    for bundle in (stored, staer.export(stored, tmp_path / "anew")):
+        assert_answers_as_released(tmp_path, "imported", bundle, ["torch", "onnx", "integer"])
 
 
 def test_a_format_1_bundle_runs(stored):
