@@ -18,17 +18,12 @@ from staer_datasets.preparation import parse_preparation
 from staer_export.passes.rounding import RoundingOptions
 from staer_hardware.calibration import calibrated
 from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.scoring import mean_logits, percent
 from staer_neuro.networks.runtime import from_bundle
 from staer_neuro.runs.integrity import read_checkpoint
 from staer_neuro.runs.store import Run
 
 SETTINGS = {"network": "convnet", "width": 8, "limit": 300, "epochs": 1, "test_limit": 5}
-
-
-def answers(runtime, split):
-    """Each sample's logits, summed over the steps."""
-    parts = (split.read(slice(start, start + 20)) for start in range(0, len(split), 20))
-    return np.concatenate([runtime.run(part).logits.sum(axis=1) for part in parts])
 
 
 def runtimes(bundle, samples, choices):
@@ -41,7 +36,7 @@ def runtimes(bundle, samples, choices):
 
 
 def accuracy(logits, split, bundle):
-    return 100 * np.mean(logits.argmax(axis=1) == split.targets(bundle.manifest.classes))
+    return percent(logits.argmax(axis=1) == split.targets(bundle.manifest.classes))
 
 
 def imported(model, data, folder):
@@ -52,10 +47,10 @@ def imported(model, data, folder):
     others, floats = train.select(order[48:248]), None
     choices = [(bits, by) for bits in (8, 4) for by in ("channel", "layer")]
     for name, runtime in runtimes(bundle, train.read(order[:48]), choices):
-        counts = answers(runtime, others)
-        floats = counts if floats is None else floats
-        off = np.abs(counts - floats).sum() / floats.sum()
-        print(f"{name}: {accuracy(counts, others, bundle):.1f}, output counts off by {off:.1%}")
+        rates = mean_logits(runtime, others)
+        floats = rates if floats is None else floats
+        off = np.abs(rates - floats).sum() / floats.sum()
+        print(f"{name}: {accuracy(rates, others, bundle):.1f}, output counts off by {off:.1%}")
 
 
 def trained(data, folder):
@@ -71,11 +66,11 @@ def trained(data, folder):
         run, bundle = train(f"{seed}", seed=seed)
         memory = read_checkpoint(run, run.last_task)["memory/samples"]
         for name, runtime in runtimes(bundle, memory, choices):
-            scores[name].append(accuracy(answers(runtime, test), test, bundle))
+            scores[name].append(accuracy(mean_logits(runtime, test), test, bundle))
         for bits, by in choices:
             settings = {"weight_bits": bits, "round_by": by, "train_rounded": True}
             _, bundle = train(f"{seed}-{bits}", seed=seed, **settings)
-            logits = answers(IntegerRuntime(bundle.integer_graph), test)
+            logits = mean_logits(IntegerRuntime(bundle.integer_graph), test)
             scores[f"{bits} bits by {by}, trained so"].append(accuracy(logits, test, bundle))
     for name, values in sorted(scores.items()):
         print(f"{name}: {np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}")

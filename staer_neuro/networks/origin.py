@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from staer_datasets.preparation import ImageInput, Preparation
+from staer_datasets.network_input import plain_scaling
+from staer_datasets.preparation import Preparation
 from staer_export import ExportError
 from staer_export.graph import Graph, LinearHead, Shape
 from staer_export.passes import fed, without_readout
@@ -19,10 +20,7 @@ from .build import Arrays, reference_network
 
 Module = nn.Module | Callable[[Shape], nn.Module]
 
-# What a user's module gets unless the recipe says otherwise. Its neurons need some steps to
-# charge, and a shift of the input could not be folded into a convolution that pads.
-MODULE_ON_IMAGES: dict[str, Any] = {"steps": 8, "mean": [0.0], "std": [255.0]}
-MODULE_ON_EVENTS: dict[str, Any] = {"steps": 8, "mean": [0.0], "std": [1.0]}
+MODULE_STEPS = 8  # unless the recipe says otherwise: its neurons need some steps to charge
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,11 @@ def from_module(module: Module | None, asked: Recipe, preparation: Preparation) 
     from .tracing import module_from, trace  # it loads Norse
     from .tracing.loading import seeded
 
-    usual = MODULE_ON_IMAGES if isinstance(preparation, ImageInput) else MODULE_ON_EVENTS
-    chosen = {key: getattr(asked, key) or value for key, value in usual.items()}
-    settings = NetworkSettings(network=asked.network, **chosen)
+    mean, std = plain_scaling(preparation)  # a shift could not be folded into a padded convolution
+    steps = asked.steps or MODULE_STEPS
+    settings = NetworkSettings(
+        network=asked.network, steps=steps, mean=asked.mean or mean, std=asked.std or std
+    )
     shape = preparation.sample_shape[1:]
     if module is None:
         module = module_from(asked.network, shape, asked.seed)
@@ -61,7 +61,7 @@ def from_module(module: Module | None, asked: Recipe, preparation: Preparation) 
                 f"`network` returned {type(module).__name__}. Give a torch module, or a function "
                 "that takes the input's shape and returns one."
             )
-    graph = trace(module, shape, chosen["steps"])
+    graph = trace(module, shape, steps)
     return Origin(_fed(graph, settings, preparation), [], preparation, settings)
 
 

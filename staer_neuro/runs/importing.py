@@ -54,8 +54,10 @@ def import_nir(
     if data is not None:
         check_exists(data)
     file = read_nir(path, **{key: settings.get(key) for key in _OF_THE_FILE})
-    for target in targets:
-        check_nodes(lower(file.graph), target.refusal)
+    if targets:
+        lowered = lower(file.graph)
+        for target in targets:
+            check_nodes(lowered, target.refusal)
 
     feed = feed_for(printable(path), file, data, asked)
     classes = _classes(path, file, feed, named)

@@ -19,7 +19,7 @@ from staer_export.readers.nir import read_nir
 
 from ..methods.oracle import UNALIGNED_HEAD
 from ..networks.build import Arrays
-from ..networks.origin import MODULE_ON_EVENTS, Module, Origin, from_module, from_nir, from_weights
+from ..networks.origin import MODULE_STEPS, Module, Origin, from_module, from_nir, from_weights
 from ..networks.runtime import training_graph
 from ..recipe import NetworkSettings, Recipe, defaults, places
 from ..recipe.inheriting import check_agrees, warn_of_idle
@@ -65,7 +65,7 @@ def open_origin(
         check_agrees(asked, origin.settings, origin.input)
         dataset = loaded or load_for(data, asked, origin)
     elif places.is_module(place):
-        steps = asked.steps or MODULE_ON_EVENTS["steps"]
+        steps = asked.steps or MODULE_STEPS
         dataset = loaded or load_dataset(data, asked, steps=steps)
         origin = from_module(module, asked, dataset.preparation)
     else:

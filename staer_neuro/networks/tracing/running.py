@@ -90,11 +90,11 @@ def _finished(tape: Tape, outputs: list[Any]) -> Run:
     tags = [tape.tags.get(out) if isinstance(out, Tensor) else None for out in outputs]
     if refused := next((tag for tag in tags if isinstance(tag, Refused)), None):
         raise RecipeError(refused.message)
-    if not all(tags) or not isinstance(first := tags[0], Signal) or first.name == INPUT:
+    signals = [tag for tag in tags if isinstance(tag, Signal)]
+    if len(signals) < len(tags) or (name := signals[0].name) == INPUT:
         raise RecipeError(f"{who} returns no tensor that its layers made of the input. {ONE_STEP}")
-    name, steps = first.name, [getattr(tag, "step", None) for tag in tags]
-    is_one_layer = all(getattr(tag, "name", None) == name for tag in tags)
-    if not is_one_layer or steps not in (list(range(STEPS)), [None], [STEPS - 1]):
+    forms: list[list[int | None]] = [[*range(STEPS)], [None], [STEPS - 1]]
+    if signals not in [[Signal(name, step) for step in steps] for steps in forms]:
         raise RecipeError(f"{who} doesn't return the same layer's output at every step. {ONE_STEP}")
     return Run(tape, name, torch.stack(outputs).reshape(-1, BATCH, *tape.shapes[name]))
 
