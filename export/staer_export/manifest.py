@@ -32,6 +32,7 @@ class Description(BaseModel):
     method: str
     previous: str | None  # the hash of the bundle before
     assumed: list[str] = []  # what a NIR file left open, and was guessed
+    target_settings: dict[str, dict[str, Any]] = {}  # by target, what `export` was given
 
 
 class Manifest(Description):

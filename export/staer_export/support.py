@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from .errors import ExportError
 from .graph import (
+    AlignedHead,
     Delay,
     Flatten,
     IntegerLif,
@@ -52,6 +53,16 @@ def refused_by_integer(node: Node, graph: Topology) -> str | None:
                 "Make it the last node, or deploy on onnx."
             )
     return None
+
+
+def refused_by_c(node: Node, graph: Topology) -> str | None:
+    if node.name == graph.output and isinstance(graph.head, AlignedHead):
+        return (
+            "is read by an aligned head, which needs floating point, and the C library has none. "
+            "Train with `--method influence`, which is `elastic` without its aligner, or deploy "
+            "on integer or onnx."
+        )
+    return refused_by_integer(node, graph)
 
 
 def refused_by_lava(node: Node, graph: Topology) -> str | None:

@@ -65,5 +65,10 @@ def _check_replaceable(path: Path) -> None:
     found = (file.relative_to(path) for file in path.rglob("*"))
     # Importing load_lava.py leaves a __pycache__.
     others = (file for file in found if "__pycache__" not in file.parts)
-    if not path.is_dir() or any(file.as_posix() not in ours for file in others):
-        raise ExportError(f"{path}: holds something other than a bundle. Choose a new folder.")
+    foreign = next((file for file in others if file.as_posix() not in ours), None)
+    if foreign or not path.is_dir():
+        which = f", such as {foreign}" if foreign else ""
+        built = " In c/, `make clean` removes what was built." if "c" in ours else ""
+        raise ExportError(
+            f"{path}: holds something other than a bundle{which}. Choose a new folder.{built}"
+        )

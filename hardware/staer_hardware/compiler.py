@@ -11,12 +11,16 @@ from staer_datasets.locations import cache_folder
 from staer_datasets.progress import log
 from staer_files import new_file
 
-_FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
+_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fPIC")
 
 
-def load_library(source: Path, *flags: str) -> ctypes.CDLL | None:
+def host_compiler() -> list[str]:
+    return [*shlex.split(os.environ.get("CC") or "cc"), "-O3", "-march=native"]
+
+
+def load_library(source: Path, *flags: str, header: Path | None = None) -> ctypes.CDLL | None:
     """`source` built for this processor, or None where that can't be done."""
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *flags]
+    command = [*host_compiler(), *_FLAGS, *flags, *([f"-I{header.parent}"] if header else [])]
     try:
         # The macros name the compiler and the instruction set: a cache may be shared by machines.
         macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull])
@@ -24,7 +28,8 @@ def load_library(source: Path, *flags: str) -> ctypes.CDLL | None:
         log.debug(f"No compiler for {source.name}: {error}")
         return None
     try:
-        key = hashlib.sha256(macros + source.read_bytes() + shlex.join(command).encode())
+        text = b"".join(path.read_bytes() for path in (source, header) if path)
+        key = hashlib.sha256(macros + text + shlex.join(command).encode())
         library = cache_folder() / "kernels" / f"{source.stem}-{key.hexdigest()[:16]}.so"
         if not library.exists():
             library.parent.mkdir(parents=True, exist_ok=True)

@@ -96,12 +96,14 @@ def predict(
 def fit(
     bundle: options.BundlePath,
     chip: Annotated[str, Option(help="The chip to fit.")] = "loihi2",
-    data: Annotated[str | None, Option(help="For firing rates, operations and energy.")] = None,
+    data: Annotated[
+        str | None, Option(help="For firing rates, operations and energy, on Loihi.")
+    ] = None,
     samples: options.Samples = 200,
     set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
-    """Estimate the cores that each layer needs on a chip, and name what doesn't fit."""
+    """Estimate the cores, or the flash and RAM, needed on a chip, and name what doesn't fit."""
     result = staer.fit(bundle, chip, data, samples=samples, **_reading(set_))
     show.result(asdict(result), json, show.fit)
     if not result.fits:

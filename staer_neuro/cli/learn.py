@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 import staer_neuro as staer
 
@@ -85,10 +85,14 @@ def export(
     to: Annotated[str, Option(help="Formats, between commas.")] = "onnx",
     task: Annotated[int | None, Option(help="The network after this task, not the last.")] = None,
     dt: Annotated[float | None, Option(help="A step's length in NIR, in seconds.")] = None,
+    set_: options.SetFormat = None,
     json: options.Json = False,
 ) -> None:
     """Write a run's network as a bundle, or a bundle again with other formats."""
-    bundle = staer.export(run, out, to, task, dt)
+    settings = options.parse_settings(set_)
+    if plain := [key for key in settings if "." not in key]:
+        raise BadParameter(f"{plain[0]} names no format, as c.prefix does.", param_hint="--set")
+    bundle = staer.export(run, out, to, task, dt, **settings)
     show.result({"bundle": str(bundle.path), "files": list(bundle.manifest.files)}, json)
 
 

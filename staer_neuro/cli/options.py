@@ -23,6 +23,10 @@ SetReading = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="What recordings leave open, such as time_unit=ms."),
 ]
+SetFormat = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A format's setting, such as c.prefix=gesture."),
+]
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Method(ABC):
     default_selection: ClassVar[str] = "reservoir"
     needs_previous: ClassVar[bool] = False
     learns_jointly: ClassVar[bool] = False
+    has_aligner: ClassVar[bool] = False  # in its `readout`, which not every target takes
     # `remember`, and so `record`, then meet the weights that gave the loss.
     remembers_before_step: ClassVar[bool] = False
 

@@ -17,6 +17,7 @@ _MAX_SAMPLES = 2000
 
 class Elastic(Influence):
     needs_previous = True
+    has_aligner = True
     settings: AlignerSettings = AlignerSettings()
     oracle_hits = staticmethod(oracle_hits)
 

@@ -16,7 +16,6 @@ from staer_datasets.load import Source, check_exists
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, open_bundle
 from staer_hardware import Runtime, RuntimeFailure, open_runtime
-from staer_hardware.fit import Fit
 from staer_hardware.parity import Verification, compare
 from staer_hardware.prediction import Prediction, predict_files
 from staer_hardware.scoring import Evaluation, known_samples, load_test_split, score
@@ -128,8 +127,12 @@ def fit(
     *,
     samples: int | None = 200,
     **reading: Any,
-) -> Fit:
-    """Cores and memory for each layer; with `data`, firing rates, operations and energy too."""
+) -> Any:
+    """The chip's own dataclass, with at least `fits` and `problems`.
+
+    On Loihi, cores and memory for each layer; with `data`, firing rates, operations and energy
+    too. On a microcontroller, flash and RAM.
+    """
     bundle, fit_on_chip = as_bundle(bundle), fit_for(chip)
     split = None if data is None else _known_samples(bundle, data, samples, None, reading)
     return fit_on_chip(bundle, split)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from staer_datasets.progress import log
 from staer_export import Bundle, ExportError, open_bundle
@@ -13,8 +14,10 @@ from staer_export.passes.rounding import RoundingOptions
 from staer_hardware.calibration import Rounded
 from staer_hardware.self_check import stored_probes
 from staer_hardware.targets.lowering import export_graph
+from staer_hardware.targets.settings import TargetSettings, checked_settings, with_settings
 
 from ..recipe import split_names
+from ..recipe.asked import flatten
 from .errors import RunError
 from .store import Run
 
@@ -25,20 +28,23 @@ def export(
     to: str | Collection[str] = "onnx",
     task: int | None = None,
     dt: float | None = None,
+    **settings: Any,
 ) -> Bundle:
     """Write a bundle's network, or a run's as it was after `task`, by default the last, to `out`.
 
     `dt` is a step's length in NIR, in seconds: by default the network's own, or the window's
-    share, or else 1 ms. This only reads a run, and so may be used while that is still training.
+    share, or else 1 ms. `settings` are the formats' own, such as `c={"prefix": "gesture"}`. This
+    only reads a run, and so may be used while that is still training.
     """
     if dt is not None and not 0 < dt < math.inf:
         raise ExportError(f"`dt` can't be {dt}. Give a step's length in seconds, such as 0.001.")
     formats = split_names(to if isinstance(to, str) else list(to))
+    asked = checked_settings(flatten(settings), formats)
     path = run.path if isinstance(run, Bundle) else Path(run)
     if Run(path).exists:
         from .exporting import export_run
 
-        return export_run(Run(path), task, Path(out), formats, dt)
+        return export_run(Run(path), task, Path(out), formats, dt, asked)
     if not (is_bundle(path) or bundles_in(path)):
         raise RunError(
             f"{path}: is not a run or a bundle. Give a folder that `staer train` or `staer import` "
@@ -50,7 +56,7 @@ def export(
             f"{path}: holds only the network after task {len(bundle.manifest.tasks)}. For another "
             "`task`, give the run."
         )
-    return export_bundle(bundle, Path(out), formats, dt)
+    return export_bundle(bundle, Path(out), formats, dt, asked)
 
 
 def is_bundle(path: Path) -> bool:
@@ -58,7 +64,9 @@ def is_bundle(path: Path) -> bool:
     return (path / MANIFEST).exists() or (path / GRAPH).exists()
 
 
-def export_bundle(bundle: Bundle, out: Path, formats: Collection[str], dt: float | None) -> Bundle:
+def export_bundle(
+    bundle: Bundle, out: Path, formats: Collection[str], dt: float | None, asked: TargetSettings
+) -> Bundle:
     """Its integers are kept: the samples that they were calibrated on are gone."""
     manifest, settings = bundle.manifest, bundle.manifest.network
     description = Description(**manifest.model_dump(include=set(Description.model_fields)))
@@ -71,7 +79,7 @@ def export_bundle(bundle: Bundle, out: Path, formats: Collection[str], dt: float
         out,
         bundle.graph,
         formats,
-        description,
+        with_settings(description, asked),
         probes=stored_probes(bundle),
         weights=bundle.weights(),
         dt=dt or step_length(description),

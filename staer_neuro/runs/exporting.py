@@ -16,6 +16,7 @@ from staer_hardware.calibration import Rounded, calibrated
 from staer_hardware.scoring import LEARNT_WHOLE
 from staer_hardware.self_check import probes_for
 from staer_hardware.targets.lowering import export_graph
+from staer_hardware.targets.settings import TargetSettings, with_settings
 
 from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
@@ -29,7 +30,12 @@ from .store import Run
 
 
 def export_run(
-    run: Run, task: int | None, out: Path, formats: Collection[str], dt: float | None
+    run: Run,
+    task: int | None,
+    out: Path,
+    formats: Collection[str],
+    dt: float | None,
+    asked: TargetSettings,
 ) -> Bundle:
     """From the task's checkpoint, or from its bundle once the checkpoint has been dropped."""
     if not (learnt := run.last_task):
@@ -39,18 +45,23 @@ def export_run(
     task = learnt if task is None else task
     if task == learnt or run.checkpoint(task).is_file():
         with thread_count(run.recipe.threads):
-            return export_task(run, task, out, formats, dt)
+            return export_task(run, task, out, formats, dt, asked)
     if not run.bundle(task).is_dir():
         raise RunError(
             f"{run.path}: has no checkpoint for task {task}. The last is for task {learnt}."
         )
     bundle = open_bundle(run.bundle(task))
     check_network(run, bundle.path, bundle.manifest.network)
-    return export_bundle(bundle, out, formats, dt)
+    return export_bundle(bundle, out, formats, dt, asked)
 
 
 def export_task(
-    run: Run, task: int, out: Path, formats: Collection[str], dt: float | None = None
+    run: Run,
+    task: int,
+    out: Path,
+    formats: Collection[str],
+    dt: float | None = None,
+    asked: TargetSettings | None = None,
 ) -> Bundle:
     recipe, plan, state = run.recipe, run.plan, read_checkpoint(run, task)
     weights, samples = deployed_weights(state), state.get("memory/samples")
@@ -71,7 +82,7 @@ def export_task(
     return export_network(
         out,
         reference,
-        description,
+        with_settings(description, asked or {}),
         formats,
         weights=weights,
         own=run.own_graph,

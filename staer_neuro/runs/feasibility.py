@@ -9,7 +9,7 @@ import numpy as np
 
 from staer_datasets.progress import log
 from staer_export import ExportError, passes
-from staer_export.graph import Conv, Dense, Graph, LinearHead, Node, Norm
+from staer_export.graph import AlignedHead, Conv, Dense, Graph, LinearHead, Node, Norm
 from staer_export.passes.rounding import RoundingOptions
 from staer_hardware.calibration import Rounded
 from staer_hardware.targets import IN_EVERY_BUNDLE
@@ -61,10 +61,18 @@ class Trial:
 
 def check_feasible(recipe: Recipe, trial: Trial) -> None:
     """What would fail after the first task is refused now."""
-    method_named(recipe.method).check_recipe(recipe)
-    check_deployable(trial.graph, recipe.deploy, recipe.to, trial.rounded)
+    method = method_named(recipe.method)
+    method.check_recipe(recipe)
+    graph = _as_if_aligned(trial.graph) if method.has_aligner else trial.graph
+    check_deployable(graph, recipe.deploy, recipe.to, trial.rounded)
     if recipe.tensorboard:
         import tensorboard  # noqa: F401
+
+
+def _as_if_aligned(graph: Graph) -> Graph:
+    weight, one = graph.head.weight, np.zeros(1, np.float32)
+    hidden = weight[:1], one[None]
+    return replace(graph, head=AlignedHead(weight, hidden, (one, one), one, weight[0], 0, 1, 0, 0))
 
 
 def _as_if_trained(node: Node) -> Node:

@@ -11,6 +11,7 @@ from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
 from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.targets import IN_EVERY_BUNDLE, TORCH
+from staer_hardware.targets.c import C
 
 from ..reports.charts import RASTER_NEURONS, line_chart, raster
 from .errors import RunError
@@ -91,6 +92,10 @@ def _on_chip(run: Run) -> dict[str, Any]:
         "fits": [fit_on_chip(graph, chip, split if chip == "loihi2" else None) for chip in CHIPS],
         "rounding": bundle.manifest.rounding,
     }
+    try:
+        content["parts"] = [fit(bundle, None) for fit in C.chips.values()]
+    except ExportError as error:
+        content["no_parts"] = str(error)
     if split is not None:
         spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes
         content["raster"] = {name: raster(s[0], RASTER_NEURONS) for name, s in spikes.items()}

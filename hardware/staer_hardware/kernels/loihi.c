@@ -19,10 +19,7 @@
 #define VECTOR_BYTES 16
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define MAX_STATE ((1 << 23) - 1)
+#include "staer_arithmetic.h"
 
 #if WIDE
 typedef int32_t Sum;
@@ -33,14 +30,6 @@ typedef Sum Sums __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Sum)))
 #define LANES (VECTOR_BYTES / (int)sizeof(Sum))
 
 typedef struct {
-    int channels, height, width;
-} Shape;
-
-typedef struct {
-    int rows, columns, down, across, top, left; /* its size, stride and padding */
-} Window;
-
-typedef struct {
     const Sum *weight; /* [rows, columns, source's channels, outputs]; NULL for a skip */
     Shape source;
     Window window;
@@ -48,13 +37,10 @@ typedef struct {
     int groups, gain, graded;
 } Synapses;
 
-enum { HARD, SUBTRACT, SOFT, ATRLIF, READOUT };
-enum { KEEP, CURRENT_KEEP, THRESHOLD, FLOOR, RESET_TO };
-
 typedef struct {
     const Synapses *synapses;
     const int32_t *bias;      /* repeated along a row */
-    const int32_t *constants; /* [height, the five above, row] */
+    const int32_t *constants; /* [height, CONSTANTS, row] */
     long constants_stride;    /* 0 where all rows have the same */
     Shape shape;
     int count, kind, max_spikes, lasting;
@@ -74,17 +60,6 @@ typedef struct {
 } Events;
 
 INLINE long size_of(Shape shape) { return (long)shape.channels * shape.height * shape.width; }
-
-/* A window's corner, and the part of it that isn't padding, which may be empty. */
-typedef struct {
-    int top, left, y0, y1, x0, x1;
-} Patch;
-
-INLINE Patch patch_at(const Window *w, const Shape *source, int y, int x) {
-    const int top = y * w->down - w->top, left = x * w->across - w->left;
-    return (Patch){top, left, MAX(top, 0), MIN(top + w->rows, source->height),
-                   MAX(left, 0), MIN(left + w->columns, source->width)};
-}
 
 INLINE int is_silent(const uint8_t *values, long count) {
     uint8_t any = 0;
@@ -174,7 +149,7 @@ typedef struct {
 
 #define EMPTY ((Span){INT_MAX, 0})
 
-INLINE Span joined(Span a, Span b) { return (Span){MIN(a.start, b.start), MAX(a.stop, b.stop)}; }
+INLINE Span joined(Span a, Span b) { return (Span){LEAST(a.start, b.start), MOST(a.stop, b.stop)}; }
 
 /* Where the rows of a patch have events. */
 INLINE Span span_of(const Shape *source, const Events *events, Patch p) {
@@ -212,19 +187,11 @@ static Span add_input(const Synapses *s, const Events *events, Shape shape, int 
     return reached;
 }
 
-INLINE int32_t saturated(int32_t value) { return MIN(MAX(value, -MAX_STATE), MAX_STATE); }
-
-/* `value·keep/4096` toward zero, split so that it stays within 32 bits. */
-INLINE int32_t leaked(int32_t value, int32_t keep) {
-    const int32_t size = abs(value), kept = (size >> 12) * keep + ((size & 4095) * keep >> 12);
-    return value < 0 ? -kept : kept;
-}
-
 /* Both fit 24 bits, so a float's quotient is never rounded up to a whole number. One spike alone
  * needs more than the threshold. */
 INLINE int32_t spikes_at(int32_t u, int32_t threshold, int32_t max_spikes) {
     const int32_t quotient = (float)(u - (max_spikes == 1)) / (float)threshold;
-    return MIN(MAX(quotient, 0), max_spikes);
+    return LEAST(MOST(quotient, 0), max_spikes);
 }
 
 /* One step of `span` in row `y`, as `arithmetic.py` defines it. The last three are constants when
@@ -243,16 +210,11 @@ INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
         if (lasting) drive += leaked(current[i], CONSTANT(CURRENT_KEEP));
         if (lasting || WIDE) drive = saturated(drive);
         if (lasting) current[i] = drive;
-        const int32_t kept = kind == SOFT ? v[i] : kind == ATRLIF ? v[i] / 2 : leaked(v[i], keep);
-        int32_t u = saturated(kept + drive);
-        int32_t n = kind == ATRLIF ? u - (r[i] >> 1) >= threshold : u > threshold;
-        if (kind == ATRLIF) r[i] = (r[i] >> 1) + (n ? 2 * threshold : 0);
+        int32_t u = charged(kind, v[i], drive, keep);
+        int32_t n = kind == ATRLIF ? fires_on_credit(u, threshold, r + i) : u > threshold;
         if (kind < ATRLIF && !plain) n = spikes_at(u, threshold, max_spikes);
-        const int32_t drop = plain ? (n ? threshold : 0) : n * threshold;
-        if (kind == HARD) u = n ? reset_to : u;
-        if (kind == SUBTRACT) u -= drop;
-        if (kind == SOFT) u = leaked(u, keep) - drop;
-        v[i] = plain ? u : MAX(u, CONSTANT(FLOOR));
+        u = discharged(kind, u, n, plain ? (n ? threshold : 0) : n * threshold, keep, reset_to);
+        v[i] = plain ? u : MOST(u, CONSTANT(FLOOR));
         if (kind != READOUT) spikes[i] = n;
     }
 }
@@ -311,7 +273,7 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
     int frames = 1;
     for (int k = 0; k < l->count; k++) {
         words += inputs[k].frames * words_for(l->synapses + k);
-        frames = MAX(frames, inputs[k].frames);
+        frames = MOST(frames, inputs[k].frames);
     }
     Events *events = malloc(sizeof(Events) * l->count * steps);
     int32_t *scratch = malloc(sizeof(int32_t) * (planes * row + words));
@@ -354,7 +316,7 @@ typedef struct {
 
 INLINE uint8_t counted(uint8_t count, uint8_t more) {
     const uint8_t room = UINT8_MAX - count;
-    return count + MIN(more, room);
+    return count + LEAST(more, room);
 }
 
 /* Values are never negative, so a maximum can start from 0 as a sum does. A sum stops at 255. */
@@ -369,7 +331,7 @@ void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *rest
                 for (int x = p.x0; x < p.x1; x++) {
                     const uint8_t *values = input + (y * source.width + x) * channels;
                     for (int c = 0; c < channels; c++)
-                        output[c] = is_max ? MAX(output[c], values[c]) : counted(output[c], values[c]);
+                        output[c] = is_max ? MOST(output[c], values[c]) : counted(output[c], values[c]);
                 }
         }
 }

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from staer_export.arithmetic import Constants, Kind, rests
 from staer_export.graph import Conv, Layer, Pool, Skip
-from staer_export.integer import FULL_LEAK, MAX_STATE, IntegerGraph, neuron_of
+from staer_export.integer import IntegerGraph, neuron_of
+from staer_export.writers.c import LIBRARY
 
 from ..compiler import load_library
-from .arithmetic import Constants, Kind
 
 _VECTOR_BYTES = 64  # the widest that the C code may use
 _Shape, _Window = c_int * 3, c_int * 6
@@ -53,7 +54,8 @@ class _Pool(ctypes.Structure):
 
 @cache
 def _library(wide: bool = False) -> Any:
-    library = load_library(Path(__file__).with_name("loihi.c"), f"-DWIDE={wide:d}")
+    source, header = Path(__file__).with_name("loihi.c"), LIBRARY / "staer_arithmetic.h"
+    library = load_library(source, f"-DWIDE={wide:d}", header=header)
     if library is not None:
         library.run_layer.argtypes = POINTER(_Layer), c_void_p, c_long, c_int, c_void_p, c_void_p
         library.run_pool.argtypes = POINTER(_Pool), c_void_p, c_long, c_void_p
@@ -73,13 +75,11 @@ class NativeLayer:
         self._sum = np.int32 if wide else np.int16
         self._sent = np.int32 if c.kind == Kind.READOUT else np.uint8
         self._inputs: Any = _Input * count
-        floor = np.array([-MAX_STATE]) if c.floor is None else c.floor
-        arrays = c.keep, c.current_keep, c.threshold, floor, c.reset_to
+        arrays = c.arrays
         table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
         for place, array in enumerate(arrays):
             table[:, place] = array
         self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # C points into them
-        extras = c.max_spikes > 1 or c.floor is not None or c.reset_to.any()
         self._layer = _Layer(
             synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
             bias=self._arrays[0].ctypes.data,
@@ -90,8 +90,8 @@ class NativeLayer:
             kind=c.kind,
             max_spikes=c.max_spikes,
             lasting=neuron.keeps_current,
-            plain=not (extras or neuron.varies),
-            rests=_rests(layer, c),
+            plain=c.is_plain,
+            rests=rests(layer, c),
         )
 
     def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
@@ -130,13 +130,6 @@ class NativePool:
         sent = np.empty((samples, frames, *self._shape), np.uint8)
         _library().run_pool(self._pool, sources[0].ctypes.data, samples * frames, sent.ctypes.data)
         return sent
-
-
-def _rests(layer: Layer, c: Constants) -> bool:
-    """Whether the neurons are IF that only input lifts, so that those with none can be left out."""
-    lifted = layer.bias.any() or c.reset_to.max() > 0 or (c.floor is not None and c.floor.max() > 0)
-    keeps_all = c.keep.min() == FULL_LEAK and not c.current_keep.any()
-    return bool(c.kind != Kind.READOUT and keeps_all and not lifted)
 
 
 def _aligned_rows(conv: Conv, dtype: np.dtype) -> np.ndarray:

@@ -5,10 +5,9 @@ from functools import reduce
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from staer_export.arithmetic import Constants, Kind, planes_of, step
 from staer_export.graph import Conv, Layer, Pool, Skip, Window
 from staer_export.integer import MAX_SENT, neuron_of
-
-from .arithmetic import Constants, Kind, planes_of, step
 
 
 class PortableLayer:

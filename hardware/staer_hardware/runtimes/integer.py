@@ -8,11 +8,11 @@ import numpy as np
 
 from staer_datasets.frames import steps_between
 from staer_export import Bundle
+from staer_export.arithmetic import planes_of
 from staer_export.graph import INPUT, Delay, Layer, Node, Pool
 from staer_export.integer import IntegerGraph
 
 from ..kernels import Kernel, native, portable
-from ..kernels.arithmetic import planes_of
 from .base import CHUNK_STEPS, Output, State, StreamingRuntime, batch_size_for, chunks
 
 Sent = dict[str, np.ndarray]  # by node, `[N, T, H, W, C]` as the kernels have it

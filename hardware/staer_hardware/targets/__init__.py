@@ -14,6 +14,7 @@ from staer_export import Bundle, ExportError
 
 from ..errors import RuntimeFailure
 from ..runtimes import Runtime
+from .c import C
 from .integer import INTEGER
 from .loihi import LAVA, NETX
 from .nir import NIR
@@ -23,7 +24,7 @@ from .record import TORCH, FitOnChip, Target
 __all__ = ["TORCH", "Target", "target_named", "targets"]
 
 GROUP = "staer_neuro.targets"
-BUILT_IN = {target.name: target for target in (ONNX, INTEGER, NIR, LAVA, NETX)}
+BUILT_IN = {target.name: target for target in (ONNX, INTEGER, NIR, LAVA, NETX, C)}
 # Asked for or not, wherever they take the network.
 IN_EVERY_BUNDLE = (ONNX, INTEGER)
 

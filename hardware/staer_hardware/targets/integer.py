@@ -1,15 +1,32 @@
 """The 8-bit network, which defines the arithmetic of the targets that are held to it."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from staer_export.bundle import INTEGER_GRAPH
+from staer_export.graph import INPUT, Conv, IntegerLif, Layer
+from staer_export.integer import IntegerGraph, IntegerHead
 from staer_export.passes import round_graph
 from staer_export.storage import save_graph
 from staer_export.support import refused_by_integer
 
 from ..kernels import native
+from ..runtimes import Runtime
 from ..runtimes.integer import IntegerRuntime, from_bundle
 from .criteria import SAME_ACCURACY
 from .readiness import Readiness
 from .record import Target
+
+
+def runs_like_integer(start: Callable[[IntegerGraph], Runtime]) -> bool:
+    """For `doctor`: a runtime is tried for real, on a tiny network."""
+    weight = np.array([2, -2], np.int16).reshape(2, 1, 1, 1)
+    layer = Layer("stem", (Conv("conv", INPUT, weight),), np.zeros(2), IntegerLif(2048, 5, "hard"))
+    graph = IntegerGraph((1, 2, 2), 2, (layer,), IntegerHead(weight.reshape(1, 2), 1.0))
+    samples = np.arange(4).reshape(1, 1, 1, 2, 2)
+    logits, expected = (kind(graph).run(samples).logits for kind in (start, IntegerRuntime))
+    return np.array_equal(logits, expected)
 
 
 def _readiness() -> Readiness:

@@ -2,12 +2,8 @@
 
 from functools import partial
 
-import numpy as np
-
 from staer_datasets import Split
 from staer_export import Bundle
-from staer_export.graph import INPUT, Conv, IntegerLif, Layer
-from staer_export.integer import IntegerGraph, IntegerHead
 from staer_export.support import refused_by_lava, refused_by_netx
 from staer_export.writers.lava import PASSES as LAVA_PASSES
 from staer_export.writers.lava import write_lava
@@ -19,9 +15,8 @@ from ..fit import Fit, fit_on_chip
 from ..lava.environment import find_python, lava_python, ready_python
 from ..lava.settings import LavaSettings
 from ..runtimes import lava, netx
-from ..runtimes.integer import IntegerRuntime
 from .criteria import SAME_SPIKES
-from .integer import INTEGER
+from .integer import INTEGER, runs_like_integer
 from .readiness import Readiness, installed
 from .record import Target
 
@@ -31,7 +26,6 @@ def _make_environment() -> None:
 
 
 def _readiness(runtime: type[lava.LavaRuntime]) -> Readiness:
-    """It is tried for real, on a tiny network."""
     settings = LavaSettings.from_environment()
     if not (python := ready_python(settings)):
         if (uv := installed("uv")).state != "ready":
@@ -39,12 +33,7 @@ def _readiness(runtime: type[lava.LavaRuntime]) -> Readiness:
         base = settings.python or find_python() or "a Python 3.10 that uv fetches"
         detail = f"its environment will be made from {base}"
         return Readiness("on first use", detail, "To make it now, run: staer doctor --setup")
-    weight = np.array([2, -2], np.int16).reshape(2, 1, 1, 1)
-    layer = Layer("stem", (Conv("conv", INPUT, weight),), np.zeros(2), IntegerLif(2048, 5, "hard"))
-    graph = IntegerGraph((1, 2, 2), 2, (layer,), IntegerHead(weight.reshape(1, 2), 1.0))
-    samples = np.arange(4).reshape(1, 1, 1, 2, 2)
-    logits, expected = (kind(graph).run(samples).logits for kind in (runtime, IntegerRuntime))
-    if not np.array_equal(logits, expected):
+    if not runs_like_integer(runtime):
         remedy = "Use lava-nc 0.10.0 with lava-dl 0.6.0."
         return Readiness("unavailable", "it gives wrong spikes", remedy)
     return Readiness("ready", f"{settings.target}, in {python.parent.parent}")

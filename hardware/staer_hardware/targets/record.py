@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from staer_datasets import Split
 from staer_export import Bundle
@@ -42,6 +43,7 @@ class Target:
     refusal: Refusal = lambda node, graph: None
     passes: tuple[Callable[[Lowered], Lowered], ...] = ()
     write: Callable[[Lowered, Destination], object] = lambda graph, destination: None
+    settings: type[BaseModel] | None = None
 
     runtime: Callable[[Bundle, int | None], Runtime] | None = None
     reference: str = TORCH

@@ -22,8 +22,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from staer_export.graph import IntegerLif, IntegerReadout, Layer
-from staer_export.integer import FRACTION_BITS, FULL_LEAK, MAX_STATE, neuron_of
+from .graph import IntegerLif, IntegerReadout, Layer
+from .integer import FRACTION_BITS, FULL_LEAK, MAX_STATE, neuron_of
 
 
 class Kind(IntEnum):
@@ -60,10 +60,29 @@ class Constants:
         )
         return cls(kind, int(neuron.max_spikes), keep, current_keep, threshold, floor, rest)
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """In the order that C has them, where no floor is one that is never reached."""
+        floor = _laid_out(-MAX_STATE) if self.floor is None else self.floor
+        return self.keep, self.current_keep, self.threshold, floor, self.reset_to
+
+    @property
+    def is_plain(self) -> bool:
+        """One set for the layer, one spike a step, no floor, and a reset to rest."""
+        extras = self.max_spikes > 1 or self.floor is not None or self.reset_to.any()
+        return not extras and all(array.size == 1 for array in self.arrays)
+
 
 def planes_of(layer: Layer) -> int:
     """Of its state: v and r, and then the current where that outlasts a step."""
     return 2 + neuron_of(layer).keeps_current
+
+
+def rests(layer: Layer, c: Constants) -> bool:
+    """Whether the neurons are IF that only input lifts, so that those with none can be left out."""
+    lifted = layer.bias.any() or c.reset_to.max() > 0 or (c.floor is not None and c.floor.max() > 0)
+    keeps_all = c.keep.min() == FULL_LEAK and not c.current_keep.any()
+    return bool(c.kind != Kind.READOUT and keeps_all and not lifted)
 
 
 def step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarray:

@@ -1,0 +1,136 @@
+"""Where everything lies in the arena. Buffers whose lifetimes don't meet share their bytes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...arithmetic import Constants, Kind
+from ...errors import ExportError
+from ...graph import INPUT, Delay, IntegerReadout, Layer, Shape
+from ...integer import MAX_SENT, IntegerGraph, neuron_of, peaks_of
+
+Shapes = dict[str, Shape]
+Key = tuple[str, str]  # a node, and what it keeps there
+
+_SPARE_BYTES = 8  # bits are read a word at a time
+
+
+@dataclass(frozen=True)
+class Frames:
+    """As staer_frames.h has them."""
+
+    shape: Shape
+    owner: str  # the node that writes them
+    slots: int
+    lag: int
+    bit_bytes: int
+    row_bytes: int
+
+
+class _Buffer(NamedTuple):
+    key: Key
+    size: int
+    first: int  # the places of the nodes that use it
+    last: int
+
+
+class Layout:
+    """`by_layer`, each layer takes all steps before the next, and keeps one row's potentials.
+
+    Otherwise each step passes all layers, which keep all theirs, but only one step's spikes.
+    """
+
+    def __init__(self, graph: IntegerGraph, shapes: Shapes, by_layer: bool) -> None:
+        self.graph, self.shapes, self.by_layer = graph, shapes, by_layer
+        self.nodes = [node for node in graph.nodes if not isinstance(node, Delay)]
+        self.frames = dict(self._frames())
+        self.places, end = _packed(list(self._buffers()))
+        self.arena_bytes = end + _SPARE_BYTES
+
+    def row_length(self, name: str) -> int:
+        channels, _, width = self.shapes[name]
+        return channels * width
+
+    def state_words(self, layer: Layer) -> int:
+        """Of one row, after a word that says whether it is at rest."""
+        neuron = neuron_of(layer)
+        planes = 1 + (Constants.of(neuron).kind == Kind.ATRLIF) + neuron.keeps_current
+        return 1 + planes * self.row_length(layer.name)
+
+    def _frames(self) -> Iterator[tuple[str, Frames]]:
+        graph = self.graph
+        peaks = peaks_of(graph.nodes, MAX_SENT)  # whatever limit a later task gives the input
+        origins = {name: _undelayed(name, graph) for name in self.shapes}
+        for name, (owner, lag) in origins.items():
+            longest = max(other for its, other in origins.values() if its == owner)
+            slots = graph.steps if self.by_layer else 1 + longest
+            length = self.row_length(name)
+            if isinstance(graph.neurons.get(name), IntegerReadout):
+                sizes = 0, 4 * length
+            else:
+                bits = -(-length // 8)
+                sizes = bits, bits + length * (peaks[owner] > 1)
+            yield name, Frames(self.shapes[name], owner, slots, lag, *sizes)
+
+    def _buffers(self) -> Iterator[_Buffer]:
+        always = 0, len(self.nodes)
+        born = {node.name: place for place, node in enumerate(self.nodes)}
+        read = {name: place for place, node in enumerate(self.nodes) for name in node.inputs}
+        read[self.graph.output] = len(self.nodes)
+        for name, frames in self.frames.items():
+            if frames.owner != name:
+                continue
+            is_kept = name not in born or (frames.slots > 1 and not self.by_layer)
+            life = always if is_kept else (born[name], read.get(name, born[name]))
+            size = frames.slots * frames.shape[1] * frames.row_bytes
+            yield _Buffer((name, "frames"), size, *life)
+        for layer in self.graph.layers:
+            name, now = layer.name, born[layer.name]
+            length, state = self.row_length(name), 4 * self.state_words(layer)
+            yield _Buffer((name, "sums"), 4 * length, now, now)
+            yield _Buffer((name, "sent"), _multiple(length, 8), now, now)
+            if self.by_layer:
+                yield _Buffer((name, "state"), state, now, now)
+            else:
+                yield _Buffer((name, "state"), state * self.shapes[name][1], *always)
+
+
+def layout_of(graph: IntegerGraph, schedule: str, shapes: Shapes | None = None) -> Layout:
+    """The schedule "auto" is the one with the smaller arena. `shapes` stand in for the graph's."""
+    if schedule == "layers" and graph.delays:
+        raise ExportError(
+            f"Node {graph.delays[0].name} is a delay, so the C library must go step by step. "
+            "Leave `c.schedule` out."
+        )
+    choices = {"layers": [True], "steps": [False], "auto": [False, not graph.delays]}[schedule]
+    layouts = (Layout(graph, shapes or graph.shapes, by_layer) for by_layer in choices)
+    return min(layouts, key=lambda layout: layout.arena_bytes)
+
+
+def _undelayed(name: str, graph: IntegerGraph) -> tuple[str, int]:
+    """The node whose frames these are, and how many steps old."""
+    source, lag, passed = name, 0, set()
+    while source != INPUT and isinstance(delay := graph.by_name[source], Delay):
+        if source in passed:  # a cycle of delays, whose frames stay empty
+            return name, 0
+        passed.add(source)
+        source, lag = delay.source, lag + delay.steps
+    return source, min(lag, graph.steps)
+
+
+def _packed(buffers: list[_Buffer]) -> tuple[dict[Key, int], int]:
+    """Each buffer's place, and where the last ends. The largest goes first, as low as it can."""
+    placed: list[tuple[int, _Buffer]] = []
+    for buffer in sorted(buffers, key=lambda each: (-each.size, each.first)):
+        at = 0
+        for start, other in sorted(placed):
+            meets = other.first <= buffer.last and buffer.first <= other.last
+            if meets and start < at + buffer.size:
+                at = max(at, _multiple(start + other.size, 4))
+        placed.append((at, buffer))
+    end = max(at + buffer.size for at, buffer in placed)
+    return {buffer.key: at for at, buffer in placed}, _multiple(end, 4)
+
+
+def _multiple(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

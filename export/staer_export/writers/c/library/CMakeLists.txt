@@ -1,0 +1,12 @@
+# In your project: add_subdirectory(c), and then target_link_libraries(firmware PRIVATE staer_library)
+cmake_minimum_required(VERSION 3.13)
+project(staer_network C)
+
+add_library(staer_library STATIC staer.c staer_weights.c)
+target_include_directories(staer_library PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(staer_library PUBLIC c_std_99)
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(example example.c)
+  target_link_libraries(example PRIVATE staer_library)
+endif()

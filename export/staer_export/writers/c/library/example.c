@@ -1,0 +1,75 @@
+/* example [WEIGHTS.bin] < INPUT
+ *
+ * Prints each sample's class and sums. A camera's model reads lines of "t x y p", in order of time
+ * and in microseconds. Any other reads one sample: a byte for each value of its frames.
+ */
+#include <stdio.h>
+
+#include "staer.h"
+
+static staer_net net;
+
+static void print_answer(void) {
+    const int64_t *logits = staer_logits(&net);
+    printf("%s\t", staer_class_name(&net, staer_class(&net)));
+    for (int32_t k = 0; k < staer_class_count(&net); k++) printf(" %lld", (long long)logits[k]);
+    printf("\n");
+}
+
+#if STAER_TAKES_EVENTS
+static long long t;
+static int x, y, p;
+
+static int next_event(void) { return scanf("%lld %d %d %d", &t, &x, &y, &p) == 4; }
+
+static int label_input(void) {
+    if (!next_event()) return 0;
+    uint32_t start = (uint32_t)t;
+#if !STAER_WINDOW_US /* the steps are shares of the recording, so its end must be known first */
+    while (next_event()) continue;
+    staer_reset_between(&net, start, (uint32_t)t);
+    if (fseek(stdin, 0, SEEK_SET) || !next_event()) return 0;
+#endif
+    do {
+        staer_status status = staer_add_event(&net, x, y, p, (uint32_t)t);
+#if STAER_WINDOW_US
+        for (; status == STAER_OVER; status = staer_add_event(&net, x, y, p, (uint32_t)t)) {
+            print_answer();
+            staer_reset_at(&net, start += STAER_WINDOW_US);
+        }
+#endif
+        if (status != STAER_OK) return 0;
+    } while (next_event());
+    return feof(stdin) && staer_finish(&net) == STAER_OK;
+}
+#define WANTED "a file of \"t x y p\" lines, on the sensor and in order of time"
+#else
+#define FRAME (STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH)
+
+static int label_input(void) {
+    static uint8_t sample[2 * STAER_STEPS * FRAME + 1];
+    const size_t bytes = fread(sample, 1, sizeof sample, stdin);
+    return bytes % FRAME == 0 && staer_run(&net, sample, (int32_t)(bytes / FRAME)) == STAER_OK;
+}
+#define WANTED "the bytes of one frame, or of a frame for each step"
+#endif
+
+int main(int count, char **arguments) {
+    staer_status status = staer_load(&net, staer_weights, staer_weights_bytes);
+    if (count > 1) { /* on a device, these would be in a spare part of the flash */
+        static uint8_t newer[STAER_WEIGHTS_ROOM];
+        FILE *file = fopen(arguments[1], "rb");
+        status = staer_load(&net, newer, file ? (uint32_t)fread(newer, 1, sizeof newer, file) : 0);
+        if (file) fclose(file);
+    }
+    if (status != STAER_OK) {
+        fprintf(stderr, "The weights are refused: staer.h explains status %d.\n", (int)status);
+        return 2;
+    }
+    if (!label_input()) {
+        fprintf(stderr, "The input must be " WANTED ".\n");
+        return 2;
+    }
+    print_answer();
+    return 0;
+}

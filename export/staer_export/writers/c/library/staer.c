@@ -1,0 +1,156 @@
+/* The interface, and the order in which nodes take their steps. */
+#include "staer.h"
+
+#include "staer_nodes.h"
+#include "staer_tables.h"
+
+/* A test may define this, to see each node's frames, and then the logits as node NODE_COUNT. */
+#ifndef WATCH
+#define WATCH(net, node, step) ((void)0)
+#endif
+
+static int32_t stated(const staer_net *net, int32_t word) {
+    return net->weights ? word_at(net->weights, word) : 0;
+}
+
+staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes) {
+    const uint8_t *blob = weights;
+    const uint32_t unsummed = 4 * (CHECKSUM + 1);
+    if (!blob || bytes < unsummed || word_at(blob, MAGIC) != MAGIC_WORD) return STAER_NO_WEIGHTS;
+    if (word_at(blob, BLOB_VERSION) != STAER_WEIGHTS_VERSION) return STAER_WRONG_VERSION;
+    const uint32_t length = (uint32_t)word_at(blob, LENGTH);
+    if (length > bytes || length < 4 * HEADER_WORDS) return STAER_DAMAGED;
+    if (checksum(blob + unsummed, length - unsummed) != (uint32_t)word_at(blob, CHECKSUM))
+        return STAER_DAMAGED;
+    uint64_t topology;
+    memcpy(&topology, blob + 4 * TOPOLOGY_LOW, 8);
+    if (topology != STAER_TOPOLOGY) return STAER_WRONG_NETWORK;
+    if ((uint32_t)word_at(blob, CLASSES) > STAER_MAX_CLASSES) return STAER_TOO_MANY_CLASSES;
+    net->weights = blob;
+    staer_reset(net);
+    return STAER_OK;
+}
+
+int32_t staer_class_count(const staer_net *net) { return stated(net, CLASSES); }
+
+const char *staer_class_name(const staer_net *net, int32_t index) {
+    const int32_t classes = staer_class_count(net);
+    if (index < 0 || index >= classes) return NULL;
+    const char *name = (const char *)net->weights + stated(net, HEAD_AT);
+    for (name += 2 * classes * LAST->shape.channels; index; name++) index -= !*name;
+    return name;
+}
+
+void staer_logit_scale(const staer_net *net, int64_t *mantissa, int32_t *exponent) {
+    *mantissa = stated(net, SCALE_HIGH) * (INT64_C(1) << 32) + (uint32_t)stated(net, SCALE_LOW);
+    *exponent = stated(net, SCALE_EXPONENT);
+}
+
+void staer_reset(staer_net *net) {
+    const uint8_t *weights = net->weights;
+    memset(net, 0, sizeof *net);
+    net->weights = weights;
+}
+
+/* Brings the logits up to the steps that have been taken. */
+static void compute(staer_net *net) {
+    if (net->computed == net->steps) return;
+    const int32_t start = STAER_BY_LAYER ? 0 : net->computed, stop = net->steps;
+    const uint8_t *next = net->weights + 4 * HEADER_WORDS;
+    for (int32_t n = 0; n < NODE_COUNT; n++) {
+        const Node *node = NODES + n;
+        if (node->operation == LAYER) {
+            Layer layer;
+            next = read_layer(node, next, &layer);
+            run_layer(net->arena, node, &layer, start, stop);
+        }
+        for (int32_t step = start; step < stop; step++) {
+            if (node->operation == FLATTEN) run_flatten(net->arena, node, step);
+            else if (node->operation != LAYER) run_pool(net->arena, node, step);
+            WATCH(net, n, step);
+        }
+    }
+    if (!start) memset(net->logits, 0, sizeof net->logits);
+    for (int32_t step = start; step < stop; step++) {
+        run_head(LAST, frame_of(net->arena, LAST, step), next, stated(net, CLASSES), net->logits);
+        WATCH(net, NODE_COUNT, step);
+    }
+    net->computed = stop;
+}
+
+const int64_t *staer_logits(staer_net *net) {
+    compute(net);
+    return net->logits;
+}
+
+int32_t staer_class(staer_net *net) {
+    const int64_t *logits = staer_logits(net);
+    int32_t best = -1;
+    for (int32_t k = 0; k < staer_class_count(net); k++)
+        if (best < 0 || logits[k] > logits[best]) best = k;
+    return best;
+}
+
+static staer_status is_open(const staer_net *net) {
+    return !net->weights ? STAER_NO_WEIGHTS : net->steps < STAER_STEPS ? STAER_OK : STAER_OVER;
+}
+
+INLINE void count_in(uint8_t *frame, int32_t channel, int32_t y, int32_t x, int32_t count) {
+    uint8_t *row = frame + y * FIRST->row_bytes;
+    const int32_t i = x * STAER_CHANNELS + channel;
+    set_value(FIRST, row, i, value_at(FIRST, row, i) + count);
+}
+
+staer_status staer_add_frame(staer_net *net, const uint8_t *frame) {
+    if (is_open(net) != STAER_OK) return is_open(net);
+    uint8_t *open = frame_of(net->arena, FIRST, net->steps);
+    for (int32_t channel = 0; channel < STAER_CHANNELS; channel++)
+        for (int32_t y = 0; y < STAER_HEIGHT; y++)
+            for (int32_t x = 0; x < STAER_WIDTH; x++, frame++)
+                if (*frame) count_in(open, channel, y, x, *frame);
+    return STAER_OK;
+}
+
+/* Counts are cut off and rounded to fewer bits, which leaves more bits for the weights. */
+static void round_input(staer_net *net) {
+    const int32_t limit = stated(net, INPUT_LIMIT), shift = stated(net, INPUT_SHIFT);
+    uint8_t *row = frame_of(net->arena, FIRST, net->steps);
+    for (int32_t y = 0; y < STAER_HEIGHT; y++, row += FIRST->row_bytes)
+        EACH_SENT(i, row, 0, row_length(FIRST)) {
+            uint8_t *count = row + FIRST->bit_bytes + i;
+            *count = (uint8_t)((LEAST(*count, limit) + (1 << shift >> 1)) >> shift);
+            if (!*count) row[i >> 3] ^= (uint8_t)(1 << (i & 7));
+        }
+}
+
+staer_status staer_step(staer_net *net) {
+    if (is_open(net) != STAER_OK) return is_open(net);
+    round_input(net);
+    net->steps++;
+    net->closes_us = 0; /* the next event works out the new step's times */
+    if (!STAER_BY_LAYER || net->steps == STAER_STEPS) compute(net);
+    if (!STAER_BY_LAYER) clear_rows(FIRST, frame_of(net->arena, FIRST, net->steps), STAER_HEIGHT);
+    return STAER_OK;
+}
+
+staer_status staer_finish(staer_net *net) {
+    while (staer_step(net) == STAER_OK) continue;
+    return net->weights ? STAER_OK : STAER_NO_WEIGHTS;
+}
+
+staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames) {
+    const int32_t size = STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH;
+    const int32_t each = frames == 2 * STAER_STEPS ? 2 : 1;
+    if (frames != 1 && frames != each * STAER_STEPS) return STAER_WRONG_FRAMES;
+    staer_reset(net);
+    while (is_open(net) == STAER_OK) {
+        for (int32_t k = 0; k < each; k++, sample += frames > 1 ? size : 0)
+            staer_add_frame(net, sample);
+        staer_step(net);
+    }
+    return staer_finish(net);
+}
+
+#if STAER_TAKES_EVENTS
+#include "staer_events.h"
+#endif

@@ -1,0 +1,72 @@
+/* One step of one neuron, in 64ths of a weight, and where a window lies on a map. */
+#ifndef STAER_ARITHMETIC_H
+#define STAER_ARITHMETIC_H
+
+#include <stdint.h>
+
+/* For functions whose callers give constants, so that each call becomes a loop of its own. */
+#ifdef __GNUC__
+#define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+#define MOST(a, b) ((a) > (b) ? (a) : (b))
+#define MAX_STATE 8388607
+
+typedef struct {
+    int32_t channels, height, width;
+} Shape;
+
+typedef struct {
+    int32_t rows, columns, down, across, top, left; /* its size, stride and padding */
+} Window;
+
+/* A window's corner, and the part of it that isn't padding, which may be empty. */
+typedef struct {
+    int32_t top, left, y0, y1, x0, x1;
+} Patch;
+
+INLINE Patch patch_at(const Window *w, const Shape *source, int32_t y, int32_t x) {
+    const int32_t top = y * w->down - w->top, left = x * w->across - w->left;
+    return (Patch){top, left, MOST(top, 0), LEAST(top + w->rows, source->height),
+                   MOST(left, 0), LEAST(left + w->columns, source->width)};
+}
+
+/* What a spike does to the potential. ATRLIF is a soft reset that keeps what spikes owe apart, and
+ * a READOUT never fires. */
+enum { HARD, SUBTRACT, SOFT, ATRLIF, READOUT };
+
+/* A neuron's constants. What a step keeps of a potential or a current is in 4096ths. */
+enum { KEEP, CURRENT_KEEP, THRESHOLD, FLOOR, RESET_TO, CONSTANTS };
+
+INLINE int32_t saturated(int32_t value) { return LEAST(MOST(value, -MAX_STATE), MAX_STATE); }
+
+/* value * keep / 4096 toward zero, split so that it stays within 32 bits. */
+INLINE int32_t leaked(int32_t value, int32_t keep) {
+    const int32_t size = value < 0 ? -value : value;
+    const int32_t kept = (size >> 12) * keep + ((size & 4095) * keep >> 12);
+    return value < 0 ? -kept : kept;
+}
+
+/* The potential that decides on spikes, from the last one and this step's current. */
+INLINE int32_t charged(int kind, int32_t v, int32_t current, int32_t keep) {
+    return saturated((kind == SOFT ? v : kind == ATRLIF ? v / 2 : leaked(v, keep)) + current);
+}
+
+/* Whether an ATRLIF neuron fires, which adds to what it owes. */
+INLINE int32_t fires_on_credit(int32_t u, int32_t threshold, int32_t *owed) {
+    const int32_t half = *owed >> 1, fires = u - half >= threshold;
+    *owed = half + (fires ? 2 * threshold : 0);
+    return fires;
+}
+
+/* What is left of it for the next step. `drop` is the threshold times the count of spikes. */
+INLINE int32_t discharged(int kind, int32_t u, int32_t spikes, int32_t drop, int32_t keep,
+                          int32_t reset_to) {
+    if (kind == HARD) return spikes ? reset_to : u;
+    if (kind == SUBTRACT) return u - drop;
+    return kind == SOFT ? leaked(u, keep) - drop : u;
+}
+
+#endif

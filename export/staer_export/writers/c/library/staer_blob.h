@@ -1,0 +1,73 @@
+/* The weights of one task, read in place. Words are 32 bits, with the lowest byte first.
+ *
+ *     the header   a word for each name below
+ *     each layer   its flags, and the form of each constant, in a byte each; two bytes of zeros;
+ *                  its constants and its bias, in words; the weights of each input, in bytes
+ *     the head     16 bits for each channel and class, channel after channel
+ *     the names    each ends in a zero
+ *     zeros        32 or more, which a kernel may read
+ */
+#ifndef STAER_BLOB_H
+#define STAER_BLOB_H
+
+#include "staer_network.h"
+
+enum {
+    MAGIC,
+    BLOB_VERSION,
+    LENGTH,   /* in bytes */
+    CHECKSUM, /* zlib's CRC-32 of all that follows this word */
+    TOPOLOGY_LOW,
+    TOPOLOGY_HIGH,
+    CLASSES,
+    HEAD_AT, /* in bytes from the start */
+    INPUT_LIMIT,
+    INPUT_SHIFT,
+    SCALE_LOW,
+    SCALE_HIGH,
+    SCALE_EXPONENT,
+    HEADER_WORDS
+};
+#define MAGIC_WORD 0x52415453 /* "STAR" */
+
+enum {
+    IS_WIDE = 1,  /* its sums need more than 16 bits */
+    IS_PLAIN = 2, /* one set of constants, one spike a step, no floor, and a reset to rest */
+    RESTS = 4     /* a neuron that was silent stays as it is until it is sent something */
+};
+enum { FOR_LAYER, BY_CHANNEL, BY_NEURON };
+
+typedef struct {
+    int flags;
+    const uint8_t *forms, *constants[CONSTANTS], *bias;
+    const int8_t *weights;
+} Layer;
+
+/* Returns where the next layer starts. */
+static const uint8_t *read_layer(const Node *node, const uint8_t *at, Layer *layer) {
+    const Shape *shape = &node->output->shape;
+    const int32_t words[] = {1, shape->channels, shape->channels * shape->height * shape->width};
+    layer->flags = at[0], layer->forms = at + 1;
+    at += 8;
+    for (int k = 0; k < CONSTANTS; k++) {
+        layer->constants[k] = at;
+        at += 4 * words[layer->forms[k]];
+    }
+    layer->bias = at;
+    at += 4 * shape->channels;
+    layer->weights = (const int8_t *)at;
+    for (int32_t k = 0; k < node->input_count; k++) at += node->inputs[k].weight_bytes;
+    return at;
+}
+
+/* Bit by bit, since a table would cost more flash than it saves time. */
+static uint32_t checksum(const uint8_t *bytes, uint32_t count) {
+    uint32_t crc = 0xffffffff;
+    for (uint32_t i = 0; i < count; i++) {
+        crc ^= bytes[i];
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+    }
+    return ~crc;
+}
+
+#endif

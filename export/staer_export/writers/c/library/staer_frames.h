@@ -1,0 +1,100 @@
+/* What passes between nodes: for each step a frame, row after row, with channels last.
+ *
+ * A row is a bit for each value that isn't zero. Where values can be above 1, a byte for each
+ * follows the bits. A readout's row is its 32-bit potentials, with no bits.
+ */
+#ifndef STAER_FRAMES_H
+#define STAER_FRAMES_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "staer_arithmetic.h"
+
+/* A ring of frames in the arena. A delay is its source's ring, read with a lag. */
+typedef struct {
+    Shape shape;
+    int32_t at, slots, lag;
+    int32_t bit_bytes, row_bytes;
+} Frames;
+
+INLINE uint8_t *frame_of(int32_t *arena, const Frames *f, int32_t step) {
+    const int32_t slot = (step + f->slots - f->lag) % f->slots;
+    return (uint8_t *)arena + f->at + slot * f->shape.height * f->row_bytes;
+}
+
+INLINE int32_t row_length(const Frames *f) { return f->shape.width * f->shape.channels; }
+
+INLINE int has_counts(const Frames *f) { return f->row_bytes > f->bit_bytes; }
+
+INLINE void clear_rows(const Frames *f, uint8_t *first, int32_t count) {
+    memset(first, 0, (size_t)(count * f->row_bytes));
+}
+
+/* At any alignment. */
+INLINE int32_t word_at(const uint8_t *words, int32_t index) {
+    int32_t word;
+    memcpy(&word, words + 4 * index, 4);
+    return word;
+}
+
+INLINE int32_t value_at(const Frames *f, const uint8_t *row, int32_t i) {
+    if (!f->bit_bytes) return word_at(row, i);
+    return has_counts(f) ? row[f->bit_bytes + i] : row[i >> 3] >> (i & 7) & 1;
+}
+
+/* `value` is above 0, and stops at 255. */
+INLINE void set_value(const Frames *f, uint8_t *row, int32_t i, int32_t value) {
+    row[i >> 3] |= (uint8_t)(1 << (i & 7));
+    if (has_counts(f)) row[f->bit_bytes + i] = (uint8_t)LEAST(value, 255);
+}
+
+/* The lowest byte says which of four bytes aren't zero. */
+INLINE uint32_t which_sent(const uint8_t *sent) {
+    const uint32_t four = (uint32_t)word_at(sent, 0), low = 0x7f7f7f7f;
+    return ((((four & low) + low) | four) >> 7 & 0x01010101) * 0x01020408 >> 24;
+}
+
+/* Sets a row's bits from a byte for each value. `sent` has zeros up to a multiple of 8. */
+static void pack_bits(const uint8_t *restrict sent, uint8_t *restrict bits, int32_t bit_bytes) {
+    for (int32_t i = 0; i < bit_bytes; i++)
+        bits[i] = (uint8_t)(which_sent(sent + 8 * i) | which_sent(sent + 8 * i + 4) << 4);
+}
+
+INLINE int is_silent(const Frames *f, const uint8_t *row) {
+    uint8_t any = 0;
+    for (int32_t i = 0; i < f->bit_bytes; i++) any |= row[i];
+    return !any;
+}
+
+/* Bits are read a word at a time from any byte on, so the arena ends with a word to spare. */
+#if UINTPTR_MAX > UINT32_MAX
+typedef uint64_t Bits;
+#else
+typedef uint32_t Bits;
+#endif
+#define BITS_AT_ONCE (8 * (int32_t)sizeof(Bits) - 8)
+
+INLINE Bits bits_from(const uint8_t *row, int32_t start, int32_t stop) {
+    Bits bits;
+    memcpy(&bits, row + (start >> 3), sizeof bits);
+    return bits >> (start & 7) & (((Bits)1 << LEAST(stop - start, BITS_AT_ONCE)) - 1);
+}
+
+INLINE int32_t lowest_bit(Bits bits) {
+#ifdef __GNUC__
+    return sizeof bits > sizeof(long) ? __builtin_ctzll(bits) : __builtin_ctzl((unsigned long)bits);
+#else
+    int32_t place = 0;
+    for (; !(bits & 1); bits >>= 1) place++;
+    return place;
+#endif
+}
+
+/* A loop over each `i` from `start` up to `stop` whose value isn't zero. */
+#define EACH_SENT(i, row, start, stop)                                                          \
+    for (int32_t i, from_ = (start), to_ = (stop); from_ < to_; from_ += BITS_AT_ONCE)          \
+        for (Bits bits_ = bits_from(row, from_, to_); bits_ && (i = from_ + lowest_bit(bits_), 1); \
+             bits_ &= bits_ - 1)
+
+#endif

@@ -1,0 +1,60 @@
+/* The probe as a program, which reads the file "samples" and writes "reports". On an emulated
+ * board, semihosting makes those the host's files.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#define PROGRAM
+#include "probe.c"
+
+#ifdef __ARM_ARCH_PROFILE
+#define IS_BOARD (__ARM_ARCH_PROFILE == 'M')
+#else
+#define IS_BOARD 0
+#endif
+
+#if IS_BOARD
+extern void _start(void);
+
+static void fault(void) { _Exit(99); }
+
+/* The stack's top, and what to run on a reset, an interrupt that can't be masked, and a fault. */
+__attribute__((section(".vectors"), used)) static void (*const VECTORS[])(void) = {
+    (void (*)(void))0x20400000, _start, fault, fault};
+
+/* The board counts at 25 MHz, and QEMU is told to take a nanosecond for each instruction. */
+#define TICKS (*(volatile uint32_t *)0x40028018)
+#define INSTRUCTIONS_A_TICK 40
+#else
+#define TICKS 0u
+#define INSTRUCTIONS_A_TICK 0
+#endif
+
+static long report_at;
+
+static void note(Probe *probe, int64_t at, const void *bytes, size_t count) {
+    if (fseek(probe->report, report_at + (long)at, SEEK_SET)) exit(98);
+    if (fwrite(bytes, 1, count, probe->report) != count) exit(98);
+}
+
+int main(void) {
+    static Probe probe;
+    static uint8_t sample[2 * STAER_STEPS * STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH];
+    struct {
+        int32_t frames, with_spikes, is_counted, report_bytes;
+    } job;
+    FILE *samples = fopen("samples", "rb"), *reports = fopen("reports", "wb");
+    if (!samples || !reports || fread(&job, sizeof job, 1, samples) != 1) return 98;
+    int32_t status = probe_load(&probe);
+    const size_t size = sizeof sample / (2 * STAER_STEPS) * (size_t)job.frames;
+    for (; !status && fread(sample, size, 1, samples); report_at += job.report_bytes) {
+        probe.report = NULL; /* so that only the library's instructions are counted */
+        const uint32_t before = TICKS;
+        if (job.is_counted) staer_run(&probe.net, sample, job.frames);
+        const int64_t instructions = (int64_t)(TICKS - before) * INSTRUCTIONS_A_TICK;
+        status = probe_run(&probe, sample, job.frames, reports, job.with_spikes);
+        note(&probe, 24, &instructions, sizeof instructions);
+    }
+    fclose(samples);
+    return fclose(reports) ? 98 : status;
+}
