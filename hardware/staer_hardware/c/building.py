@@ -36,7 +36,7 @@ class Loaded:
         given, wanted, frames = samples.ctypes.data, reports.ctypes.data, samples.shape[1]
         with self._lock:
             for n in range(len(samples)):
-                sample, report = given + n * samples[0].size, wanted + n * size
+                sample, report = given + n * samples.strides[0], wanted + n * size
                 _check(self._library.probe_run(self._address, sample, frames, report, spikes))
         return reports
 

@@ -81,7 +81,7 @@ def fit_on_part(model: CModel, chip: str) -> MicrocontrollerFit:
         width_that_fits=fitting or None,
         problems=problems,
         layers=[
-            LayerSize(layer.name, math.prod(shapes[layer.name]), layer_bytes(layer, shapes))
+            LayerSize(layer.name, math.prod(shapes[layer.name]), layer_bytes(layer, graph, shapes))
             for layer in graph.layers
         ],
     )

@@ -53,7 +53,7 @@ int main(void) {
         if (job.is_counted) staer_run(&probe.net, sample, job.frames);
         const int64_t instructions = (int64_t)(TICKS - before) * INSTRUCTIONS_A_TICK;
         status = probe_run(&probe, sample, job.frames, reports, job.with_spikes);
-        note(&probe, 24, &instructions, sizeof instructions);
+        note(&probe, 16, &instructions, sizeof instructions);
     }
     fclose(samples);
     return fclose(reports) ? 98 : status;

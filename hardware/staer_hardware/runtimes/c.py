@@ -1,5 +1,6 @@
 """The bundle's C library, compiled as its user would compile it."""
 
+import math
 import re
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..c.building import Loaded, Program
 from ..c.machines import Machine, chosen_machine
 from .base import Output, Runtime, batch_size_for
 
-_HEADER_WORDS = 4  # of a report: see probe.c
+_HEADER_WORDS = 3  # of a report: see probe.c
 
 
 class CRuntime(Runtime):
@@ -36,16 +37,14 @@ class CRuntime(Runtime):
         shown = self._frames if spikes else {}
         sizes = [self.steps * f.shape[1] * f.row_bytes for f in shown.values()]
         reports = self._built.reports(samples, self._logit_bytes + sum(sizes), spikes)
-        words = np.ascontiguousarray(reports[:, : self._logit_bytes]).view("<i8")
-        totals = words[:, _HEADER_WORDS:].reshape(len(samples), self.steps, -1)
-        sums = totals.copy()
-        sums[:, 1:] -= totals[:, :-1]
-        output = Output((sums * np.ldexp(words[0, 0], int(words[0, 1]))).astype(np.float32))
+        words = reports[:, : self._logit_bytes].view("<i8")
+        sums = words[:, _HEADER_WORDS:].reshape(len(samples), self.steps, -1)
+        output = Output((sums * math.ldexp(*words[0, :2].tolist())).astype(np.float32))
         at = self._logit_bytes
         for (name, frames), size in zip(shown.items(), sizes, strict=True):
             channels, height, width = frames.shape
             rows = reports[:, at : at + size].reshape(len(samples), self.steps, height, -1)
-            sent = rows[..., frames.bit_bytes :]
+            sent = rows[..., frames.bit_bytes :][..., : channels * width]
             if not sent.size:
                 sent = np.unpackbits(rows, -1, channels * width, "little").view(bool)
             output.spikes[name] = np.moveaxis(sent.reshape(*rows.shape[:3], width, channels), 4, 2)

@@ -19,18 +19,18 @@ from .options import Camera
 
 _START = struct.Struct("<4sIII")  # up to the checksum
 _REST = struct.Struct("<QiiiiqI")
-_SPARE_BYTES = 32  # two vectors of weights
+_SPARE_BYTES = 96  # as many weights as a kernel reads at once
 _FOR_LAYER, _BY_CHANNEL, _BY_NEURON = range(3)
 _NAME_ROOM = 64
+ONE_TO_ONE = Window.of(1, 1, 0)
 
-_ONE_TO_ONE = Window.of(1, 1, 0)
 
 
 def geometry_of(synapses: Conv | Skip) -> tuple[Window, int]:
     """Its window and its groups. A shortcut has none, even where rounding made it a convolution."""
     if isinstance(synapses, Skip):
-        return _ONE_TO_ONE, 0
-    is_shortcut = synapses.weight.size == synapses.groups and synapses.window == _ONE_TO_ONE
+        return ONE_TO_ONE, 0
+    is_shortcut = synapses.weight.size == synapses.groups and synapses.window == ONE_TO_ONE
     return synapses.window, 0 if is_shortcut else synapses.groups
 
 
@@ -80,7 +80,7 @@ def blob_of(graph: IntegerGraph, classes: list[str], camera: Camera | None) -> b
 
 def blob_bytes(graph: IntegerGraph, shapes: Shapes, classes: list[str]) -> int:
     """The length of `blob_of`, if the nodes had these shapes."""
-    layers = sum(layer_bytes(layer, shapes) for layer in graph.layers)
+    layers = sum(layer_bytes(layer, graph, shapes) for layer in graph.layers)
     head = 2 * len(classes) * shapes[graph.output][0] + len(_names(classes))
     return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + _SPARE_BYTES
 
@@ -89,16 +89,15 @@ def blob_room(graph: IntegerGraph, classes: int) -> int:
     """Enough for a later task's, which may have been rounded by channel."""
     shapes = graph.shapes
     grown = (
-        layer_bytes(each, shapes, _BY_CHANNEL) - layer_bytes(each, shapes) for each in graph.layers
+        layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes) for each in graph.layers
     )
     return blob_bytes(graph, shapes, ["x" * (_NAME_ROOM - 1)] * classes) + sum(grown)
 
 
-def layer_bytes(layer: Layer, shapes: Shapes, least_form: int = _FOR_LAYER) -> int:
-    shape = shapes[layer.name]
-    forms = (max(least_form, _form(each)) for each in Constants.of(neuron_of(layer)).arrays)
-    words = shape[0] + sum((1, shape[0], math.prod(shape))[form] for form in forms)
-    return 8 + 4 * words + sum(weight_bytes(each, shape[0], shapes) for each in layer.synapses)
+def layer_bytes(layer: Layer, graph: IntegerGraph, shapes: Shapes, least_form: int = 0) -> int:
+    shape, form = shapes[layer.name], max(least_form, _form(layer, graph))
+    words = 1 + 5 * (1, shape[0], math.prod(shape))[form] + shape[0]
+    return 4 * words + sum(weight_bytes(each, shape[0], shapes) for each in layer.synapses)
 
 
 def weight_bytes(synapses: Conv | Skip, outputs: int, shapes: Shapes) -> int:
@@ -106,27 +105,27 @@ def weight_bytes(synapses: Conv | Skip, outputs: int, shapes: Shapes) -> int:
     return outputs * (window.area * -(-shapes[synapses.source][0] // groups) if groups else 1)
 
 
-def _form(constant: np.ndarray) -> int:
-    if constant.size == 1:
+def _form(layer: Layer, graph: IntegerGraph) -> int:
+    c = Constants.of(neuron_of(layer))
+    if c.is_plain and not graph.is_wide(layer):
         return _FOR_LAYER
-    return _BY_CHANNEL if constant.shape[:2] == (1, 1) else _BY_NEURON
+    return _BY_CHANNEL if all(each.shape[:2] == (1, 1) for each in c.arrays) else _BY_NEURON
 
 
 def _layer(layer: Layer, graph: IntegerGraph) -> bytes:
     c, (channels, height, width) = Constants.of(neuron_of(layer)), graph.shapes[layer.name]
-    flags = graph.is_wide(layer) | c.is_plain << 1 | rests(layer, c) << 2
-    parts = [bytes([flags, *map(_form, c.arrays), 0, 0])]
-    for constant in c.arrays:
-        shape = (height, width, channels) if _form(constant) == _BY_NEURON else constant.shape
-        parts.append(np.broadcast_to(constant, shape).astype("<i4").tobytes())
+    form = _form(layer, graph)
+    shape = [(1, 1, 1), (1, 1, channels), (width, height, channels)][form]
+    parts = [bytes([graph.is_wide(layer) | rests(layer, c) << 1, form, 0, 0])]
+    parts += [np.broadcast_to(each.swapaxes(0, 1), shape).astype("<i4").tobytes() for each in c.arrays]
     parts.append(layer.bias.astype("<i4").tobytes())
     for synapses in layer.synapses:
         if isinstance(synapses, Skip):
             rows = np.full(channels, synapses.gain)
         else:
             grouped = synapses.weight.reshape(synapses.groups, -1, *synapses.weight.shape[1:])
-            rows = grouped.transpose(3, 4, 0, 2, 1)
-        parts.append((rows // 2).astype(np.int8).tobytes())
+            rows = grouped.transpose(4, 0, 2, 3, 1)[:, :, :, ::-1]
+        parts.append((rows // 2 + 128).astype(np.uint8).tobytes())
     return b"".join(parts)
 
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from ...arithmetic import Constants, Kind
 from ...errors import ExportError
-from ...graph import INPUT, Delay, IntegerReadout, Layer, Shape
+from ...graph import INPUT, Delay, IntegerReadout, Layer, Pool, Shape
 from ...integer import MAX_SENT, IntegerGraph, neuron_of, peaks_of
 
 Shapes = dict[str, Shape]
 Key = tuple[str, str]  # a node, and what it keeps there
 
 _SPARE_BYTES = 8  # bits are read a word at a time
+_POOLED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class _Buffer(NamedTuple):
 
 
 class Layout:
-    """`by_layer`, each layer takes all steps before the next, and keeps one row's potentials.
+    """`by_layer`, each layer takes all steps before the next, and keeps one column's potentials.
 
     Otherwise each step passes all layers, which keep all theirs, but only one step's spikes.
     """
@@ -47,15 +48,11 @@ class Layout:
         self.places, end = _packed(list(self._buffers()))
         self.arena_bytes = end + _SPARE_BYTES
 
-    def row_length(self, name: str) -> int:
-        channels, _, width = self.shapes[name]
-        return channels * width
-
     def state_words(self, layer: Layer) -> int:
-        """Of one row, after a word that says whether it is at rest."""
-        neuron = neuron_of(layer)
+        """Of one column, with a byte for each position that says whether it is due."""
+        neuron, (channels, height, _) = neuron_of(layer), self.shapes[layer.name]
         planes = 1 + (Constants.of(neuron).kind == Kind.ATRLIF) + neuron.keeps_current
-        return 1 + planes * self.row_length(layer.name)
+        return planes * channels * height + -(-height // 4)
 
     def _frames(self) -> Iterator[tuple[str, Frames]]:
         graph = self.graph
@@ -64,12 +61,12 @@ class Layout:
         for name, (owner, lag) in origins.items():
             longest = max(other for its, other in origins.values() if its == owner)
             slots = graph.steps if self.by_layer else 1 + longest
-            length = self.row_length(name)
+            length = self.shapes[name][0] * self.shapes[name][2]
             if isinstance(graph.neurons.get(name), IntegerReadout):
                 sizes = 0, 4 * length
             else:
                 bits = -(-length // 8)
-                sizes = bits, bits + length * (peaks[owner] > 1)
+                sizes = bits, bits * (9 if peaks[owner] > 1 else 1)
             yield name, Frames(self.shapes[name], owner, slots, lag, *sizes)
 
     def _buffers(self) -> Iterator[_Buffer]:
@@ -84,15 +81,14 @@ class Layout:
             life = always if is_kept else (born[name], read.get(name, born[name]))
             size = frames.slots * frames.shape[1] * frames.row_bytes
             yield _Buffer((name, "frames"), size, *life)
-        for layer in self.graph.layers:
-            name, now = layer.name, born[layer.name]
-            length, state = self.row_length(name), 4 * self.state_words(layer)
-            yield _Buffer((name, "sums"), 4 * length, now, now)
-            yield _Buffer((name, "sent"), _multiple(length, 8), now, now)
-            if self.by_layer:
-                yield _Buffer((name, "state"), state, now, now)
-            else:
-                yield _Buffer((name, "state"), state * self.shapes[name][1], *always)
+        for now, node in enumerate(self.nodes):
+            channels, height, width = self.shapes[node.name]
+            scratch = channels * width + _POOLED_AT_ONCE if isinstance(node, Pool) else 0
+            if isinstance(node, Layer):  # a column's sums, counts and bits
+                scratch = 4 * channels * height + _multiple(channels * height, 8) * 9 // 8
+                columns, life = (1, (now, now)) if self.by_layer else (width, always)
+                yield _Buffer((node.name, "state"), 4 * columns * self.state_words(node), *life)
+            yield _Buffer((node.name, "scratch"), scratch, now, now)
 
 
 def layout_of(graph: IntegerGraph, schedule: str, shapes: Shapes | None = None) -> Layout:

@@ -9,7 +9,7 @@ from ... import formats
 from ...arithmetic import Constants
 from ...graph import INPUT, Layer, Node, Pool, Window
 from ...integer import neuron_of
-from .blob import blob_room, geometry_of, topology_of, weight_bytes
+from .blob import ONE_TO_ONE, blob_room, geometry_of, topology_of, weight_bytes
 from .layout import Layout
 from .options import Camera
 
@@ -57,6 +57,7 @@ def tables(layout: Layout, camera: Camera | None) -> str:
     for node in layout.nodes:
         its = _inputs(node, layout)
         own = f"FRAMES + {numbers[node.name]}", f"INPUTS + {len(inputs)}", len(its)
+        own += (layout.places[node.name, "scratch"] // 4,)
         nodes.append((node.name, _braces(_operation(node), *own, *_neurons(node, layout))))
         for source, (window, groups, size) in zip(node.inputs, its, strict=True):
             sides = _braces(*(side for pair in window for side in pair))
@@ -78,7 +79,7 @@ def table_bytes(layout: Layout, camera: Camera | None) -> int:
     """On a 32-bit processor."""
     inputs = sum(len(node.inputs) for node in layout.nodes)
     hot = len(camera.hot_pixels) if camera else 0
-    return 4 * (8 * len(layout.frames) + 9 * inputs + 11 * len(layout.nodes) + hot)
+    return 4 * (8 * len(layout.frames) + 9 * inputs + 10 * len(layout.nodes) + hot)
 
 
 def weights(blob: bytes) -> str:
@@ -92,7 +93,7 @@ def weights(blob: bytes) -> str:
 
 def _inputs(node: Node, layout: Layout) -> list[tuple[Window, int, int]]:
     if not isinstance(node, Layer):
-        return [(node.window if isinstance(node, Pool) else Window.of(1, 1, 0), 0, 0)]
+        return [(node.window if isinstance(node, Pool) else ONE_TO_ONE, 0, 0)]
     outputs = layout.shapes[node.name][0]
     return [(*geometry_of(s), weight_bytes(s, outputs, layout.shapes)) for s in node.synapses]
 
@@ -105,11 +106,11 @@ def _operation(node: Node) -> str:
 
 def _neurons(node: Node, layout: Layout) -> tuple[str | int, ...]:
     if not isinstance(node, Layer):
-        return (0,) * 7
+        return (0,) * 5
     neuron = neuron_of(node)
     c = Constants.of(neuron)
-    places = (layout.places[node.name, part] // 4 for part in ("sums", "sent", "state"))
-    return c.kind.name, int(neuron.keeps_current), c.max_spikes, *places, layout.state_words(node)
+    state = layout.places[node.name, "state"] // 4, layout.state_words(node)
+    return c.kind.name, int(neuron.keeps_current), c.max_spikes, *state
 
 
 def _camera(camera: Camera) -> str:

@@ -1,4 +1,4 @@
-# In your project: add_subdirectory(c), and then target_link_libraries(firmware PRIVATE staer_library)
+# In your project: add_subdirectory(c), then target_link_libraries(firmware PRIVATE staer_library)
 cmake_minimum_required(VERSION 3.13)
 project(staer_network C)
 

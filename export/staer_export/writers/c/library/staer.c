@@ -59,6 +59,7 @@ static void compute(staer_net *net) {
     const uint8_t *next = net->weights + 4 * HEADER_WORDS;
     for (int32_t n = 0; n < NODE_COUNT; n++) {
         const Node *node = NODES + n;
+        for (int32_t step = start; step < stop; step++) clear_frame(net->arena, node->output, step);
         if (node->operation == LAYER) {
             Layer layer;
             next = read_layer(node, next, &layer);
@@ -95,19 +96,20 @@ static staer_status is_open(const staer_net *net) {
     return !net->weights ? STAER_NO_WEIGHTS : net->steps < STAER_STEPS ? STAER_OK : STAER_OVER;
 }
 
-INLINE void count_in(uint8_t *frame, int32_t channel, int32_t y, int32_t x, int32_t count) {
-    uint8_t *row = frame + y * FIRST->row_bytes;
-    const int32_t i = x * STAER_CHANNELS + channel;
-    set_value(FIRST, row, i, value_at(FIRST, row, i) + count);
+/* The open step has only counts. Its bits are set when it ends. */
+INLINE void count_in(uint8_t *frame, int32_t channel, int32_t y, int32_t x, uint8_t more) {
+    uint8_t *count = frame + y * FIRST->row_bytes + FIRST->bit_bytes + x * STAER_CHANNELS + channel;
+    const uint8_t room = (uint8_t)(255 - *count);
+    *count = (uint8_t)(*count + LEAST(more, room));
 }
 
 staer_status staer_add_frame(staer_net *net, const uint8_t *frame) {
     if (is_open(net) != STAER_OK) return is_open(net);
-    uint8_t *open = frame_of(net->arena, FIRST, net->steps);
-    for (int32_t channel = 0; channel < STAER_CHANNELS; channel++)
-        for (int32_t y = 0; y < STAER_HEIGHT; y++)
-            for (int32_t x = 0; x < STAER_WIDTH; x++, frame++)
-                if (*frame) count_in(open, channel, y, x, *frame);
+    uint8_t *restrict open = frame_of(net->arena, FIRST, net->steps);
+    for (int32_t y = 0; y < STAER_HEIGHT; y++)
+        for (int32_t x = 0; x < STAER_WIDTH; x++)
+            for (int32_t c = 0; c < STAER_CHANNELS; c++)
+                count_in(open, c, y, x, frame[(c * STAER_HEIGHT + y) * STAER_WIDTH + x]);
     return STAER_OK;
 }
 
@@ -115,12 +117,12 @@ staer_status staer_add_frame(staer_net *net, const uint8_t *frame) {
 static void round_input(staer_net *net) {
     const int32_t limit = stated(net, INPUT_LIMIT), shift = stated(net, INPUT_SHIFT);
     uint8_t *row = frame_of(net->arena, FIRST, net->steps);
-    for (int32_t y = 0; y < STAER_HEIGHT; y++, row += FIRST->row_bytes)
-        EACH_SENT(i, row, 0, row_length(FIRST)) {
-            uint8_t *count = row + FIRST->bit_bytes + i;
-            *count = (uint8_t)((LEAST(*count, limit) + (1 << shift >> 1)) >> shift);
-            if (!*count) row[i >> 3] ^= (uint8_t)(1 << (i & 7));
-        }
+    for (int32_t y = 0; y < STAER_HEIGHT; y++, row += FIRST->row_bytes) {
+        uint8_t *counts = row + FIRST->bit_bytes;
+        for (int32_t i = 0; i < 8 * FIRST->bit_bytes; i++)
+            counts[i] = (uint8_t)((LEAST(counts[i], limit) + (1 << shift >> 1)) >> shift);
+        pack_bits(counts, row, FIRST->bit_bytes);
+    }
 }
 
 staer_status staer_step(staer_net *net) {
@@ -129,7 +131,7 @@ staer_status staer_step(staer_net *net) {
     net->steps++;
     net->closes_us = 0; /* the next event works out the new step's times */
     if (!STAER_BY_LAYER || net->steps == STAER_STEPS) compute(net);
-    if (!STAER_BY_LAYER) clear_rows(FIRST, frame_of(net->arena, FIRST, net->steps), STAER_HEIGHT);
+    if (!STAER_BY_LAYER) clear_frame(net->arena, FIRST, net->steps);
     return STAER_OK;
 }
 

@@ -4,11 +4,14 @@
 
 #include <stdint.h>
 
-/* For functions whose callers give constants, so that each call becomes a loop of its own. */
+/* INLINE is for functions whose callers give constants, so that each call becomes a loop of its
+ * own. APART is for those whose loops need all the registers. */
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
 #else
 #define INLINE static inline
+#define APART static
 #endif
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))

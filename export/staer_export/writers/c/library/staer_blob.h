@@ -1,11 +1,11 @@
 /* The weights of one task, read in place. Words are 32 bits, with the lowest byte first.
  *
  *     the header   a word for each name below
- *     each layer   its flags, and the form of each constant, in a byte each; two bytes of zeros;
- *                  its constants and its bias, in words; the weights of each input, in bytes
+ *     each layer   a byte of flags, a byte for its form and two zeros; each of its constants and
+ *                  its bias, in words; the weights of each input, in bytes
  *     the head     16 bits for each channel and class, channel after channel
  *     the names    each ends in a zero
- *     zeros        32 or more, which a kernel may read
+ *     zeros        96 or more, which a kernel may read
  */
 #ifndef STAER_BLOB_H
 #define STAER_BLOB_H
@@ -31,31 +31,27 @@ enum {
 #define MAGIC_WORD 0x52415453 /* "STAR" */
 
 enum {
-    IS_WIDE = 1,  /* its sums need more than 16 bits */
-    IS_PLAIN = 2, /* one set of constants, one spike a step, no floor, and a reset to rest */
-    RESTS = 4     /* a neuron that was silent stays as it is until it is sent something */
+    IS_WIDE = 1, /* its sums need more than 16 bits */
+    RESTS = 2    /* a neuron that was silent stays as it is until it is sent something */
 };
+/* What has constants of its own; neurons are [x][y][channel]. Only the plainest share theirs
+ * with the whole layer: they have narrow sums, one spike a step, no floor and a reset to rest. */
 enum { FOR_LAYER, BY_CHANNEL, BY_NEURON };
 
 typedef struct {
-    int flags;
-    const uint8_t *forms, *constants[CONSTANTS], *bias;
-    const int8_t *weights;
+    int flags, form;
+    int32_t count; /* of each constant */
+    const uint8_t *constants, *bias, *weights;
 } Layer;
 
 /* Returns where the next layer starts. */
 static const uint8_t *read_layer(const Node *node, const uint8_t *at, Layer *layer) {
-    const Shape *shape = &node->output->shape;
-    const int32_t words[] = {1, shape->channels, shape->channels * shape->height * shape->width};
-    layer->flags = at[0], layer->forms = at + 1;
-    at += 8;
-    for (int k = 0; k < CONSTANTS; k++) {
-        layer->constants[k] = at;
-        at += 4 * words[layer->forms[k]];
-    }
-    layer->bias = at;
-    at += 4 * shape->channels;
-    layer->weights = (const int8_t *)at;
+    const Shape s = node->output->shape;
+    const int32_t counts[] = {1, s.channels, s.channels * s.height * s.width};
+    layer->flags = at[0], layer->form = at[1], layer->count = counts[at[1]];
+    layer->constants = at + 4;
+    layer->bias = layer->constants + 4 * CONSTANTS * layer->count;
+    at = layer->weights = layer->bias + 4 * s.channels;
     for (int32_t k = 0; k < node->input_count; k++) at += node->inputs[k].weight_bytes;
     return at;
 }

@@ -1,7 +1,7 @@
 /* What passes between nodes: for each step a frame, row after row, with channels last.
  *
  * A row is a bit for each value that isn't zero. Where values can be above 1, a byte for each
- * follows the bits. A readout's row is its 32-bit potentials, with no bits.
+ * follows the bits, up to a multiple of 8. A readout's row is its 32-bit potentials, with no bits.
  */
 #ifndef STAER_FRAMES_H
 #define STAER_FRAMES_H
@@ -27,8 +27,8 @@ INLINE int32_t row_length(const Frames *f) { return f->shape.width * f->shape.ch
 
 INLINE int has_counts(const Frames *f) { return f->row_bytes > f->bit_bytes; }
 
-INLINE void clear_rows(const Frames *f, uint8_t *first, int32_t count) {
-    memset(first, 0, (size_t)(count * f->row_bytes));
+INLINE void clear_frame(int32_t *arena, const Frames *f, int32_t step) {
+    memset(frame_of(arena, f, step), 0, (size_t)(f->shape.height * f->row_bytes));
 }
 
 /* At any alignment. */
@@ -43,28 +43,16 @@ INLINE int32_t value_at(const Frames *f, const uint8_t *row, int32_t i) {
     return has_counts(f) ? row[f->bit_bytes + i] : row[i >> 3] >> (i & 7) & 1;
 }
 
-/* `value` is above 0, and stops at 255. */
-INLINE void set_value(const Frames *f, uint8_t *row, int32_t i, int32_t value) {
-    row[i >> 3] |= (uint8_t)(1 << (i & 7));
-    if (has_counts(f)) row[f->bit_bytes + i] = (uint8_t)LEAST(value, 255);
-}
-
-/* The lowest byte says which of four bytes aren't zero. */
+/* A bit for each of four bytes that isn't zero: the product gathers them at its top. */
 INLINE uint32_t which_sent(const uint8_t *sent) {
     const uint32_t four = (uint32_t)word_at(sent, 0), low = 0x7f7f7f7f;
     return ((((four & low) + low) | four) >> 7 & 0x01010101) * 0x01020408 >> 24;
 }
 
-/* Sets a row's bits from a byte for each value. `sent` has zeros up to a multiple of 8. */
+/* A bit for each byte of `sent`. */
 static void pack_bits(const uint8_t *restrict sent, uint8_t *restrict bits, int32_t bit_bytes) {
     for (int32_t i = 0; i < bit_bytes; i++)
         bits[i] = (uint8_t)(which_sent(sent + 8 * i) | which_sent(sent + 8 * i + 4) << 4);
-}
-
-INLINE int is_silent(const Frames *f, const uint8_t *row) {
-    uint8_t any = 0;
-    for (int32_t i = 0; i < f->bit_bytes; i++) any |= row[i];
-    return !any;
 }
 
 /* Bits are read a word at a time from any byte on, so the arena ends with a word to spare. */
@@ -75,7 +63,7 @@ typedef uint32_t Bits;
 #endif
 #define BITS_AT_ONCE (8 * (int32_t)sizeof(Bits) - 8)
 
-INLINE Bits bits_from(const uint8_t *row, int32_t start, int32_t stop) {
+INLINE Bits bits_at(const uint8_t *row, int32_t start, int32_t stop) {
     Bits bits;
     memcpy(&bits, row + (start >> 3), sizeof bits);
     return bits >> (start & 7) & (((Bits)1 << LEAST(stop - start, BITS_AT_ONCE)) - 1);
@@ -92,9 +80,19 @@ INLINE int32_t lowest_bit(Bits bits) {
 }
 
 /* A loop over each `i` from `start` up to `stop` whose value isn't zero. */
-#define EACH_SENT(i, row, start, stop)                                                          \
-    for (int32_t i, from_ = (start), to_ = (stop); from_ < to_; from_ += BITS_AT_ONCE)          \
-        for (Bits bits_ = bits_from(row, from_, to_); bits_ && (i = from_ + lowest_bit(bits_), 1); \
+#define EACH_SENT(i, row, start, stop)                                                        \
+    for (int32_t i, at_ = (start), end_ = (stop); at_ < end_; at_ += BITS_AT_ONCE)            \
+        for (Bits bits_ = bits_at(row, at_, end_); bits_ && (i = at_ + lowest_bit(bits_), 1); \
              bits_ &= bits_ - 1)
+
+/* Sets the bits of `row` from `at` on that are set among `count` of `from`. */
+INLINE void copy_bits(const uint8_t *from, int32_t start, int32_t count, uint8_t *row, int32_t at) {
+    for (int32_t done = 0; done < count; done += BITS_AT_ONCE, at += BITS_AT_ONCE) {
+        Bits held;
+        memcpy(&held, row + (at >> 3), sizeof held);
+        held |= bits_at(from, start + done, start + count) << (at & 7);
+        memcpy(row + (at >> 3), &held, sizeof held);
+    }
+}
 
 #endif

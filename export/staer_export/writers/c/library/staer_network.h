@@ -4,7 +4,7 @@
 
 #include "staer_frames.h"
 
-/* What a node reads. With no groups, each value goes to the neuron in its own place. */
+/* What a node reads. In a layer, an input with no groups is a shortcut. */
 typedef struct {
     const Frames *source;
     Window window;
@@ -19,10 +19,10 @@ typedef struct {
     const Frames *output;
     const Input *inputs;
     int32_t input_count;
-    /* A layer's. Its state is rows of potentials, of what is owed and of currents, as it needs. */
+    int32_t scratch; /* for one column of a layer, or one row of a pool */
+    /* A layer's. Its state is by column: potentials, what is owed and currents, as it needs. */
     int kind, is_lasting;
     int32_t max_spikes;
-    int32_t sums, sent; /* a row of each */
     int32_t state, state_words;
 } Node;
 

@@ -1,4 +1,4 @@
-/* Each kind of node, over some steps. */
+/* Each kind of node. It writes into frames that have been cleared. */
 #ifndef STAER_NODES_H
 #define STAER_NODES_H
 
@@ -6,79 +6,102 @@
 #include "staer_neurons.h"
 #include "staer_synapses.h"
 
-/* The first word of a row's state says whether the row sent anything in the step before. */
-static void run_row(int32_t *arena, const Node *node, const Layer *layer, int32_t y, int32_t step,
-                    int32_t *state) {
-    const Frames *out = node->output;
-    const int32_t channels = out->shape.channels, count = row_length(out);
-    uint8_t *row = frame_of(arena, out, step) + y * out->row_bytes;
-    int is_due = !(layer->flags & RESTS) || *state;
-    for (const Input *in = node->inputs; !is_due && in < node->inputs + node->input_count; in++)
-        is_due = reaches(in, frame_of(arena, in->source, step), y);
-    if (!is_due) {
-        clear_rows(out, row, 1);
-        return;
+/* Puts a column in its frame. `sent` has room for its bits after it. */
+APART void send_column(const Frames *f, uint8_t *row, int32_t x, uint8_t *sent) {
+    const Frames out = *f;
+    const int32_t channels = out.shape.channels, count = out.shape.height * channels;
+    const int32_t at = x * channels;
+    uint8_t *bits = sent + (count + 7) / 8 * 8;
+    pack_bits(sent, bits, (count + 7) / 8);
+    for (int32_t i = 0; i < count; i += channels, row += out.row_bytes) {
+        copy_bits(bits, i, channels, row, at);
+        if (has_counts(&out)) memcpy(row + out.bit_bytes + at, sent + i, (size_t)channels);
     }
+}
 
-    int32_t *sums = arena + node->sums;
+/* A column's state ends with a byte for each position, which says whether it is due. */
+static void run_column(int32_t *arena, const Node *node, const Layer *layer, int32_t x,
+                       int32_t step, int32_t *state) {
+    const Frames *out = node->output;
+    const int32_t channels = out->shape.channels, count = out->shape.height * channels;
+    int32_t *sums = arena + node->scratch;
+    uint8_t *sent = (uint8_t *)(sums + count), *is_due = NULL;
+    if (layer->flags & RESTS) is_due = (uint8_t *)(state + node->state_words) - out->shape.height;
+
     memcpy(sums, layer->bias, 4 * (size_t)channels);
     for (int32_t done = channels; done < count; done *= 2)
         memcpy(sums + done, sums, 4 * (size_t)LEAST(done, count - done));
-    const int8_t *weights = layer->weights;
+    const uint8_t *weights = layer->weights;
     for (const Input *in = node->inputs; in < node->inputs + node->input_count; in++) {
-        const uint8_t *frame = frame_of(arena, in->source, step);
-        if (reaches(in, frame, y))
-            add_input(in, frame, y, weights, layer->flags & IS_WIDE, out->shape, sums);
+        const uint8_t *source = frame_of(arena, in->source, step);
+        if (!in->groups) pass_on(in->source, source, x, weights, sums, is_due);
+        else convolve(in, source, x, weights, layer->flags & IS_WIDE, out->shape, sums, is_due);
         weights += in->weight_bytes;
     }
+    update_column(node, layer, x, state, sums, is_due, sent);
 
-    uint8_t *sent = (uint8_t *)(arena + node->sent);
-    update_row(node, layer, y, state + 1, sums, sent);
-    if (node->kind == READOUT) {
-        memcpy(row, state + 1, 4 * (size_t)count);
-        return;
-    }
-    memset(sent + count, 0, (size_t)(8 * out->bit_bytes - count));
-    pack_bits(sent, row, out->bit_bytes);
-    if (has_counts(out)) memcpy(row + out->bit_bytes, sent, (size_t)count);
-    if (layer->flags & RESTS) *state = !is_silent(out, row);
+    uint8_t *row = frame_of(arena, out, step);
+    if (node->kind != READOUT) send_column(out, row, x, sent);
+    for (int32_t i = 0; node->kind == READOUT && i < count; i += channels, row += out->row_bytes)
+        memcpy(row + 4 * x * channels, state + i, 4 * (size_t)channels);
 }
 
-/* Where a row takes all its steps at once, one row's state serves the whole layer. */
+/* Where a column takes all its steps at once, one column's state serves the whole layer. */
 static void run_layer(int32_t *arena, const Node *node, const Layer *layer, int32_t start,
                       int32_t stop) {
-    for (int32_t y = 0; y < node->output->shape.height; y++) {
-        int32_t *state = arena + node->state + (STAER_BY_LAYER ? 0 : y * node->state_words);
+    for (int32_t x = 0; x < node->output->shape.width; x++) {
+        int32_t *state = arena + node->state + (STAER_BY_LAYER ? 0 : x * node->state_words);
         if (STAER_BY_LAYER) memset(state, 0, 4 * (size_t)node->state_words);
-        for (int32_t step = start; step < stop; step++) run_row(arena, node, layer, y, step, state);
+        for (int32_t step = start; step < stop; step++)
+            run_column(arena, node, layer, x, step, state);
     }
 }
 
-/* Values are never negative, so a maximum can start from 0 as a sum does. */
-static void pool_row(const Node *node, const uint8_t *frame, int32_t y, uint8_t *to) {
-    const Frames *in = node->inputs->source, *out = node->output;
-    const int32_t channels = in->shape.channels;
-    for (int32_t x = 0; x < out->shape.width; x++) {
-        const Patch p = patch_at(&node->inputs->window, &in->shape, y, x);
-        for (int32_t at = p.y0; at < p.y1; at++) {
-            const uint8_t *row = frame + at * in->row_bytes;
-            EACH_SENT(i, row, p.x0 * channels, p.x1 * channels) {
-                const int32_t place = x * channels + i % channels;
-                const int32_t held = value_at(out, to, place), more = value_at(in, row, i);
-                const int is_max = node->operation == MAX_POOL;
-                set_value(out, to, place, is_max ? MOST(held, more) : held + more);
+#define POOLED_AT_ONCE 16 /* channels; the scratch has so many bytes to spare */
+
+/* One position of the source into one of the pool. Values are never negative, so a maximum can
+ * start from 0 as a sum does. */
+INLINE void pool_position(const Frames *f, const uint8_t *row, int32_t x, int is_max,
+                          uint8_t *restrict held) {
+    const int32_t channels = f->shape.channels;
+    for (int32_t c = 0; c < channels; c += POOLED_AT_ONCE) {
+        const int32_t at = x * channels + c, count = LEAST(channels - c, POOLED_AT_ONCE);
+        const Bits bits = bits_at(row, at, at + count);
+        if (bits && has_counts(f)) {
+            const uint8_t *more = row + f->bit_bytes + x * channels;
+            for (int32_t k = c; k < c + count; k++) {
+                const int32_t sum = LEAST(held[k] + more[k], 255);
+                held[k] = (uint8_t)(is_max ? MOST(held[k], more[k]) : sum);
+            }
+        } else if (bits) { /* four spikes become four bytes, whose sums never pass 255 */
+            for (int32_t k = 0; k < POOLED_AT_ONCE; k += 4) {
+                const uint32_t more = (uint32_t)(bits >> k & 15) * 0x00204081 & 0x01010101;
+                uint32_t four = (uint32_t)word_at(held + c + k, 0);
+                four = is_max ? four | more : four + more;
+                memcpy(held + c + k, &four, 4);
             }
         }
     }
 }
 
-static void run_pool(int32_t *arena, const Node *node, int32_t step) {
-    const Frames *out = node->output;
-    const uint8_t *frame = frame_of(arena, node->inputs->source, step);
-    uint8_t *to = frame_of(arena, out, step);
-    clear_rows(out, to, out->shape.height);
-    for (int32_t y = 0; y < out->shape.height; y++)
-        if (reaches(node->inputs, frame, y)) pool_row(node, frame, y, to + y * out->row_bytes);
+APART void run_pool(int32_t *arena, const Node *node, int32_t step) {
+    const Frames in = *node->inputs->source, out = *node->output;
+    const Window window = node->inputs->window;
+    const int is_max = node->operation == MAX_POOL;
+    const uint8_t *frame = frame_of(arena, &in, step);
+    uint8_t *row = frame_of(arena, &out, step), *sent = (uint8_t *)(arena + node->scratch);
+    for (int32_t y = 0; y < out.shape.height; y++, row += out.row_bytes) {
+        memset(sent, 0, 8 * (size_t)out.bit_bytes);
+        for (int32_t x = 0; x < out.shape.width; x++) {
+            const Patch p = patch_at(&window, &in.shape, y, x);
+            for (int32_t down = p.y0; down < p.y1; down++)
+                for (int32_t across = p.x0; across < p.x1; across++)
+                    pool_position(&in, frame + down * in.row_bytes, across, is_max,
+                                  sent + x * in.shape.channels);
+        }
+        pack_bits(sent, row, out.bit_bytes);
+        if (has_counts(&out)) memcpy(row + out.bit_bytes, sent, 8 * (size_t)out.bit_bytes);
+    }
 }
 
 /* To a vector, channel after channel. */
@@ -87,11 +110,11 @@ static void run_flatten(int32_t *arena, const Node *node, int32_t step) {
     const Shape s = in->shape;
     const uint8_t *row = frame_of(arena, in, step);
     uint8_t *to = frame_of(arena, out, step);
-    clear_rows(out, to, 1);
     for (int32_t y = 0; y < s.height; y++, row += in->row_bytes)
         EACH_SENT(i, row, 0, row_length(in)) {
             const int32_t place = (i % s.channels * s.height + y) * s.width + i / s.channels;
-            set_value(out, to, place, value_at(in, row, i));
+            to[place >> 3] |= (uint8_t)(1 << (place & 7));
+            if (has_counts(out)) to[out->bit_bytes + place] = row[in->bit_bytes + i];
         }
 }
 

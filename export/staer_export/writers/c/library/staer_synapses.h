@@ -1,105 +1,128 @@
-/* What a row of neurons is sent in one step. Each spike adds a row of weights, and silence nothing.
+/* What a column of neurons is sent in one step. Each spike adds a row of weights.
  *
- * Weights are even, so a byte holds half of one. They are [rows][columns][the source's channels]
- * [one group's outputs], so that the bits under a row of a window count off their rows of weights.
+ * The part of a source's row that lies under the column's windows is one run of bits. It reaches
+ * several positions below each other, and is read once for them all. Weights lie in that
+ * order: [columns][the source's channels][rows, from the last][one group's outputs].
  */
 #ifndef STAER_SYNAPSES_H
 #define STAER_SYNAPSES_H
 
+#include "staer_lanes.h"
 #include "staer_network.h"
 
-/* So many sums stay in registers. Most layers' fit 16 bits, of which a vector holds more. */
-#if defined __SSE2__ || defined __ARM_NEON || defined __ARM_FEATURE_MVE
-#define LANES 16
-#define HAS_VECTORS 1
-#else
-#define LANES 8
-#define HAS_VECTORS 0
-#endif
+typedef struct {
+    const uint8_t *bits, *counts; /* the source's row; spikes have no counts */
+    int32_t start, stop;
+    int32_t origin, apart; /* value i's weights start at (i - origin) * apart */
+} Run;
 
-/* Adds to `lanes` sums, or to as many as are `left`. The others read the weights that follow,
- * where the weights always have bytes to spare. The last three are constants. */
-INLINE void gather(const Input *in, const uint8_t *frame, Patch p, const int8_t *weights,
-                   int32_t outputs, int32_t *sums, int32_t left, int32_t lanes, int is_narrow,
-                   int is_counted) {
-    const Frames *f = in->source;
-    const int32_t channels = f->shape.channels;
-    int16_t narrow[2 * LANES] = {0};
-    int32_t wide[LANES] = {0};
-    for (int32_t y = p.y0; y < p.y1; y++) {
-        const uint8_t *row = frame + y * f->row_bytes;
-        const int32_t origin = ((y - p.top) * in->window.columns - p.left) * channels;
-        EACH_SENT(i, row, p.x0 * channels, p.x1 * channels) {
-            const int8_t *w = weights + (origin + i) * outputs;
-            const int32_t count = is_counted ? row[f->bit_bytes + i] : 1;
-            for (int32_t k = 0; k < lanes; k++) {
-                if (is_narrow) narrow[k] = (int16_t)(narrow[k] + w[k] * count);
-                else wide[k] += w[k] * count;
-            }
+/* One weight at a time, in 32 bits. Each spike reaches only its own group's sums. */
+APART void add_slowly(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
+                       int32_t *restrict sums) {
+    const int32_t channels = in->source->shape.channels, inputs = channels / in->groups;
+    EACH_SENT(i, run->bits, run->start, run->stop) {
+        const uint8_t *w = weights + (i - run->origin) * run->apart;
+        const int32_t count = run->counts ? run->counts[i] : 1;
+        int32_t *group = sums + i % channels / inputs * length;
+        for (int32_t k = 0; k < length; k++) group[k] += weight_of(w[k]) * count;
+    }
+}
+
+/* Adds to some sets of lanes, and returns the count of spikes. The last two are constants. */
+INLINE uint32_t gather(const Run *run, const uint8_t *weights, Lanes *lanes, int sets,
+                       int is_counted) {
+    uint32_t spikes = 0;
+    for (int32_t at = run->start; at < run->stop; at += BITS_AT_ONCE) {
+        const uint8_t *first = weights + (at - run->origin) * run->apart;
+        for (Bits bits = bits_at(run->bits, at, run->stop); bits; bits &= bits - 1) {
+            const int32_t i = lowest_bit(bits);
+            const uint32_t count = is_counted ? run->counts[at + i] : 1;
+            const uint8_t *w = first + i * run->apart;
+            for (int k = 0; k < sets; k++) add_to_lanes(lanes + k, w + k * LANES, count);
+            spikes += count;
         }
     }
-    for (int32_t k = 0; k < lanes; k++)
-        if (left >= lanes || k < left) sums[k] += 2 * (is_narrow ? narrow[k] : wide[k]);
+    return spikes;
 }
 
-INLINE void convolve(const Input *in, const uint8_t *frame, int32_t y, const int8_t *weights,
-                     Shape to, int32_t *sums, int is_narrow, int is_counted) {
-    for (int32_t x = 0; x < to.width; x++, sums += to.channels) {
-        const Patch p = patch_at(&in->window, &in->source->shape, y, x);
-        int32_t c = 0;
-        for (; is_narrow && c + LANES < to.channels; c += 2 * LANES)
-            gather(in, frame, p, weights + c, to.channels, sums + c, to.channels - c, 2 * LANES,
-                   is_narrow, is_counted);
-        for (; c < to.channels; c += LANES)
-            gather(in, frame, p, weights + c, to.channels, sums + c, to.channels - c, LANES,
-                   is_narrow, is_counted);
+/* Returns how many of `length` sums it has added to. Lanes past them read the next weights. */
+INLINE int32_t add_sets(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
+                        int32_t *sums, int is_wide, int sets) {
+    Lanes lanes[MOST_SETS];
+    memset(lanes, 0, sizeof lanes);
+    const uint32_t spikes = run->counts ? gather(run, weights, lanes, sets, 1)
+                                        : gather(run, weights, lanes, sets, 0);
+    if (is_wide && spikes > SURELY_FIT) {
+        add_slowly(in, run, weights, length, sums);
+        return length;
+    }
+    for (int k = 0; k < sets; k++, length -= LANES, sums += LANES) {
+        if (length >= LANES) {
+            empty_lanes(lanes + k, spikes, sums);
+        } else if (length > 0) {
+            int32_t last[LANES] = {0};
+            empty_lanes(lanes + k, spikes, last);
+            for (int32_t i = 0; i < length; i++) sums[i] += last[i];
+        }
+    }
+    return sets * LANES;
+}
+
+INLINE void add_run(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
+                    int32_t *sums, int is_wide) {
+    for (int32_t done; length > 0; length -= done, weights += done, sums += done) {
+        if (MOST_SETS == 1 || length <= LANES)
+            done = add_sets(in, run, weights, length, sums, is_wide, 1);
+        else if (length <= MOST_SETS / 2 * LANES)
+            done = add_sets(in, run, weights, length, sums, is_wide, MOST_SETS / 2);
+        else
+            done = add_sets(in, run, weights, length, sums, is_wide, MOST_SETS);
     }
 }
 
-/* Each spike reaches only its own group's neurons. */
-static void convolve_groups(const Input *in, const uint8_t *frame, int32_t y,
-                            const int8_t *weights, Shape to, int32_t *sums) {
-    const Frames *f = in->source;
-    const int32_t channels = f->shape.channels;
-    const int32_t inputs = channels / in->groups, outputs = to.channels / in->groups;
-    for (int32_t x = 0; x < to.width; x++, sums += to.channels) {
-        const Patch p = patch_at(&in->window, &f->shape, y, x);
-        for (int32_t at = p.y0; at < p.y1; at++) {
-            const uint8_t *row = frame + at * f->row_bytes;
-            const int32_t origin = ((at - p.top) * in->window.columns - p.left) * channels;
-            EACH_SENT(i, row, p.x0 * channels, p.x1 * channels) {
-                const int8_t *w = weights + (origin + i) * outputs;
-                const int32_t twice = 2 * value_at(f, row, i);
-                int32_t *group = sums + i % channels / inputs * outputs;
-                for (int32_t k = 0; k < outputs; k++) group[k] += w[k] * twice;
-            }
+INLINE int is_silent(const Run *run) {
+    for (int32_t at = run->start; at < run->stop; at += BITS_AT_ONCE)
+        if (bits_at(run->bits, at, run->stop)) return 0;
+    return 1;
+}
+
+/* Adds an input's part to column `x`, and marks the positions that it reaches as due. */
+APART void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint8_t *weights,
+                    int is_wide, Shape shape, int32_t *sums, uint8_t *is_due) {
+    const Frames f = *in->source;
+    const Window w = in->window;
+    const Patch p = patch_at(&w, &f.shape, 0, x);
+    const int32_t outputs = shape.channels / in->groups, channels = f.shape.channels;
+    const int is_gapless = w.down == 1 && in->groups == 1;
+    Run run = {frame, NULL, p.x0 * channels, p.x1 * channels, p.left * channels, w.rows * outputs};
+    int32_t lowest = 0; /* of the positions whose windows start at this row or above it */
+    for (int32_t at = w.top; at < w.top + f.shape.height; at++, run.bits += f.row_bytes) {
+        if (is_silent(&run)) continue;
+        if (has_counts(&f)) run.counts = run.bits + f.bit_bytes;
+        while (lowest < shape.height - 1 && at - lowest * w.down >= w.down) lowest++;
+        for (int32_t y = lowest, tap = at - y * w.down; y >= 0 && tap < w.rows;) {
+            const int32_t count = is_gapless ? LEAST(y + 1, w.rows - tap) : 1;
+            const uint8_t *first = weights + (w.rows - tap - count) * outputs;
+            y -= count, tap += count * w.down;
+            int32_t *to = sums + (y + 1) * shape.channels;
+            if (in->groups > 1) add_slowly(in, &run, first, outputs, to);
+            else add_run(in, &run, first, count * outputs, to, is_wide);
+            for (int32_t k = 1; is_due && k <= count; k++) is_due[y + k] = 1;
         }
     }
 }
 
-/* A shortcut, with a gain for each channel. */
-static void pass_on(const Frames *f, const uint8_t *row, const int8_t *gains, int32_t *sums) {
-    EACH_SENT(i, row, 0, row_length(f))
-        sums[i] += 2 * gains[i % f->shape.channels] * value_at(f, row, i);
-}
-
-/* Whether anything was sent to row `y`. */
-static int reaches(const Input *in, const uint8_t *frame, int32_t y) {
-    const Patch p = patch_at(&in->window, &in->source->shape, y, 0);
-    for (int32_t at = p.y0; at < p.y1; at++)
-        if (!is_silent(in->source, frame + at * in->source->row_bytes)) return 1;
-    return 0;
-}
-
-static void add_input(const Input *in, const uint8_t *frame, int32_t y, const int8_t *weights,
-                      int is_wide, Shape to, int32_t *sums) {
-    const int is_narrow = HAS_VECTORS && !is_wide, is_counted = has_counts(in->source);
-    if (!in->groups) pass_on(in->source, frame + y * in->source->row_bytes, weights, sums);
-    else if (in->groups > 1) convolve_groups(in, frame, y, weights, to, sums);
-    else if (is_narrow && is_counted) convolve(in, frame, y, weights, to, sums, 1, 1);
-    else if (is_narrow) convolve(in, frame, y, weights, to, sums, 1, 0);
-    else if (is_counted) convolve(in, frame, y, weights, to, sums, 0, 1);
-    else convolve(in, frame, y, weights, to, sums, 0, 0);
+/* A shortcut: one gain for each channel. */
+APART void pass_on(const Frames *source, const uint8_t *row, int32_t x, const uint8_t *gains,
+                   int32_t *restrict sums, uint8_t *is_due) {
+    const Frames f = *source;
+    const int32_t channels = f.shape.channels, start = x * channels;
+    for (int32_t y = 0; y < f.shape.height; y++, row += f.row_bytes, sums += channels)
+        EACH_SENT(i, row, start, start + channels) {
+            const int32_t count = has_counts(&f) ? row[f.bit_bytes + i] : 1;
+            sums[i - start] += weight_of(gains[i - start]) * count;
+            if (is_due) is_due[y] = 1;
+        }
 }
 
 #endif
