@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, Exit, Option
 
 import staer_neuro as staer
 
@@ -91,7 +91,7 @@ def export(
     """Write a run's network as a bundle, or a bundle again with other formats."""
     settings = options.parse_settings(set_)
     if plain := [key for key in settings if "." not in key]:
-        raise BadParameter(f"{plain[0]} names no format, as c.prefix does.", param_hint="--set")
+        raise staer.ExportError(f"`--set {plain[0]}` names no format, as `c.prefix` does.")
     bundle = staer.export(run, out, to, task, dt, **settings)
     show.result({"bundle": str(bundle.path), "files": list(bundle.manifest.files)}, json)
 

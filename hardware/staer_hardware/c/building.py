@@ -24,12 +24,12 @@ class Loaded:
         library = ctypes.CDLL(str(_built(model, machine, Path(self._folder.name), "probe.c")))
         pointer, word = ctypes.c_void_p, ctypes.c_int32
         library.probe_bytes.restype = ctypes.c_int64
-        library.probe_load.argtypes = (pointer,)
-        library.probe_run.argtypes = pointer, pointer, word, pointer, word
+        library.probe_start.argtypes = (pointer,)
+        library.probe_sample.argtypes = pointer, pointer, word, pointer, word
         self._library, self._lock = library, threading.Lock()
         self._probe = np.zeros(-(-library.probe_bytes() // 8), np.int64)
         self._address = self._probe.ctypes.data
-        _check(library.probe_load(self._address))
+        _check(library.probe_start(self._address))
 
     def reports(self, samples: np.ndarray, size: int, spikes: bool) -> np.ndarray:
         samples, reports = np.ascontiguousarray(samples), np.zeros((len(samples), size), np.uint8)
@@ -37,7 +37,7 @@ class Loaded:
         with self._lock:
             for n in range(len(samples)):
                 sample, report = given + n * samples.strides[0], wanted + n * size
-                _check(self._library.probe_run(self._address, sample, frames, report, spikes))
+                _check(self._library.probe_sample(self._address, sample, frames, report, spikes))
         return reports
 
 

@@ -17,6 +17,7 @@ PARTS = {  # flash and RAM, in KB
 }
 # Measured with GCC 12 at -O2 for a Cortex-M7, with newlib's memcpy and memset.
 _CODE_BYTES = 8000
+_EVENT_CODE_BYTES = 400
 _FIELD_BYTES = 32  # of a `staer_net`, beside its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code, the stack and a later task's "
@@ -90,7 +91,7 @@ def fit_on_part(model: CModel, chip: str) -> MicrocontrollerFit:
 def _needs(model: CModel, shapes: Shapes) -> tuple[int, int]:
     """Bytes of flash and of RAM."""
     layout = layout_of(model.graph, model.settings.schedule, shapes)
-    fixed = _CODE_BYTES + table_bytes(layout, model.camera)
+    fixed = _CODE_BYTES + _EVENT_CODE_BYTES * bool(model.camera) + table_bytes(layout, model.camera)
     state = layout.arena_bytes + 8 * model.class_limit + _FIELD_BYTES
     return fixed + blob_bytes(model.graph, shapes, model.classes), -(-state // 8) * 8
 

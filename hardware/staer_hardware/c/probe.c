@@ -50,12 +50,12 @@ static void watch(staer_net *net, int32_t node, int32_t step) {
 
 int64_t probe_bytes(void) { return sizeof(Probe); }
 
-int32_t probe_load(Probe *probe) {
+int32_t probe_start(Probe *probe) {
     return staer_load(&probe->net, staer_weights, staer_weights_bytes);
 }
 
-int32_t probe_run(Probe *probe, const uint8_t *sample, int32_t frames, void *report,
-                  int32_t with_spikes) {
+int32_t probe_sample(Probe *probe, const uint8_t *sample, int32_t frames, void *report,
+                     int32_t with_spikes) {
     probe->report = report, probe->with_spikes = with_spikes;
     const staer_status status = staer_run(&probe->net, sample, frames);
     int64_t header[2];

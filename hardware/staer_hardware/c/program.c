@@ -45,14 +45,14 @@ int main(void) {
     } job;
     FILE *samples = fopen("samples", "rb"), *reports = fopen("reports", "wb");
     if (!samples || !reports || fread(&job, sizeof job, 1, samples) != 1) return 98;
-    int32_t status = probe_load(&probe);
+    int32_t status = probe_start(&probe);
     const size_t size = sizeof sample / (2 * STAER_STEPS) * (size_t)job.frames;
     for (; !status && fread(sample, size, 1, samples); report_at += job.report_bytes) {
         probe.report = NULL; /* so that only the library's instructions are counted */
         const uint32_t before = TICKS;
         if (job.is_counted) staer_run(&probe.net, sample, job.frames);
         const int64_t instructions = (int64_t)(TICKS - before) * INSTRUCTIONS_A_TICK;
-        status = probe_run(&probe, sample, job.frames, reports, job.with_spikes);
+        status = probe_sample(&probe, sample, job.frames, reports, job.with_spikes);
         note(&probe, 16, &instructions, sizeof instructions);
     }
     fclose(samples);

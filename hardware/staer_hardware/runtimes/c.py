@@ -6,7 +6,7 @@ import re
 import numpy as np
 from pydantic import ValidationError
 
-from staer_datasets.preparation import EventInput, parse_preparation
+from staer_datasets.preparation import EventInput, Preparation, parse_preparation
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError, formats
 from staer_export.files import UPGRADE
@@ -65,7 +65,8 @@ def model_for(graph: IntegerGraph, description: Description) -> CModel:
         raise ExportError(
             f"The bundle's settings for C are not this version's. {UPGRADE}"
         ) from None
-    return CModel(graph, description.classes, _camera(description), settings)
+    camera = camera_of(parse_preparation(description.input))
+    return CModel(graph, description.classes, camera, settings)
 
 
 def model_in(bundle: Bundle) -> CModel:
@@ -103,10 +104,11 @@ def _check_folder(bundle: Bundle, model: CModel) -> None:
     )
 
 
-def _camera(description: Description) -> Camera | None:
-    how = parse_preparation(description.input)
+def camera_of(how: Preparation) -> Camera | None:
     if not isinstance(how, EventInput) or how.channels != 2:
         return None
     shares = how.steps if how.window else how.source_bins or how.steps
     crop, hot_pixels = how.crop or (0, 0, *how.sensor), tuple(sorted(how.hot_pixels))
-    return Camera(how.sensor, crop, how.downscale, hot_pixels, how.window_us or 0, shares)
+    return Camera(
+        how.sensor, crop, how.downscale, hot_pixels, how.window_us or 0, how.stride_us, shares
+    )

@@ -41,6 +41,7 @@ def test_labels_stay_text_in_a_real_browser(tmp_path):
         "traces",
         "raster",
         "Chip",
+        "microcontroller",
         "rounding to 8 bits",
     ):
         assert re.search(f"<h3>[^<]*{part}", page)

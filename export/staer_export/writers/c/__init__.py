@@ -59,7 +59,7 @@ class CModel:
                 f"The C library's weights or arena would pass {_MAX_BYTES >> 30} GiB. "
                 "Make the network smaller, or deploy on integer or onnx."
             )
-        texts = {path.name: path.read_text(encoding="utf-8") for path in sorted(LIBRARY.iterdir())}
+        texts = {path.name: path.read_text(encoding="utf-8") for path in LIBRARY.glob("[!.]*")}
         sizes = tables.sizes(self.layout, self.camera, self.class_limit)
         texts["staer.h"] = texts["staer.h"].replace("/* MODEL */", sizes)
         texts["staer_tables.h"] = tables.tables(self.layout, self.camera)

@@ -25,7 +25,6 @@ _NAME_ROOM = 64
 ONE_TO_ONE = Window.of(1, 1, 0)
 
 
-
 def geometry_of(synapses: Conv | Skip) -> tuple[Window, int]:
     """Its window and its groups. A shortcut has none, even where rounding made it a convolution."""
     if isinstance(synapses, Skip):
@@ -89,7 +88,8 @@ def blob_room(graph: IntegerGraph, classes: int) -> int:
     """Enough for a later task's, which may have been rounded by channel."""
     shapes = graph.shapes
     grown = (
-        layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes) for each in graph.layers
+        layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes)
+        for each in graph.layers
     )
     return blob_bytes(graph, shapes, ["x" * (_NAME_ROOM - 1)] * classes) + sum(grown)
 
@@ -117,7 +117,9 @@ def _layer(layer: Layer, graph: IntegerGraph) -> bytes:
     form = _form(layer, graph)
     shape = [(1, 1, 1), (1, 1, channels), (width, height, channels)][form]
     parts = [bytes([graph.is_wide(layer) | rests(layer, c) << 1, form, 0, 0])]
-    parts += [np.broadcast_to(each.swapaxes(0, 1), shape).astype("<i4").tobytes() for each in c.arrays]
+    parts += [
+        np.broadcast_to(each.swapaxes(0, 1), shape).astype("<i4").tobytes() for each in c.arrays
+    ]
     parts.append(layer.bias.astype("<i4").tobytes())
     for synapses in layer.synapses:
         if isinstance(synapses, Skip):

@@ -37,4 +37,5 @@ class Camera:
     downscale: int
     hot_pixels: tuple[tuple[int, int], ...]  # x and y
     window_us: int  # 0 where a sample is a whole recording
+    stride_us: int  # from one window to the next
     shares: int  # of a sample's time, which are then dealt to its steps

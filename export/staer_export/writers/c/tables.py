@@ -39,6 +39,7 @@ def sizes(layout: Layout, camera: Camera | None, classes: int) -> str:
             ("SENSOR_WIDTH", camera.sensor[0], ""),
             ("SENSOR_HEIGHT", camera.sensor[1], ""),
             ("WINDOW_US", camera.window_us, "a sample's length, or 0 for a whole recording"),
+            ("STRIDE_US", camera.stride_us, "from one window to the next, in training"),
         ]
     return "\n".join(
         f"#define STAER_{name} {value}" + (f" /* {note} */" if note else "")
@@ -115,7 +116,7 @@ def _neurons(node: Node, layout: Layout) -> tuple[str | int, ...]:
 
 def _camera(camera: Camera) -> str:
     hot = sorted({y * camera.sensor[0] + x for x, y in camera.hot_pixels})
-    names = "CROP_LEFT", "CROP_TOP", "CROP_WIDTH", "CROP_HEIGHT", "DOWNSCALE", "SHARES", "HOT_COUNT"
+    names = "CROP_LEFT", "CROP_TOP", "CROP_COLUMNS", "CROP_ROWS", "DOWNSCALE", "SHARES", "HOT_COUNT"
     values = *camera.crop, camera.downscale, camera.shares, len(hot)
     defined = "".join(f"#define {n} {value:d}\n" for n, value in zip(names, values, strict=True))
     pixels = _lines([*(f"{pixel:d}" for pixel in hot), "UINT32_MAX"])

@@ -57,7 +57,7 @@ staer_status staer_add_event(staer_net *net, int32_t x, int32_t y, int32_t polar
     const staer_status status = staer_advance(net, time_us);
     if (status != STAER_OK || is_hot((uint32_t)(y * STAER_SENSOR_WIDTH + x))) return status;
     x -= CROP_LEFT, y -= CROP_TOP;
-    if (x < 0 || x >= CROP_WIDTH || y < 0 || y >= CROP_HEIGHT) return STAER_OK;
+    if (x < 0 || x >= CROP_COLUMNS || y < 0 || y >= CROP_ROWS) return STAER_OK;
     uint8_t *open = frame_of(net->arena, FIRST, net->steps);
     count_in(open, polarity > 0, y / DOWNSCALE, x / DOWNSCALE, 1);
     return STAER_OK;

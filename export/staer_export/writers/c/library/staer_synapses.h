@@ -68,8 +68,8 @@ INLINE int32_t add_sets(const Input *in, const Run *run, const uint8_t *weights,
     return sets * LANES;
 }
 
-INLINE void add_run(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
-                    int32_t *sums, int is_wide) {
+INLINE void add_span(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
+                     int32_t *sums, int is_wide) {
     for (int32_t done; length > 0; length -= done, weights += done, sums += done) {
         if (MOST_SETS == 1 || length <= LANES)
             done = add_sets(in, run, weights, length, sums, is_wide, 1);
@@ -106,7 +106,7 @@ APART void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint
             y -= count, tap += count * w.down;
             int32_t *to = sums + (y + 1) * shape.channels;
             if (in->groups > 1) add_slowly(in, &run, first, outputs, to);
-            else add_run(in, &run, first, count * outputs, to, is_wide);
+            else add_span(in, &run, first, count * outputs, to, is_wide);
             for (int32_t k = 1; is_due && k <= count; k++) is_due[y + k] = 1;
         }
     }
