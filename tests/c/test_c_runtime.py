@@ -49,6 +49,9 @@ ODD = UNUSUAL | {
         Delay("last", "a", SHAPE, 1),
         steps=6,
     ),
+    "a maximum of more spikes than a byte counts": with_neurons(
+        drawn((2, 17, 40), STEM, Pool("pool", "stem", "max", (17, 30), 5)), threshold=9
+    ),
     "no layer": drawn((2, 4, 5), Pool("pool", INPUT, "max", 2, 1, 1), Flatten("flat", "pool")),
     "strides past the kernel, and padding past the source": drawn(
         (2, 9, 7),

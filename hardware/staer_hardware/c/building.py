@@ -32,11 +32,11 @@ class Loaded:
         _check(library.probe_start(self._address))
 
     def reports(self, samples: np.ndarray, size: int, spikes: bool) -> np.ndarray:
-        samples, reports = np.ascontiguousarray(samples), np.zeros((len(samples), size), np.uint8)
-        given, wanted, frames = samples.ctypes.data, reports.ctypes.data, samples.shape[1]
+        reports = np.zeros((len(samples), size), np.uint8)
+        at, frames = reports.ctypes.data, samples.shape[1]
         with self._lock:
             for n in range(len(samples)):
-                sample, report = given + n * samples.strides[0], wanted + n * size
+                sample, report = samples[n].tobytes(), at + n * size
                 _check(self._library.probe_sample(self._address, sample, frames, report, spikes))
         return reports
 

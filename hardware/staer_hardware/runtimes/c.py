@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 
 import numpy as np
 from pydantic import ValidationError
@@ -31,25 +32,28 @@ class CRuntime(Runtime):
         self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
         self._built = (Loaded if machine.runner is None else Program)(model, machine)
         self._frames = {name: model.layout.frames[name] for name in graph.firing}
+        self._spike_bytes = [self.steps * f.shape[1] * f.row_bytes for f in self._frames.values()]
         self._logit_bytes = 8 * (_HEADER_WORDS + self.steps * len(model.classes))
 
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        shown = self._frames if spikes else {}
-        sizes = [self.steps * f.shape[1] * f.row_bytes for f in shown.values()]
-        reports = self._built.reports(samples, self._logit_bytes + sum(sizes), spikes)
+        size = self._logit_bytes + (sum(self._spike_bytes) if spikes else 0)
+        reports = self._built.reports(samples, size, spikes)
         words = reports[:, : self._logit_bytes].view("<i8")
         sums = words[:, _HEADER_WORDS:].reshape(len(samples), self.steps, -1)
-        output = Output((sums * math.ldexp(*words[0, :2].tolist())).astype(np.float32))
-        at = self._logit_bytes
-        for (name, frames), size in zip(shown.items(), sizes, strict=True):
+        logits = (sums * math.ldexp(words.item(0), words.item(1))).astype(np.float32)
+        return Output(logits, dict(self._spikes(reports)) if spikes else {})
+
+    def _spikes(self, reports: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        parts = np.split(
+            reports[:, self._logit_bytes :], np.cumsum(self._spike_bytes, dtype=int), 1
+        )
+        for (name, frames), part in zip(self._frames.items(), parts, strict=False):
             channels, height, width = frames.shape
-            rows = reports[:, at : at + size].reshape(len(samples), self.steps, height, -1)
+            rows = part.reshape(len(part), self.steps, height, -1)
             sent = rows[..., frames.bit_bytes :][..., : channels * width]
             if not sent.size:
                 sent = np.unpackbits(rows, -1, channels * width, "little").view(bool)
-            output.spikes[name] = np.moveaxis(sent.reshape(*rows.shape[:3], width, channels), 4, 2)
-            at += size
-        return output
+            yield name, np.moveaxis(sent.reshape(*rows.shape[:3], width, channels), 4, 2)
 
     def instructions(self, samples: np.ndarray) -> np.ndarray:
         """What `run` takes for each sample on an emulated board, to the nearest 40."""

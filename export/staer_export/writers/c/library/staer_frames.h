@@ -69,6 +69,12 @@ INLINE Bits bits_at(const uint8_t *row, int32_t start, int32_t stop) {
     return bits >> (start & 7) & (((Bits)1 << LEAST(stop - start, BITS_AT_ONCE)) - 1);
 }
 
+INLINE int is_silent(const uint8_t *row, int32_t start, int32_t stop) {
+    for (; start < stop; start += BITS_AT_ONCE)
+        if (bits_at(row, start, stop)) return 0;
+    return 1;
+}
+
 INLINE int32_t lowest_bit(Bits bits) {
 #ifdef __GNUC__
     return sizeof bits > sizeof(long) ? __builtin_ctzll(bits) : __builtin_ctzl((unsigned long)bits);

@@ -57,30 +57,42 @@ static void run_layer(int32_t *arena, const Node *node, const Layer *layer, int3
     }
 }
 
-#define POOLED_AT_ONCE 16 /* channels; the scratch has so many bytes to spare */
-
-/* One position of the source into one of the pool. Values are never negative, so a maximum can
- * start from 0 as a sum does. */
-INLINE void pool_position(const Frames *f, const uint8_t *row, int32_t x, int is_max,
-                          uint8_t *restrict held) {
+/* Values are never negative, so a maximum can start from 0 as a sum does. A sum stops at 255. */
+INLINE void pool_counts(const Frames *f, const uint8_t *frame, Patch p, int is_max,
+                        uint8_t *restrict held) {
     const int32_t channels = f->shape.channels;
-    for (int32_t c = 0; c < channels; c += POOLED_AT_ONCE) {
-        const int32_t at = x * channels + c, count = LEAST(channels - c, POOLED_AT_ONCE);
-        const Bits bits = bits_at(row, at, at + count);
-        if (bits && has_counts(f)) {
-            const uint8_t *more = row + f->bit_bytes + x * channels;
-            for (int32_t k = c; k < c + count; k++) {
-                const int32_t sum = LEAST(held[k] + more[k], 255);
-                held[k] = (uint8_t)(is_max ? MOST(held[k], more[k]) : sum);
-            }
-        } else if (bits) { /* four spikes become four bytes, whose sums never pass 255 */
-            for (int32_t k = 0; k < POOLED_AT_ONCE; k += 4) {
-                const uint32_t more = (uint32_t)(bits >> k & 15) * 0x00204081 & 0x01010101;
-                uint32_t four = (uint32_t)word_at(held + c + k, 0);
-                four = is_max ? four | more : four + more;
-                memcpy(held + c + k, &four, 4);
+    for (int32_t y = p.y0; y < p.y1; y++) {
+        const uint8_t *row = frame + y * f->row_bytes;
+        for (int32_t at = p.x0 * channels; at < p.x1 * channels; at += channels) {
+            if (is_silent(row, at, at + channels)) continue;
+            const uint8_t *more = row + f->bit_bytes + at;
+            for (int32_t c = 0; c < channels; c++) {
+                const int32_t sum = LEAST(held[c] + more[c], 255);
+                held[c] = (uint8_t)(is_max ? MOST(held[c], more[c]) : sum);
             }
         }
+    }
+}
+
+/* Four spikes become four bytes, whose sums never pass 255. */
+INLINE uint32_t pooled(uint32_t held, Bits bits, int is_max) {
+    const uint32_t more = (uint32_t)(bits & 15) * 0x00204081 & 0x01010101;
+    return is_max ? held | more : held + more;
+}
+
+/* Sixteen channels at a time, so `held` has as many bytes to spare. */
+INLINE void pool_spikes(const Frames *f, const uint8_t *frame, Patch p, int is_max, uint8_t *held) {
+    const int32_t channels = f->shape.channels;
+    for (int32_t c = 0; c < channels; c += 16) {
+        const int32_t count = LEAST(channels - c, 16);
+        uint32_t w[4] = {0};
+        for (int32_t y = p.y0; y < p.y1; y++)
+            for (int32_t at = p.x0 * channels + c; at < p.x1 * channels; at += channels) {
+                const Bits bits = bits_at(frame + y * f->row_bytes, at, at + count);
+                w[0] = pooled(w[0], bits, is_max), w[1] = pooled(w[1], bits >> 4, is_max);
+                w[2] = pooled(w[2], bits >> 8, is_max), w[3] = pooled(w[3], bits >> 12, is_max);
+            }
+        memcpy(held + c, w, sizeof w);
     }
 }
 
@@ -94,10 +106,10 @@ APART void run_pool(int32_t *arena, const Node *node, int32_t step) {
         memset(sent, 0, 8 * (size_t)out.bit_bytes);
         for (int32_t x = 0; x < out.shape.width; x++) {
             const Patch p = patch_at(&window, &in.shape, y, x);
-            for (int32_t down = p.y0; down < p.y1; down++)
-                for (int32_t across = p.x0; across < p.x1; across++)
-                    pool_position(&in, frame + down * in.row_bytes, across, is_max,
-                                  sent + x * in.shape.channels);
+            uint8_t *held = sent + x * in.shape.channels;
+            if (has_counts(&in)) pool_counts(&in, frame, p, is_max, held);
+            else if (is_max) pool_spikes(&in, frame, p, 1, held);
+            else pool_spikes(&in, frame, p, 0, held);
         }
         pack_bits(sent, row, out.bit_bytes);
         if (has_counts(&out)) memcpy(row + out.bit_bytes, sent, 8 * (size_t)out.bit_bytes);

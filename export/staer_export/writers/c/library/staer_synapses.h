@@ -80,12 +80,6 @@ INLINE void add_span(const Input *in, const Run *run, const uint8_t *weights, in
     }
 }
 
-INLINE int is_silent(const Run *run) {
-    for (int32_t at = run->start; at < run->stop; at += BITS_AT_ONCE)
-        if (bits_at(run->bits, at, run->stop)) return 0;
-    return 1;
-}
-
 /* Adds an input's part to column `x`, and marks the positions that it reaches as due. */
 APART void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint8_t *weights,
                     int is_wide, Shape shape, int32_t *sums, uint8_t *is_due) {
@@ -97,7 +91,7 @@ APART void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint
     Run run = {frame, NULL, p.x0 * channels, p.x1 * channels, p.left * channels, w.rows * outputs};
     int32_t lowest = 0; /* of the positions whose windows start at this row or above it */
     for (int32_t at = w.top; at < w.top + f.shape.height; at++, run.bits += f.row_bytes) {
-        if (is_silent(&run)) continue;
+        if (is_silent(run.bits, run.start, run.stop)) continue;
         if (has_counts(&f)) run.counts = run.bits + f.bit_bytes;
         while (lowest < shape.height - 1 && at - lowest * w.down >= w.down) lowest++;
         for (int32_t y = lowest, tap = at - y * w.down; y >= 0 && tap < w.rows;) {
