@@ -31,6 +31,8 @@ COMMANDS = [
     "learn elastic --data new.npz",
     "export run --out bundle",
     "export bundle --to nir --out with-nir",
+    "export bundle --to c --set c.prefix=own --out with-c",
+    "fit with-c --chip stm32f746",
     "verify bundle --data events",
     "eval bundle --data events",
     "eval run/bundles --data events",

@@ -93,6 +93,11 @@ def test_the_base_install_serves_a_device_at_its_lower_bounds(
     assert "confidence" in staer("predict", bundle, "digit.png")
     assert "onnx: True, integer: True" in staer("inspect", model)
     assert "energy" in staer("fit", model, "--data", recordings)
+    assert "c/Makefile" in staer("export", model, "--to", "c", "--out", "firmware")
+    assert "flash" in staer("fit", "firmware", "--chip", "nrf52840")
+    assert "accuracy" in output(
+        bin / "staer", "eval", tmp_path / "firmware", "--data", recordings, "--runtime", "c"
+    )
     assert "Missing argument" in staer("verify", status=2)
     for command in (["demo"], ["report", windowed_run], ["verify", model, "--data", recordings]):
         assert 'pip install ".[all]"' in staer(*command, status=2)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import staer_neuro as staer
-from firmware import Library, call, model_of, written
+from firmware import WARNINGS, Library, call, model_of, written
 from graphs import drawn
+from manual import code_in
 from samples import gesture, random_events
 from staer_datasets.inputs import read_in_groups
 from staer_datasets.preparation import EventInput
@@ -116,3 +117,21 @@ def test_the_example_reads_a_whole_recording_twice_to_find_its_end(tmp_path):
     with (tmp_path / "events.txt").open() as file:
         _, *sums = call(tmp_path / "c/example", stdin=file).stdout.split()
     np.testing.assert_allclose(list(map(int, sums)), binned_sums(graph, how, events)[0], 1e-6)
+
+
+def test_the_manuals_firmware_labels_each_window(windowed_run, tmp_path):
+    sources = staer.export(windowed_run, tmp_path / "bundle", "c").path / "c"
+    (code,) = code_in("microcontrollers.md", "## From a run to firmware", "c")
+    (sources / "main.c").write_text(
+        code + "#include <stdio.h>\nvoid show(const char *label) { puts(label); }\n"
+        "int main(void) { unsigned t; int x, y, p; on_start();\n"
+        'while (scanf("%u %d %d %d", &t, &x, &y, &p) == 4) on_event(x, y, p, t); }\n'
+    )
+    call("cc", *WARNINGS, "main.c", "staer.c", "staer_weights.c", cwd=sources)
+    first, second = (events[events["t"] < 30_000] for events in (gesture(1, 100), gesture(2, 100)))
+    second["t"] += 500_000
+    events = [*first.tolist(), *second.tolist(), (600_000, 0, 0, 0)]
+    text = "".join(f"{t} {x} {y} {p}\n" for t, x, y, p in events)
+    labels = [each.label for each in staer.predict(windowed_run, [first, second], "integer")]
+    assert call(sources / "a.out", input=text.encode()).stdout.decode().split() == labels
+    assert len(set(labels)) == 2
