@@ -31,6 +31,7 @@ from staer_export.passes import lower, round_graph
 from staer_hardware.c.machines import Machine, machine_named
 from staer_hardware.runtimes.c import CRuntime
 from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.targets import target_named
 
 CHECKS = "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 SANITISED = Machine("sanitised", ("cc", *WARNINGS, *CHECKS), ())
@@ -48,9 +49,6 @@ ODD = UNUSUAL | {
         ("a", ("twice", (4, 4, 1, 1)), ("never", (4, 2, 1, 1)), Skip("once", 8)),
         Delay("last", "a", SHAPE, 1),
         steps=6,
-    ),
-    "a maximum of more spikes than a byte counts": with_neurons(
-        drawn((2, 17, 40), STEM, Pool("pool", "stem", "max", (17, 30), 5)), threshold=9
     ),
     "no layer": drawn((2, 4, 5), Pool("pool", INPUT, "max", 2, 1, 1), Flatten("flat", "pool")),
     "strides past the kernel, and padding past the source": drawn(
@@ -96,6 +94,14 @@ def test_rounded_networks_of_every_node_run_clean_under_the_sanitisers(seed):
 def test_odd_topologies_run_clean_under_the_sanitisers(name):
     expected = assert_like_integer(ODD[name], small_counts(ODD[name]), SANITISED)
     assert len(np.unique(expected.logits)) > 6
+
+
+def test_a_maximum_over_more_spikes_than_a_byte_counts_stays_in_its_channel():
+    graph = drawn((2, 16, 16), STEM, Pool("pool", "stem", "max", 16, 1))
+    stem = replace(graph.nodes[0], bias=np.array([4000, -4000, 4000, -4000]))
+    graph = replace(graph, nodes=(stem, graph.nodes[1]))
+    spikes = assert_like_integer(graph, small_counts(graph), SANITISED).spikes["stem"]
+    assert spikes[:, :, ::2].all() and not spikes[:, :, 1::2].any()
 
 
 @pytest.mark.parametrize(
@@ -192,8 +198,6 @@ def test_what_c_cannot_take_is_refused_before_training(tmp_path, cli, monkeypatc
 
 
 def test_doctor_says_how_to_get_the_arm_tools(tmp_path, monkeypatch):
-    from staer_hardware.targets import target_named
-
     for tool in ("cc", "as", "ld"):
         (tmp_path / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(tmp_path))

@@ -20,6 +20,9 @@ test samples for each, and what that commit's runtimes answered: Lava and netx t
 
 `format-3.tar.xz` has the same for `own`, a run of a recurrent Norse module whose file is gone, and
 for `imported.bundle`, of a NIR file with a delay and several spikes a step, which has no run.
+
+`c-1.tar.xz` has the first C sources and weights: `own.bundle` and `imported.bundle` of the archive
+before, and `events.bundle` of bbd59d3's, each exported to `c`.
 """
 
 import ast
@@ -34,6 +37,7 @@ import safetensors.numpy
 from safetensors import safe_open
 
 import staer_neuro as staer
+from firmware import Library
 from samples import write_npz, write_recordings
 from staer_export.manifest import write_manifest
 from staer_neuro.methods import METHODS
@@ -204,6 +208,22 @@ def test_an_imported_bundle_answers_as_then(tmp_path):
     stored = unpacked("format-3", tmp_path) / "imported.bundle"
     for bundle in (stored, staer.export(stored, tmp_path / "anew")):
         assert_answers_as_released(tmp_path, "imported", bundle, ["torch", "onnx", "integer"])
+
+
+@pytest.mark.parametrize(
+    ("archive", "name"), [("format-3", "own"), ("format-3", "imported"), ("bbd59d3", "events")]
+)
+def test_released_c_still_runs_and_its_firmware_takes_todays_weights(tmp_path, archive, name):
+    """It fails where the C has changed and `formats.C_SOURCES` has not."""
+    bundle = unpacked("c-1", tmp_path / "c-1") / f"{name}.bundle"
+    with np.load(unpacked(archive, tmp_path) / "logits.npz") as then:
+        samples, expected = then[f"{name}/samples"], then[f"{name}/integer"]
+    np.testing.assert_array_equal(staer.load_runtime(bundle, "c").run(samples).logits, expected)
+
+    firmware, anew = Library(bundle / "c", tmp_path), staer.export(bundle, tmp_path / "anew", "c")
+    assert firmware.load(anew.file("c/weights.bin").read_bytes()) == "OK"
+    firmware.run(samples[0].tobytes(), len(samples[0]))
+    np.testing.assert_allclose(firmware.summed_logits(), expected[0].sum(axis=0), atol=1e-4)
 
 
 def test_a_format_1_bundle_runs(stored):

@@ -28,7 +28,7 @@ static void run_column(int32_t *arena, const Node *node, const Layer *layer, int
     uint8_t *sent = (uint8_t *)(sums + count), *is_due = NULL;
     if (layer->flags & RESTS) is_due = (uint8_t *)(state + node->state_words) - out->shape.height;
 
-    memcpy(sums, layer->bias, 4 * (size_t)channels);
+    memcpy(sums, layer->bias, 4 * (size_t)channels); /* and then to every position, by doubling */
     for (int32_t done = channels; done < count; done *= 2)
         memcpy(sums + done, sums, 4 * (size_t)LEAST(done, count - done));
     const uint8_t *weights = layer->weights;
@@ -41,8 +41,11 @@ static void run_column(int32_t *arena, const Node *node, const Layer *layer, int
     update_column(node, layer, x, state, sums, is_due, sent);
 
     uint8_t *row = frame_of(arena, out, step);
-    if (node->kind != READOUT) send_column(out, row, x, sent);
-    for (int32_t i = 0; node->kind == READOUT && i < count; i += channels, row += out->row_bytes)
+    if (node->kind != READOUT) {
+        send_column(out, row, x, sent);
+        return;
+    }
+    for (int32_t i = 0; i < count; i += channels, row += out->row_bytes)
         memcpy(row + 4 * x * channels, state + i, 4 * (size_t)channels);
 }
 

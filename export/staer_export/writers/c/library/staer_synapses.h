@@ -18,7 +18,7 @@ typedef struct {
 
 /* One weight at a time, in 32 bits. Each spike reaches only its own group's sums. */
 APART void add_slowly(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
-                       int32_t *restrict sums) {
+                      int32_t *restrict sums) {
     const int32_t channels = in->source->shape.channels, inputs = channels / in->groups;
     EACH_SENT(i, run->bits, run->start, run->stop) {
         const uint8_t *w = weights + (i - run->origin) * run->apart;
