@@ -56,9 +56,8 @@ def tables(layout: Layout, camera: Camera | None) -> str:
         fields = _braces(*f.shape), at, f.slots, f.lag, f.bit_bytes, f.row_bytes
         frames.append((name, _braces(*fields)))
     for node in layout.nodes:
-        its = _inputs(node, layout)
-        own = f"FRAMES + {numbers[node.name]}", f"INPUTS + {len(inputs)}", len(its)
-        own += (layout.places[node.name, "scratch"] // 4,)
+        its, scratch = _inputs(node, layout), layout.places[node.name, "scratch"] // 4
+        own = f"FRAMES + {numbers[node.name]}", f"INPUTS + {len(inputs)}", len(its), scratch
         nodes.append((node.name, _braces(_operation(node), *own, *_neurons(node, layout))))
         for source, (window, groups, size) in zip(node.inputs, its, strict=True):
             sides = _braces(*(side for pair in window for side in pair))
