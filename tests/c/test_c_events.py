@@ -1,5 +1,6 @@
 """A camera's events go into the C library one by one, and are binned as in training."""
 
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -104,6 +105,8 @@ def test_the_example_gives_what_predict_gives_for_each_window(windowed_run, tmp_
     lines = call(bundle.path / "c/example", input=text.encode()).stdout.decode().splitlines()
     (expected,) = staer.predict(bundle, tmp_path / "recording.npy", "integer")
     assert len(lines) == len(expected.timeline) == 3
+    cut = subprocess.run(bundle.path / "c/example", input=text[:-3].encode(), capture_output=True)
+    assert cut.returncode == 2 and b"t x y p" in cut.stderr
     for (label, *sums), window in zip(map(str.split, lines), expected.timeline, strict=True):
         logits = np.array(sums, int) * bundle.integer_graph.head.scale / bundle.manifest.steps
         assert (label, softmax(logits).max()) == (window.label, pytest.approx(window.confidence))

@@ -18,9 +18,9 @@ static void print_answer(void) {
 
 #if STAER_TAKES_EVENTS
 static long long t;
-static int x, y, p;
+static int x, y, p, fields;
 
-static int next_event(void) { return scanf("%lld %d %d %d", &t, &x, &y, &p) == 4; }
+static int next_event(void) { return (fields = scanf("%lld %d %d %d", &t, &x, &y, &p)) == 4; }
 
 static int label_input(void) {
     if (!next_event()) return 0;
@@ -40,7 +40,7 @@ static int label_input(void) {
 #endif
         if (status != STAER_OK) return 0;
     } while (next_event());
-    return feof(stdin) && staer_finish(&net) == STAER_OK;
+    return fields == EOF && staer_finish(&net) == STAER_OK;
 }
 #define WANTED "a file of \"t x y p\" lines, on the sensor and in order of time"
 #else
