@@ -74,9 +74,14 @@ class EventInput(Settings):
         return round((self.stride or self.window or 0) * 1000)
 
     @property
+    def area(self) -> tuple[int, int, int, int]:
+        """The crop, or else the whole sensor: left, top, width and height."""
+        return self.crop or (0, 0, *self.sensor)
+
+    @property
     def kept_pixels(self) -> np.ndarray:
         """The sensor's pixels, `[y, x]`, that are inside the crop and not hot."""
-        left, top, width, height = self.crop or (0, 0, *self.sensor)
+        left, top, width, height = self.area
         kept = np.zeros(self.sensor[::-1], bool)
         kept[top : top + height, left : left + width] = True
         for x, y in self.hot_pixels:

@@ -77,7 +77,7 @@ def locate(name: str, events: Events, preparation: EventInput) -> tuple[np.ndarr
     t, x, y, on = events.t, events.x.astype(np.int32), events.y.astype(np.int32), events.on
     if preparation.crop or preparation.hot_pixels:
         kept = preparation.kept_pixels[y, x]
-        left, top, *_ = preparation.crop or (0, 0)
+        left, top, *_ = preparation.area
         t, x, y, on = t[kept], x[kept] - left, y[kept] - top, on[kept]
     if preparation.downscale > 1:
         x //= preparation.downscale

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from staer_export.passes.rounding.network import origin_of
 from staer_export.writers.c import CModel
 from staer_export.writers.c.blob import blob_bytes, layer_bytes
-from staer_export.writers.c.layout import Shapes, layout_of
+from staer_export.writers.c.layout import Layout, layout_of
 from staer_export.writers.c.tables import table_bytes
 
 PARTS = {  # flash and RAM, in KB
@@ -51,7 +51,7 @@ class MicrocontrollerFit:
 def fit_on_part(model: CModel, chip: str) -> MicrocontrollerFit:
     graph, limits = model.graph, [size << 10 for size in PARTS[chip]]
     width = len(graph.layers[0].bias) if graph.layers else 1
-    needs = _needs(model, graph.shapes)
+    needs = _needs(model, model.layout)
     problems = [
         f"it needs {math.ceil(needed / 1024):,} KB of {what}, and the part has {limit >> 10:,}"
         for what, needed, limit in zip(("flash", "RAM"), needs, limits, strict=True)
@@ -88,17 +88,17 @@ def fit_on_part(model: CModel, chip: str) -> MicrocontrollerFit:
     )
 
 
-def _needs(model: CModel, shapes: Shapes) -> tuple[int, int]:
+def _needs(model: CModel, layout: Layout) -> tuple[int, int]:
     """Bytes of flash and of RAM."""
-    layout = layout_of(model.graph, model.settings.schedule, shapes)
     fixed = _CODE_BYTES + _EVENT_CODE_BYTES * bool(model.camera) + table_bytes(layout, model.camera)
     state = layout.arena_bytes + 8 * model.class_limit + _FIELD_BYTES
-    return fixed + blob_bytes(model.graph, shapes, model.classes), -(-state // 8) * 8
+    return fixed + blob_bytes(model.graph, layout.shapes, model.classes), -(-state // 8) * 8
 
 
-def _narrowed(model: CModel, tried: int, width: int) -> Shapes:
+def _narrowed(model: CModel, tried: int, width: int) -> Layout:
     graph = model.graph
-    return {
+    shapes = {
         name: (c if origin_of(name, graph).is_input else -(-c * tried // width), h, w)
         for name, (c, h, w) in graph.shapes.items()
     }
+    return layout_of(graph, model.settings.schedule, shapes)

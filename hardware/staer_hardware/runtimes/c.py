@@ -112,7 +112,7 @@ def camera_of(how: Preparation) -> Camera | None:
     if not isinstance(how, EventInput) or how.channels != 2:
         return None
     shares = how.steps if how.window else how.source_bins or how.steps
-    crop, hot_pixels = how.crop or (0, 0, *how.sensor), tuple(sorted(how.hot_pixels))
+    hot_pixels = tuple(sorted(how.hot_pixels))
     return Camera(
-        how.sensor, crop, how.downscale, hot_pixels, how.window_us or 0, how.stride_us, shares
+        how.sensor, how.area, how.downscale, hot_pixels, how.window_us or 0, how.stride_us, shares
     )

@@ -13,7 +13,7 @@ Shapes = dict[str, Shape]
 Key = tuple[str, str]  # a node, and what it keeps there
 
 _SPARE_BYTES = 8  # bits are read a word at a time
-_POOLED_AT_ONCE = 16
+_POOLED_AT_ONCE = 16  # channels, which `pool_spikes` writes past a row
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,8 @@ def layout_of(graph: IntegerGraph, schedule: str, shapes: Shapes | None = None) 
             f"Node {graph.delays[0].name} is a delay, so the C library must go step by step. "
             "Leave `c.schedule` out."
         )
-    choices = {"layers": [True], "steps": [False], "auto": [False, not graph.delays]}[schedule]
+    schedule = "steps" if graph.delays else schedule
+    choices = {"layers": [True], "steps": [False], "auto": [False, True]}[schedule]
     layouts = (Layout(graph, shapes or graph.shapes, by_layer) for by_layer in choices)
     return min(layouts, key=lambda layout: layout.arena_bytes)
 

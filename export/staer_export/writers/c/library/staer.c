@@ -92,7 +92,8 @@ int32_t staer_class(staer_net *net) {
     return best;
 }
 
-static staer_status is_open(const staer_net *net) {
+/* Why the net can take no more input, or STAER_OK. */
+static staer_status refusal(const staer_net *net) {
     return !net->weights ? STAER_NO_WEIGHTS : net->steps < STAER_STEPS ? STAER_OK : STAER_OVER;
 }
 
@@ -104,7 +105,7 @@ INLINE void count_in(uint8_t *frame, int32_t channel, int32_t y, int32_t x, uint
 }
 
 staer_status staer_add_frame(staer_net *net, const uint8_t *frame) {
-    if (is_open(net) != STAER_OK) return is_open(net);
+    if (refusal(net) != STAER_OK) return refusal(net);
     uint8_t *restrict open = frame_of(net->arena, FIRST, net->steps);
     for (int32_t y = 0; y < STAER_HEIGHT; y++)
         for (int32_t x = 0; x < STAER_WIDTH; x++)
@@ -126,7 +127,7 @@ static void round_input(staer_net *net) {
 }
 
 staer_status staer_step(staer_net *net) {
-    if (is_open(net) != STAER_OK) return is_open(net);
+    if (refusal(net) != STAER_OK) return refusal(net);
     round_input(net);
     net->steps++;
     net->closes_us = 0; /* the next event works out the new step's times */
@@ -145,7 +146,7 @@ staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames) {
     const int32_t each = frames == 2 * STAER_STEPS ? 2 : 1;
     if (frames != 1 && frames != each * STAER_STEPS) return STAER_WRONG_FRAMES;
     staer_reset(net);
-    while (is_open(net) == STAER_OK) {
+    while (refusal(net) == STAER_OK) {
         for (int32_t k = 0; k < each; k++, sample += frames > 1 ? size : 0)
             staer_add_frame(net, sample);
         staer_step(net);

@@ -30,7 +30,7 @@ staer_status staer_advance(staer_net *net, uint32_t time_us) {
         net->start_us -= opening(net, net->steps);
     }
     const uint32_t elapsed = time_us - net->start_us;
-    for (; net->is_timed && is_open(net) == STAER_OK; staer_step(net)) {
+    for (; net->is_timed && refusal(net) == STAER_OK; staer_step(net)) {
         if (!net->closes_us) {
             net->opens_us = opening(net, net->steps);
             net->closes_us = opening(net, net->steps + 1);
@@ -38,7 +38,7 @@ staer_status staer_advance(staer_net *net, uint32_t time_us) {
         if (elapsed < net->opens_us || elapsed > INT32_MAX) return STAER_LATE;
         if (elapsed < net->closes_us) break;
     }
-    return is_open(net);
+    return refusal(net);
 }
 
 static int is_hot(uint32_t pixel) {
