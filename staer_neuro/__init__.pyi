@@ -23,4 +23,5 @@ from .runs.pipeline import demo as demo
 from .runs.pipeline import learn as learn
 from .runs.pipeline import train as train
 from .runs.reporting import report as report
+from .runs.teaching import teach as teach
 from .sweeps.sweep import sweep as sweep

@@ -123,10 +123,10 @@ class ReadingSettings(Settings):
     """What a recording doesn't say about itself."""
 
     columns: Annotated[str, AfterValidator(_column_order)] | None = setting(
-        None, 'The order of a table of events, as "x,y,p,t"', flag_on="train inspect predict"
+        None, 'The order of a table of events, as "x,y,p,t"', flag_on="train inspect predict teach"
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = setting(
-        None, "Of a table of events", flag_on="train inspect predict"
+        None, "Of a table of events", flag_on="train inspect predict teach"
     )
     one_based: bool | None = setting(None, "Whether x and y count from 1")
     decimal_mark: Literal[".", ","] | None = setting(None, "In text; the other groups thousands")
@@ -140,7 +140,9 @@ class ReadingSettings(Settings):
 
 class DataSettings(PreparationSettings, ReadingSettings):
     limit: PositiveInt | None = setting(
-        None, "At most this many training samples a class, the first ones", flag_on="train learn"
+        None,
+        "At most this many training samples a class, the first ones",
+        flag_on="train learn teach",
     )
     test_limit: PositiveInt | None = setting(
         None, "At most this many test samples a class", flag_on="train learn"

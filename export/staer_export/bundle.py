@@ -14,6 +14,8 @@ from .graph import Graph
 from .integer import IntegerGraph
 from .manifest import MANIFEST, Manifest, file_record, read_manifest
 from .passes import round_graph
+from .passes.tapping import Graphs, Tap
+from .statistics import Statistics, load_statistics
 from .storage import load_graph
 
 WEIGHTS = "weights.safetensors"
@@ -21,6 +23,8 @@ GRAPH = "graph.safetensors"
 INTEGER_GRAPH = "integer.safetensors"
 NETWORK = "network.safetensors"  # a user's own, as it is trained: the graph before any pass
 PROBES = "probes.safetensors"
+STATISTICS = "statistics.safetensors"
+TRAINED = "trained"  # a folder with both graphs as training left them, where those aren't deployed
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,26 @@ class Bundle:
         if INTEGER_GRAPH not in self.manifest.files:
             return round_graph(self.graph)  # which says why there is none
         return load_graph(self.file(INTEGER_GRAPH), IntegerGraph)
+
+    @cached_property
+    def trained(self) -> Graphs:
+        """The whole network with its own head, whatever has been taught since."""
+        if self.manifest.teaching is None:
+            return Graphs(self.graph, self.integer_graph)
+        floats, integer = (self.file(f"{TRAINED}/{name}") for name in (GRAPH, INTEGER_GRAPH))
+        return Graphs(load_graph(floats, Graph), load_graph(integer, IntegerGraph))
+
+    @cached_property
+    def statistics(self) -> Statistics | None:
+        """What `teach` needs of the classes. An imported or an early bundle has none."""
+        return load_statistics(self.file(STATISTICS)) if STATISTICS in self.manifest.files else None
+
+    @property
+    def tap(self) -> Tap | None:
+        """What the deployed head reads, if that is `teach`'s."""
+        teaching = self.manifest.teaching
+        statistics = teaching and self.statistics
+        return statistics.tap if teaching and statistics and teaching.deploys(statistics) else None
 
 
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:

@@ -1,12 +1,14 @@
 """The format number of each file in a bundle."""
 
 from .files import Format
-from .migrations import graph_from_1, graph_from_2, weights_from_1
+from .migrations import graph_from_1, unchanged, weights_from_1
 
 MANIFEST = Format(1)
-WEIGHTS = Format(2, {1: weights_from_1})
-GRAPH = Format(3, {1: graph_from_1, 2: graph_from_2})
+WEIGHTS = Format(3, {1: weights_from_1, 2: unchanged})  # 3: their head may not be the deployed one
+UNTAUGHT_WEIGHTS = Format(2)  # where it is, so that older versions go on reading them
+GRAPH = Format(3, {1: graph_from_1, 2: unchanged})  # 3 adds nodes, and fields with defaults
 PROBES = Format(1)
+STATISTICS = Format(1)
 LAVA_MODEL = Format(2)  # load_lava.py stands alone, and has the number too
 C_SOURCES = Format(1)  # any change to what `c/` holds raises it: see runtimes/c.py
 C_WEIGHTS = Format(1)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from . import formats
 from .errors import BundleError, IncompleteBundleError
 from .files import write_json
+from .statistics import Statistics
 
 MANIFEST = "manifest.json"
 
@@ -17,6 +18,19 @@ MANIFEST = "manifest.json"
 class FileRecord(BaseModel):
     size: int
     sha256: str
+
+
+class Teaching(BaseModel):
+    """How a bundle's head came to differ from the one in its weights."""
+
+    trained_classes: list[str]  # the rows of that one
+    trained_with_lda: bool = False  # so that one was never deployed
+    forgotten: list[str] = []
+    ancestors: list[str] = []  # the hashes of the bundles that it was taught from, oldest first
+
+    def deploys(self, statistics: Statistics) -> bool:
+        """Whether the head is fitted on them. With nothing taught, the network's own serves."""
+        return self.trained_with_lda or bool(statistics.taught)
 
 
 class Description(BaseModel):
@@ -33,13 +47,25 @@ class Description(BaseModel):
     previous: str | None  # the hash of the bundle before
     assumed: list[str] = []  # what a NIR file left open, and was guessed
     target_settings: dict[str, dict[str, Any]] = {}  # by target, what `export` was given
+    teaching: Teaching | None = None
 
 
 class Manifest(Description):
+    targets: list[str] | None = None  # whose files it holds; early bundles don't say
+    dt: float | None = None  # a step's length, as those were told it
     loihi: dict[str, Any] | None = None  # what a loader of the integer network must be told
     rounding: list[dict[str, Any]] = []  # by layer, what rounding to integers cost
     files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")], FileRecord]
     hash: str
+
+    @property
+    def description(self) -> Description:
+        return Description(**self.model_dump(include=set(Description.model_fields)))
+
+    @property
+    def history(self) -> Teaching:
+        """`teaching`, or an empty record where there has been none."""
+        return self.teaching or Teaching(trained_classes=self.classes)
 
 
 def file_record(path: Path) -> FileRecord:

@@ -1,10 +1,17 @@
 """From each released format to the next. They work on the stored form, and use no node's class."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from .files import Contents
 
+_FILE_OF_TARGET = {
+    "nir": "model.nir",
+    "lava": "model.lava.npz",
+    "netx": "model.net",
+    "c": "c/weights.bin",
+}
 _RESNET_WEIGHT = re.compile(r"(?:^|(?<=/))(?:stem|blocks\.(\d+)\.(a|b|projection))\.(norm\.)?")
 
 
@@ -30,8 +37,8 @@ def graph_from_1(contents: Contents) -> Contents:
     return tensors, details | {"graph": migrated(details["graph"])}
 
 
-def graph_from_2(contents: Contents) -> Contents:
-    """Format 3 adds nodes, and fields whose defaults are what format 2 meant."""
+def unchanged(contents: Contents) -> Contents:
+    """To a format that only adds to the one before."""
     return contents
 
 
@@ -47,3 +54,8 @@ def weights_from_1(contents: Contents) -> Contents:
         return f"nodes.{layer}_{'norm' if norm else 'conv'}."
 
     return {_RESNET_WEIGHT.sub(node, name): value for name, value in tensors.items()}, details
+
+
+def targets_among(files: Collection[str]) -> list[str]:
+    """For a manifest that doesn't name them. Those in every bundle go without saying."""
+    return [target for target, name in _FILE_OF_TARGET.items() if name in files]

@@ -1,50 +1,83 @@
 """Writing a bundle."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from staer_files import new_folder
 
 from . import formats
-from .bundle import GRAPH, NETWORK, PROBES, WEIGHTS, Bundle, open_bundle
+from .bundle import (
+    GRAPH,
+    INTEGER_GRAPH,
+    NETWORK,
+    PROBES,
+    STATISTICS,
+    TRAINED,
+    WEIGHTS,
+    Bundle,
+    open_bundle,
+)
 from .errors import ExportError
 from .files import write_tensors
 from .graph import Graph
 from .integer import IntegerGraph
-from .manifest import MANIFEST, Description, read_manifest, write_manifest
+from .manifest import MANIFEST, read_manifest, write_manifest
 from .passes import fold_pooling
+from .passes.tapping import Graphs
+from .statistics import Statistics, save_statistics
 from .storage import save_graph
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What a bundle holds beside the network that it deploys."""
+
+    weights: dict[str, np.ndarray]
+    network: Graph | None = None  # a user's own, which `weights` belong to
+    statistics: Statistics | None = None
+    trained: Graphs | None = None  # where the description has `teaching`
+
+    @classmethod
+    def by(cls, bundle: Bundle) -> Self:
+        trained = bundle.trained if bundle.manifest.teaching else None
+        return cls(bundle.weights(), bundle.network, bundle.statistics, trained)
+
+    def write(self, folder: Path) -> None:
+        kind = formats.WEIGHTS if self.trained else formats.UNTAUGHT_WEIGHTS
+        write_tensors(folder / WEIGHTS, kind, self.weights)
+        if self.network is not None:
+            save_graph(self.network, folder / NETWORK)
+        if self.statistics is not None:
+            save_statistics(self.statistics, folder / STATISTICS)
+        if self.trained is not None:
+            (folder / TRAINED).mkdir()
+            save_graph(self.trained.floats, folder / TRAINED / GRAPH)
+            save_graph(self.trained.integer, folder / TRAINED / INTEGER_GRAPH)
 
 
 def write_bundle(
     path: Path,
     graph: Graph,
     integer: IntegerGraph | None,
-    description: Description,
+    manifest: dict[str, Any],
     *,
-    weights: dict[str, np.ndarray],
+    kept: Kept,
     probes: dict[str, np.ndarray],
     write_targets: Callable[[Path], None],
-    rounding: Iterable[dict[str, Any]] = (),
-    network: Graph | None = None,
 ) -> Bundle:
     """The bundle appears whole or not at all. `write_targets` adds each target's files."""
     _check_replaceable(path)
     with new_folder(path) as folder:
-        write_tensors(folder / WEIGHTS, formats.WEIGHTS, weights)
+        kept.write(folder)
         write_tensors(folder / PROBES, formats.PROBES, probes)
         save_graph(graph, folder / GRAPH)
-        if network is not None:
-            save_graph(network, folder / NETWORK)
         write_targets(folder)
-        loihi = integer and _loader_settings(integer)
-        write_manifest(
-            folder, {**description.model_dump(), "loihi": loihi, "rounding": list(rounding)}
-        )
+        write_manifest(folder, {**manifest, "loihi": integer and _loader_settings(integer)})
         read_manifest(folder)  # a file that a target misnamed must not cost the bundle at `path`
     return open_bundle(path)
 

@@ -1,5 +1,6 @@
 """Labels for a user's files and arrays."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from staer_export import Bundle
 
 from .runtimes import Runtime
 from .scoring import mean_logits
+from .teaching.unknown import UNKNOWN, Novelty
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Window:
     end_us: int
     label: str
     confidence: float
+    novelty: float | None = None
+    nearest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class Prediction:
     label: str
     confidence: float  # the softmax of the time-mean logits, from 0 to 1
     timeline: list[Window] | None = None  # from a model with a fixed window
+    # Only where "unknown" may be the label: from 0 to 1, and then the class that it would be.
+    novelty: float | None = None
+    nearest: str | None = None
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -42,7 +49,12 @@ def most_likely(probabilities: np.ndarray, classes: list[str]) -> tuple[str, flo
 
 
 def predict_files(
-    runtime: Runtime, bundle: Bundle, files: Any, reading: ReadingSettings, over_time: bool = False
+    runtime: Runtime,
+    bundle: Bundle,
+    files: Any,
+    reading: ReadingSettings,
+    over_time: bool = False,
+    novelty: Novelty | None = None,
 ) -> list[Prediction]:
     """A recording of several windows gets the mean of the probabilities of those that count."""
     preparation, counted = parse_preparation(bundle.manifest.input), None
@@ -51,23 +63,33 @@ def predict_files(
     return [
         prediction
         for inputs in read_in_groups(files, preparation, reading)
-        for prediction in _predicted(runtime, inputs, bundle.manifest.classes, counted)
+        for prediction in _predicted(runtime, inputs, bundle.manifest.classes, counted, novelty)
     ]
 
 
 def _predicted(
-    runtime: Runtime, inputs: list[tuple[str, Samples]], classes: list[str], counted: int | None
-) -> list[Prediction]:
-    prepared = [samples for _, samples in inputs]
-    every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for p in prepared)
-    ends = np.cumsum([len(samples.frames) for samples in prepared])
-    by_file = np.split(softmax(mean_logits(runtime, every)), ends[:-1])
-    predictions = []
-    for (name, samples), rows in zip(inputs, by_file, strict=True):
-        timeline = [
-            Window(*window, *most_likely(row, classes))
-            for window, row in zip(samples.windows or (), rows, strict=False)
-        ]
-        overall = most_likely(rows[:counted].mean(axis=0), classes)
-        predictions.append(Prediction(name, *overall, timeline or None))
-    return predictions
+    runtime: Runtime,
+    inputs: list[tuple[str, Samples]],
+    classes: list[str],
+    counted: int | None,
+    novelty: Novelty | None,
+) -> Iterator[Prediction]:
+    every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for _, p in inputs)
+    probabilities = softmax(mean_logits(runtime, every))
+    novelties = novelty.of(every) if novelty else np.zeros(len(every))
+
+    def answer(rows: range) -> dict[str, Any]:
+        label, confidence = most_likely(probabilities[rows].mean(axis=0), classes)
+        found: dict[str, Any] = {"label": label, "confidence": confidence}
+        if novelty:
+            found["novelty"] = float(novelties[rows].mean())
+            if found["novelty"] > novelty.threshold:
+                found |= {"label": UNKNOWN, "nearest": label}
+        return found
+
+    rows = range(0)
+    for name, samples in inputs:
+        rows = range(rows.stop, rows.stop + len(samples.frames))
+        windows = enumerate(samples.windows or ())
+        timeline = [Window(*span, **answer(rows[i : i + 1])) for i, span in windows]
+        yield Prediction(name, timeline=timeline or None, **answer(rows[:counted]))

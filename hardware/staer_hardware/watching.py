@@ -124,9 +124,12 @@ class Watcher:
         scoring, drop = f"{runtime.name} {fingerprint} {self._samples}", None
         if current and not _is_older(bundle, current):
             members = task_members(current["tasks"], current["domains"], test)
-            earlier = test.select(np.any(members, axis=0)).spread(self._samples)
+            earlier = test.select(np.any(members, axis=0))
+            is_forgotten = np.isin(earlier.labels, bundle.manifest.history.forgotten)  # on purpose
+            earlier = earlier.select(~is_forgotten).spread(self._samples)
             before = current["accuracy"]
-            if current["scoring"] != scoring:  # the data or the runtime has changed since
+            # The classes, the data or the runtime have changed since.
+            if len(earlier) and (is_forgotten.any() or current["scoring"] != scoring):
                 with suppress(BundleError, ExportError):
                     good = open_bundle(current["path"])
                     before = percent(hits_of(self._open_runtime(good), good, earlier))
@@ -141,6 +144,7 @@ class Watcher:
         return {
             **vars(evaluation_of(hits, runtime, bundle, split)),
             **bundle.manifest.model_dump(include={"tasks", "domains"}),
+            "ancestors": bundle.manifest.history.ancestors,
             "drop": drop,
             "scoring": scoring,
             "latency_ms": 1000 * statistics.median(each),
@@ -157,10 +161,13 @@ class Watcher:
 
 def _is_older(bundle: Bundle, current: Entry | None) -> bool:
     """One that arrives late is scored, but doesn't take the place of its successor."""
-    tasks = bundle.manifest.tasks
-    return bool(
-        current and len(tasks) < len(current["tasks"]) and current["tasks"][: len(tasks)] == tasks
-    )
+    if (
+        not current or current["hash"] in bundle.manifest.history.ancestors
+    ):  # though it may know less
+        return False
+    tasks, later = bundle.manifest.tasks, current["tasks"]
+    knows_less = len(tasks) < len(later) and later[: len(tasks)] == tasks
+    return knows_less or bundle.manifest.hash in current.get("ancestors", ())
 
 
 def _seconds(runtime: Runtime, sample: np.ndarray) -> float:

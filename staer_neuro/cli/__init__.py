@@ -8,7 +8,7 @@ import typer
 
 from ..learning.errors import TrainingDiverged
 from ..runs.failures import explanation
-from . import deploy, describe, importing, learn
+from . import deploy, describe, importing, learn, teaching
 from .choices import WithChoices
 from .flags import WithSettings
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(learn.demo)
 app.command(cls=WithSettings)(learn.train)
 app.command(cls=WithSettings)(learn.learn)
+app.command(cls=WithSettings)(teaching.teach)
 app.command()(learn.sweep)
 app.command("import")(importing.import_nir)
 app.command()(learn.export)

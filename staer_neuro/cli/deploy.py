@@ -78,14 +78,21 @@ def predict(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Files, or folders of them.")],
     runtime: options.RuntimeName = "onnx",
     over_time: Annotated[bool, Option("--over-time", help="A label for each window.")] = False,
+    unknown: Annotated[
+        bool, Option("--unknown", help='Answer "unknown" for what is far from every class.')
+    ] = False,
+    false_alarms: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Of known samples that may be called unknown; 5 if unsaid."),
+    ] = None,
     set_: options.SetReading = None,
     json: options.Json = False,
 ) -> None:
     """Label files, preparing each exactly as training did."""
-    reading = _reading(set_)
+    asked: dict[str, Any] = {"unknown": unknown, "false_alarms": false_alarms, **_reading(set_)}
     rows = []
-    for prediction in staer.predict(bundle, files, runtime, over_time=over_time, **reading):
-        whole = {key: value for key, value in asdict(prediction).items() if value is not None}
+    for prediction in staer.predict(bundle, files, runtime, over_time=over_time, **asked):
+        whole = asdict(prediction, dict_factory=_without_nones)
         if over_time:
             rows += [{"file": prediction.file, **window} for window in whole.get("timeline", ())]
         else:
@@ -108,6 +115,10 @@ def fit(
     show.result(asdict(result), json, show.fit)
     if not result.fits:
         raise Exit(1)
+
+
+def _without_nones(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in pairs if value is not None}
 
 
 def _reading(pairs: list[str] | None) -> dict[str, Any]:

@@ -91,6 +91,15 @@ def fit(content: dict[str, Any]) -> None:
     pairs(content | last)
 
 
+def taught(content: dict[str, Any]) -> None:
+    """Confusions have been given as warnings."""
+    if scores := content["per_class"]:
+        table = [{"class": label, **score} for label, score in scores.items()]
+        rows(table, "Each sample, when it is left out")
+    shown = ("bundle", "classes", "accuracy", "forgotten", "lost")
+    pairs({key: content[key] for key in shown if content[key] not in (None, [])})
+
+
 def log_line(entry: dict[str, Any]) -> str:
     """One entry of the watcher's log."""
     keys = ("accuracy", "per_task", "drop", "latency_ms", "peak_memory_mb", "predecessor", "reason")

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import nn
 
 from staer_datasets.frames import steps_between
 from staer_export import Bundle
 from staer_export.bundle import NETWORK
 from staer_export.graph import Graph
 from staer_export.passes import lower
+from staer_export.passes.tapping import Tap
 from staer_hardware import Output, Runtime
 from staer_hardware.runtimes.base import batch_size_for, chunks
 from staer_hardware.runtimes.spikes import empty_spikes
@@ -20,6 +22,7 @@ from .aligner import Aligner
 from .build import Arrays, graph_for, part_of, reference_network
 from .executor import Network
 from .forward import State
+from .operators import module_for
 from .precision import full_fp32
 
 
@@ -38,7 +41,7 @@ class TorchRuntime(Runtime):
     @full_fp32()
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
         size, state = (len(samples), self.steps), State()
-        logits = np.empty((*size, self.network.classes), np.float32)
+        logits = np.empty((*size, len(self.graph.head.weight)), np.float32)
         by_layer = empty_spikes(self.graph, *size) if spikes else {}
         for start, stop in chunks(self.steps):
             frames = torch.from_numpy(steps_between(samples, self.steps, start, stop).copy())
@@ -55,6 +58,19 @@ class TorchRuntime(Runtime):
         if self.aligner is not None:
             latents = self.aligner(latents)
         return (latents @ self.network.head.T).numpy()
+
+
+class TappedRuntime(TorchRuntime):
+    """With the head of `teach`, which reads an earlier layer."""
+
+    def __init__(self, network: Network, graph: Graph, tap: Tap) -> None:
+        super().__init__(network)
+        cells = (module_for(node, torch.float32) for node in tap.nodes(self.graph))
+        self._cells, self._head = nn.Sequential(*cells), torch.tensor(graph.head.weight)
+        self.graph, self._output = graph, tap.layer
+
+    def _logits(self, last: torch.Tensor, batch: int) -> np.ndarray:
+        return (self.network.pool(self._cells(last.float()), batch) @ self._head.T).numpy()
 
 
 def trained_runtime(graph: Graph, weights: Arrays) -> TorchRuntime:
@@ -75,4 +91,8 @@ def training_graph(bundle: Bundle) -> Graph:
 
 
 def from_bundle(bundle: Bundle) -> TorchRuntime:
-    return trained_runtime(training_graph(bundle), bundle.weights())
+    manifest, weights, graph = bundle.manifest, bundle.weights(), training_graph(bundle)
+    if tap := bundle.tap:
+        return TappedRuntime(trained_runtime(graph, weights).network, bundle.graph, tap)
+    rows = [manifest.history.trained_classes.index(label) for label in manifest.classes]
+    return trained_runtime(graph, weights | {"head": weights["head"][rows]})

@@ -7,7 +7,7 @@ import numpy as np
 
 from staer_datasets import Dataset, Split
 from staer_datasets.frames import to_steps
-from staer_datasets.preparation import ImageInput
+from staer_datasets.preparation import ImageInput, Preparation
 from staer_datasets.tasks import Task, default_classes_per_task
 
 from .asked import Recipe
@@ -33,6 +33,10 @@ def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
     return min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches))))
 
 
+def usual_shift(preparation: Preparation) -> int:
+    return min(preparation.height, preparation.width) // 14
+
+
 def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     preparation = dataset.preparation
     are_images = isinstance(preparation, ImageInput)
@@ -49,7 +53,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "epochs": epochs_for(recipe, tasks),
         "replay_batch_size": recipe.batch_size,
         "keep_checkpoints": _CHECKPOINTS,
-        "augment.shift": has_neighbours * (min(preparation.height, preparation.width) // 14),
+        "augment.shift": has_neighbours * usual_shift(preparation),
         "augment.rotate": has_neighbours * are_images * 10.0,
         "augment.zoom": has_neighbours * are_images * 0.1,
         "augment.drop": 0.0 if are_images else 0.3,

@@ -157,8 +157,14 @@ class LearningSettings(Settings):
     average: NonNegativeFloat = setting(
         0.5, "How far back the deployed moving average of the weights reaches, in tasks; 0 is off"
     )
-    head: Literal["balanced", "trained"] = setting(
-        "balanced", "What is deployed: refitted on the memory after each task, or as it is"
+    head: Literal["balanced", "trained", "lda"] = setting(
+        "balanced", "What is deployed: refitted on the memory, as it is, or `teach`'s"
+    )
+    head_layer: str | None = setting(
+        None, "The layer that `teach`'s head reads", chosen="the end of the last stage but one"
+    )
+    head_grid: int | None = setting(
+        None, "In so many cells a side", chosen="4, or fewer for 2,048 features", ge=1, le=64
     )
 
     augment: Augmentation = Augmentation()

@@ -21,6 +21,7 @@ from staer_hardware.prediction import Prediction, predict_files
 from staer_hardware.scoring import Evaluation, known_samples, load_test_split, score
 from staer_hardware.streaming import Stream, windowed_input
 from staer_hardware.targets import TORCH, fit_for, runnable_target, runtime_names
+from staer_hardware.teaching.unknown import Novelty
 from staer_hardware.watching import Watcher
 
 from ..recipe import Recipe
@@ -99,6 +100,8 @@ def predict(
     runtime: str = "onnx",
     *,
     over_time: bool = False,
+    unknown: bool = False,
+    false_alarms: float | None = None,
     **reading: Any,
 ) -> list[Prediction]:
     """A label for each file or array, which is prepared exactly as the training data was.
@@ -106,12 +109,15 @@ def predict(
     A folder stands for every file under it, and an array with one more axis for a batch.
     A model with a fixed window also gives each recording's `timeline`; `over_time` refuses others.
     An imported model labels a recording by its first window, and only `over_time` runs the rest.
+    With `unknown`, what is far from every class gets that word for a label. So do `false_alarms`
+    percent of the known classes' samples: 5, unless it is given.
     """
     bundle = as_bundle(bundle)
     if over_time:
         windowed_input(bundle)
+    novelty = Novelty(bundle, false_alarms) if unknown or false_alarms is not None else None
     loaded = load_runtime(bundle, runtime)
-    return predict_files(loaded, bundle, files, checked_reading(reading), over_time)
+    return predict_files(loaded, bundle, files, checked_reading(reading), over_time, novelty)
 
 
 def stream(bundle: BundleSource, runtime: str = "onnx") -> Stream:

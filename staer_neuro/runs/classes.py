@@ -8,11 +8,11 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_datasets.progress import log
-from staer_export import BundleError
+from staer_export import BundleError, open_bundle
 from staer_hardware.scoring import mean_logits, percent
 
 from ..networks.build import Arrays
-from ..networks.runtime import trained_runtime
+from ..networks.runtime import from_bundle, trained_runtime
 from .errors import RunError
 from .exporting import deployed_weights
 from .integrity import read_checkpoint
@@ -62,8 +62,11 @@ def _scores(run: Run, task: int) -> dict[str, dict[str, Any]]:
     split, kinds = _samples(run, task, state)
     hits = np.zeros(0, bool)
     if len(split):
-        logits = mean_logits(trained_runtime(run.graph, deployed_weights(state)), split)
-        hits = logits.argmax(axis=1) == split.targets(classes)
+        if run.recipe_of(run.plan.stage_of(task)).head == "lda":  # which is fitted at export
+            reference = from_bundle(open_bundle(run.bundle(task)))
+        else:
+            reference = trained_runtime(run.graph, deployed_weights(state))
+        hits = mean_logits(reference, split).argmax(axis=1) == split.targets(classes)
     return {
         label: {
             "accuracy": percent(hits[split.labels == label]) if label in kinds else None,

@@ -11,6 +11,7 @@ from staer_export import Bundle, ExportError, open_bundle
 from staer_export.bundle import GRAPH, INTEGER_GRAPH, bundles_in
 from staer_export.manifest import MANIFEST, Description
 from staer_export.passes.rounding import RoundingOptions
+from staer_export.write import Kept
 from staer_hardware.calibration import Rounded
 from staer_hardware.self_check import stored_probes
 from staer_hardware.targets.lowering import export_graph
@@ -69,7 +70,6 @@ def export_bundle(
 ) -> Bundle:
     """Its integers are kept: the samples that they were calibrated on are gone."""
     manifest, settings = bundle.manifest, bundle.manifest.network
-    description = Description(**manifest.model_dump(include=set(Description.model_fields)))
     rounded: Rounded | RoundingOptions
     if INTEGER_GRAPH in manifest.files:
         rounded = Rounded(bundle.integer_graph, manifest.rounding)
@@ -79,12 +79,11 @@ def export_bundle(
         out,
         bundle.graph,
         formats,
-        with_settings(description, asked),
+        with_settings(manifest.description, asked),
         probes=stored_probes(bundle),
-        weights=bundle.weights(),
-        dt=dt or step_length(description),
+        kept=Kept.by(bundle),
+        dt=dt or step_length(manifest),
         rounded=rounded,
-        network=bundle.network,
     )
     gone = sorted(set(manifest.files) - set(written.manifest.files))
     if gone and out.resolve() == bundle.path.resolve():

@@ -41,10 +41,11 @@ def check_deployable(
         target.set_up()
 
 
-def deploy(run: Run, recipe: Resolved, task: int, tests: list[Split]) -> Bundle:
+def deploy(run: Run, recipe: Resolved, task: int, train: Split, tests: list[Split]) -> Bundle:
     """`tests` holds the test samples of tasks 1 to `task`."""
     names = [TORCH, *recipe.deploy]
-    bundle = export_task(run, task, run.bundle(task), [*names[1:], *(recipe.to or ())])
+    targets = [*names[1:], *(recipe.to or ())]
+    bundle = export_task(run, task, run.bundle(task), targets, train=train)
     classes, metrics = bundle.manifest.classes, run.metrics
     test = Split.joined(tests)
     owners = np.repeat(np.arange(task), [len(part) for part in tests])

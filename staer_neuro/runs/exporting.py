@@ -2,31 +2,37 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from staer_datasets import Split
 from staer_datasets.preparation import parse_preparation
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.graph import Graph
-from staer_export.manifest import Description, read_manifest
+from staer_export.manifest import Description, Teaching, read_manifest
 from staer_export.passes.rounding import RoundingOptions
+from staer_export.passes.tapping import Graphs
+from staer_export.write import Kept
 from staer_hardware.calibration import Rounded, calibrated
 from staer_hardware.scoring import LEARNT_WHOLE
 from staer_hardware.self_check import probes_for
 from staer_hardware.targets.lowering import export_graph
 from staer_hardware.targets.settings import TargetSettings, with_settings
+from staer_hardware.teaching.discriminant import Discriminant
 
 from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
 from ..networks.rounded import rounding_options
-from ..networks.runtime import TorchRuntime, trained_runtime
+from ..networks.runtime import TappedRuntime, TorchRuntime, trained_runtime
 from ..recipe import keys_that_are
 from .converting import export_bundle, step_length
 from .errors import RunError
 from .integrity import check_network, fitting, network_of, read_checkpoint
 from .store import Run
+from .task_statistics import TaskTeaching
 
 
 def export_run(
@@ -62,9 +68,11 @@ def export_task(
     formats: Collection[str],
     dt: float | None = None,
     asked: TargetSettings | None = None,
+    train: Split | None = None,
 ) -> Bundle:
+    """`train` holds the task's samples, if they are still at hand."""
     recipe, plan, state = run.recipe, run.plan, read_checkpoint(run, task)
-    weights, samples = deployed_weights(state), state.get("memory/samples")
+    weights, memory = deployed_weights(state), part_of(state, "memory")
     del state  # its optimiser and its other networks are large
     with fitting(run.checkpoint(task)):
         reference = trained_runtime(run.graph, weights)
@@ -87,8 +95,9 @@ def export_task(
         weights=weights,
         own=run.own_graph,
         options=rounding_options(recipe),
-        samples=samples,
+        samples=memory.get("samples"),
         dt=dt,
+        teaching=TaskTeaching(run, task, memory, train),
     )
 
 
@@ -103,6 +112,7 @@ def export_network(
     options: RoundingOptions,
     samples: np.ndarray | None,
     dt: float | None = None,
+    teaching: TaskTeaching | None = None,
 ) -> Bundle:
     """Rounding is calibrated on `samples`. `own` is a user's network, which `weights` belong to."""
     graph, is_own = reference.graph, own is not None
@@ -110,6 +120,17 @@ def export_network(
     rounded: Rounded | RoundingOptions = options
     with suppress(ExportError):  # a target that needs integers says why there are none
         rounded = calibrated(graph, options, samples, reference, tune=is_own or options.bits < 8)
+    kept = Kept(weights, own)
+    if teaching and isinstance(rounded, Rounded):
+        statistics, classes = teaching.statistics(rounded.graph), description.classes
+        kept = replace(kept, statistics=statistics)
+        if statistics and teaching.deploys(statistics):
+            kept = replace(kept, trained=(trained := Graphs(graph, rounded.graph)))
+            graph, integer = Discriminant(statistics).deployed(trained, classes)
+            reference = TappedRuntime(reference.network, graph, statistics.tap)
+            rounded = replace(rounded, graph=integer)
+            record = Teaching(trained_classes=classes, trained_with_lda=True)
+            description = description.model_copy(update={"teaching": record})
     shape = parse_preparation(description.input).sample_shape
     return export_graph(
         out,
@@ -117,10 +138,9 @@ def export_network(
         formats,
         description,
         probes=probes_for(reference, shape, graph.input_rms, until_firing=is_own),
-        weights=weights,
+        kept=kept,
         dt=dt or step_length(description),
         rounded=rounded,
-        network=own,
     )
 
 

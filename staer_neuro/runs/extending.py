@@ -13,7 +13,7 @@ from .integrity import read_checkpoint, read_partial_checkpoint
 from .lesson import Lesson
 from .planning import Work, recipe_for
 from .store import Plan, Run
-from .survey import listed
+from .wording import listed
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import staer_neuro as staer
 
 # The extra that brings each optional package.
 _EXTRAS = {
-    **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy", "nir"), "all"),
+    **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy"), "all"),
     **dict.fromkeys(("uv", "matplotlib", "jinja2"), "all"),
     **{name: name for name in ("faery", "ray", "tensorboard", "tonic")},
 }

@@ -11,8 +11,10 @@ from staer_datasets.progress import log
 from staer_export import ExportError, passes
 from staer_export.graph import AlignedHead, Conv, Dense, Graph, LinearHead, Node, Norm
 from staer_export.passes.rounding import RoundingOptions
+from staer_export.passes.tapping import Graphs, tap_of, tapped
 from staer_hardware.calibration import Rounded
 from staer_hardware.targets import IN_EVERY_BUNDLE
+from staer_hardware.targets.integer import INTEGER
 from staer_hardware.targets.lowering import lower
 
 from ..methods import method_named
@@ -20,6 +22,7 @@ from ..networks.builder import initial_weights
 from ..networks.freezing import frozen_nodes
 from ..networks.rounded import rounding_options
 from ..recipe import NetworkSettings, Recipe
+from ..recipe.errors import RecipeError
 from .deploying import check_deployable
 
 _SOME_BIAS = np.float32(1 / 16)
@@ -65,8 +68,26 @@ def check_feasible(recipe: Recipe, trial: Trial) -> None:
     method.check_recipe(recipe)
     graph = _as_if_aligned(trial.graph) if method.has_aligner else trial.graph
     check_deployable(graph, recipe.deploy, recipe.to, trial.rounded)
+    if recipe.head == "lda" or recipe.head_layer or recipe.head_grid:
+        _check_tapped(recipe, trial, method.has_aligner)
     if recipe.tensorboard:
         import tensorboard  # noqa: F401
+
+
+def _check_tapped(recipe: Recipe, trial: Trial, has_aligner: bool) -> None:
+    if recipe.head == "lda" and has_aligner:
+        raise RecipeError(
+            f'`head = "lda"` reads an earlier layer than the aligner of `{recipe.method}` moves. '
+            "Choose another head, or a method without an aligner."
+        )
+    try:
+        integer = lower(trial.graph, [INTEGER.name], trial.rounded)[INTEGER.name]
+    except ExportError as error:
+        raise ExportError(f"The `lda` head learns from the integer network. {error}") from None
+    tap = tap_of(integer, recipe.head_layer, recipe.head_grid)
+    weight = initial_weights((2, tap.features(integer)), np.random.default_rng(0))
+    floats, integer = tapped(Graphs(trial.graph, integer), tap, weight)
+    check_deployable(floats, recipe.deploy, recipe.to, Rounded(integer, []))
 
 
 def _as_if_aligned(graph: Graph) -> Graph:

@@ -29,7 +29,7 @@ from .feeding import feed_for
 from .integrity import fitting, network_of, read_checkpoint
 from .naming import mark_of, run_that_names
 from .store import Run
-from .survey import listed
+from .wording import listed
 
 
 def load_start(
@@ -139,7 +139,8 @@ def _from_folder(path: Path) -> Origin:
         preparation = parse_preparation(manifest.input)
     except ValidationError as error:
         raise BundleError(f"{path}: has a manifest that is not valid. Export it again.") from error
-    return from_weights(training_graph(bundle), weights, manifest.classes, preparation, settings)
+    classes = manifest.history.trained_classes
+    return from_weights(training_graph(bundle), weights, classes, preparation, settings)
 
 
 def _unaligned(weights: Arrays) -> Arrays:

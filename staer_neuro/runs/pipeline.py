@@ -175,5 +175,5 @@ def _begin_task(learner: Learner, classes: list[str], known_rows: dict[str, np.n
 def _deploy(run: Run, recipe: Resolved, number: int, train: Split, tests: list[Split]) -> None:
     run.report_file.unlink(missing_ok=True)  # or a kill could leave it stale for good
     drop_old_checkpoints(run, recipe.keep_checkpoints)
-    bundle = deploy(run, recipe, number, tests)
+    bundle = deploy(run, recipe, number, train, tests)
     warn_of_silence(load_runtime(bundle, TORCH), train)

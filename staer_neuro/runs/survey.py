@@ -3,7 +3,6 @@
 import numpy as np
 
 from staer_datasets import DataError, Dataset, Split
-from staer_datasets.notes import some
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task
 from staer_hardware import Runtime
@@ -11,14 +10,10 @@ from staer_hardware.evidence import TRAIN_AGAIN
 
 from ..learning.heads import scarce_classes
 from ..learning.learner import Learner
+from .wording import listed
 
-_NAMED = 20
 _LOOKED_AT = 100
 _PROBED = 8
-
-
-def listed(labels: list[str]) -> str:
-    return some(map(repr, labels), _NAMED)
 
 
 def check_scorable(dataset: Dataset, tasks: list[Task]) -> None:

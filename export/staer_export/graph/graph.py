@@ -112,12 +112,17 @@ class Topology:
         nodes: dict[str, Node] = {}
         for node in self.nodes:
             nodes[node.name] = rewrite(node, nodes)
-        needed, waiting = {INPUT}, [self.output]
-        while waiting:
-            if (name := waiting.pop()) not in needed:
-                needed.add(name)
-                waiting += nodes[name].inputs
-        return replace(self, nodes=tuple(node for node in nodes.values() if node.name in needed))
+        return replace(self, nodes=needed_by(self.output, nodes))
+
+
+def needed_by(output: str, nodes: dict[str, Node]) -> tuple[Node, ...]:
+    """That node and all that it follows from, in their order."""
+    needed, waiting = {INPUT}, [output]
+    while waiting:
+        if (name := waiting.pop()) not in needed:
+            needed.add(name)
+            waiting += nodes[name].inputs
+    return tuple(node for node in nodes.values() if node.name in needed)
 
 
 @dataclass(frozen=True)

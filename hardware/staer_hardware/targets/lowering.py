@@ -11,7 +11,7 @@ from staer_export.graph import Graph
 from staer_export.manifest import Description
 from staer_export.passes.rounding import RoundingOptions, round_graph
 from staer_export.support import check_nodes
-from staer_export.write import write_bundle
+from staer_export.write import Kept, write_bundle
 
 from ..calibration import Rounded
 from ..self_check import own_logits
@@ -63,29 +63,24 @@ def export_graph(
     description: Description,
     *,
     probes: dict[str, np.ndarray],
-    weights: dict[str, np.ndarray],
+    kept: Kept,
     dt: float,
     rounded: Rounded | RoundingOptions | None = None,
-    network: Graph | None = None,
 ) -> Bundle:
-    """`probes` holds the `samples` that the bundle checks itself by, and their trained `logits`.
-
-    `network` is a user's own, as it is trained.
-    """
+    """`probes` holds the `samples` that the bundle checks itself by, and their float `logits`."""
     graphs = lower(graph, names, rounded)
 
     def write_targets(folder: Path) -> None:
         for name, lowered in graphs.items():
             target_named(name).write(lowered, Destination(folder, description, dt))
 
+    costs = rounded.costs if isinstance(rounded, Rounded) else []
     return write_bundle(
         path,
         graph,
         graphs.get(INTEGER.name),
-        description,
-        weights=weights,
+        {**description.model_dump(), "targets": sorted(graphs), "dt": dt, "rounding": costs},
+        kept=kept,
         probes=probes | own_logits(graphs, probes["samples"]),
         write_targets=write_targets,
-        rounding=rounded.costs if isinstance(rounded, Rounded) else (),
-        network=network,
     )

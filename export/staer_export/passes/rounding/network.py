@@ -1,4 +1,4 @@
-"""A whole graph's rounding: what passes between its layers, and its head."""
+"""A whole graph's rounding: what passes between its layers, and on to its head."""
 
 import math
 from dataclasses import replace
@@ -10,20 +10,11 @@ import numpy as np
 
 from ...errors import ExportError
 from ...graph import INPUT, AlignedHead, Graph, Layer, Node, Pool, Readout, Topology
-from ...integer import (
-    FRACTION_BITS,
-    MAX_SENT,
-    MAX_STATE,
-    MAX_WEIGHT,
-    IntegerGraph,
-    IntegerHead,
-    largest_sum,
-    peaks_of,
-)
-from .grids import exact_scale
+from ...integer import FRACTION_BITS, MAX_SENT, IntegerGraph, IntegerHead, peaks_of
+from .head import round_head
 from .layers import RoundedLayer, round_layer, scaled
 from .options import Observed, RoundingOptions
-from .room import TINY, Limits, rows_of
+from .room import Limits, rows_of
 
 
 class Origin(NamedTuple):
@@ -127,19 +118,5 @@ class Rounding:
         head, output = self._graph.head, self._graph.output
         if isinstance(head, AlignedHead):
             return head
-        channels, height, width = self._graph.shapes[output]
-        # Rounding may add 1 to each weight, so that much room is left in the readout's sum.
-        room = MAX_STATE / (height * width * self._peaks[output]) - channels
-        if self.options.by == "channel":  # only Lava keeps that sum in a neuron
-            room = math.inf
-        if room <= 0:
-            raise ExportError(
-                "The head can't be rounded to Loihi's integers: it sums too many neurons. "
-                "Scale the input down, or set `stem_stride`."
-            )
-        weight = head.weight.astype(np.float64)
-        largest = float(np.abs(weight).max())
-        scale = min(MAX_WEIGHT / (largest + TINY), room / (largest_sum(weight) + TINY))
-        scale = exact_scale(weight.ravel(), 2, scale, np.empty(0)) or scale
-        even = (2 * np.rint(weight * scale / 2)).astype(np.int16)
-        return IntegerHead(even, unit / (scale * height * width))
+        wide = self.options.by == "channel"  # only Lava keeps the head's sum in a neuron
+        return round_head(head, self._graph.shapes[output], self._peaks[output], unit, wide)

@@ -1,0 +1,99 @@
+"""Streaming LDA (Hayes and Kanan, 2020), with equal priors and a correction for few samples."""
+
+import math
+
+import numpy as np
+
+from staer_export.passes.tapping import Graphs, tapped
+from staer_export.statistics import Statistics, Sums
+
+from .features import view_count
+
+SHRINKAGE = 0.3
+_CONSTANT_RIDGE = 0.01
+# Features are far from Gaussian, and the plain logits would make every confidence 1.
+_TEMPERATURE = 8.0
+
+
+def covariance_of(sums: Sums, views: int) -> np.ndarray:
+    assert sums.products is not None
+    rows = sums.samples * views
+    return sums.products / rows - np.outer(sums.total / rows, sums.total / rows)
+
+
+class Discriminant:
+    """Its classes are in the order of `statistics.classes`, whatever order they came in."""
+
+    def __init__(self, statistics: Statistics, corrected: bool = True) -> None:
+        self.statistics, self.classes = statistics, statistics.classes
+        self._views, taught = view_count(statistics.shift), statistics.taught
+        sums = [statistics.of(label) for label in self.classes]
+        self._counts = np.array([each.samples for each in sums], np.float64)
+        self._means = np.array([each.total / (each.samples * self._views) for each in sums])
+
+        # Each class counts once, or twenty new samples would drown in thousands of old ones.
+        self._parts = len(statistics.trained) + len(taught)
+        own = (covariance_of(taught[label], self._views) for label in sorted(taught))
+        pooled = len(statistics.trained) * statistics.covariance.astype(np.float64)
+        self._covariance = sum(own, pooled) / self._parts
+        self._identity = np.eye(len(pooled)) * (np.trace(self._covariance) / len(pooled) or 1)
+        shrunk = (1 - SHRINKAGE) * self._covariance + SHRINKAGE * self._identity
+        self._whiten = np.linalg.inv(np.linalg.cholesky(shrunk)).T
+        self._whitened = self._means @ self._whiten
+        # A mean of n samples misses its class by this over n, and every distance gains as much.
+        self._spread = corrected * np.vdot(self._covariance @ self._whiten, self._whiten)
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """Squared Mahalanobis distances, `[N, classes]`. The least one is the answer."""
+        return _squared(features @ self._whiten, self._whitened) - self._spread / self._counts
+
+    def left_out(self, label: str, part: Sums, recording: np.ndarray) -> np.ndarray:
+        """`distances` for a recording, had it not been among the samples of `part`.
+
+        The covariance loses a term of low rank, so Woodbury's identity saves inverting it again.
+        What it is shrunk toward, and each other sample's weight in it, stay as they are.
+        """
+        own, gone, rows = self.classes.index(label), len(recording), part.samples * self._views
+        views = recording.reshape(-1, recording.shape[2]) @ self._whiten
+        counts, means = self._counts.copy(), self._whitened.copy()
+        counts[own] -= gone
+        means[own] += (means[own] - views.mean(axis=0)) * gone / counts[own]
+
+        lost = views - part.total / rows @ self._whiten
+        if gone < part.samples:  # the rest are centred on a mean of their own
+            lost += (math.sqrt(part.samples / (part.samples - gone)) - 1) * lost.mean(axis=0)
+        weight = (1 - SHRINKAGE) / (self._parts * rows)
+        inner = np.linalg.cholesky(np.eye(len(lost)) / weight - lost @ lost.T)
+        regained = np.linalg.solve(inner, lost).T
+        plain = views[:: self._views]
+        squared = _squared(plain, means) + _squared(plain @ regained, means @ regained)
+        return squared - self._spread / counts
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and biases that rank classes as `distances` does, less what all classes share."""
+        weight = self._whitened @ self._whiten.T
+        bias = -(np.square(self._whitened).sum(axis=1) - self._spread / self._counts) / 2
+        return weight - weight.mean(axis=0), bias - bias.mean()
+
+    def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
+        """The network with this head, whose logits are in the order of `classes`."""
+        weight, bias = self.affine()
+        # A chip's readout has no bias, so the steadiest sum of the features stands in for 1.
+        moments = self._covariance + self._means.T @ self._means / len(self._means)
+        centre = self._means.mean(axis=0)
+        constant = np.linalg.solve(moments + _CONSTANT_RIDGE * self._identity, centre)
+        weight = weight + np.outer(bias, constant / (constant @ centre or 1))
+        rows = [self.classes.index(label) for label in classes]
+        by_step = weight[rows] * trained.floats.steps / _TEMPERATURE
+        return tapped(trained, self.statistics.tap, by_step)
+
+
+def novelty(distances: np.ndarray) -> np.ndarray:
+    """From 0 to 1: the distance to the nearest class, over the mean distance to all."""
+    lengths = np.sqrt(np.maximum(distances, 1e-12))
+    return (lengths.min(axis=1) / lengths.mean(axis=1)).astype(np.float32)
+
+
+def _squared(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    lengths = np.square(points).sum(axis=1)[:, None] + np.square(centres).sum(axis=1)
+    return lengths - 2 * points @ centres.T

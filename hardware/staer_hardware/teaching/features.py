@@ -1,0 +1,73 @@
+"""Samples to what the head reads, and those to a class's sums."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from staer_datasets import Split
+from staer_export.integer import IntegerGraph
+from staer_export.passes.tapping import Tap, features_graph
+from staer_export.statistics import Sums
+
+from ..runtimes.integer import IntegerRuntime
+from ..scoring import batches
+
+_MOVES = ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
+_MAX_LEFT_OUT = 100  # recordings or images of a class
+_MAX_WINDOWS = 200  # of one recording: leaving it out inverts a matrix with a row for each view
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One class's samples, as the head sees them."""
+
+    sums: Sums
+    # Of the first few recordings, the features `[samples, views, features]` of each. A recording's
+    # windows are too alike to test each other, so they are left out together.
+    recordings: list[np.ndarray]
+
+
+def view_count(shift: int) -> int:
+    return len(_MOVES) if shift else 1
+
+
+def shift_for(training_shift: int) -> int:
+    """Half as far as training moves a sample at most."""
+    return (training_shift + 1) // 2
+
+
+class Features:
+    """A tap's spikes in each cell, summed over a sample's steps."""
+
+    def __init__(self, graph: IntegerGraph, tap: Tap, shift: int = 0) -> None:
+        self._runtime = IntegerRuntime(features_graph(graph, tap), threads=1)
+        # The same views every time: nothing random can then depend on the order of teaching.
+        self._moves = [(shift * y, shift * x) for y, x in _MOVES[: view_count(shift)]]
+
+    def of(self, split: Split) -> np.ndarray:
+        """`[N, views, features]`. The first view is the sample as it is."""
+        parts = [
+            np.stack([self._counts(_moved(batch, *move)) for move in self._moves], axis=1)
+            for batch in batches(split, self._runtime.batch_size, "Reading spikes")
+        ]
+        return np.concatenate(parts)
+
+    def seen(self, split: Split) -> Seen:
+        features = self.of(split)
+        rows = features.reshape(-1, features.shape[2]).astype(np.float64)  # exact, and fast
+        total, products = rows.sum(axis=0).astype(np.int64), (rows.T @ rows).astype(np.int64)
+        origins = list(dict.fromkeys(split.origins))[:_MAX_LEFT_OUT]
+        recordings = [features[split.origins == origin] for origin in origins]
+        sums = Sums(len(split), total, products, np.empty(0, np.float32))
+        return Seen(sums, [each for each in recordings if len(each) <= _MAX_WINDOWS])
+
+    def _counts(self, samples: np.ndarray) -> np.ndarray:
+        output, chunks = self._runtime.graph.output, self._runtime.activity_in_chunks(samples)
+        return np.sum([sent[output].sum(axis=(1, 3, 4), dtype=np.int32) for _, sent in chunks], 0)
+
+
+def _moved(samples: np.ndarray, down: int, right: int) -> np.ndarray:
+    """Zeros come in at the edge."""
+    (height, width), y, x = samples.shape[3:], abs(down), abs(right)
+    padded = np.pad(samples, [(0, 0)] * 3 + [(y, y), (x, x)])
+    return padded[..., y - down : y - down + height, x - right : x - right + width]

@@ -1,0 +1,142 @@
+"""`teach`: a bundle and a few samples to a bundle with another head. It needs no torch."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from staer_datasets import DataError, Dataset, DataSettings, load_dataset
+from staer_datasets.labels import label_text
+from staer_datasets.load import Source
+from staer_datasets.preparation import parse_preparation
+from staer_datasets.progress import log
+from staer_datasets.settings import ReadingSettings
+from staer_export import Bundle, ExportError
+from staer_export.passes.tapping import tap_of
+from staer_export.statistics import Statistics
+from staer_hardware.teaching.checks import ClassScore, Confusion, check_left_out
+from staer_hardware.teaching.features import shift_for
+from staer_hardware.teaching.gathering import no_statistics, taught_statistics
+from staer_hardware.teaching.successor import write_successor
+
+from ..recipe import Recipe
+from ..recipe.defaults import usual_shift
+from ..recipe.errors import RecipeError
+from .bundles import BundleSource, as_bundle
+from .converting import step_length
+from .wording import listed
+
+_SETTINGS = {"limit", "head_layer", "head_grid", *ReadingSettings.model_fields}
+
+
+@dataclass(frozen=True)
+class Taught:
+    bundle: Bundle
+    classes: list[str]  # in logit order
+    accuracy: float | None  # percent: the mean of `per_class`'s
+    per_class: dict[str, ClassScore]  # of the classes in the data
+    confused: list[Confusion]
+    forgotten: list[str]
+    lost: list[str]  # which the bundle knew, and had no statistics of
+
+
+def teach(
+    bundle: BundleSource,
+    data: Source | None,
+    out: str | os.PathLike[str],
+    *,
+    forget: object | Iterable[object] = (),
+    **settings: Any,
+) -> Taught:
+    """Write to `out` the bundle with the classes of `data`, and without those in `forget`.
+
+    The network stays as it is. Every training sample is learnt from, up to `limit` a class, and
+    `data` may be None if there is something to forget.
+    """
+    asked, source, place = checked_settings(settings), as_bundle(bundle), Path(out)
+    forgotten = _known_labels(source, forget)
+    if data is None and not forgotten:
+        raise DataError("There is nothing to teach. Give `--data`, `--forget` or both.")
+    if place.resolve().is_relative_to(source.path.resolve()):
+        raise ExportError(f"{out}: would change {source.path}, which is only read. Choose another.")
+    staying = [label for label in source.manifest.classes if label not in forgotten]
+    if data is None and not staying:
+        raise DataError(
+            f"{source.path}: would be left with no class. Forget fewer, or add `--data`."
+        )
+
+    statistics = source.statistics and source.statistics.without(forgotten)
+    labels: list[str] = []
+    whole: list[str] = []
+    scores: dict[str, ClassScore] = {}
+    confused: list[Confusion] = []
+    if data is not None:
+        before = _statistics_for(source, statistics, asked)
+        dataset = _load(source, data, asked)
+        labels, whole = dataset.train.classes, list(dataset.scored_as)
+        if statistics and before is not statistics:
+            _check_covers(source, statistics, labels)
+        statistics, distances = taught_statistics(source.trained.integer, before, dataset.train)
+        scores, confused = check_left_out(statistics, dataset.train, distances, staying)
+
+    dt = source.manifest.dt or step_length(source.manifest)
+    written = write_successor(source, place, statistics, labels, forgotten, whole, dt)
+    classes = written.manifest.classes
+    if lost := [label for label in staying if label not in classes]:
+        log.warning(
+            f"{source.path} holds no statistics of {listed(lost)}, so {out} no longer knows them. "
+            "To keep them, add samples of each to `--data`."
+        )
+    measured = [score.accuracy for score in scores.values() if score.accuracy is not None]
+    accuracy = sum(measured) / len(measured) if measured else None
+    return Taught(written, classes, accuracy, scores, confused, forgotten, lost)
+
+
+def checked_settings(settings: dict[str, Any]) -> Recipe:
+    if others := sorted(set(settings) - _SETTINGS):
+        raise RecipeError(
+            f"`{others[0]}` means nothing to `teach`, which takes {', '.join(sorted(_SETTINGS))}."
+        )
+    return Recipe.load(**settings)
+
+
+def _known_labels(bundle: Bundle, labels: Any) -> list[str]:
+    is_one = isinstance(labels, str | bytes) or not isinstance(labels, Iterable)
+    texts = list(dict.fromkeys(map(label_text, [labels] if is_one else labels)))
+    if unknown := [label for label in texts if label not in bundle.manifest.classes]:
+        raise DataError(
+            f"{bundle.path}: can't forget {listed(unknown)}. "
+            f"Its classes are {listed(bundle.manifest.classes)}."
+        )
+    return texts
+
+
+def _statistics_for(bundle: Bundle, held: Statistics | None, asked: Recipe) -> Statistics:
+    """Those that are `held`, unless there are none, or the head is to read something else."""
+    graph = bundle.trained.integer
+    if held is None:
+        shift = shift_for(usual_shift(parse_preparation(bundle.manifest.input)))
+        return no_statistics(graph, tap_of(graph, asked.head_layer, asked.head_grid), shift)
+    tap = tap_of(graph, asked.head_layer or held.tap.layer, asked.head_grid or held.tap.grid)
+    return held if tap == held.tap else no_statistics(graph, tap, held.shift)
+
+
+def _check_covers(bundle: Bundle, held: Statistics, labels: list[str]) -> None:
+    if missing := [label for label in held.classes if label not in labels]:
+        raise DataError(
+            f"{bundle.path}: has statistics for `head_layer` {held.tap.layer} and `head_grid` "
+            f"{held.tap.grid}. Others are made from `--data`, which lacks {listed(missing)}. Add "
+            "those, or leave the two settings out."
+        )
+
+
+def _load(bundle: Bundle, data: Source, asked: Recipe) -> Dataset:
+    # Nothing is held out: leaving each sample out in turn gives a score without that cost.
+    settings = DataSettings(**asked.reading.model_dump(), limit=asked.limit, min_train=sys.maxsize)
+    preparation = parse_preparation(bundle.manifest.input)
+    dataset = load_dataset(data, settings, steps=bundle.manifest.steps, preparation=preparation)
+    if not len(dataset.train):
+        raise DataError(f"{dataset.name}: has only test samples. Give some to learn from.")
+    return dataset
