@@ -38,6 +38,8 @@ COMMANDS = [
     "eval run/bundles --data events",
     "predict bundle events/test/up/100.npy",
     "predict bundle events/test/up/100.npy --over-time",
+    "predict bundle events/test/up/100.npy --unknown",
+    "teach bundle --data events --forget up --out taught",
     "fit bundle --data events",
     *(f"inspect {path}" for path in ("events/test/up/100.npy", "events", "old.npz", "bundle")),
     "inspect run",

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 import staer_neuro as staer
+from samples import write_npz
 
 ROOT = Path(__file__).parent.parent
 
@@ -89,6 +90,7 @@ def test_the_base_install_serves_a_device_at_its_lower_bounds(
     for runtime in ("onnx", "integer"):
         assert "accuracy" in staer("eval", model, "--data", recordings, "--runtime", runtime)
     assert "left" in staer("predict", model, recordings / "test/left/100.npy", "--over-time")
+    write_npz(tmp_path / "new.npz", ["new"], shape=(8, 8))
     Image.new("L", (30, 30)).save(tmp_path / "digit.png")
     assert "confidence" in staer("predict", bundle, "digit.png")
     assert "onnx: True, integer: True" in staer("inspect", model)
@@ -98,6 +100,9 @@ def test_the_base_install_serves_a_device_at_its_lower_bounds(
     assert "accuracy" in output(
         bin / "staer", "eval", tmp_path / "firmware", "--data", recordings, "--runtime", "c"
     )
+    assert "left out" in staer("teach", bundle, "--data", "new.npz", "--out", "taught")
+    assert (tmp_path / "taught/model.nir").is_file()
+    assert "novelty" in staer("predict", "taught", "digit.png", "--unknown")
     assert "Missing argument" in staer("verify", status=2)
     for command in (["demo"], ["report", windowed_run], ["verify", model, "--data", recordings]):
         assert 'pip install ".[all]"' in staer(*command, status=2)

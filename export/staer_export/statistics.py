@@ -49,6 +49,11 @@ class Statistics:
     def classes(self) -> list[str]:
         return sorted({*self.trained, *self.taught})
 
+    @property
+    def calibrates_alone(self) -> bool:
+        """Whether the trained classes are enough to say how far a known sample lies."""
+        return sum(len(sums.novelties) > 0 for sums in self.trained.values()) > 1
+
     def of(self, label: str) -> Sums:
         first, *more = (part[label] for part in (self.trained, self.taught) if label in part)
         return sum(more, first)

@@ -76,14 +76,14 @@ def _predicted(
 ) -> Iterator[Prediction]:
     every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for _, p in inputs)
     probabilities = softmax(mean_logits(runtime, every))
-    novelties = novelty.of(every) if novelty else np.zeros(len(every))
+    novelties, limits = novelty.of(every) if novelty else np.zeros((2, 0))
 
     def answer(rows: range) -> dict[str, Any]:
         label, confidence = most_likely(probabilities[rows].mean(axis=0), classes)
         found: dict[str, Any] = {"label": label, "confidence": confidence}
         if novelty:
             found["novelty"] = float(novelties[rows].mean())
-            if found["novelty"] > novelty.threshold:
+            if novelties[rows].mean() > limits[rows].mean():
                 found |= {"label": UNKNOWN, "nearest": label}
         return found
 

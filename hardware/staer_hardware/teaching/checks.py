@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.notes import some
 from staer_datasets.progress import log
 from staer_export.statistics import Statistics
 
 from ..scoring import percent
 
-# Two classes are alike if a sample is on average no nearer to its own than to the other, by this
-# share of its distance. The share of wrong answers would say little from five samples.
-_LEAST_MARGIN = 0.1
+# Two classes are alike if a sample is on average barely further from the other than from its own,
+# and often nearer. Five samples' wrong answers alone would be too few to tell.
+_LEAST_MARGIN = 0.1  # a share of the distance
+_OFTEN = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,13 @@ def check_left_out(
                 f"No recording of {label!r} could be left out, so it is untested. Add more."
             )
             continue
-        means = rows.mean(axis=0)
-        for other in np.flatnonzero(means <= (1 + _LEAST_MARGIN) * means[own]):
-            if other != own and Confusion(classes[other], label) not in confused:
-                confused.append(Confusion(label, classes[other]))
-    for each in confused:
-        log.warning(
-            f"{each.label!r} can't be told from {each.other!r}. If they are the same, give them "
-            "one label. If not, add samples of both, or train on them with `staer learn`."
-        )
+        is_near = rows.mean(axis=0) <= (1 + _LEAST_MARGIN) * rows[:, own].mean()
+        is_mistaken = (rows <= rows[:, own, None]).mean(axis=0) >= _OFTEN
+        alike = (classes[index] for index in np.flatnonzero(is_near & is_mistaken) if index != own)
+        if others := [other for other in alike if Confusion(other, label) not in confused]:
+            confused += [Confusion(label, other) for other in others]
+            log.warning(
+                f"{label!r} can't be told from {some(map(repr, others))}. If they are the same, "
+                "give them one label. If not, add samples, or train on them with `staer learn`."
+            )
     return scores, confused

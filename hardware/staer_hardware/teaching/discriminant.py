@@ -12,7 +12,7 @@ from .features import view_count
 SHRINKAGE = 0.3
 _CONSTANT_RIDGE = 0.01
 # Features are far from Gaussian, and the plain logits would make every confidence 1.
-_TEMPERATURE = 8.0
+_TEMPERATURE = 12.0
 
 
 def covariance_of(sums: Sums, views: int) -> np.ndarray:
@@ -89,9 +89,13 @@ class Discriminant:
 
 
 def novelty(distances: np.ndarray) -> np.ndarray:
-    """From 0 to 1: the distance to the nearest class, over the mean distance to all."""
-    lengths = np.sqrt(np.maximum(distances, 1e-12))
-    return (lengths.min(axis=1) / lengths.mean(axis=1)).astype(np.float32)
+    """From 0 to 1: the distance to the nearest class, over the mean distance to the others.
+
+    With the nearest among them it would rank samples alike, but shift as classes come and go.
+    """
+    lengths = np.sort(np.sqrt(np.maximum(distances, 1e-12)), axis=1)
+    others = lengths[:, 1:] if lengths.shape[1] > 1 else lengths
+    return (lengths[:, 0] / others.mean(axis=1)).astype(np.float32)
 
 
 def _squared(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

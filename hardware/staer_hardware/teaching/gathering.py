@@ -26,8 +26,9 @@ def trained_statistics(graph: IntegerGraph, tap: Tap, shift: int, split: Split) 
         seen[label] = replace(each, sums=replace(each.sums, products=None))
     trained = {label: each.sums for label, each in seen.items()}
     statistics = Statistics(tap, shift, trained, (covariance / len(seen)).astype(np.float32), {})
-    distances = _left_out(Discriminant(statistics), trained, seen)
-    return replace(statistics, trained=_with_novelties(seen, distances))
+    head = Discriminant(statistics)
+    scored = {c: _scored(each, _left_out(head, c, each.sums, each)) for c, each in seen.items()}
+    return replace(statistics, trained=scored)
 
 
 def taught_statistics(
@@ -37,28 +38,24 @@ def taught_statistics(
     features = Features(graph, before.tap, before.shift)
     seen = {label: features.seen(split.of_classes([label])) for label in split.classes}
     after = before.with_taught({label: each.sums for label, each in seen.items()})
-    distances = _left_out(Discriminant(after), after.taught, seen)
-    return before.with_taught(_with_novelties(seen, distances)), distances
-
-
-def _left_out(
-    discriminant: Discriminant, parts: dict[str, Sums], seen: dict[str, Seen]
-) -> dict[str, np.ndarray]:
-    """A class's only recording can't be left out."""
-    distances = {}
+    head, distances, scored = Discriminant(after), {}, {}
     for label, each in seen.items():
-        samples = discriminant.statistics.of(label).samples
-        rows = [
-            discriminant.left_out(label, parts[label], r)
-            for r in each.recordings
-            if len(r) < samples
-        ]
-        distances[label] = np.concatenate([np.empty((0, len(discriminant.classes))), *rows])
-    return distances
+        part = after.taught[label]
+        distances[label] = for_novelty = _left_out(head, label, part, each)
+        # Among the trained classes alone, where they will do, so that no order of teaching shows.
+        if after.calibrates_alone and len(after.taught) > 1:
+            alone = Discriminant(replace(after, taught={label: part}))
+            for_novelty = _left_out(alone, label, part, each)
+        scored[label] = _scored(each, for_novelty)
+    return before.with_taught(scored), distances
 
 
-def _with_novelties(seen: dict[str, Seen], distances: dict[str, np.ndarray]) -> dict[str, Sums]:
-    return {
-        label: replace(each.sums, novelties=np.sort(novelty(distances[label])))
-        for label, each in seen.items()
-    }
+def _left_out(head: Discriminant, label: str, part: Sums, seen: Seen) -> np.ndarray:
+    """A class's only recording can't be left out."""
+    samples = head.statistics.of(label).samples
+    rows = [head.left_out(label, part, each) for each in seen.recordings if len(each) < samples]
+    return np.concatenate([np.empty((0, len(head.classes))), *rows])
+
+
+def _scored(seen: Seen, distances: np.ndarray) -> Sums:
+    return replace(seen.sums, novelties=np.sort(novelty(distances)))

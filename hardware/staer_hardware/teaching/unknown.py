@@ -6,6 +6,7 @@ from staer_datasets import DataError, Split
 from staer_datasets.notes import some
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError
+from staer_export.statistics import Statistics
 
 from .discriminant import Discriminant, novelty
 from .features import Features
@@ -31,25 +32,43 @@ class Novelty:
                 "tell what is unknown. Give it samples of every class with `staer teach`."
             )
         assert statistics is not None
-        stored = [each for label in held if len(each := statistics.of(label).novelties)]
-        if len(held) < 2 or not stored:
-            raise BundleError(
-                f"{bundle.path}: needs two classes, and two samples of one, to tell what is "
-                "unknown. Give it more with `staer teach`."
-            )
-        # Each class counts once, however many of its samples were scored.
-        weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in stored])
-        if len(weights) * false_alarms < 100:
-            log.warning(
-                f"{bundle.path} was calibrated on {len(weights)} samples, too few for false alarms "
-                f"as rare as {false_alarms:g}%. Expect about {100 / len(weights):.1f}%."
-            )
-        self.threshold = float(
-            np.percentile(
-                np.concatenate(stored), 100 - false_alarms, weights=weights, method="inverted_cdf"
-            )
-        )
+        self._thresholds = _thresholds(bundle, statistics, false_alarms / 100)
         self._features, self._head = Features(graph, statistics.tap), Discriminant(statistics)
 
-    def of(self, split: Split) -> np.ndarray:
-        return novelty(self._head.distances(self._features.of(split)[:, 0]))
+    def of(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's novelty, and the most that its nearest class allows."""
+        distances = self._head.distances(self._features.of(split)[:, 0])
+        return novelty(distances), self._thresholds[distances.argmin(axis=1)]
+
+
+def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> np.ndarray:
+    """One for all, but a taught class may need more: the network has not learnt to gather it."""
+    classes, taught = statistics.classes, statistics.taught
+    sums = (
+        statistics.trained.values() if statistics.calibrates_alone else map(statistics.of, classes)
+    )
+    stored = [each.novelties for each in sums if len(each.novelties)]
+    if len(classes) < 2 or not stored:
+        raise BundleError(
+            f"{bundle.path}: needs two classes, and two samples of one, to tell what is unknown. "
+            "Give it more with `staer teach`."
+        )
+    if (count := sum(map(len, stored))) * rate < 1:
+        log.warning(
+            f"{bundle.path} was calibrated on {count} samples, too few for false alarms as rare as "
+            f"{100 * rate:g}%. Expect about {100 / (count + 1):.1f}%."
+        )
+    shared = _threshold(stored, rate)
+    own = {
+        c: _threshold([each.novelties], rate) for c, each in taught.items() if len(each.novelties)
+    }
+    return np.array([max(shared, own.get(label, 0)) for label in classes])
+
+
+def _threshold(by_class: list[np.ndarray], rate: float) -> float:
+    # Each class counts once, however many of its samples were scored.
+    weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in by_class])
+    # A standard error to spare: the samples are few, and the network may have been trained on them.
+    error = np.sqrt(rate * (1 - rate) * (weights @ weights)) / weights.sum()
+    level, novelties = min(1, 1 - rate + error), np.concatenate(by_class)
+    return float(np.quantile(novelties, level, weights=weights, method="inverted_cdf"))
