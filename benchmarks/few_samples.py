@@ -16,6 +16,11 @@ from sklearn.metrics import roc_auc_score
 import staer_neuro as staer
 
 
+def new_labels(run, arrays):
+    known = {label for task in staer.inspect(run)["tasks"] for label in task}
+    return [label for label in np.unique(arrays["y_train"]) if str(label) not in known]
+
+
 def drawn(arrays, new, count, draw):
     rng, labels = np.random.default_rng([count, draw]), arrays["y_train"]
     rows = [rng.choice(np.flatnonzero(labels == label), count, replace=False) for label in new]
@@ -61,8 +66,7 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=5)
     options = parser.parse_args()
     arrays = dict(np.load(options.data))
-    known = {label for task in staer.inspect(options.run)["tasks"] for label in task}
-    new = [label for label in np.unique(arrays["y_train"]) if str(label) not in known]
+    new = new_labels(options.run, arrays)
     print(json.dumps({"command": None, **scores(options.run, arrays, new)}), flush=True)
     for command in options.commands:
         for count, draw in ((c, d) for c in options.counts for d in range(options.draws)):

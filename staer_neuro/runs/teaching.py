@@ -78,8 +78,8 @@ def teach(
         labels, whole = dataset.train.classes, list(dataset.scored_as)
         if statistics and before is not statistics:
             _check_covers(source, statistics, labels)
-        statistics, distances = taught_statistics(source.trained.integer, before, dataset.train)
-        scores, confused = check_left_out(statistics, dataset.train, distances, staying)
+        statistics, left_out = taught_statistics(source.trained.integer, before, dataset.train)
+        scores, confused = check_left_out(left_out, dataset.train, staying)
 
     dt = source.manifest.dt or step_length(source.manifest)
     written = write_successor(source, place, statistics, labels, forgotten, whole, dt)

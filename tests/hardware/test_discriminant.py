@@ -1,5 +1,7 @@
 """The head of `teach`, on features that are drawn and not computed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -46,7 +48,7 @@ def test_without_the_correction_it_is_scikit_learns_with_equal_priors(trained):
     np.testing.assert_allclose(weight, theirs.coef_ - theirs.coef_.mean(axis=0), atol=1e-6)
     np.testing.assert_allclose(bias, theirs.intercept_ - theirs.intercept_.mean(), atol=1e-3)
     test = np.concatenate([drawn(label, 100, 1) for label in range(4)])[:, 0]
-    np.testing.assert_array_equal(ours.distances(test).argmin(axis=1), theirs.predict(test))
+    np.testing.assert_array_equal(ours.answers(ours.distances(test)), theirs.predict(test))
 
 
 def test_the_correction_stops_a_class_of_few_samples_from_seeming_further():
@@ -59,6 +61,27 @@ def test_the_correction_stops_a_class_of_few_samples_from_seeming_further():
 
     plain, corrected = (np.mean([excess(seed, c) for seed in range(30)]) for c in (False, True))
     assert plain > 0.2 and abs(corrected) < 0.05
+
+
+def test_a_taught_class_leaves_the_close_calls_to_a_trained_one():
+    """Both are of the very same samples, so every call is a tie."""
+    by_class, test = [drawn(0, 50), drawn(1, 20), drawn(1, 20)], drawn(1, 100, 1)[:, 0]
+    statistics = statistics_of(by_class, 2)
+    # Named so that it comes first, and would win a tie.
+    head = Discriminant(replace(statistics, taught={"00": statistics.taught["2"]}))
+    weight, bias = head.affine()
+    for answers in (head.answers(head.distances(test)), (test @ weight.T + bias).argmax(axis=1)):
+        labels = list(np.array(head.classes)[answers])
+        assert "00" not in labels and labels.count("1") > 50
+
+
+def test_a_taught_class_makes_no_other_sample_seem_more_novel():
+    statistics = statistics_of([drawn(label, 200) for label in (0, 1, 2, 0)], 3)
+    scored = {c: replace(sums, novelties=np.ones(1)) for c, sums in statistics.trained.items()}
+    taught = replace(statistics, trained=scored)
+    heads, test = map(Discriminant, (taught.without("3"), taught)), drawn(0, 100, 1)[:, 0]
+    before, after = (head.novelty(head.distances(test)).mean() for head in heads)
+    assert after == pytest.approx(before, abs=0.01)
 
 
 @pytest.mark.parametrize("windows", [1, 3])

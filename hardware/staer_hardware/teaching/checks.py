@@ -7,14 +7,20 @@ import numpy as np
 from staer_datasets import Split
 from staer_datasets.notes import some
 from staer_datasets.progress import log
-from staer_export.statistics import Statistics
 
 from ..scoring import percent
+from .discriminant import Discriminant
 
 # Two classes are alike if a sample is on average barely further from the other than from its own,
 # and often nearer. Five samples' wrong answers alone would be too few to tell.
 _LEAST_MARGIN = 0.1  # a share of the distance
 _OFTEN = 0.2
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    head: Discriminant
+    distances: dict[str, np.ndarray]  # by class, of each sample to a head without it
 
 
 @dataclass(frozen=True)
@@ -32,13 +38,13 @@ class Confusion:
 
 
 def check_left_out(
-    statistics: Statistics, split: Split, distances: dict[str, np.ndarray], known: list[str]
+    left_out: LeftOut, split: Split, known: list[str]
 ) -> tuple[dict[str, ClassScore], list[Confusion]]:
     """It warns of what it finds, too."""
-    classes, scores, confused = statistics.classes, {}, []
-    for label, rows in distances.items():
+    classes, scores, confused = left_out.head.classes, {}, []
+    for label, rows in left_out.distances.items():
         own, count = classes.index(label), int((split.labels == label).sum())
-        accuracy = percent(rows.argmin(axis=1) == own) if len(rows) else None
+        accuracy = percent(left_out.head.answers(rows) == own) if len(rows) else None
         scores[label] = ClassScore(count, label not in known, len(rows), accuracy)
         if accuracy is None:
             log.warning(

@@ -10,6 +10,9 @@ from staer_export.statistics import Statistics, Sums
 from .features import view_count
 
 SHRINKAGE = 0.3
+# A class that the network wasn't trained on lies among the others, and would take their samples.
+# It must be the nearest by this share of the classes' spread, over the root of its count.
+_MARGIN = 0.3
 _CONSTANT_RIDGE = 0.01
 # Features are far from Gaussian, and the plain logits would make every confidence 1.
 _TEMPERATURE = 12.0
@@ -42,10 +45,26 @@ class Discriminant:
         self._whitened = self._means @ self._whiten
         # A mean of n samples misses its class by this over n, and every distance gains as much.
         self._spread = corrected * np.vdot(self._covariance @ self._whiten, self._whiten)
+        is_trained = np.isin(self.classes, list(statistics.trained))
+        self._margins = ~is_trained * _MARGIN * self._spread / np.sqrt(self._counts)
+        self._landmarks = is_trained | (not statistics.calibrates_alone)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """Squared Mahalanobis distances, `[N, classes]`. The least one is the answer."""
+        """Squared Mahalanobis distances, `[N, classes]`."""
         return _squared(features @ self._whiten, self._whitened) - self._spread / self._counts
+
+    def answers(self, distances: np.ndarray) -> np.ndarray:
+        return (distances + self._margins).argmin(axis=1)
+
+    def novelty(self, distances: np.ndarray) -> np.ndarray:
+        """From 0 to 1: the distance to the nearest class, over the mean distance to the others.
+
+        Those are the trained ones where they will do, or it would shift as classes are taught.
+        """
+        lengths = np.sqrt(np.maximum(distances, 1e-12))
+        is_other = np.arange(len(self.classes)) != distances.argmin(axis=1)[:, None]
+        counted = self._landmarks & is_other | (len(self.classes) == 1)
+        return (lengths.min(axis=1) / lengths.mean(axis=1, where=counted)).astype(np.float32)
 
     def left_out(self, label: str, part: Sums, recording: np.ndarray) -> np.ndarray:
         """`distances` for a recording, had it not been among the samples of `part`.
@@ -70,9 +89,9 @@ class Discriminant:
         return squared - self._spread / counts
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights and biases that rank classes as `distances` does, less what all classes share."""
+        """Weights and biases that rank classes as `answers` does, less what all classes share."""
         weight = self._whitened @ self._whiten.T
-        bias = -(np.square(self._whitened).sum(axis=1) - self._spread / self._counts) / 2
+        bias = -(self.distances(np.zeros_like(self._means[:1]))[0] + self._margins) / 2
         return weight - weight.mean(axis=0), bias - bias.mean()
 
     def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
@@ -86,16 +105,6 @@ class Discriminant:
         rows = [self.classes.index(label) for label in classes]
         by_step = weight[rows] * trained.floats.steps / _TEMPERATURE
         return tapped(trained, self.statistics.tap, by_step)
-
-
-def novelty(distances: np.ndarray) -> np.ndarray:
-    """From 0 to 1: the distance to the nearest class, over the mean distance to the others.
-
-    With the nearest among them it would rank samples alike, but shift as classes come and go.
-    """
-    lengths = np.sort(np.sqrt(np.maximum(distances, 1e-12)), axis=1)
-    others = lengths[:, 1:] if lengths.shape[1] > 1 else lengths
-    return (lengths[:, 0] / others.mean(axis=1)).astype(np.float32)
 
 
 def _squared(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

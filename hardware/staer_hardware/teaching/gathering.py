@@ -9,7 +9,8 @@ from staer_export.integer import IntegerGraph
 from staer_export.passes.tapping import Tap
 from staer_export.statistics import Statistics, Sums
 
-from .discriminant import Discriminant, covariance_of, novelty
+from .checks import LeftOut
+from .discriminant import Discriminant, covariance_of
 from .features import Features, Seen, view_count
 
 
@@ -27,27 +28,31 @@ def trained_statistics(graph: IntegerGraph, tap: Tap, shift: int, split: Split) 
     trained = {label: each.sums for label, each in seen.items()}
     statistics = Statistics(tap, shift, trained, (covariance / len(seen)).astype(np.float32), {})
     head = Discriminant(statistics)
-    scored = {c: _scored(each, _left_out(head, c, each.sums, each)) for c, each in seen.items()}
+    scored = {
+        label: _scored(head, each, _left_out(head, label, each.sums, each))
+        for label, each in seen.items()
+    }
     return replace(statistics, trained=scored)
 
 
 def taught_statistics(
     graph: IntegerGraph, before: Statistics, split: Split
-) -> tuple[Statistics, dict[str, np.ndarray]]:
-    """With the samples added; and by class, the `distances` of each sample when it is left out."""
+) -> tuple[Statistics, LeftOut]:
+    """With the samples added; and how each of them fares when it is left out."""
     features = Features(graph, before.tap, before.shift)
     seen = {label: features.seen(split.of_classes([label])) for label in split.classes}
     after = before.with_taught({label: each.sums for label, each in seen.items()})
     head, distances, scored = Discriminant(after), {}, {}
     for label, each in seen.items():
         part = after.taught[label]
-        distances[label] = for_novelty = _left_out(head, label, part, each)
+        distances[label] = _left_out(head, label, part, each)
         # Among the trained classes alone, where they will do, so that no order of teaching shows.
         if after.calibrates_alone and len(after.taught) > 1:
             alone = Discriminant(replace(after, taught={label: part}))
-            for_novelty = _left_out(alone, label, part, each)
-        scored[label] = _scored(each, for_novelty)
-    return before.with_taught(scored), distances
+            scored[label] = _scored(alone, each, _left_out(alone, label, part, each))
+        else:
+            scored[label] = _scored(head, each, distances[label])
+    return before.with_taught(scored), LeftOut(head, distances)
 
 
 def _left_out(head: Discriminant, label: str, part: Sums, seen: Seen) -> np.ndarray:
@@ -57,5 +62,5 @@ def _left_out(head: Discriminant, label: str, part: Sums, seen: Seen) -> np.ndar
     return np.concatenate([np.empty((0, len(head.classes))), *rows])
 
 
-def _scored(seen: Seen, distances: np.ndarray) -> Sums:
-    return replace(seen.sums, novelties=np.sort(novelty(distances)))
+def _scored(head: Discriminant, seen: Seen, distances: np.ndarray) -> Sums:
+    return replace(seen.sums, novelties=np.sort(head.novelty(distances)))

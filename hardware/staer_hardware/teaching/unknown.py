@@ -8,7 +8,7 @@ from staer_datasets.progress import log
 from staer_export import Bundle, BundleError
 from staer_export.statistics import Statistics
 
-from .discriminant import Discriminant, novelty
+from .discriminant import Discriminant
 from .features import Features
 
 UNKNOWN = "unknown"
@@ -38,7 +38,7 @@ class Novelty:
     def of(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's novelty, and the most that its nearest class allows."""
         distances = self._head.distances(self._features.of(split)[:, 0])
-        return novelty(distances), self._thresholds[distances.argmin(axis=1)]
+        return self._head.novelty(distances), self._thresholds[distances.argmin(axis=1)]
 
 
 def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> np.ndarray:
