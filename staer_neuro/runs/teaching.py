@@ -89,6 +89,8 @@ def teach(
             f"{source.path} holds no statistics of {listed(lost)}, so {out} no longer knows them. "
             "To keep them, add samples of each to `--data`."
         )
+    if len(classes) == 1:
+        log.warning(f"{out} knows only {listed(classes)}, so that is its answer to everything.")
     measured = [score.accuracy for score in scores.values() if score.accuracy is not None]
     accuracy = sum(measured) / len(measured) if measured else None
     return Taught(written, classes, accuracy, scores, confused, forgotten, lost)

@@ -48,7 +48,9 @@ def test_without_the_correction_it_is_scikit_learns_with_equal_priors(trained):
     np.testing.assert_allclose(weight, theirs.coef_ - theirs.coef_.mean(axis=0), atol=1e-6)
     np.testing.assert_allclose(bias, theirs.intercept_ - theirs.intercept_.mean(), atol=1e-3)
     test = np.concatenate([drawn(label, 100, 1) for label in range(4)])[:, 0]
-    np.testing.assert_array_equal(ours.answers(ours.distances(test)), theirs.predict(test))
+    np.testing.assert_array_equal(
+        (ours.distances(test) + ours.margins).argmin(axis=1), theirs.predict(test)
+    )
 
 
 def test_the_correction_stops_a_class_of_few_samples_from_seeming_further():
@@ -70,9 +72,8 @@ def test_a_taught_class_leaves_the_close_calls_to_a_trained_one():
     # Named so that it comes first, and would win a tie.
     head = Discriminant(replace(statistics, taught={"00": statistics.taught["2"]}))
     weight, bias = head.affine()
-    for answers in (head.answers(head.distances(test)), (test @ weight.T + bias).argmax(axis=1)):
-        labels = list(np.array(head.classes)[answers])
-        assert "00" not in labels and labels.count("1") > 50
+    labels = list(np.array(head.classes)[(test @ weight.T + bias).argmax(axis=1)])
+    assert "00" not in labels and labels.count("1") > 50
 
 
 def test_a_taught_class_makes_no_other_sample_seem_more_novel():

@@ -12,8 +12,8 @@ from ..scoring import percent
 from .discriminant import Discriminant
 
 # Two classes are alike if a sample is on average barely further from the other than from its own,
-# and often nearer. Five samples' wrong answers alone would be too few to tell.
-_LEAST_MARGIN = 0.1  # a share of the distance
+# and is often taken for it. Five samples' wrong answers alone would be too few to tell.
+_LEAST_GAP = 0.15  # a share of the distance
 _OFTEN = 0.2
 
 
@@ -44,15 +44,16 @@ def check_left_out(
     classes, scores, confused = left_out.head.classes, {}, []
     for label, rows in left_out.distances.items():
         own, count = classes.index(label), int((split.labels == label).sum())
-        accuracy = percent(left_out.head.answers(rows) == own) if len(rows) else None
+        costs = rows + left_out.head.margins
+        accuracy = percent(costs.argmin(axis=1) == own) if len(rows) else None
         scores[label] = ClassScore(count, label not in known, len(rows), accuracy)
         if accuracy is None:
             log.warning(
                 f"No recording of {label!r} could be left out, so it is untested. Add more."
             )
             continue
-        is_near = rows.mean(axis=0) <= (1 + _LEAST_MARGIN) * rows[:, own].mean()
-        is_mistaken = (rows <= rows[:, own, None]).mean(axis=0) >= _OFTEN
+        is_near = rows.mean(axis=0) <= (1 + _LEAST_GAP) * rows[:, own].mean()
+        is_mistaken = (costs <= costs[:, own, None]).mean(axis=0) >= _OFTEN
         alike = (classes[index] for index in np.flatnonzero(is_near & is_mistaken) if index != own)
         if others := [other for other in alike if Confusion(other, label) not in confused]:
             confused += [Confusion(label, other) for other in others]

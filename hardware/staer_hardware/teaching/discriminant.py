@@ -46,15 +46,12 @@ class Discriminant:
         # A mean of n samples misses its class by this over n, and every distance gains as much.
         self._spread = corrected * np.vdot(self._covariance @ self._whiten, self._whiten)
         is_trained = np.isin(self.classes, list(statistics.trained))
-        self._margins = ~is_trained * _MARGIN * self._spread / np.sqrt(self._counts)
+        self.margins = ~is_trained * _MARGIN * self._spread / np.sqrt(self._counts)
         self._landmarks = is_trained | (not statistics.calibrates_alone)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """Squared Mahalanobis distances, `[N, classes]`."""
+        """Squared Mahalanobis distances, `[N, classes]`. The least with `margins` answers."""
         return _squared(features @ self._whiten, self._whitened) - self._spread / self._counts
-
-    def answers(self, distances: np.ndarray) -> np.ndarray:
-        return (distances + self._margins).argmin(axis=1)
 
     def novelty(self, distances: np.ndarray) -> np.ndarray:
         """From 0 to 1: the distance to the nearest class, over the mean distance to the others.
@@ -89,9 +86,9 @@ class Discriminant:
         return squared - self._spread / counts
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights and biases that rank classes as `answers` does, less what all classes share."""
+        """Weights and biases that give the same answers, less what all classes share."""
         weight = self._whitened @ self._whiten.T
-        bias = -(self.distances(np.zeros_like(self._means[:1]))[0] + self._margins) / 2
+        bias = -(self.distances(np.zeros_like(self._means[:1]))[0] + self.margins) / 2
         return weight - weight.mean(axis=0), bias - bias.mean()
 
     def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:

@@ -49,7 +49,7 @@ def write_successor(
     split = {key: value for key, value in manifest.split.items() if key != LEARNT_WHOLE}
     changes: dict[str, Any] = {
         "classes": classes,
-        **_tasks(manifest, classes, taught),
+        **_tasks(manifest, classes, taught, forgotten),
         "split": split | ({LEARNT_WHOLE: whole} if whole else {}),
         "previous": manifest.hash,
         "teaching": teaching,
@@ -74,9 +74,12 @@ def _with_rows(graphs: Graphs, rows: list[int]) -> Graphs:
     return Graphs(*map(chosen, graphs))
 
 
-def _tasks(before: Description, classes: list[str], taught: list[str]) -> dict[str, Any]:
+def _tasks(
+    before: Description, classes: list[str], taught: list[str], forgotten: list[str]
+) -> dict[str, Any]:
     """What is taught is one more task. A task that has no class left is dropped."""
-    tasks = [[label for label in task if label in classes] for task in before.tasks] + [taught]
+    staying = set(classes) - set(forgotten)
+    tasks = [[label for label in task if label in staying] for task in before.tasks] + [taught]
     regained = [label for label in classes if not any(label in task for task in tasks)]
     pairs = zip([regained, *tasks], ["", *before.domains, ""], strict=True)
     left = [(task, domain) for task, domain in pairs if task]

@@ -1,5 +1,7 @@
 """Whether a sample is far from every class."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from staer_datasets import DataError, Split
@@ -32,16 +34,28 @@ class Novelty:
                 "tell what is unknown. Give it samples of every class with `staer teach`."
             )
         assert statistics is not None
+        self._features = Features(graph, statistics.tap)
         self._thresholds = _thresholds(bundle, statistics, false_alarms / 100)
-        self._features, self._head = Features(graph, statistics.tap), Discriminant(statistics)
+        self._heads = [Discriminant(statistics)]
+        # Teaching changes the covariance, but what the trained classes took for known stays so.
+        if statistics.taught and statistics.calibrates_alone:
+            self._heads.append(Discriminant(replace(statistics, taught={})))
 
-    def of(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's novelty, and the most that its nearest class allows."""
-        distances = self._head.distances(self._features.of(split)[:, 0])
-        return self._head.novelty(distances), self._thresholds[distances.argmin(axis=1)]
+    def of(self, split: Split) -> np.ndarray:
+        """`[2, N]`: each sample's novelty, and the most that its nearest class allows."""
+        features = self._features.of(split)[:, 0]
+        first, *others = (self._judged(head, features) for head in self._heads)
+        for other in others:
+            first = np.where(other[0] / other[1] < first[0] / first[1], other, first)
+        return first
+
+    def _judged(self, head: Discriminant, features: np.ndarray) -> np.ndarray:
+        distances = head.distances(features)
+        limits = np.array([self._thresholds[label] for label in head.classes])
+        return np.stack([head.novelty(distances), limits[distances.argmin(axis=1)]])
 
 
-def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> np.ndarray:
+def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str, float]:
     """One for all, but a taught class may need more: the network has not learnt to gather it."""
     classes, taught = statistics.classes, statistics.taught
     sums = (
@@ -62,7 +76,7 @@ def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> np.ndarr
     own = {
         c: _threshold([each.novelties], rate) for c, each in taught.items() if len(each.novelties)
     }
-    return np.array([max(shared, own.get(label, 0)) for label in classes])
+    return {label: max(shared, own.get(label, 0)) for label in classes}
 
 
 def _threshold(by_class: list[np.ndarray], rate: float) -> float:

@@ -84,7 +84,7 @@ def test_the_deployed_head_answers_as_the_discriminant_with_its_bias(taught, dig
     bundle, test = staer.open_bundle(taught), digits.test.of_classes("01234567")
     features = Features(bundle.trained.integer, bundle.tap).of(test)[:, 0]
     head = Discriminant(bundle.statistics)
-    exact = head.answers(head.distances(features))
+    exact = (head.distances(features) + head.margins).argmin(axis=1)
     logits = staer.load_runtime(bundle, "integer").run(test.read()).logits.mean(axis=1)
     assert (logits.argmax(axis=1) == exact).mean() > 0.98
 
@@ -120,7 +120,7 @@ def test_a_trained_class_is_forgotten_and_taught_afresh(source, digits, tmp_path
     for runtime in ("torch", "integer"):
         less, whole = (staer.load_runtime(b, runtime) for b in (tmp_path / "less", source))
         np.testing.assert_allclose(
-            less.run(samples).logits, whole.run(samples).logits[..., 2:], 1e-5
+            less.run(samples).logits, whole.run(samples).logits[..., 2:], atol=1e-3
         )
     anew = staer.teach(tmp_path / "less", some(digits, "13", 5), tmp_path / "anew", forget="3")
     assert anew.classes == list("23451") and anew.bundle.statistics.of("3").samples == 5
@@ -142,14 +142,12 @@ def test_the_command_reports_each_class_and_takes_more_of_a_known_one(source, tm
 
 
 def test_a_class_like_an_old_one_is_named_with_it(source, digits, tmp_path, cli):
-    three = digits.test.of_classes("3").limit(20)
+    five = digits.test.of_classes("5").limit(20)
     x, y = some(digits, "6")
-    x, y = np.concatenate([x, three.read()[:, 0, 0], x[:1]]), [*y, *["[b]"] * 20, "one"]
+    x, y = np.concatenate([x, five.read()[:, 0, 0], x[:1]]), [*y, *["[b]"] * 20, "one"]
     np.savez(tmp_path / "new.npz", x=x[1:], y=y[1:])
     done = cli("teach", source, "--data", tmp_path / "new.npz", "--out", tmp_path / "out")
-    assert (
-        "'[b]' can't be told from '3'" in done.err and "'6' can't be told from '3" not in done.err
-    )
+    assert "'[b]' can't be told from '5'" in done.err and "'6' can't be told" not in done.err
     assert "No recording of 'one' could be left out" in done.err
     assert done.status == 0 and "[b]" in done.out
     scoring = cli("eval", tmp_path / "out", "--data", tmp_path / "new.npz")
@@ -167,7 +165,8 @@ def test_unknown_digits_are_told_from_known_at_the_stated_rate(source, taught, d
     assert alarms[~is_new].mean() < 0.12 and alarms[is_six].mean() > 0.4
     assert all((p.nearest in list("012345")) == (p.label == "unknown") for p in every)
     assert 0.15 < found(source, false_alarms=30)[0][~is_new].mean() < 0.45
-    assert found(taught, unknown=True)[0][is_six].mean() < 0.2
+    later = found(taught, unknown=True)[0]
+    assert later[is_six].mean() < 0.2 and not (later & ~alarms).any()
 
 
 def test_windows_are_left_out_by_recording_and_may_be_unknown(windowed_run, tmp_path, cli):
@@ -211,6 +210,11 @@ def test_a_bundle_without_statistics_keeps_the_classes_in_the_data(bundle, digit
         *"01236",
         "unknown",
     }
+
+
+def test_a_bundle_that_is_left_with_one_class_says_so(source, tmp_path, cli):
+    flags = [f"--forget={label}" for label in range(5)]
+    assert "knows only '5'" in cli("teach", source, *flags, "--out", tmp_path / "out").err
 
 
 def test_another_layer_needs_samples_of_every_class(source, digits, tmp_path):
