@@ -23,6 +23,8 @@ for `imported.bundle`, of a NIR file with a delay and several spikes a step, whi
 
 `c-1.tar.xz` has the first C sources and weights: `own.bundle` and `imported.bundle` of the archive
 before, and `events.bundle` of bbd59d3's, each exported to `c`.
+
+`taught-1.tar.xz` has the first statistics: `convnet` was exported, and taught a fifth class.
 """
 
 import ast
@@ -224,6 +226,20 @@ def test_released_c_still_runs_and_its_firmware_takes_todays_weights(tmp_path, a
     assert firmware.load(anew.file("c/weights.bin").read_bytes()) == "OK"
     firmware.run(samples[0].tobytes(), len(samples[0]))
     np.testing.assert_allclose(firmware.summed_logits(), expected[0].sum(axis=0), atol=1e-4)
+
+
+def test_a_taught_bundle_answers_as_then_and_learns_and_forgets(tmp_path):
+    then, trained = unpacked("taught-1", tmp_path / "taught"), unpacked("format-2", tmp_path)
+    stored, runtimes = then / "taught.bundle", ["torch", "onnx", "integer"]
+    for bundle in (stored, staer.export(stored, tmp_path / "anew")):
+        assert_answers_as_released(then, "taught", bundle, runtimes)
+    with np.load(then / "logits.npz") as arrays:
+        found = staer.predict(stored, arrays["taught/samples"][:, 0, 0], unknown=True)
+        np.testing.assert_allclose([p.novelty for p in found], arrays["taught/novelty"], 1e-4)
+    more = staer.teach(stored, write_npz(tmp_path / "new.npz", [5], first=5), tmp_path / "more")
+    assert more.classes == list("012345")
+    back = staer.teach(more.bundle, None, tmp_path / "back", forget=[4, 5]).bundle
+    assert_answers_as_released(trained, "convnet", back, runtimes)
 
 
 def test_a_format_1_bundle_runs(stored):
