@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -35,7 +36,8 @@ def test_the_public_names_exist():
 
 def test_help_imports_nothing_heavy():
     imported = output(sys.executable, "-X", "importtime", "-m", "staer_neuro", "--help")
-    assert "predict" in imported and not any(name in imported for name in ("numpy", "torch"))
+    modules = re.findall(r"^import time:.*\| +(\w+)", imported, re.MULTILINE)
+    assert "predict" in imported and {"numpy", "torch", "typer"} & set(modules) == {"typer"}
 
 
 @pytest.mark.parametrize(

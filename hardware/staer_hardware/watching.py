@@ -161,9 +161,8 @@ class Watcher:
 
 def _is_older(bundle: Bundle, current: Entry | None) -> bool:
     """One that arrives late is scored, but doesn't take the place of its successor."""
-    if (
-        not current or current["hash"] in bundle.manifest.history.ancestors
-    ):  # though it may know less
+    # What was taught from the current one is later, though it may know less.
+    if not current or current["hash"] in bundle.manifest.history.ancestors:
         return False
     tasks, later = bundle.manifest.tasks, current["tasks"]
     knows_less = len(tasks) < len(later) and later[: len(tasks)] == tasks

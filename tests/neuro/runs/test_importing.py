@@ -201,7 +201,8 @@ def test_a_bundle_is_exported_onto_itself_without_torch(imported, tmp_path):
     subprocess.run(command, check=True)
     before, after = imported.manifest, staer.open_bundle(copy).manifest
     assert after.files == before.files | {"model.nir": after.files["model.nir"]}
-    changed = {"files", "hash"}
+    changed = {"files", "hash", "targets"}
+    assert after.targets == sorted([*before.targets, "nir"])
     assert after.model_dump(exclude=changed) == before.model_dump(exclude=changed)
     again = staer.import_nir(copy / "model.nir", tmp_path / "again").manifest
     assert (again.input, again.classes, again.assumed) == (before.input, GESTURES, [])
