@@ -48,6 +48,7 @@ if __name__ == "__main__":
     parser.add_argument("run", type=os.path.abspath, help="one that has learnt some of the digits")
     parser.add_argument("data", help="an .npz with every digit")
     parser.add_argument("python", type=os.path.abspath)
+    parser.add_argument("--count", type=int, default=5, help="of each new class")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     has_torch = "import importlib.util as u; print(bool(u.find_spec('torch')), end='')"
@@ -60,13 +61,11 @@ if __name__ == "__main__":
         "teach": (options.python, "teach", options.run),
         "learn": (sys.executable, "learn", options.run),
     }
-    print("| recordings | command | seconds | range | peak MB |\n|---|---|---|---|---|")
-    for count in (5, 20):
-        samples = drawn(arrays, new, count, 0)
-        for name, rounds in in_turn(commands, samples, options.rounds).items():
-            seconds, peaks = zip(*rounds, strict=True)
-            print(
-                f"| {len(samples[1])} | {name} | {statistics.median(seconds):.2f} | "
-                f"{min(seconds):.2f}–{max(seconds):.2f} | {max(peaks):.0f} |",
-                flush=True,
-            )
+    samples = drawn(arrays, new, options.count, 0)
+    print(f"{len(samples[1])} recordings\n| | seconds | range | peak MB |\n|---|---|---|---|")
+    for name, rounds in in_turn(commands, samples, options.rounds).items():
+        seconds, peaks = zip(*rounds, strict=True)
+        print(
+            f"| {name} | {statistics.median(seconds):.2f} | "
+            f"{min(seconds):.2f}–{max(seconds):.2f} | {max(peaks):.0f} |"
+        )
