@@ -2,10 +2,11 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from itertools import groupby
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -17,6 +18,13 @@ class Frames(Protocol):
     """An array of samples, in memory or on disk."""
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+class Played(NamedTuple):
+    """One sample before it was binned."""
+
+    events: np.ndarray  # in order of time, each one's place in a flat `[2, H, W]` frame
+    seconds: float
 
 
 class _Joined:
@@ -33,6 +41,12 @@ class _Joined:
             samples[mine] = self._parts[owner].read(rows[mine] - self._starts[owner])
         return samples
 
+    def events(self, rows: np.ndarray) -> Iterator[Played]:
+        for owner, own in groupby(
+            rows, lambda row: np.searchsorted(self._starts, row, "right") - 1
+        ):
+            yield from self._parts[owner].select(np.array(list(own)) - self._starts[owner]).played()
+
 
 @dataclass(frozen=True)
 class Split:
@@ -41,6 +55,7 @@ class Split:
     labels: np.ndarray  # text
     origins: np.ndarray  # samples cut from one recording share a number
     domains: np.ndarray  # text; empty outside Domain-IL
+    events: Callable[[np.ndarray], Iterator[Played]] | None = None  # of rows, from recordings
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
@@ -52,8 +67,10 @@ class Split:
     @classmethod
     def joined(cls, splits: Iterable["Split"]) -> Self:
         parts = list(splits)
-        whole = cls.of(_Joined(parts), np.concatenate([part.labels for part in parts]))
-        return replace(whole, domains=np.concatenate([part.domains for part in parts]))
+        whole = cls.of(joined := _Joined(parts), np.concatenate([part.labels for part in parts]))
+        domains = np.concatenate([part.domains for part in parts])
+        events = joined.events if all(part.events for part in parts) else None
+        return replace(whole, domains=domains, events=events)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -77,6 +94,11 @@ class Split:
                 ready, ahead = ahead.result(), reader.submit(self.read, part)
                 yield ready
             yield ahead.result()
+
+    def played(self) -> Iterator[Played]:
+        """In order, where the split has `events`."""
+        assert self.events is not None
+        return self.events(self.rows)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\0".join([str(len(self)), *self.labels]).encode())

@@ -10,5 +10,6 @@ GRAPH = Format(3, {1: graph_from_1, 2: unchanged})  # 3 adds nodes, and fields w
 PROBES = Format(1)
 STATISTICS = Format(1)
 LAVA_MODEL = Format(2)  # load_lava.py stands alone, and has the number too
+SPECK_MODEL = Format(1)
 C_SOURCES = Format(1)  # any change to what `c/` holds raises it: see runtimes/c.py
 C_WEIGHTS = Format(1)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from ..events.spans import count_windows
 from ..preparation import EventInput
 from ..progress import log, track
 from .entries import Entry
+from .playing import Player
 from .request import Request
 from .stepped import from_recordings_by_step
 
@@ -42,8 +44,11 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
         check_not_empty(entry.name, summary)
         return digest, summary
 
+    def summary_of(entry: Entry) -> Summary:
+        return survey(entry)[1]
+
     if request.is_by_step:
-        return from_recordings_by_step(request, train, test, reading, lambda e: survey(e)[1])
+        return from_recordings_by_step(request, train, test, reading, summary_of)
     digests, summaries = zip(*_in_parallel(survey, entries, "Reading recordings"), strict=True)
     names = [entry.name for entry in entries]
     warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))
@@ -83,6 +88,7 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     frames = cache.CachedFrames(list(paths), counts, preparation.sample_shape)
     origins = np.repeat(np.arange(len(entries)), counts)
     every = Split.of(frames, (label for part in labels for label in part), origins)
+    every = replace(every, events=Player(entries, origins, cutting, reading, summary_of))
     counted, kept = np.sum(totals, axis=0)
     splits = every.select(origins < len(train)), every.select(origins >= len(train))
     return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))

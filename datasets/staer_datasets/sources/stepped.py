@@ -4,6 +4,7 @@ At hundreds of steps a sample is far larger than its events, so binning again be
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..events.spans import Span, count_windows
 from ..preparation import EventInput
 from ..progress import log
 from .entries import Entry
+from .playing import Player
 from .request import Request
 
 _SURVEYED = 64  # training recordings, to find the sensor and a typical length
@@ -46,6 +48,7 @@ def from_recordings_by_step(
     origins = np.repeat(np.arange(len(entries)), [len(part) for part in labels])
     frames = _BinnedOnDemand(entries, origins, cutting, reading, survey)
     every = Split.of(frames, (label for part in labels for label in part), origins)
+    every = replace(every, events=Player(entries, origins, cutting, reading, survey))
     splits = every.select(origins < len(train)), every.select(origins >= len(train))
     return Dataset(request.name, preparation, *splits)
 

@@ -6,7 +6,7 @@ from .heads import AlignedHead, Head, LinearHead
 from .layer import Layer, Skip
 from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu
 from .routing import Add, Delay, Flatten, Pad, Pool
-from .scaling import Dropout, Norm, Scale, Standardise
+from .scaling import Dropout, LevelNorm, Norm, Scale, Standardise
 from .weighted import Conv, Dense
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "IntegerLif",
     "IntegerReadout",
     "Layer",
+    "LevelNorm",
     "Lif",
     "LinearHead",
     "Neuron",

@@ -1,10 +1,11 @@
 """Nodes that scale and shift values. Lowering leaves none that can be part of a layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from .base import Constant, Shape, Unary, check_constants, require
+from .base import Constant, Node, Pair, Shape, Unary, check_constants, require
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,39 @@ class Norm(Unary):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return _by_channel(inputs[0], self.weight, self.bias, self.running_mean, self.running_var)
+
+
+@dataclass(frozen=True)
+class LevelNorm(Node):
+    """BN that folds into a Conv or a Dense without a bias, for chips that have none.
+
+    Where BN has a constant 1, this has the level `s`: the mean of the inputs under the kernel.
+    So it gives `weight·(x − running_mean·s)/√running_var + bias·s`, with `running_mean` the
+    least-squares slope of `x` on `s`, and `running_var` the mean square of what that leaves.
+    """
+
+    source: str  # the Conv or the Dense
+    fed_by: str  # what that reads
+    size: int | Pair  # and its window
+    stride: int | Pair
+    padding: int | Pair
+    weight: np.ndarray
+    bias: np.ndarray
+    running_mean: np.ndarray
+    running_var: np.ndarray
+    eps: float = 1e-5
+
+    as_affine = Norm.as_affine
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.source, self.fed_by
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return _by_channel(inputs[0], self.weight, self.bias, self.running_mean, self.running_var)
+
+    def reading(self, *inputs: str) -> Self:
+        return replace(self, source=inputs[0], fed_by=inputs[1])
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graph import Constant, Conv, Graph, Node, Norm, Pad, Pool, Scale, Shape, Standardise
+from ..graph import Constant, Conv, Graph, LevelNorm, Node, Norm, Pad, Pool, Scale, Shape, Standardise
 from ..graph.base import pair
 
 
 def fold_after_conv(graph: Graph) -> Graph:
-    """Conv → Norm, Scale, a sum or an average becomes Conv. Any other Norm becomes a Scale."""
+    """Conv → a norm, Scale, a sum or an average becomes Conv. Any other Norm becomes a Scale."""
 
     def rewrite(node: Node, before: dict[str, Node]) -> Node:
         if not isinstance(conv := before.get(node.inputs[0]), Conv):
@@ -18,6 +18,10 @@ def fold_after_conv(graph: Graph) -> Graph:
             gain, shift = np.ravel(scale.gain), np.ravel(scale.shift)
             weight = conv.weight * gain[:, None, None, None]
             return replace(conv, name=node.name, weight=weight, bias=shift + _bias(conv) * gain)
+        if isinstance(node, LevelNorm):
+            gain, shift = (each[:, None, None, None] for each in node.as_affine())
+            weight = conv.weight * gain + shift / conv.weight[0].size
+            return replace(conv, name=node.name, weight=weight)
         if isinstance(node, Pool) and node.kind != "max" and node.window.padding == (0, 0):
             return _pooled(conv, node)
         return node

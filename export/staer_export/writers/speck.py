@@ -1,0 +1,58 @@
+"""`model.speck.nir`: the rounded cores, in the nodes that `sinabs.from_nir` builds.
+
+Every core is a Conv2d, as on the chip. NIR has no field for a lower bound or a kind of reset, so
+each IF node's metadata has them. Nodes are numbered, since Sinabs makes attributes of their names.
+"""
+
+import json
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import formats
+from ..manifest import Description
+from ..speck import Chain, Core
+
+SPECK_MODEL = "model.speck.nir"
+
+
+def write_speck(chain: Chain, folder: Path, description: Description | None = None) -> None:
+    import h5py
+    import nir
+
+    nodes: dict[str, Any] = {"input": nir.Input(np.array(chain.input_shape))}
+    for number, core in enumerate(chain.cores):
+        nodes |= {f"{kind}_{number}": node for kind, node in _nodes(core).items()}
+    nodes["output"] = nir.Output(np.array(chain.cores[-1].shape))
+    metadata: dict[str, Any] = {
+        "format": formats.SPECK_MODEL.number,
+        "steps": chain.steps,
+        "logit_unit": chain.logit_unit,
+    }
+    if all(core.is_usual for core in chain.cores):  # as `staer import` reads them
+        metadata |= {"reset": "subtract", "floor": -1.0}
+    if description:
+        metadata |= {key: json.dumps(getattr(description, key)) for key in ("classes", "input")}
+    nir.write(folder / SPECK_MODEL, nir.NIRGraph(nodes, list(pairwise(nodes)), metadata=metadata))
+    with h5py.File(folder / SPECK_MODEL, "r+") as file:
+        for node in file["node/nodes"].values():
+            node.pop("v_reset", None)  # Sinabs's `nir` refuses it, and later ones take it as 0
+
+
+def _nodes(core: Core) -> dict[str, Any]:
+    import nir
+
+    side, ones = np.full(2, core.pool), np.ones(core.shape, np.float32)
+    pool = {"pool": nir.SumPool2d(side, side, 0 * side)} if core.pool > 1 else {}
+    weight, bias = core.weight.astype(np.float32), np.zeros(len(core.weight), np.float32)
+    stated = {
+        "layer": json.dumps(core.name),
+        "min_v_mem": core.floor,
+        "return_to_zero": int(core.resets_to_zero),
+    }
+    return pool | {
+        "conv": nir.Conv2d(core.source[1:], weight, core.stride, core.padding, (1, 1), 1, bias),
+        "neurons": nir.IF(ones, core.threshold * ones, metadata=stated),
+    }
