@@ -1,12 +1,9 @@
 """The NIR paper's N-MNIST network on one recording: 300 steps of 1 ms, at batch 1.
 
-    python -m benchmarks.imported cnn_sinabs.nir NMNIST_FOLDER
-
-Sinabs pins an older `nir`, so it is installed in a temporary folder that only its process sees.
+python -m benchmarks.imported cnn_sinabs.nir NMNIST_FOLDER
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -14,11 +11,11 @@ from functools import partial
 import numpy as np
 
 import staer_neuro as staer
+from staer_hardware.speck.environment import sinabs_folder
 
 from .race import race, show
 
 STEPS = 300
-SINABS = ("sinabs==3.1.3", "nir==1.0.4", "nirtorch==1.0", "pbr")
 
 
 def layers_of(model):
@@ -119,11 +116,9 @@ def main(options, folder):
     row = np.argsort(samples.reshape(len(samples), -1).sum(axis=1))[len(samples) // 2]
     task = samples[row], int(test.targets(bundle.manifest.classes)[row])
 
-    pip = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable]
-    subprocess.run([*pip, "--no-deps", "--target", f"{folder}/sinabs", *SINABS], check=True)
     layers = layers_of(options.model)
     libraries = {
-        "Sinabs": partial(on_sinabs, f"{folder}/sinabs", layers),
+        "Sinabs": partial(on_sinabs, str(sinabs_folder()), layers),
         "snnTorch": partial(on_snntorch, layers),
     }
     peers = {

@@ -83,8 +83,12 @@ def head_synapses(graph: IntegerGraph) -> Conv | None:
 
 def connections(conv: Conv, source_shape: Shape) -> int:
     """From one neuron to another. The padding has none."""
-    taps = _under_taps(conv, np.ones(source_shape, np.int64))
-    return len(conv.weight) // conv.groups * int(taps.sum())
+    return updates(conv, np.ones(source_shape, np.int64))
+
+
+def updates(conv: Conv, events: np.ndarray) -> int:
+    """Of a potential, for so many events from each neuron of the source."""
+    return len(conv.weight) // conv.groups * int(_under_taps(conv, events).sum())
 
 
 def _effective(conv: Conv, active: np.ndarray) -> int:

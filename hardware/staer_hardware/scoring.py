@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import DataError, DataSettings, Split, load_dataset
+from staer_datasets.dataset import Played
 from staer_datasets.load import Source
 from staer_datasets.preparation import parse_preparation
 from staer_datasets.progress import log, track
 from staer_export import Bundle
 
-from .runtimes.base import Runtime, finite
+from .errors import RuntimeFailure
+from .runtimes.base import EventRuntime, Runtime, finite
 
 # In a manifest's `split`: the classes of which nothing was held out, for want of samples.
 LEARNT_WHOLE = "learnt_whole"
@@ -29,6 +31,18 @@ class Evaluation:
     accuracy: float  # percent, Class-IL
     per_class: dict[str, float]
     per_task: list[float | None]
+
+
+@dataclass(frozen=True)
+class EventEvaluation(Evaluation):
+    """Also with no steps. Without recordings or a compiler, these are None."""
+
+    event_accuracy: float | None = None
+    event_agreement: float | None = None  # percent of predictions that equal the stepped ones
+
+
+def played(split: Split, description: str) -> Iterator[Played]:
+    return track(split.played(), description, len(split))
 
 
 def batches(split: Split, size: int, description: str) -> Iterator[np.ndarray]:
@@ -59,7 +73,27 @@ def task_members(tasks: list[list[str]], domains: list[str], split: Split) -> li
 
 
 def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
-    return evaluation_of(hits_of(runtime, bundle, split), runtime, bundle, split)
+    classes = np.array(bundle.manifest.classes)
+    labels = classes[mean_logits(runtime, split).argmax(1)]
+    stepped = evaluation_of(labels == split.labels, runtime, bundle, split)
+    if not isinstance(runtime, EventRuntime):
+        return stepped
+    if (answers := _answers_to_events(runtime, split)) is None:
+        return EventEvaluation(**vars(stepped))
+    accuracy, agreement = (percent(classes[answers] == each) for each in (split.labels, labels))
+    return EventEvaluation(**vars(stepped), event_accuracy=accuracy, event_agreement=agreement)
+
+
+def _answers_to_events(runtime: EventRuntime, split: Split) -> list[int] | None:
+    if not split.events:
+        log.info("These samples are frames. To score one event at a time too, give recordings.")
+        return None
+    try:
+        pending = played(split, f"Scoring on {runtime.name}, one event at a time")
+        return [int(runtime.run_events(each.events).logits.argmax()) for each in pending]
+    except RuntimeFailure as error:  # the stepped score still stands
+        log.warning(str(error))
+        return None
 
 
 def hits_of(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:

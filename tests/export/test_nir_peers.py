@@ -272,11 +272,11 @@ def first_milliseconds(path, steps):
     return frames
 
 
-def test_sinabs_gives_our_spikes_on_raw_recordings(shared, real_data, raw_nmnist, tmp_path):
+def test_sinabs_gives_our_spikes_on_raw_recordings(real_data, raw_nmnist, tmp_path):
     paths = [min((raw_nmnist / "Test" / digit).iterdir()) for digit in "07"]
     frames = np.stack([first_milliseconds(path, 300) for path in paths])
     np.save(tmp_path / "frames.npy", frames)
-    run_in_sinabs(shared, IN_SINABS, model := real_data / "nir/cnn_sinabs.nir", tmp_path)
+    run_in_sinabs(IN_SINABS, model := real_data / "nir/cnn_sinabs.nir", tmp_path)
     theirs = np.load(tmp_path / "spikes.npz")
     # Its importer holds potentials above minus the threshold, and its layers by themselves don't.
     for name, floor in {"plain": None, "imported": -1}.items():

@@ -39,7 +39,7 @@ class PortablePool:
         self._window, self._combine = pool.window, np.maximum if pool.kind == "max" else _counted
 
     def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
-        windows = _windows(sources[0], self._window)
+        windows = windows_of(sources[0], self._window)
         taps = (windows[..., y, x] for y, x in np.ndindex(self._window.size))
         return np.ascontiguousarray(reduce(self._combine, taps))
 
@@ -75,7 +75,7 @@ def _laid_out(synapses: Conv | Skip) -> np.ndarray:
 def _weighted(activity: np.ndarray, synapses: Conv | Skip, weight: np.ndarray) -> np.ndarray:
     if isinstance(synapses, Skip):
         return activity * weight
-    windows, groups = _windows(activity, synapses.window), synapses.groups
+    windows, groups = windows_of(activity, synapses.window), synapses.groups
     places = windows.shape[:4]
     patches = windows.reshape(*places, groups, -1, *synapses.window.size)
     columns = patches.transpose(4, 0, 1, 2, 3, 6, 7, 5).astype(np.float32, order="C")
@@ -83,7 +83,7 @@ def _weighted(activity: np.ndarray, synapses: Conv | Skip, weight: np.ndarray) -
     return sums.swapaxes(0, 1).reshape(*places, -1)
 
 
-def _windows(activity: np.ndarray, window: Window) -> np.ndarray:
+def windows_of(activity: np.ndarray, window: Window) -> np.ndarray:
     """`[N, T, H, W, C, rows, columns]`. Activity is never negative, so zeros pad a maximum too."""
     size, (down, across), (rows, columns) = window
     padded = np.pad(activity, [(0, 0), (0, 0), (rows, rows), (columns, columns), (0, 0)])

@@ -22,7 +22,7 @@ State = dict[str, np.ndarray]  # by node
 @dataclass(frozen=True)
 class Output:
     logits: np.ndarray  # float32 [N, T, classes]
-    # By layer, [N, T, C, H, W]: bool, or uint8 counts where neurons send several spikes a step.
+    # By layer, [N, T, C, H, W]: bool, or counts where neurons send several spikes a step.
     spikes: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -74,6 +74,17 @@ class StreamingRuntime(Runtime):
 
     @abstractmethod
     def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]: ...
+
+
+class EventRuntime(Runtime):
+    """A runtime for a chip with no clock. `eval` also gives it recordings one event at a time."""
+
+    @abstractmethod
+    def run_events(self, events: np.ndarray) -> Output:
+        """One sample's events in order of time, each a place in the flat `[C, H, W]` input.
+
+        The output has one step, with all spikes, and logits of the size of `run`'s time-mean.
+        """
 
 
 def finite(logits: np.ndarray, runtime: Runtime) -> np.ndarray:

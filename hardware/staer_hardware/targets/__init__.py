@@ -20,11 +20,12 @@ from .loihi import LAVA, NETX
 from .nir import NIR
 from .onnx import ONNX
 from .record import TORCH, FitOnChip, Target
+from .speck import SINABS, SPECK
 
 __all__ = ["TORCH", "Target", "target_named", "targets"]
 
 GROUP = "staer_neuro.targets"
-BUILT_IN = {target.name: target for target in (ONNX, INTEGER, NIR, LAVA, NETX, C)}
+BUILT_IN = {target.name: target for target in (ONNX, INTEGER, NIR, LAVA, NETX, C, SPECK, SINABS)}
 # Asked for or not, wherever they take the network.
 IN_EVERY_BUNDLE = (ONNX, INTEGER)
 

@@ -1,0 +1,117 @@
+"""How a network lies on Speck's nine cores, and how hard it works them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from staer_datasets import Split
+from staer_datasets.frames import steps_between
+from staer_datasets.preparation import EventInput, Preparation, parse_preparation
+from staer_export import Bundle
+from staer_export.passes.speck import round_cores
+from staer_export.passes.speck.chaining import chain_of
+from staer_export.passes.speck.obstacles import obstacles
+from staer_export.passes.speck.placing import CORES, MAX_INPUT_SIDE, POOLS, place, words_for
+from staer_export.speck import Chain, Core
+
+from ..activity import updates
+from ..runtimes.speck import SpeckRuntime
+from ..scoring import batches, played
+from .events import is_available
+from .stepped import pooled
+
+_SOURCE = "The limits are from Sinabs's source; no chip was used."
+
+
+@dataclass(frozen=True)
+class CoreFit:
+    name: str
+    core: int | None
+    kernel_words: int
+    kernel_limit: int | None
+    neuron_words: int
+    neuron_limit: int | None
+    operations: int | None  # synaptic, for one sample
+    operations_per_second: int | None  # the mean over recordings; frames have no length
+
+
+@dataclass(frozen=True)
+class SpeckFit:
+    chip: str
+    fits: bool
+    cores: int
+    problems: list[str]
+    layers: list[CoreFit]
+    note: str
+
+
+def fit_on_speck(bundle: Bundle, split: Split | None) -> SpeckFit:
+    graph, layers = bundle.graph, []
+    notes = [_SOURCE, *_camera_notes(parse_preparation(bundle.manifest.input))]
+    if not (problems := obstacles(graph)):
+        chain = round_cores(chain_of(graph))
+        numbers, problems = place(chain.cores)
+        counts, seconds = Counter[str](), 0.0
+        if split is not None and not problems:
+            counts, seconds = _operations(chain, split)
+            how = (
+                "one event at a time" if seconds else "step by step, which gives fewer than events"
+            )
+            notes.append(f"Operations are over {len(split)} samples, {how}.")
+        for core in chain.cores:
+            number, needed = numbers.get(core.name), words_for(core)
+            kernel, neuron = (None, None) if number is None else CORES[number]
+            each = round(counts[core.name] / len(split)) if counts and split else None
+            rate = round(counts[core.name] / seconds) if seconds else None
+            words = needed.kernel, kernel, needed.neuron, neuron
+            layers.append(CoreFit(core.name, number, *words, each, rate))
+    problems = [problem.removesuffix(".") for problem in problems]
+    cores = len(layers or graph.layers)
+    return SpeckFit("speck", not problems, cores, problems, layers, " ".join(notes))
+
+
+def _camera_notes(preparation: Preparation) -> list[str]:
+    is_own = (
+        isinstance(preparation, EventInput)
+        and preparation.channels == 2
+        and max(preparation.sensor) <= MAX_INPUT_SIDE
+        and preparation.downscale in POOLS
+    )
+    otherwise = (
+        "The chip's own camera gives OFF and ON events on 128×128 pixels, downscaled by 1, 2 or 4, "
+        "so a host must prepare this network's input."
+    )
+    return [] if is_own else [otherwise]
+
+
+def _operations(chain: Chain, split: Split) -> tuple[Counter[str], float]:
+    """Over all samples, and how long those last if they are recordings."""
+    counts, seconds = Counter[str](), 0.0
+    for maps, length in _sent(chain, split):
+        seconds += length
+        counts.update(
+            {c.name: _updates(c, sent) for c, sent in zip(chain.cores, maps, strict=False)}
+        )
+    return counts, seconds
+
+
+def _sent(chain: Chain, split: Split) -> Iterator[tuple[list[np.ndarray], float]]:
+    """For some samples at a time: the counts of the input and of each core, and their seconds."""
+    runtime = SpeckRuntime(chain)
+    if split.events and is_available():
+        for events, seconds in played(split, "Counting operations"):
+            counted = np.bincount(events, minlength=np.prod(chain.input_shape))
+            spikes = runtime.run_events(events).spikes.values()
+            yield [counted.reshape(chain.input_shape), *(each[0, 0] for each in spikes)], seconds
+        return
+    for batch in batches(split, runtime.batch_size, "Counting operations"):
+        frames = steps_between(batch, chain.steps, 0, chain.steps)
+        frames = np.broadcast_to(frames, (len(batch), chain.steps, *chain.input_shape))
+        trains = frames, *runtime.run(batch, spikes=True).spikes.values()
+        yield [each.sum(axis=(0, 1), dtype=np.int64) for each in trains], 0.0
+
+
+def _updates(core: Core, sent: np.ndarray) -> int:
+    return updates(core.conv, pooled(core, sent.transpose(1, 2, 0)).transpose(2, 0, 1))
