@@ -13,6 +13,7 @@ from staer_export.graph import Graph
 from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
 from ..networks.norms import estimate_norms
 from ..networks.rounded import RoundedWeights, rounding_options
+from ..networks.synops import spike_costs
 from ..recipe import Resolved
 from .machine import device_for
 from .method import FinishedTask, Method
@@ -40,6 +41,8 @@ class Learner:
         if recipe.train_rounded:
             self.network.weights_through = RoundedWeights(graph, rounding_options(recipe))
         self.average = copy.deepcopy(self.network)
+        if recipe.synops_penalty:
+            self.network.spike_costs = spike_costs(graph, recipe.synops_penalty)
         self.method = method(self.network, recipe)
         self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks

@@ -18,8 +18,9 @@ from .kernels import native
 from .kernels.fused import FusedKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
 from .resnet import resnet18, resnet19
+from .speck import speck
 
-NETWORKS = {"resnet19": resnet19, "resnet18": resnet18, "convnet": convnet}
+NETWORKS = {"resnet19": resnet19, "resnet18": resnet18, "convnet": convnet, "speck": speck}
 
 Arrays = dict[str, np.ndarray]
 _BATCH = 20

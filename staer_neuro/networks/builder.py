@@ -9,12 +9,14 @@ from staer_export.graph import (
     Conv,
     Dense,
     Graph,
+    LevelNorm,
     Lif,
     LinearHead,
     Neurons,
     Node,
     Norm,
     Pad,
+    Pair,
     Relu,
     Shape,
     Standardise,
@@ -32,6 +34,8 @@ class Builder:
             np.full(input_shape[0], values, np.float32)
             for values in (settings.mean or 0.0, settings.std or 255.0)
         )
+        mean, std = self._mean.astype(np.float64), self._std.astype(np.float64)
+        self.input_rms = float(np.sqrt(np.mean(mean**2 + std**2)))
 
     def add(self, node: Node) -> str:
         self.shapes[node.name] = node.output_shape(*(self.shapes[name] for name in node.inputs))
@@ -46,35 +50,47 @@ class Builder:
         return self.neurons(name, self.norm(name, x))
 
     def conv(
-        self, name: str, source: str, channels: int, size: int, stride: int, padding: int
+        self,
+        name: str,
+        source: str,
+        channels: int,
+        size: int,
+        stride: int,
+        padding: int | Pair,
+        gain: float = 1.0,
     ) -> str:
-        weight = initial_weights((channels, self.shapes[source][0], size, size), self._rng)
+        weight = gain * initial_weights((channels, self.shapes[source][0], size, size), self._rng)
         return self.add(Conv(f"{name}_conv", source, weight, None, stride, padding))
 
-    def dense(self, name: str, source: str, length: int) -> str:
-        weight = initial_weights((length, self.shapes[source][0]), self._rng)
+    def dense(self, name: str, source: str, length: int, gain: float = 1.0) -> str:
+        weight = gain * initial_weights((length, self.shapes[source][0]), self._rng)
         return self.add(Dense(f"{name}_dense", source, weight))
 
     def norm(self, name: str, source: str, weight: float = 1.0, bias: float = 0.0) -> str:
         arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, bias, 0, 1))
         return self.add(Norm(f"{name}_norm", source, *arrays))  # type: ignore[arg-type]
 
-    def neurons(self, name: str, source: str) -> str:
+    def level_norm(self, name: str, source: str, weight: float) -> str:
+        """`source` is the Conv or the Dense that was added last."""
+        weighted = self._nodes[-1]
+        window = weighted.window if isinstance(weighted, Conv) else (1, 1, 0)
+        arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, 0, 0, 1))
+        return self.add(LevelNorm(f"{name}_norm", source, *weighted.inputs, *window, *arrays))  # type: ignore[arg-type,call-arg]
+
+    def neurons(self, name: str, source: str, leaks: bool = True) -> str:
         asked = self.settings
         if asked.ann:
             return self.add(Neurons(name, source, Relu()))
         floor = None if asked.floor is None else asked.floor * asked.threshold
-        most = asked.max_spikes or 1
-        lif = Lif(asked.decay, asked.threshold, asked.reset, max_spikes=most, floor=floor)
+        decay, most = asked.decay if leaks else 1.0, asked.max_spikes or 1
+        lif = Lif(decay, asked.threshold, asked.reset, max_spikes=most, floor=floor)
         return self.add(Neurons(name, source, lif))
 
     def graph(self) -> Graph:
         """Its head knows no class yet."""
         head = LinearHead(np.empty((0, self.shapes[self._nodes[-1].name][0]), np.float32))
-        mean, std = self._mean.astype(np.float64), self._std.astype(np.float64)
-        input_rms = float(np.sqrt(np.mean(mean**2 + std**2)))
         return Graph(
-            self.shapes[INPUT], self.settings.steps or 1, tuple(self._nodes), head, input_rms
+            self.shapes[INPUT], self.settings.steps or 1, tuple(self._nodes), head, self.input_rms
         )
 
 

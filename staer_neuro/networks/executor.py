@@ -21,6 +21,7 @@ from .kernels.readout import ReadoutKernel
 from .kernels.relu import relu_kernel
 from .operators import hold_statistics, module_for
 from .schedule import in_cycles, schedule
+from .synops import Penalised
 
 _TAKEN = {"", *dir(nn.ModuleDict())}
 
@@ -52,6 +53,7 @@ class Network(nn.Module):
         self.nodes = nn.ModuleDict({_key(name): each for name, each in self.by_name.items()})
         self.head = nn.Parameter(torch.tensor(graph.head.weight, dtype=torch.float32))
         self._has_dropout = any(isinstance(node, Dropout) for node in graph.nodes)
+        self.spike_costs: dict[str, float] = {}  # by layer, in the loss of whatever is trained
         self._dropout: torch.Generator | None = None
         # Statistics over time can't be had where each step needs the result of the one before.
         hold_statistics(map(self.by_name.get, in_cycles(graph)))
@@ -115,9 +117,13 @@ class Network(nn.Module):
         return self.features(samples, steps) @ self.head.T
 
     def features(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
-        output = self._graph.output
-        (last,) = (value for name, value in self.activations(samples, steps) if name == output)
-        return self.pool(last, len(samples))
+        costs, penalties = self.spike_costs if torch.is_grad_enabled() else {}, []
+        for name, value in self.activations(samples, steps):
+            if name in costs:
+                penalties.append(costs[name] * value.sum(dtype=torch.float32))
+            if name == self._graph.output:
+                features = self.pool(value, len(samples))
+        return Penalised.apply(features, sum(penalties) / len(samples)) if penalties else features
 
     @staticmethod
     def pool(spikes: Tensor, batch: int) -> Tensor:

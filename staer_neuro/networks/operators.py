@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from staer_export.graph import Add, Conv, Dense, Flatten, Node, Norm, Pad, Pool, Scale, Standardise
+from staer_export.graph import Add, Conv, Dense, Flatten, LevelNorm, Node, Norm, Pad, Pool, Scale, Standardise
 from staer_export.graph.base import pair
 
 from .kernels.neuron import normalise
@@ -26,6 +26,8 @@ def module_for(node: Node, dtype: torch.dtype) -> nn.Module:
             return _Dense(node, dtype)
         case Norm():
             return _Norm(node)
+        case LevelNorm():
+            return _LevelNorm(node)
         case Standardise():
             return _Standardise(node)
         case Scale():
@@ -93,7 +95,7 @@ class _Dense(_Weighted):
 class _Norm(nn.BatchNorm2d):
     is_held = False
 
-    def __init__(self, node: Norm) -> None:
+    def __init__(self, node: Norm | LevelNorm) -> None:
         super().__init__(len(node.weight), node.eps)
         for name in ("weight", "bias", "running_mean", "running_var"):
             getattr(self, name).data = _tensor(getattr(node, name))
@@ -103,6 +105,28 @@ class _Norm(nn.BatchNorm2d):
 
     def forward(self, x: Tensor) -> Tensor:
         return normalise(x, self)
+
+
+class _LevelNorm(_Norm):
+    def __init__(self, node: LevelNorm) -> None:
+        super().__init__(node)
+        self.mean_under_kernel = nn.AvgPool2d(node.size, node.stride, node.padding)
+
+    def forward(self, x: Tensor, fed: Tensor) -> Tensor:  # type: ignore[override]
+        assert self.running_mean is not None and self.running_var is not None
+        level = self.mean_under_kernel(fed.mean(dim=1, keepdim=True, dtype=torch.float32))
+        slope, power, axes = self.running_mean, self.running_var, (0, 2, 3)
+        # A single value has no statistics, and silence none either.
+        measures = self.training and level.numel() > 1 and bool(level.any())
+        if measures:
+            slope = (x * level).sum(axes) / level.square().sum()
+        rest = x - slope[:, None, None] * level
+        if measures:
+            power = rest.square().mean(axes)
+            self.running_mean.lerp_(slope.detach(), self.momentum or 0.0)
+            self.running_var.lerp_(power.detach(), self.momentum or 0.0)
+        gain = self.weight * (power + self.eps).rsqrt()
+        return (rest * gain[:, None, None] + self.bias[:, None, None] * level).to(x.dtype)
 
 
 class _Standardise(nn.Module):

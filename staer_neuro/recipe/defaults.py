@@ -22,6 +22,9 @@ _MAX_EPOCHS = 30
 # `learn` holds nothing out of a class that would be left with fewer samples than this.
 _MIN_TRAIN = 20
 _CHECKPOINTS = 10
+# Networks that are made for a chip: its target, and the neurons that its own tools assume.
+CHIP_OF = {"speck": "speck"}
+_NEURONS_OF = {"speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0}}
 
 
 def steps_for(recipe: Recipe, are_images: bool) -> int:
@@ -41,7 +44,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     preparation = dataset.preparation
     are_images = isinstance(preparation, ImageInput)
     steps = steps_for(recipe, are_images)
-    recipe = Recipe.load(recipe, steps=steps)
+    recipe = Recipe.load(recipe, steps=steps, **_neurons_for(recipe))
     # Only the first task's: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
@@ -62,6 +65,11 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
     check_scaling(resolved, preparation.channels, dataset.name)
     return resolved
+
+
+def _neurons_for(recipe: Recipe) -> dict[str, Any]:
+    usual, stated = _NEURONS_OF.get(recipe.network, {}), recipe.stated()
+    return {key: value for key, value in usual.items() if key not in stated}
 
 
 def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:

@@ -34,6 +34,7 @@ SelectionName = Literal["reservoir", "balanced", "influence"]
 Place = Annotated[str, BeforeValidator(places.as_text)]
 _FOR_BUILDING = {"ann", "width", "stem_stride", "decay", "threshold"}
 _FOR_NEURONS = {"reset", "max_spikes", "floor"}
+_NOT_IN = {"speck": {"decay", "stem_stride"}}
 
 
 class NetworkSettings(Settings):
@@ -41,7 +42,8 @@ class NetworkSettings(Settings):
 
     network: Place = setting(
         "resnet19",
-        "`resnet19`, `resnet18` or `convnet`; or your own, as `MODEL.nir` or `FILE.py:FUNCTION`",
+        "`resnet19`, `resnet18`, `convnet` or `speck`; or your own, as `MODEL.nir` or "
+        "`FILE.py:FUNCTION`",
         flag_on="train",
     )
     ann: bool = setting(False, "The ANN twin: ReLU, and no time", flag_on="train")
@@ -55,9 +57,15 @@ class NetworkSettings(Settings):
         le=MAX_STEPS,
     )
     stem_stride: int = setting(1, "For large input", ge=1, le=8)
-    reset: Literal["hard", "soft", "subtract"] = setting("hard", "After a spike", flag_on="train")
-    max_spikes: int | None = setting(None, "Of a neuron in one step", chosen="1", ge=1, le=255)
-    floor: NonPositiveFloat | None = setting(None, "The lowest potential, in thresholds")
+    reset: Literal["hard", "soft", "subtract"] = setting(
+        "hard", "After a spike; `speck` subtracts unless told otherwise", flag_on="train"
+    )
+    max_spikes: int | None = setting(
+        None, "Of a neuron in one step", chosen="1; 255 in `speck`", ge=1, le=255
+    )
+    floor: NonPositiveFloat | None = setting(
+        None, "The lowest potential, in thresholds", chosen="none; −1 in `speck`"
+    )
     dt: PositiveFloat | None = setting(
         None, "The step of a NIR file's equations, in seconds", chosen="from the file"
     )
@@ -102,7 +110,7 @@ class NetworkSettings(Settings):
     def idle_keys(self) -> set[str]:
         """The settings that have no effect on this network."""
         if self.network in places.BUILT_IN_NETWORKS:
-            return {"dt"}
+            return {"dt", *_NOT_IN.get(self.network, ())}
         idle = _FOR_BUILDING | ({"init"} if self.init in places.FRESH_INITS else set())
         return idle | {"dt", *_FOR_NEURONS} if places.is_module(self.network) else idle
 
@@ -120,9 +128,10 @@ class NetworkSettings(Settings):
     @model_serializer(mode="wrap")
     def _without_false_claims(self, dump: Any) -> dict[str, Any]:
         """The defaults describe the built-in networks, and say nothing of a user's."""
+        untrue = {*_FOR_BUILDING, "reset", "init"}
         if self.network in places.BUILT_IN_NETWORKS:
-            return dump(self)
-        untrue = {*_FOR_BUILDING, "reset", "init"} - self.model_fields_set
+            untrue = _NOT_IN.get(self.network, set())
+        untrue = untrue - self.model_fields_set
         return {key: value for key, value in dump(self).items() if key not in untrue}
 
 
@@ -154,6 +163,9 @@ class LearningSettings(Settings):
     optimiser: Literal["adam", "sgd"] = setting("adam", "Made anew for each task")
     learning_rate: PositiveFloat = setting(3e-3, "At the start of each task")
     schedule: Literal["cosine", "constant"] = setting("cosine", "Stepped by epoch")
+    synops_penalty: NonNegativeFloat | None = setting(
+        None, "Added to the loss for each million synaptic operations of a sample", chosen="none"
+    )
     average: NonNegativeFloat = setting(
         0.5, "How far back the deployed moving average of the weights reaches, in tasks; 0 is off"
     )

@@ -47,7 +47,8 @@ def plan_extension(source: Run, target: Run, from_task: int | None, lesson: Less
     kept = source.plan.until(start)
     if (_is_copy(source, target) or from_task) and (index := lesson.stage_in(kept)) is not None:
         raise _already_learnt(source, index, lesson)
-    check_feasible(recipe, Trial(recipe, source.graph))
+    classes = {*source.plan.classes(start), *lesson.stage.labels}
+    check_feasible(recipe, Trial(recipe, source.graph, len(classes)))
     return Extension(source, lesson, kept, learner, goes_back=from_task is not None)
 
 

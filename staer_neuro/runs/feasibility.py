@@ -22,6 +22,7 @@ from ..networks.builder import initial_weights
 from ..networks.freezing import frozen_nodes
 from ..networks.rounded import rounding_options
 from ..recipe import NetworkSettings, Recipe
+from ..recipe.defaults import CHIP_OF
 from ..recipe.errors import RecipeError
 from .deploying import check_deployable
 
@@ -31,14 +32,16 @@ _SOME_BIAS = np.float32(1 / 16)
 class Trial:
     """An export of the network before any training. It is rounded once, whoever asks."""
 
-    def __init__(self, settings: NetworkSettings, graph: Graph) -> None:
-        self._settings, self._untrained = settings, graph
+    def __init__(self, settings: NetworkSettings, graph: Graph, classes: int = 2) -> None:
+        """`classes` is how many the head will grow to."""
+        self._settings, self._untrained, self._classes = settings, graph, classes
 
     @cached_property
     def graph(self) -> Graph:
         frozen = frozen_nodes(self._untrained, self._settings.freeze or 0)
         graph = self._untrained.rewritten(lambda n, _: n if n.name in frozen else _as_if_trained(n))
-        head = initial_weights((2, graph.head.weight.shape[1]), np.random.default_rng(0))
+        shape = self._classes, graph.head.weight.shape[1]
+        head = initial_weights(shape, np.random.default_rng(0))
         return passes.lower(replace(graph, head=LinearHead(head)))
 
     @cached_property
@@ -60,6 +63,20 @@ class Trial:
                 lower(self.graph, [name], self.rounded)
             except ExportError as error:
                 log.warning(f"`{name}` is left out of the bundles and the scores. {error}")
+
+
+def deployed_unasked(recipe: Recipe, usual: tuple[str, ...]) -> tuple[str, ...]:
+    """With the chip that the network is made for. None takes an ANN or an aligner."""
+    chip = CHIP_OF.get(recipe.network)
+    if not chip or recipe.ann:
+        return usual
+    if method_named(recipe.method).has_aligner:
+        log.warning(
+            f"`{chip}` is left out of the bundles and the scores, since the aligner of "
+            f"`{recipe.method}` needs floating point. `influence` is `elastic` without it."
+        )
+        return usual
+    return (*usual, chip)
 
 
 def check_feasible(recipe: Recipe, trial: Trial) -> None:
@@ -85,7 +102,8 @@ def _check_tapped(recipe: Recipe, trial: Trial, has_aligner: bool) -> None:
     except ExportError as error:
         raise ExportError(f"The `lda` head learns from the integer network. {error}") from None
     tap = tap_of(integer, recipe.head_layer, recipe.head_grid)
-    weight = initial_weights((2, tap.features(integer)), np.random.default_rng(0))
+    shape = len(trial.graph.head.weight), tap.features(integer)
+    weight = initial_weights(shape, np.random.default_rng(0))
     floats, integer = tapped(Graphs(trial.graph, integer), tap, weight)
     check_deployable(floats, recipe.deploy, recipe.to, Rounded(integer, []))
 

@@ -18,7 +18,7 @@ from ..networks.origin import Origin
 from ..recipe import NetworkSettings, Recipe, Resolved, defaults, flatten, keys_that_are
 from ..recipe.errors import RecipeError
 from ..recipe.inheriting import check_spiking, inherited
-from .feasibility import Trial
+from .feasibility import Trial, deployed_unasked
 from .store import Run, Stage
 
 
@@ -58,9 +58,11 @@ def resolve_for(
     if recipe.deploy is not None:
         return recipe
     if origin is not None:
-        return Recipe.load(recipe, deploy=Trial(recipe, origin.graph).usual_targets)
-    network = recipe.model_dump_json(include=set(NetworkSettings.model_fields))
-    return Recipe.load(recipe, deploy=_usual_targets(network, shape))
+        usual = Trial(recipe, origin.graph).usual_targets
+    else:
+        network = recipe.model_dump_json(include=set(NetworkSettings.model_fields))
+        usual = _usual_targets(network, shape)
+    return Recipe.load(recipe, deploy=deployed_unasked(recipe, usual))
 
 
 @lru_cache  # a sweep asks for each of its runs

@@ -12,7 +12,7 @@ from ..networks.build import graph_for
 from ..networks.origin import Origin
 from ..recipe import Recipe
 from .errors import RunError
-from .feasibility import Trial, check_feasible
+from .feasibility import Trial, check_feasible, deployed_unasked
 from .history import forget_scores
 from .integrity import read_checkpoint
 from .origins import started_otherwise
@@ -35,9 +35,9 @@ def plan_start(run: Run, dataset: Dataset, asked: Recipe, origin: Origin | None)
     """It writes nothing, so that a refusal leaves no folder behind."""
     tasks, shape = make_tasks(dataset, asked), dataset.preparation.sample_shape[1:]
     recipe, own_graph = filled_in(asked, dataset, tasks, origin), origin.graph if origin else None
-    trial = Trial(recipe, own_graph or graph_for(recipe, shape))
+    trial = Trial(recipe, own_graph or graph_for(recipe, shape), len(dataset.train.classes))
     if asked.deploy is None:
-        recipe = Recipe.load(recipe, deploy=trial.usual_targets)
+        recipe = Recipe.load(recipe, deploy=deployed_unasked(recipe, trial.usual_targets))
     stated = asked.without_tables_but(asked.method).named_short().stated()
     stated = {key: value for key, value in stated.items() if key not in recipe.idle_keys}
     stage = new_stage(dataset, tasks, stated)

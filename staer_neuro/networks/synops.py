@@ -1,0 +1,40 @@
+"""A penalty on synaptic operations. It rides on the network's output, so every method gets it."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from staer_export.graph import Graph, Layer
+from staer_export.passes import lower
+from staer_export.passes.synapses import as_conv
+from staer_hardware.activity import connections
+
+
+def spike_costs(graph: Graph, per_million: float) -> dict[str, float]:
+    """What a spike of each layer adds to a sample's loss: by the neurons that it reaches."""
+    lowered, costs = lower(graph), defaultdict[str, float](float)
+    for synapses in (each for layer in lowered.layers for each in layer.synapses):
+        shape, sender = lowered.shapes[synapses.source], lowered.by_name.get(synapses.source)
+        passed = set()
+        while sender and not isinstance(sender, Layer) and sender.name not in passed:
+            passed.add(sender.name)
+            sender = lowered.by_name.get(sender.inputs[0])
+        if sender and sender.name in lowered.firing:
+            reached = connections(as_conv(synapses, shape), shape) / math.prod(shape)
+            costs[sender.name] += per_million * reached / 1e6
+    return dict(costs)
+
+
+class Penalised(torch.autograd.Function):
+    """Values as they are. A loss that is made of them gets the penalty's gradient too."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, penalty: Tensor) -> Tensor:
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient.new_ones(())
