@@ -6,7 +6,10 @@ from .migrations import graph_from_1, unchanged, weights_from_1
 MANIFEST = Format(1)
 WEIGHTS = Format(3, {1: weights_from_1, 2: unchanged})  # 3: their head may not be the deployed one
 UNTAUGHT_WEIGHTS = Format(2)  # where it is, so that older versions go on reading them
-GRAPH = Format(3, {1: graph_from_1, 2: unchanged})  # 3 adds nodes, and fields with defaults
+GRAPH = Format(
+    4, {1: graph_from_1, 2: unchanged, 3: unchanged}
+)  # 3 and 4 only add nodes and fields
+GRAPH_WITHOUT_LEVEL_NORM = Format(3)  # so that older versions go on reading it
 PROBES = Format(1)
 STATISTICS = Format(1)
 LAVA_MODEL = Format(2)  # load_lava.py stands alone, and has the number too

@@ -26,6 +26,7 @@ _CLASSES: dict[str, type] = {
     "scale": g.Scale,
     "dropout": g.Dropout,
     "normalise": g.Norm,
+    "normalise-by-level": g.LevelNorm,
     "standardise": g.Standardise,
     "neurons": g.Neurons,
     "layer": g.Layer,
@@ -61,7 +62,9 @@ def save_graph(graph: g.Topology, path: Path) -> None:
         return value
 
     structure = encode(graph, "graph")
-    write_tensors(path, formats.GRAPH, tensors, graph=structure)
+    is_newest = any(isinstance(node, g.LevelNorm) for node in graph.nodes)
+    format_ = formats.GRAPH if is_newest else formats.GRAPH_WITHOUT_LEVEL_NORM
+    write_tensors(path, format_, tensors, graph=structure)
 
 
 def load_graph(path: Path, kind: type[Stored]) -> Stored:

@@ -50,20 +50,13 @@ class Builder:
         return self.neurons(name, self.norm(name, x))
 
     def conv(
-        self,
-        name: str,
-        source: str,
-        channels: int,
-        size: int,
-        stride: int,
-        padding: int | Pair,
-        gain: float = 1.0,
+        self, name: str, source: str, channels: int, size: int, stride: int, padding: int | Pair
     ) -> str:
-        weight = gain * initial_weights((channels, self.shapes[source][0], size, size), self._rng)
+        weight = initial_weights((channels, self.shapes[source][0], size, size), self._rng)
         return self.add(Conv(f"{name}_conv", source, weight, None, stride, padding))
 
-    def dense(self, name: str, source: str, length: int, gain: float = 1.0) -> str:
-        weight = gain * initial_weights((length, self.shapes[source][0]), self._rng)
+    def dense(self, name: str, source: str, length: int) -> str:
+        weight = initial_weights((length, self.shapes[source][0]), self._rng)
         return self.add(Dense(f"{name}_dense", source, weight))
 
     def norm(self, name: str, source: str, weight: float = 1.0, bias: float = 0.0) -> str:
@@ -71,11 +64,11 @@ class Builder:
         return self.add(Norm(f"{name}_norm", source, *arrays))  # type: ignore[arg-type]
 
     def level_norm(self, name: str, source: str, weight: float) -> str:
-        """`source` is the Conv or the Dense that was added last."""
-        weighted = self._nodes[-1]
-        window = weighted.window if isinstance(weighted, Conv) else (1, 1, 0)
+        """`source` is the Conv that was added last."""
+        conv = self._nodes[-1]
+        assert isinstance(conv, Conv)
         arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, 0, 0, 1))
-        return self.add(LevelNorm(f"{name}_norm", source, *weighted.inputs, *window, *arrays))  # type: ignore[arg-type,call-arg]
+        return self.add(LevelNorm(f"{name}_norm", source, conv.source, *conv.window, *arrays))  # type: ignore[arg-type,call-arg]
 
     def neurons(self, name: str, source: str, leaks: bool = True) -> str:
         asked = self.settings

@@ -9,7 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from staer_export.graph import Add, Conv, Dense, Flatten, LevelNorm, Node, Norm, Pad, Pool, Scale, Standardise
+from staer_export.graph import (
+    Add,
+    Conv,
+    Dense,
+    Flatten,
+    LevelNorm,
+    Node,
+    Norm,
+    Pad,
+    Pool,
+    Scale,
+    Standardise,
+)
 from staer_export.graph.base import pair
 
 from .kernels.neuron import normalise

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from staer_export.graph import Conv, Dense, Graph, Neurons, Node, Norm, Readout
+from staer_export.graph import Conv, Dense, Graph, LevelNorm, Neurons, Node, Norm, Readout
 from staer_export.passes import lower
 from staer_export.passes.rounding import RoundingOptions, sharing
 from staer_export.passes.rounding.network import origin_of
@@ -98,7 +98,7 @@ def _folding(node: Conv | Dense, graph: Graph, lowered: Graph) -> tuple[str, _Fo
         if last.name in path or not (readers := graph.readers(last.name)):
             return None
         path[last.name], last = last, readers[0]
-        if isinstance(last, Conv | Dense):
+        if isinstance(last, Conv | Dense | LevelNorm):
             return None
     synapses = next((each.synapses for each in lowered.layers if each.name == last.name), ())
     conv = next((s for s in synapses if isinstance(s, Conv) and s.name in path), None)

@@ -34,7 +34,7 @@ SelectionName = Literal["reservoir", "balanced", "influence"]
 Place = Annotated[str, BeforeValidator(places.as_text)]
 _FOR_BUILDING = {"ann", "width", "stem_stride", "decay", "threshold"}
 _FOR_NEURONS = {"reset", "max_spikes", "floor"}
-_NOT_IN = {"speck": {"decay", "stem_stride"}}
+_NOT_IN = {"speck": {"decay", "stem_stride", "train_rounded"}}
 
 
 class NetworkSettings(Settings):

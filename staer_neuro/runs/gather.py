@@ -7,9 +7,11 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_export import BundleError, ExportError, open_bundle
+from staer_export.writers.speck import SPECK_MODEL
 from staer_hardware.chips import CHIPS
 from staer_hardware.fit import fit_on_chip
 from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.speck.fit import fit_on_speck
 from staer_hardware.targets import IN_EVERY_BUNDLE, TORCH
 from staer_hardware.targets.c import C
 
@@ -96,6 +98,8 @@ def _on_chip(run: Run) -> dict[str, Any]:
         content["parts"] = [fit(bundle, None) for fit in C.chips.values()]
     except ExportError as error:
         content["no_parts"] = str(error)
+    if SPECK_MODEL in bundle.manifest.files:
+        content["speck"] = fit_on_speck(bundle, split)
     if split is not None:
         spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes
         content["raster"] = {name: raster(s[0], RASTER_NEURONS) for name, s in spikes.items()}

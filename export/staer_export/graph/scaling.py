@@ -29,14 +29,14 @@ class Norm(Unary):
 
 @dataclass(frozen=True)
 class LevelNorm(Node):
-    """BN that folds into a Conv or a Dense without a bias, for chips that have none.
+    """BN that folds into a Conv without a bias, for chips that have none.
 
     Where BN has a constant 1, this has the level `s`: the mean of the inputs under the kernel.
     So it gives `weight·(x − running_mean·s)/√running_var + bias·s`, with `running_mean` the
     least-squares slope of `x` on `s`, and `running_var` the mean square of what that leaves.
     """
 
-    source: str  # the Conv or the Dense
+    source: str  # the Conv
     fed_by: str  # what that reads
     size: int | Pair  # and its window
     stride: int | Pair

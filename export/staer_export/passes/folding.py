@@ -4,7 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graph import Constant, Conv, Graph, LevelNorm, Node, Norm, Pad, Pool, Scale, Shape, Standardise
+from ..graph import (
+    Constant,
+    Conv,
+    Graph,
+    LevelNorm,
+    Node,
+    Norm,
+    Pad,
+    Pool,
+    Scale,
+    Shape,
+    Standardise,
+)
 from ..graph.base import pair
 
 

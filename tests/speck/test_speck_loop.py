@@ -1,0 +1,189 @@
+"""From recordings or a NIR file to `model.speck.nir`, through the commands."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import staer_neuro as staer
+from conftest import made_once
+from manual import code_in
+from peers import run_in_sinabs
+from samples import TINY, write_npz, write_recordings
+from staer_export.passes.speck import onto_cores
+from staer_hardware.speck import events
+from staer_neuro.methods import METHODS
+from staer_neuro.networks.build import graph_for
+from staer_neuro.runs.feasibility import Trial
+
+SMALL = {"network": "speck", "width": 4, "epochs": 10, "augment.shift": 0}
+# `from_nir` and nothing more. Each layer's spikes go where the frames were.
+IN_STOCK_SINABS = """
+import sys, nir, numpy as np, sinabs, torch
+frames, found = torch.tensor(np.load(sys.argv[2])["frames"]).float(), []
+model = sinabs.from_nir(nir.read(sys.argv[1]), batch_size=len(frames))
+for layer in model.modules():
+    if isinstance(layer, sinabs.layers.IAF):
+        layer.register_forward_hook(lambda _, __, spikes: found.append(spikes.detach().numpy()))
+model(frames.flatten(0, 1))
+np.savez(sys.argv[2], *found)
+"""
+
+
+@pytest.fixture(scope="module")
+def trained(shared, recordings):
+    return made_once(shared, "speck", lambda out: staer.train(recordings, out, **SMALL))
+
+
+@pytest.fixture
+def last(trained):
+    return trained / "bundles/task-02"
+
+
+def test_training_deploys_on_the_chip_unasked_and_the_head_grows(trained):
+    scores = staer.inspect(trained)["metrics"]["runtimes"]
+    assert list(scores) == ["torch", "onnx", "integer", "speck"]
+    assert scores["speck"]["class_il"]["faa"] >= 90
+    chains = [staer.load_runtime(each, "speck").chain for each in sorted(trained.glob("bundles/*"))]
+    assert [chain.cores[-1].shape for chain in chains] == [(2, 1, 1), (4, 1, 1)]
+    assert "<h3>On Speck</h3>" in (trained / "report.html").read_text()
+
+
+def test_eval_scores_recordings_in_both_forms_and_frames_in_one(last, recordings, cli, tmp_path):
+    found = cli("eval", last, "--data", recordings, "--runtime", "speck", "--json").json
+    assert min(found[key] for key in ("accuracy", "event_accuracy", "event_agreement")) >= 75
+    assert "event accuracy" in cli("eval", last, "--data", recordings, "--runtime", "speck").out
+
+    test = staer.load_dataset(recordings).test
+    arrays = {"x_test": test.read(), "y_test": test.labels}
+    np.savez(tmp_path / "frames.npz", **arrays, x_train=test.read(), y_train=test.labels)
+    result = cli("eval", last, "--data", tmp_path / "frames.npz", "--runtime", "speck", "--json")
+    assert (result.json["accuracy"], result.json["event_accuracy"]) == (found["accuracy"], None)
+    assert "give recordings" in result.err
+
+
+def test_without_a_compiler_the_stepped_score_stands(last, recordings, cli, monkeypatch):
+    monkeypatch.setattr(events, "is_available", lambda: False)
+    result = cli("eval", last, "--data", recordings, "--runtime", "speck", "--json")
+    assert result.json["accuracy"] >= 90 and result.json["event_accuracy"] is None
+    assert "C compiler" in result.err
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"window": 30, "stride": 20}, {"crop": [1, 0, 6, 4], "downscale": 2}]
+)
+def test_the_events_that_are_played_are_those_that_were_binned(recordings, settings):
+    test = staer.load_dataset(recordings, staer.DataSettings(**settings)).test
+    counts = test.read().sum(axis=1).reshape(len(test), -1)
+    played = list(test.played())
+    found = [np.bincount(each.events, minlength=counts.shape[1]) for each in played]
+    np.testing.assert_array_equal(found, counts)
+    assert {each.seconds for each in played} == {settings.get("window", 90) / 1000}
+
+
+def test_verify_holds_the_runtime_to_sinabs(last, recordings):
+    verdict = staer.verify(last, recordings, "speck")
+    assert (verdict.passed, verdict.reference, verdict.spike_mismatches) == (True, "sinabs", 0)
+
+
+def test_stock_sinabs_gives_the_same_spikes_in_every_layer(last, tmp_path):
+    frames = np.random.default_rng(0).poisson(2, (100, 4, 2, 6, 8)).astype(np.uint8)
+    np.savez(given := tmp_path / "given.npz", frames=frames)
+    run_in_sinabs(IN_STOCK_SINABS, last / "model.speck.nir", given)
+    ours = staer.load_runtime(last, "speck").run(frames, spikes=True).spikes
+    for mine, theirs in zip(ours.values(), np.load(given).values(), strict=True):
+        np.testing.assert_array_equal(mine, theirs.reshape(mine.shape))
+        assert mine.max() > 1
+
+
+def test_the_manuals_lines_build_the_same_network_in_sinabs(recordings, tmp_path, monkeypatch):
+    """Those that need the chip's own package are left out."""
+    monkeypatch.chdir(tmp_path)
+    staer.train(recordings, "run", **SMALL | {"epochs": 1, "floor": -3, "reset": "hard"})
+    runtime = staer.load_runtime(staer.export("run", "bundle", "speck"), "speck")
+    frames = np.random.default_rng(0).poisson(2, (1, 4, 2, 6, 8)).astype(np.uint8)
+    np.save("frames.npy", frames[0])
+    use = "import numpy; x = torch.tensor(numpy.load('frames.npy')).float()\n"
+    use += "numpy.save('counts.npy', network(x).flatten(1).detach())"
+    run_in_sinabs(code_in("speck.md", "## On the chip")[0] + use)
+    counts = runtime.run(frames, spikes=True).spikes["head"]
+    np.testing.assert_array_equal(np.load("counts.npy"), counts[0, ..., 0, 0])
+    assert counts.any()
+
+
+def test_our_own_file_imports_with_no_settings(last, recordings, tmp_path):
+    again = staer.import_nir(last / "model.speck.nir", tmp_path / "again", to="speck")
+    samples = staer.load_dataset(recordings).test.read()
+    first, second = (staer.load_runtime(b, "speck").run(samples, True) for b in (last, again))
+    assert again.manifest.classes == staer.open_bundle(last).manifest.classes
+    assert (first.logits.sum(1).argmax(1) == second.logits.sum(1).argmax(1)).all()
+
+
+def test_fit_gives_each_layer_a_core_and_counts_its_operations(last, recordings, cli):
+    found = cli("fit", last, "--chip", "speck", "--data", recordings, "--json").json
+    layers = found["layers"]
+    assert found["fits"] and len({each["core"] for each in layers}) == found["cores"] == len(layers)
+    # An event reaches four positions of each channel, or fewer at the border; each recording has 600.
+    assert 600 * 4 < layers[0]["operations"] <= 600 * 4 * 4
+    assert layers[0]["operations_per_second"] == pytest.approx(layers[0]["operations"] / 0.09, 1e-3)
+
+
+def test_the_penalty_holds_operations_down(trained, recordings, tmp_path):
+    staer.train(recordings, tmp_path / "run", **SMALL, synops_penalty=1000, deploy="none")
+    free, held = (staer.fit(run, "speck", recordings).layers for run in (trained, tmp_path / "run"))
+    assert sum(e.operations for e in held[1:]) < sum(e.operations for e in free[1:]) / 2
+
+
+def test_it_learns_on_and_is_taught(trained, tmp_path):
+    new = write_recordings(tmp_path / "new", ["new"])
+    taught = staer.teach(trained, new, tmp_path / "taught").bundle
+    staer.learn(run := shutil.copytree(trained, tmp_path / "run"), new, epochs=1)
+    for bundle in (taught, run):
+        assert staer.load_runtime(bundle, "speck").chain.cores[-1].shape == (5, 1, 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_trains_it(method, tmp_path, caplog):
+    data, settings = write_npz(tmp_path / "data.npz"), TINY | {"network": "speck", "method": method}
+    deployed = staer.train(data, tmp_path / "run", **settings)["runtimes"]
+    if METHODS[method].has_aligner:
+        assert "speck" not in deployed and "`influence` is `elastic` without it" in caplog.text
+    else:
+        assert deployed["speck"]["class_il"]["faa"] is not None
+
+
+SIDES = (1, 2, 3, 5, 8, 9, 17, 33, 34, 64, 65, 100, 127, 128)
+
+
+@pytest.mark.parametrize("rows", SIDES)
+def test_it_fits_any_sensor(rows):
+    settings = staer.Recipe.load(network="speck", steps=4)
+    for columns in SIDES:
+        trial = Trial(settings, graph_for(settings, (2, rows, columns)), classes=64)
+        assert onto_cores(trial.graph).cores[-1].shape == (64, 1, 1)
+
+
+def test_a_resnet_is_refused_before_training_with_the_reasons(recordings, cli, tmp_path):
+    result = cli("train", "--data", recordings, "--out", tmp_path / "run", "--deploy", "speck")
+    assert result.refused("a shortcut", "a bias", "a leak", "9 cores", "--network speck")
+    assert not (tmp_path / "run").exists()
+
+
+def test_fit_names_what_a_resnet_lacks(bundle, cli):
+    result = cli("fit", bundle, "--chip", "speck", "--json")
+    assert result.status == 1 and "a shortcut" in " ".join(json.loads(result.out)["problems"])
+
+
+def test_a_network_too_wide_is_refused_with_what_would_fit(recordings, cli, tmp_path):
+    wide = "--network", "speck", "--width", 64
+    result = cli("train", "--data", recordings, "--out", tmp_path / "run", *wide)
+    assert result.refused("conv2: needs 131,072 kernel words", "64 channels in place of 128")
+
+
+def test_the_nir_papers_network_fits_and_scores_95_in_both_forms(real_data, raw_nmnist, tmp_path):
+    settings = {"steps": 300, "reset": "subtract", "to": "speck"}
+    model = real_data / "nir/cnn_sinabs.nir"
+    bundle = staer.import_nir(model, tmp_path / "bundle", raw_nmnist, **settings)
+    found = staer.evaluate(bundle, raw_nmnist, "speck")
+    assert staer.fit(bundle, "speck").fits and min(found.accuracy, found.event_accuracy) >= 95
