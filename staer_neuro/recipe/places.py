@@ -25,9 +25,9 @@ def name_in_python(module: Any) -> str:
     return IN_PYTHON + getattr(module, "__name__", type(module).__name__)
 
 
-def short_name(place: str) -> str:
+def short_name(key: str, place: str) -> str:
     """As runs and bundles record it: the same from any working directory."""
-    if place in (*BUILT_IN_NETWORKS, *FRESH_INITS):
+    if place in WORDS[key]:
         return place
     return _marked(Path(os.path.normpath(Path(place).absolute())).name)
 
@@ -39,13 +39,13 @@ def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
     """
     is_stored = file.name == "recipe.toml" and file.with_name("run.json").exists()
 
-    def path_of(place: str) -> Path:
+    def path_of(key: str, place: str) -> Path:
         if is_stored:
-            return file.parent / short_name(place)
+            return file.parent / short_name(key, place)
         return Path(place) if place.startswith("~") else file.parent / place
 
     return settings | {
-        key: as_text(path_of(place))
+        key: as_text(path_of(key, place))
         for key, words in WORDS.items()
         if isinstance(place := settings.get(key), str)
         and place not in words
@@ -58,7 +58,7 @@ def is_a_place(network: str) -> bool:
 
 
 def is_module(network: str) -> bool:
-    return ".py:" in network or short_name(network).startswith(IN_PYTHON)
+    return ".py:" in network or short_name("network", network).startswith(IN_PYTHON)
 
 
 def file_of(place: str) -> Path:

@@ -58,7 +58,7 @@ class NetworkSettings(Settings):
     )
     stem_stride: int = setting(1, "For large input", ge=1, le=8)
     reset: Literal["hard", "soft", "subtract"] = setting(
-        "hard", "After a spike; `speck` subtracts unless told otherwise", flag_on="train"
+        "hard", "After a spike (in `speck`, `subtract` by default)", flag_on="train"
     )
     max_spikes: int | None = setting(
         None, "Of a neuron in one step", chosen="1; 255 in `speck`", ge=1, le=255
@@ -116,7 +116,8 @@ class NetworkSettings(Settings):
 
     def named_short(self) -> Self:
         names = self.model_fields_set.intersection(places.WORDS)
-        return self.model_copy(update={key: places.short_name(getattr(self, key)) for key in names})
+        short = {key: places.short_name(key, getattr(self, key)) for key in names}
+        return self.model_copy(update=short)
 
     @field_validator("network")
     @classmethod

@@ -26,7 +26,7 @@ def why_missing(asked: Recipe) -> str | None:
         return None
     if key == "init":
         cause = None if path.is_dir() else "there is no such folder"
-    elif places.short_name(place).startswith(places.IN_PYTHON):
+    elif places.short_name(key, place).startswith(places.IN_PYTHON):
         cause = "that stands for a module which was passed in Python"
     elif path.suffix == ".py" and not places.is_module(place):
         cause = "it names no function"
@@ -41,7 +41,7 @@ def run_that_names(asked: Recipe) -> Run | None:
     """The run whose own recipe.toml was given as the recipe: its stored network is meant."""
     key, place = asked.origin
     run = Run(Path(place).parent)
-    is_it = run.is_started and run.recipe.origin == (key, places.short_name(place))
+    is_it = run.is_started and run.recipe.origin == (key, places.short_name(key, place))
     return run if is_it else None
 
 

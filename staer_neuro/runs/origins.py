@@ -70,7 +70,7 @@ def open_origin(
         origin = from_module(module, asked, dataset.preparation)
     else:
         dataset, origin = _from_file(data, asked)
-    settings = origin.settings.model_copy(update={key: places.short_name(place)})
+    settings = origin.settings.model_copy(update={key: places.short_name(key, place)})
     if loaded is None:
         warn_of_idle(asked, settings)
     graph = replace(origin.graph, input_rms=_typical_input(dataset, asked, origin.graph.steps))
@@ -87,7 +87,7 @@ def stored_origin(run: Run) -> Origin:
 
 def _resumed_origin(run: Run, asked: Recipe, module: Module | None) -> Origin:
     key, place = asked.origin
-    if (then := getattr(run.recipe, key)) != (now := places.short_name(place)):
+    if (then := getattr(run.recipe, key)) != (now := places.short_name(key, place)):
         raise started_otherwise(run, f"`{key}` was {then!r} and is now {now!r}")
     origin = stored_origin(run)
     if _mark(asked, module) not in ("", origin.mark):

@@ -74,7 +74,7 @@ def _kept(recipe: Recipe, folder: Path) -> Path:
     for key in places.WORDS.keys() & stated.keys():
         if stated[key] not in places.WORDS[key]:
             file = os.path.relpath(places.file_of(stated[key]), folder)
-            stated[key] = file, places.short_name(stated[key])
+            stated[key] = file, places.short_name(key, stated[key])
     return folder / NETWORKS / hashlib.sha256(json.dumps(stated).encode()).hexdigest()[:12]
 
 

@@ -124,6 +124,13 @@ def test_a_released_run_or_bundle_is_where_learning_starts(released, data, tmp_p
         np.testing.assert_allclose(found, then[f"{name}/torch"], 0, 1e-4)
 
 
+def test_a_folder_that_is_named_like_a_network_is_a_folder(released, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(released / "images.bundle", "speck")
+    staer.train(data, "run", init="speck", tasks=[[0, 1]], **STILL)
+    assert Run(Path("run")).recipe.init == "./speck"
+
+
 def test_an_aligner_is_left_behind(released, data, tmp_path):
     source = next(
         path.parent for path in released.glob("*/manifest.json") if "." not in path.parent.name
