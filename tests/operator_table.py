@@ -31,7 +31,8 @@ from staer_export.passes import lower
 from staer_hardware.targets import BUILT_IN, lowering
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
-SHAPE, LIF, ONES = (2, 4, 4), Lif(0.5, 1.0, "hard"), np.ones(2, "f4")
+SHAPE, IF, ONES = (2, 4, 4), Lif(1.0, 1.0, "hard"), np.ones(2, "f4")
+TARGETS = [name for name in BUILT_IN if name != "sinabs"]  # which runs `speck`'s file
 
 
 def conv(name, source, size=(3, 3), bias=None, stride=1, groups=1):
@@ -39,13 +40,13 @@ def conv(name, source, size=(3, 3), bias=None, stride=1, groups=1):
     return Conv(name, source, weight, bias, stride, (size[0] // 2, size[1] // 2), groups)
 
 
-def layer(name, source, neuron=LIF, **options):
+def layer(name, source, neuron=IF, **options):
     return [conv(f"{name}_conv", source, **options), Neurons(name, f"{name}_conv", neuron)]
 
 
 def after_spikes(*nodes):
     """`nodes` read "a", and neurons follow the last."""
-    return [*layer("a", INPUT), *nodes, Neurons("last", nodes[-1].name, LIF)]
+    return [*layer("a", INPUT), *nodes, Neurons("last", nodes[-1].name, IF)]
 
 
 def of(neuron, **options):
@@ -53,12 +54,13 @@ def of(neuron, **options):
 
 
 ROWS = {
-    "convolution in 1 or 2 dimensions: any kernel, stride, padding, groups and bias": after_spikes(
-        conv("b", "a", (1, 3), ONES, 2, 2)
+    "convolution in 1 or 2 dimensions: any kernel, stride, padding and groups": after_spikes(
+        conv("b", "a", (1, 3), None, 2, 2)
     ),
     "Flatten, and a dense layer": after_spikes(
-        Flatten("b", "a"), Dense("c", "b", np.full((2, 32), 0.1, "f4"), ONES)
+        Flatten("b", "a"), Dense("c", "b", np.full((2, 32), 0.1, "f4"))
     ),
+    "a bias": of(IF, bias=ONES),
     "BN, or a scale by channel, between weights and neurons": after_spikes(
         conv("b", "a"), Norm("c", "b", ONES, ONES, ONES, ONES), Scale("d", "c", 0.5)
     ),
@@ -66,9 +68,8 @@ ROWS = {
         Scale("b", "a", 1.0, 0.5), conv("c", "b")
     ),
     "Dropout": after_spikes(Dropout("b", "a", 0.5), conv("c", "b")),
-    "sum, average or max pool of spikes": after_spikes(
-        Pool("b", "a", "max", 2, 2), Pool("c", "b", "average", 2, 2), conv("d", "c")
-    ),
+    "sum or average pool of spikes": after_spikes(Pool("b", "a", "average", 2, 2), conv("c", "b")),
+    "max pool of spikes": after_spikes(Pool("b", "a", "max", 2, 2), conv("c", "b")),
     "sum or average pool between weights and neurons": after_spikes(
         conv("b", "a"), Pool("c", "b", "average", 2, 2)
     ),
@@ -87,10 +88,12 @@ ROWS = {
     "any other fan-in": after_spikes(conv("b", "a"), conv("c", INPUT), Add("d", ("b", "c"))),
     "a delay": after_spikes(Delay("b", "a", SHAPE, 2), conv("c", "b")),
     "recurrence": after_spikes(Delay("b", "last", SHAPE), conv("c", "b"), Add("d", ("c", "a"))),
-    "IF or LIF neurons with a hard reset": [*of(Lif(1.0, 1.0, "hard")), *layer("b", "a")],
+    "IF neurons with a hard reset": of(IF),
+    "LIF neurons with a hard reset": of(Lif(0.5, 1.0, "hard")),
     "a synaptic current (CubaLIF, Norse's `LIFCell`)": of(Lif(0.9, 1.0, "hard", 0.8)),
     "the same, with a bias or BN": of(Lif(0.9, 1.0, "hard", 0.8), bias=ONES),
     "a `soft` reset at a decay of 0.5": of(Lif(0.5, 1.0, "soft")),
+    "a `soft` or `subtract` reset of IF neurons": of(Lif(1.0, 1.0, "subtract")),
     "any other `soft` or `subtract` reset": of(Lif(0.9, 1.0, "subtract")),
     "a reset to a potential other than rest": of(Lif(0.5, 1.0, "hard", reset_to=0.25)),
     "constants that differ by neuron": of(
@@ -117,9 +120,9 @@ def takes(target, nodes):
 
 
 def table():
-    lines = [["operator", *(f"`{name}`" for name in BUILT_IN)], ["---"] * (1 + len(BUILT_IN))]
+    lines = [["operator", *(f"`{name}`" for name in TARGETS)], ["---"] * (1 + len(TARGETS))]
     for words, nodes in ROWS.items():
-        lines.append([words, *("yes" if takes(name, nodes) else "–" for name in BUILT_IN)])
+        lines.append([words, *("yes" if takes(name, nodes) else "–" for name in TARGETS)])
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 

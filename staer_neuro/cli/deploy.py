@@ -104,7 +104,7 @@ def fit(
     bundle: options.BundlePath,
     chip: Annotated[str, Option(help="The chip to fit.")] = "loihi2",
     data: Annotated[
-        str | None, Option(help="For firing rates, operations and energy, on Loihi.")
+        str | None, Option(help="For operations; on Loihi, firing rates and energy too.")
     ] = None,
     samples: options.Samples = 200,
     set_: options.SetReading = None,

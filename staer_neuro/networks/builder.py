@@ -68,7 +68,7 @@ class Builder:
         conv = self._nodes[-1]
         assert isinstance(conv, Conv)
         arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, 0, 0, 1))
-        return self.add(LevelNorm(f"{name}_norm", source, conv.source, *conv.window, *arrays))  # type: ignore[arg-type,call-arg]
+        return self.add(LevelNorm(f"{name}_norm", source, conv.source, *conv.window, *arrays))  # type: ignore[arg-type]
 
     def neurons(self, name: str, source: str, leaks: bool = True) -> str:
         asked = self.settings

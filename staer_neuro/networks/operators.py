@@ -127,7 +127,8 @@ class _LevelNorm(_Norm):
     def forward(self, x: Tensor, fed: Tensor) -> Tensor:  # type: ignore[override]
         assert self.running_mean is not None and self.running_var is not None
         level = self.mean_under_kernel(fed.mean(dim=1, keepdim=True, dtype=torch.float32))
-        slope, power, axes = self.running_mean, self.running_var, (0, 2, 3)
+        # A copy, since another pass may move the mean before this one's gradient is taken.
+        slope, power, axes = self.running_mean.clone(), self.running_var, (0, 2, 3)
         # A single value has no statistics, and silence none either.
         measures = self.training and level.numel() > 1 and bool(level.any())
         if measures:

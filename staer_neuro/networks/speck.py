@@ -10,18 +10,20 @@ from .builder import Builder
 
 _MAX_SIDE = 4  # of the map that the head reads
 # A current's first spread, in thresholds. The smaller one event's share of a spike, the less the
-# order of events matters.
-_SPREAD = 0.25
+# order of events matters. But the head can tell classes apart only by many spikes.
+_SPREAD, _LAST_SPREAD = 0.25, 1.0
 
 
 def speck(build: Builder) -> Graph:
-    width, stage = build.settings.width, 0
+    width, stage, is_last = build.settings.width, 0, False
     x = build.add(Scale("scaled", INPUT, 1 / build.input_rms))
-    while stage < 2 or max(build.shapes[x][1:]) > _MAX_SIDE:
+    while not is_last:
         stage += 1
         name, (_, rows, columns) = f"conv{stage}", build.shapes[x]
         padding = 1 + (rows == 1), 1 + (columns == 1)
         x = build.conv(name, x, width * min(2, stage), size=4, stride=2, padding=padding)
-        x = build.neurons(name, build.level_norm(name, x, _SPREAD), leaks=False)
+        is_last = stage > 1 and max(build.shapes[x][1:]) <= _MAX_SIDE
+        x = build.level_norm(name, x, _LAST_SPREAD if is_last else _SPREAD)
+        x = build.neurons(name, x, leaks=False)
     build.add(Flatten("flat", x))
     return build.graph()

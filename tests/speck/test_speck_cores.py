@@ -59,7 +59,8 @@ def test_last_neurons_that_stand_for_the_classes_need_no_core_for_a_head():
     [
         (0.5, -1.0, [127, -64], (254, -254)),
         (0.3, -0.5, [127, -63], (423, -212)),
-        (2.0, -np.inf, [126, -63], (63, -32768)),
+        (2.5, -np.inf, [125, -62], (50, -32768)),
+        (2.0, -np.inf, [2, -1], (1, -32768)),
         (0.001, -2.0, [33, -16], (32640, -32768)),
         (300.0, 0.0, [127, -127], (1, 0)),
     ],
@@ -163,7 +164,8 @@ def test_placement_agrees_with_sinabss_memory_formulas(tmp_path):
     theirs = json.loads(path.read_text())
     for layer, (kernel, neuron, *errors) in zip(layers, theirs, strict=True):
         assert words_for(layer) == (1024 * kernel, 1024 * neuron)
-        assert bool(problems := place([layer]).problems) == any(errors)
+        problems = place([layer]).problems
+        assert bool(problems) == any(errors)
         if problems and "With " in problems[0]:  # the remedy is the most that fits
             most = int(problems[0].split("With ")[1].split()[0])
             fits = [replace(layer, weight=layer.weight[:n]) for n in (most, most + 1)]

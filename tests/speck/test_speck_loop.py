@@ -11,13 +11,14 @@ from conftest import made_once
 from manual import code_in
 from peers import run_in_sinabs
 from samples import TINY, write_npz, write_recordings
+from staer_datasets import DataSettings
 from staer_export.passes.speck import onto_cores
 from staer_hardware.speck import events
 from staer_neuro.methods import METHODS
 from staer_neuro.networks.build import graph_for
 from staer_neuro.runs.feasibility import Trial
 
-SMALL = {"network": "speck", "width": 4, "epochs": 10, "augment.shift": 0}
+SMALL = {"network": "speck", "width": 8, "epochs": 10, "augment.shift": 0}
 # `from_nir` and nothing more. Each layer's spikes go where the frames were.
 IN_STOCK_SINABS = """
 import sys, nir, numpy as np, sinabs, torch
@@ -74,7 +75,7 @@ def test_without_a_compiler_the_stepped_score_stands(last, recordings, cli, monk
     "settings", [{}, {"window": 30, "stride": 20}, {"crop": [1, 0, 6, 4], "downscale": 2}]
 )
 def test_the_events_that_are_played_are_those_that_were_binned(recordings, settings):
-    test = staer.load_dataset(recordings, staer.DataSettings(**settings)).test
+    test = staer.load_dataset(recordings, DataSettings(**settings)).test
     counts = test.read().sum(axis=1).reshape(len(test), -1)
     played = list(test.played())
     found = [np.bincount(each.events, minlength=counts.shape[1]) for each in played]
@@ -88,7 +89,7 @@ def test_verify_holds_the_runtime_to_sinabs(last, recordings):
 
 
 def test_stock_sinabs_gives_the_same_spikes_in_every_layer(last, tmp_path):
-    frames = np.random.default_rng(0).poisson(2, (100, 4, 2, 6, 8)).astype(np.uint8)
+    frames = np.random.default_rng(0).poisson(20, (100, 4, 2, 6, 8)).astype(np.uint8)
     np.savez(given := tmp_path / "given.npz", frames=frames)
     run_in_sinabs(IN_STOCK_SINABS, last / "model.speck.nir", given)
     ours = staer.load_runtime(last, "speck").run(frames, spikes=True).spikes
@@ -102,7 +103,7 @@ def test_the_manuals_lines_build_the_same_network_in_sinabs(recordings, tmp_path
     monkeypatch.chdir(tmp_path)
     staer.train(recordings, "run", **SMALL | {"epochs": 1, "floor": -3, "reset": "hard"})
     runtime = staer.load_runtime(staer.export("run", "bundle", "speck"), "speck")
-    frames = np.random.default_rng(0).poisson(2, (1, 4, 2, 6, 8)).astype(np.uint8)
+    frames = np.random.default_rng(0).poisson(20, (1, 4, 2, 6, 8)).astype(np.uint8)
     np.save("frames.npy", frames[0])
     use = "import numpy; x = torch.tensor(numpy.load('frames.npy')).float()\n"
     use += "numpy.save('counts.npy', network(x).flatten(1).detach())"
@@ -117,22 +118,30 @@ def test_our_own_file_imports_with_no_settings(last, recordings, tmp_path):
     samples = staer.load_dataset(recordings).test.read()
     first, second = (staer.load_runtime(b, "speck").run(samples, True) for b in (last, again))
     assert again.manifest.classes == staer.open_bundle(last).manifest.classes
-    assert (first.logits.sum(1).argmax(1) == second.logits.sum(1).argmax(1)).all()
+    for mine, theirs in zip(first.spikes.values(), second.spikes.values(), strict=True):
+        np.testing.assert_array_equal(mine, theirs)
 
 
 def test_fit_gives_each_layer_a_core_and_counts_its_operations(last, recordings, cli):
     found = cli("fit", last, "--chip", "speck", "--data", recordings, "--json").json
     layers = found["layers"]
     assert found["fits"] and len({each["core"] for each in layers}) == found["cores"] == len(layers)
-    # An event reaches four positions of each channel, or fewer at the border; each recording has 600.
-    assert 600 * 4 < layers[0]["operations"] <= 600 * 4 * 4
+    # Each of a recording's 600 events reaches four positions a channel, or fewer at the border.
+    assert 600 * 8 < layers[0]["operations"] <= 600 * 8 * 4
     assert layers[0]["operations_per_second"] == pytest.approx(layers[0]["operations"] / 0.09, 1e-3)
 
 
 def test_the_penalty_holds_operations_down(trained, recordings, tmp_path):
     staer.train(recordings, tmp_path / "run", **SMALL, synops_penalty=1000, deploy="none")
     free, held = (staer.fit(run, "speck", recordings).layers for run in (trained, tmp_path / "run"))
-    assert sum(e.operations for e in held[1:]) < sum(e.operations for e in free[1:]) / 2
+    assert held[1].operations < free[1].operations / 2
+
+
+def test_its_bn_folds_into_the_same_network_with_no_bias(last, recordings):
+    assert not any(layer.bias.any() for layer in staer.open_bundle(last).graph.layers)
+    samples = staer.load_dataset(recordings).test.read()
+    trained, folded = (staer.load_runtime(last, r).run(samples).logits for r in ("torch", "onnx"))
+    np.testing.assert_allclose(folded, trained, atol=1e-4)
 
 
 def test_it_learns_on_and_is_taught(trained, tmp_path):

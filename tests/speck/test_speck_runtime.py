@@ -38,7 +38,8 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
             if isinstance(node, nir.SumPool2d) and form == "events":
                 x = x[x.flatten(1).any(1)]
             if isinstance(node, nir.IF):
-                found[form + json.loads(node.metadata["layer"])] = x.sum(0) if form == "events" else x
+                key = form + json.loads(node.metadata["layer"])
+                found[key] = x.sum(0) if form == "events" else x
                 layer.spike_fn = SingleSpike
             if isinstance(node, nir.IF) and form == "events":
                 _, row, column, channel = x.permute(0, 2, 3, 1).nonzero(as_tuple=True)

@@ -23,7 +23,7 @@ class Player:
     survey: Callable[[Entry], Summary]
 
     def __call__(self, rows: np.ndarray) -> Iterator[Played]:
-        for origin, own in groupby(rows, self.origins.__getitem__):
+        for origin, own in groupby(rows, lambda row: int(self.origins[row])):
             entry, first = self.entries[origin], np.searchsorted(self.origins, origin)
             chunks = [
                 locate(entry.name, each, self.preparation) for each in entry.open(self.reading)

@@ -47,8 +47,6 @@ class LevelNorm(Node):
     running_var: np.ndarray
     eps: float = 1e-5
 
-    as_affine = Norm.as_affine
-
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.source, self.fed_by
@@ -58,6 +56,11 @@ class LevelNorm(Node):
 
     def reading(self, *inputs: str) -> Self:
         return replace(self, source=inputs[0], fed_by=inputs[1])
+
+    def as_norm(self) -> Norm:
+        """The BN that it is where the level is 1."""
+        arrays = self.weight, self.bias, self.running_mean, self.running_var
+        return Norm(self.name, self.source, *arrays, self.eps)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def fold_after_conv(graph: Graph) -> Graph:
             weight = conv.weight * gain[:, None, None, None]
             return replace(conv, name=node.name, weight=weight, bias=shift + _bias(conv) * gain)
         if isinstance(node, LevelNorm):
-            gain, shift = (each[:, None, None, None] for each in node.as_affine())
+            gain, shift = (each[:, None, None, None] for each in node.as_norm().as_affine())
             weight = conv.weight * gain + shift / conv.weight[0].size
             return replace(conv, name=node.name, weight=weight)
         if isinstance(node, Pool) and node.kind != "max" and node.window.padding == (0, 0):

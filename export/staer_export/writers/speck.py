@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from .. import formats
+from ..graph.neurons import MAX_SPIKES
 from ..manifest import Description
 from ..speck import Chain, Core
+from .nir import PRODUCER
 
 SPECK_MODEL = "model.speck.nir"
 
@@ -31,8 +33,9 @@ def write_speck(chain: Chain, folder: Path, description: Description | None = No
         "steps": chain.steps,
         "logit_unit": chain.logit_unit,
     }
-    if all(core.is_usual for core in chain.cores):  # as `staer import` reads them
-        metadata |= {"reset": "subtract", "floor": -1.0}
+    if all(core.is_usual for core in chain.cores):  # or else `staer import` says what it assumes
+        neurons = {"reset": "subtract", "max_spikes": MAX_SPIKES, "floor": -1.0}
+        metadata |= {"producer": PRODUCER, **neurons}
     if description:
         metadata |= {key: json.dumps(getattr(description, key)) for key in ("classes", "input")}
     nir.write(folder / SPECK_MODEL, nir.NIRGraph(nodes, list(pairwise(nodes)), metadata=metadata))

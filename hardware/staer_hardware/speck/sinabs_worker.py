@@ -14,7 +14,7 @@ import torch
 
 
 def serve(path: str, steps: int) -> None:
-    answers = os.fdopen(os.dup(1), "wb")
+    asked, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing which a library prints is taken for an answer
     graph, spikes = nir.read(path), []
     model = sinabs.from_nir(graph, num_timesteps=steps)
@@ -29,8 +29,8 @@ def serve(path: str, steps: int) -> None:
             layer.min_v_mem.fill_(node.metadata["min_v_mem"])
             if node.metadata["return_to_zero"]:
                 layer.reset_fn = sinabs.activation.MembraneReset()
-    while sys.stdin.buffer.peek(1):
-        frames = torch.from_numpy(pickle.load(sys.stdin.buffer))
+    while asked.peek(1):
+        frames = torch.from_numpy(pickle.load(asked))
         sinabs.reset_states(model)
         model(frames.flatten(0, 1).float())
         pickle.dump(spikes, answers)

@@ -25,6 +25,9 @@ for `imported.bundle`, of a NIR file with a delay and several spikes a step, whi
 before, and `events.bundle` of bbd59d3's, each exported to `c`.
 
 `taught-1.tar.xz` has the first statistics: `convnet` was exported, and taught a fifth class.
+
+`speck-1.tar.xz` has the first `model.speck.nir`: `speck`, a run of that network at width 4 on the
+recordings, and `started.bundle`, of a run that began from it and so holds a graph of format 4.
 """
 
 import ast
@@ -240,6 +243,15 @@ def test_a_taught_bundle_answers_as_then_and_learns_and_forgets(tmp_path):
     assert more.classes == list("012345")
     back = staer.teach(more.bundle, None, tmp_path / "back", forget=[4, 5]).bundle
     assert_answers_as_released(trained, "convnet", back, runtimes)
+
+
+def test_a_speck_run_and_its_bundles_answer_as_then_and_learn_on(tmp_path):
+    run, runtimes = unpacked("speck-1", tmp_path) / "speck", ["torch", "onnx", "integer", "speck"]
+    for name, source in {"speck": run, "started": tmp_path / "started.bundle"}.items():
+        for bundle in (tmp_path / f"{name}.bundle", staer.export(source, tmp_path / "b", "speck")):
+            assert_answers_as_released(tmp_path, name, bundle, runtimes)
+    metrics = staer.learn(run, write_recordings(tmp_path / "new", ["new"], count=2), epochs=1)
+    assert None not in metrics["runtimes"]["speck"]["class_il"]["matrix"][2]
 
 
 def test_a_format_1_bundle_runs(stored):

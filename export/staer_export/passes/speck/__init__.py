@@ -22,14 +22,17 @@ def onto_cores(graph: Graph) -> Chain:
 
 
 def round_cores(chain: Chain) -> Chain:
-    """Each at the largest scale at which its threshold is whole. A spike keeps its meaning."""
+    """Each at the largest scale at which its threshold is whole, unless all of it is already."""
     return replace(chain, cores=tuple(map(_rounded, chain.cores)))
 
 
 def _rounded(core: Core) -> Core:
     largest = np.abs(core.weight).max().item() or core.threshold
+    levels = np.append(core.weight, [core.threshold, core.floor])
+    is_rounded = largest <= MAX_WEIGHT and np.array_equal(levels, np.rint(levels))
+    wanted = core.threshold if is_rounded else MAX_WEIGHT * core.threshold / largest
     # A potential just under the threshold must have room for one more weight.
-    threshold = int(np.clip(MAX_WEIGHT * core.threshold / largest, 1, MAX_POTENTIAL - MAX_WEIGHT))
+    threshold = int(np.clip(wanted, 1, MAX_POTENTIAL - MAX_WEIGHT))
     scale = threshold / core.threshold
     weight = np.rint(core.weight * scale).clip(-MAX_WEIGHT, MAX_WEIGHT).astype(np.int8)
     floor = round(max(core.floor * scale, -MAX_POTENTIAL - 1))
