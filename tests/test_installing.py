@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import tarfile
 import tomllib
 from pathlib import Path
 
@@ -102,6 +103,11 @@ def test_the_base_install_serves_a_device_at_its_lower_bounds(
     assert "accuracy" in output(
         bin / "staer", "eval", tmp_path / "firmware", "--data", recordings, "--runtime", "c"
     )
+    with tarfile.open(ROOT / "tests/stored/speck-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert "model.speck.nir" in staer("export", "speck.bundle", "--to", "speck", "--out", "chip")
+    scoring = "eval", tmp_path / "chip", "--data", recordings, "--runtime", "speck", "--json"
+    assert '"event_accuracy": null' not in output(bin / "staer", *scoring)
     assert "left out" in staer("teach", bundle, "--data", "new.npz", "--out", "taught")
     assert (tmp_path / "taught/model.nir").is_file()
     assert "novelty" in staer("predict", "taught", "digit.png", "--unknown")

@@ -212,7 +212,7 @@ T = Target(name="mcu", chips={{"m0": lambda bundle, samples: Fit(False, ["too la
     assert shown.status == 1 and "flash bytes  1234" in shown.out and "too large" in shown.out
     assert json.loads(cli("fit", bundle, "--chip", "m0", "--json").out)["flash_bytes"] == 1234
     assert cli("fit", bundle, "--chip", "m1").refused(
-        "loihi1, loihi2, stm32f746, stm32h743, nrf52840, m0"
+        "loihi1, loihi2, stm32f746, stm32h743, nrf52840, speck, m0"
     )
 
 
@@ -235,7 +235,9 @@ def test_a_bad_entry_point_is_named_and_spoils_nothing_else(install, bundle, cli
     command = ["eval", bundle, "--data", "digits", "--samples", 6, "--runtime"]
     for name, cause in causes.items():
         assert cli(*command, name).refused(cause, "uninstall")
-    assert cli(*command, "nothing").refused("Choose from onnx, integer, lava, netx, c, ill.")
+    assert cli(*command, "nothing").refused(
+        "Choose from onnx, integer, lava, netx, c, speck, sinabs, ill."
+    )
     assert type(staer.load_runtime(bundle, "onnx")).__name__ == "OnnxRuntime"
 
     rows = cli("doctor", "--json").json
@@ -248,10 +250,10 @@ def test_a_bad_entry_point_is_named_and_spoils_nothing_else(install, bundle, cli
 @pytest.mark.parametrize(
     ("command", "choices"),
     [
-        ("export", "onnx, integer, nir, lava, netx, c, mcu."),
-        ("train", "onnx, integer, lava, netx, c, mcu."),
-        ("eval", "torch, onnx, integer, lava, netx, c, mcu."),
-        ("fit", "loihi1, loihi2, stm32f746, stm32h743, nrf52840, m0."),
+        ("export", "onnx, integer, nir, lava, netx, c, speck, sinabs, mcu."),
+        ("train", "onnx, integer, lava, netx, c, speck, sinabs, mcu."),
+        ("eval", "torch, onnx, integer, lava, netx, c, speck, sinabs, mcu."),
+        ("fit", "loihi1, loihi2, stm32f746, stm32h743, nrf52840, speck, m0."),
     ],
 )
 def test_the_help_lists_the_installed_targets(install, cli, command, choices):

@@ -193,7 +193,10 @@ def biased_current(shape):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"network": "resnet20"}, "resnet19, resnet18, convnet, MODEL.nir or FILE.py:FUNCTION"),
+        (
+            {"network": "resnet20"},
+            "resnet19, resnet18, convnet, speck, MODEL.nir or FILE.py:FUNCTION",
+        ),
         ({"network": "gone.nir"}, "no such file. Give resnet19"),
         ({"network": "net.py"}, "names no function"),
         ({"network": "net.py:other"}, "has no function `other`"),
