@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -42,9 +43,7 @@ class _Joined:
         return samples
 
     def events(self, rows: np.ndarray) -> Iterator[Played]:
-        for owner, own in groupby(
-            rows, lambda row: np.searchsorted(self._starts, row, "right") - 1
-        ):
+        for owner, own in groupby(rows, lambda row: bisect(self._starts, row) - 1):
             yield from self._parts[owner].select(np.array(list(own)) - self._starts[owner]).played()
 
 

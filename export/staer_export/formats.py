@@ -6,9 +6,7 @@ from .migrations import graph_from_1, unchanged, weights_from_1
 MANIFEST = Format(1)
 WEIGHTS = Format(3, {1: weights_from_1, 2: unchanged})  # 3: their head may not be the deployed one
 UNTAUGHT_WEIGHTS = Format(2)  # where it is, so that older versions go on reading them
-GRAPH = Format(
-    4, {1: graph_from_1, 2: unchanged, 3: unchanged}
-)  # 3 and 4 only add nodes and fields
+GRAPH = Format(4, {1: graph_from_1, 2: unchanged, 3: unchanged})  # 3 and 4 add nodes and fields
 GRAPH_WITHOUT_LEVEL_NORM = Format(3)  # so that older versions go on reading it
 PROBES = Format(1)
 STATISTICS = Format(1)

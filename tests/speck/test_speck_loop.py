@@ -11,7 +11,7 @@ from conftest import made_once
 from manual import code_in
 from peers import run_in_sinabs
 from samples import TINY, write_npz, write_recordings
-from staer_datasets import DataSettings
+from staer_datasets import DataSettings, Split
 from staer_export.passes.speck import onto_cores
 from staer_hardware.speck import events
 from staer_neuro.methods import METHODS
@@ -76,6 +76,7 @@ def test_without_a_compiler_the_stepped_score_stands(last, recordings, cli, monk
 )
 def test_the_events_that_are_played_are_those_that_were_binned(recordings, settings):
     test = staer.load_dataset(recordings, DataSettings(**settings)).test
+    test = Split.joined([test.select(slice(5, None)), test.select(slice(2))])
     counts = test.read().sum(axis=1).reshape(len(test), -1)
     played = list(test.played())
     found = [np.bincount(each.events, minlength=counts.shape[1]) for each in played]
