@@ -73,14 +73,14 @@ def task_members(tasks: list[list[str]], domains: list[str], split: Split) -> li
 
 
 def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
-    classes = np.array(bundle.manifest.classes)
-    labels = classes[mean_logits(runtime, split).argmax(1)]
+    labels = _labels_from(runtime, bundle, split)
     stepped = evaluation_of(labels == split.labels, runtime, bundle, split)
     if not isinstance(runtime, EventRuntime):
         return stepped
     if (answers := _answers_to_events(runtime, split)) is None:
         return EventEvaluation(**vars(stepped))
-    accuracy, agreement = (percent(classes[answers] == each) for each in (split.labels, labels))
+    unclocked = np.array(bundle.manifest.classes)[answers]
+    accuracy, agreement = (percent(unclocked == each) for each in (split.labels, labels))
     return EventEvaluation(**vars(stepped), event_accuracy=accuracy, event_agreement=agreement)
 
 
@@ -97,7 +97,11 @@ def _answers_to_events(runtime: EventRuntime, split: Split) -> list[int] | None:
 
 
 def hits_of(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:
-    return np.array(bundle.manifest.classes)[mean_logits(runtime, split).argmax(1)] == split.labels
+    return _labels_from(runtime, bundle, split) == split.labels
+
+
+def _labels_from(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:
+    return np.array(bundle.manifest.classes)[mean_logits(runtime, split).argmax(1)]
 
 
 def evaluation_of(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:

@@ -1,5 +1,6 @@
 """Which stretches of a recording become samples."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,15 @@ def count_windows(span: Span, preparation: EventInput, keep_last: bool) -> int:
     count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
     mostly_empty = length - (count - 1) * stride < window / 2
     return count - (count > 1 and mostly_empty and not keep_last)
+
+
+def sampled_windows(spans: Iterable[Span], preparation: EventInput) -> list[Span]:
+    """For each sample of a data set, from its window's start to the end of its span."""
+    return [
+        Span(span.start + number * preparation.stride_us, span.end)
+        for span in spans
+        for number in range(count_windows(span, preparation, keep_last=False))
+    ]
 
 
 def labels_file(recording: Path) -> Path | None:

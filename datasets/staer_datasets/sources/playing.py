@@ -9,7 +9,7 @@ import numpy as np
 from ..dataset import Played
 from ..events.binning import locate
 from ..events.recording import Reading, Summary
-from ..events.spans import count_windows
+from ..events.spans import sampled_windows
 from ..preparation import EventInput
 from .entries import Entry
 
@@ -37,9 +37,8 @@ class Player:
 
     def _stretches(self, entry: Entry) -> list[tuple[int, int]]:
         """Each sample's first µs, and the one after its last."""
-        how, found = self.preparation, []
-        for span in entry.spans(self.survey(entry), self.reading):
-            for number in range(count_windows(span, how, keep_last=False)):
-                start, end = span.start + number * how.stride_us, span.end + 1
-                found.append((start, min(start + how.window_us, end) if how.window_us else end))
-        return found
+        length = self.preparation.window_us
+        windows = sampled_windows(entry.spans(self.survey(entry), self.reading), self.preparation)
+        return [
+            (w.start, min(w.start + length, w.end + 1) if length else w.end + 1) for w in windows
+        ]

@@ -13,7 +13,7 @@ from ..events.binning import bin_events
 from ..events.choosing import check_sensor, find_hot_pixels
 from ..events.doubts import binning_doubts, stepping_doubts, warn_by_name, warn_of_labels_alike
 from ..events.recording import Reading, Summary
-from ..events.spans import Span, count_windows
+from ..events.spans import count_windows, sampled_windows
 from ..preparation import EventInput
 from ..progress import log
 from .entries import Entry
@@ -101,11 +101,7 @@ class _BinnedOnDemand:
     def _binned(self, entry: Entry, places: np.ndarray) -> np.ndarray:
         how, summary = self._preparation, self._survey(entry)
         check_sensor(entry.name, summary, how)
-        windows = [
-            Span(span.start + number * how.stride_us, span.end)
-            for span in entry.spans(summary, self._reading)
-            for number in range(count_windows(span, how, keep_last=False))
-        ]
+        windows = sampled_windows(entry.spans(summary, self._reading), how)
         wanted, first = [windows[i] for i in places], how.model_copy(update={"stride": None})
         binned = bin_events(entry.name, entry.open(self._reading), wanted, first)
         longest = max(span.end - span.start + 1 for span in windows)

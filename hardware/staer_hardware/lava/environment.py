@@ -11,6 +11,7 @@ from staer_datasets.locations import cache_folder
 from staer_datasets.progress import log
 
 from ..errors import RuntimeFailure
+from ..installing import run_uv
 from .settings import LavaSettings
 
 # Installed without their dependencies: lava-dl would bring torch, which netx doesn't need.
@@ -62,8 +63,6 @@ def find_python() -> Path | None:
 
 
 def _create(folder: Path, base: Path | None) -> None:
-    from uv import find_uv_bin
-
     log.info(f"Making Lava's environment in {folder}. This is done once.")
     shutil.rmtree(folder, ignore_errors=True)  # what an interrupted attempt left
     python = folder / "bin" / "python"
@@ -71,13 +70,12 @@ def _create(folder: Path, base: Path | None) -> None:
         ["venv", "--no-project", "--python", str(base or "3.10"), str(folder)],
         ["pip", "install", "--no-deps", "--compile-bytecode", "--python", str(python), *PACKAGES],
     ):
-        done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeFailure(
-                f"Lava's environment can't be made: {' '.join(done.stderr.split())[-400:]} "
-                "Check the network, or set STAER_LAVA_PYTHON to a Python 3.10 or to an "
-                "environment that has Lava."
-            )
+        run_uv(
+            arguments,
+            "Lava's environment can't be made",
+            "Check the network, or set STAER_LAVA_PYTHON to a Python 3.10 or to an "
+            "environment that has Lava.",
+        )
     (folder / "ready").touch()
 
 

@@ -1,6 +1,5 @@
 """Sinabs pins an older `nir`, so it lies in a folder that only its own process sees."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from staer_datasets.locations import cache_folder
 from staer_datasets.progress import log
 from staer_files import new_folder
 
-from ..errors import RuntimeFailure
+from ..installing import run_uv
 
 # Without their dependencies: they borrow this torch, and `samna` is only for a real chip. Its
 # package downloads from another host when it is imported.
@@ -25,8 +24,6 @@ def sinabs_folder() -> Path:
     """For the front of PYTHONPATH. It is filled on first use."""
     if (folder := cached_folder()).is_dir():
         return folder
-    from uv import find_uv_bin
-
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if folder.is_dir():  # another process has made it meanwhile
@@ -34,8 +31,6 @@ def sinabs_folder() -> Path:
         log.info(f"Installing Sinabs in {folder}. This is done once.")
         with new_folder(folder) as partial:
             install = ["pip", "install", "--no-deps", "--python", sys.executable, "--target"]
-            command = [find_uv_bin(), *install, str(partial), *PACKAGES]
-            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-                cause = " ".join(done.stderr.split())[-400:]
-                raise RuntimeFailure(f"Sinabs can't be installed: {cause} Check the network.")
+            arguments = [*install, str(partial), *PACKAGES]
+            run_uv(arguments, "Sinabs can't be installed", "Check the network.")
     return folder
