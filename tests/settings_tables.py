@@ -1,9 +1,11 @@
 """The tables of docs/recipes.md. `python tests/settings_tables.py` writes them anew."""
 
 import re
+from itertools import chain
 from pathlib import Path
 
 from staer_datasets import DataSettings
+from staer_neuro.methods import METHODS
 from staer_neuro.recipe.declared import declared
 from staer_neuro.recipe.settings import LearningSettings, NetworkSettings, RunningSettings
 
@@ -26,7 +28,11 @@ def row(setting):
 
 
 def with_current_tables(page):
-    tables = iter(HEAD + "".join(map(row, declared(section))) for section in SECTIONS)
+    sections = [declared(section) for section in SECTIONS]
+    ours = {name: m for name, m in METHODS.items() if m.__module__.startswith("staer_neuro.")}
+    own = [declared(type(m.settings), f"{n}.") for n, m in ours.items() if m.has_own_table()]
+    sections.insert(2, chain(*own))
+    tables = iter(HEAD + "".join(map(row, section)) for section in sections)
     return re.sub(r"\| key \| default .*\n(\|.*\n)+", lambda _: next(tables), page)
 
 

@@ -8,8 +8,16 @@ from ..recipe import ResolvedAugmentation
 
 
 def augment(
-    samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
+    samples: np.ndarray,
+    settings: ResolvedAugmentation,
+    rng: np.random.Generator,
+    new: int | None = None,
 ) -> np.ndarray:
+    """If only the first so many are `new`, the rest are replayed."""
+    if settings.replayed and new is not None and new < len(samples):
+        milder = ResolvedAugmentation(flip=settings.flip and settings.replayed == "flip")
+        fresh = augment(samples[:new], settings, rng) if new else samples[:0]
+        return np.concatenate([fresh, augment(samples[new:], milder, rng)])
     moved = _move(samples, settings, rng)
     if not settings.drop or samples.shape[1] == 1:
         return moved

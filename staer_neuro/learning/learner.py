@@ -11,10 +11,12 @@ from staer_datasets import Split
 from staer_export.graph import Graph
 
 from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
+from ..networks.executor import Network
 from ..networks.norms import estimate_norms
 from ..networks.rounded import RoundedWeights, rounding_options
 from ..networks.synops import spike_costs
 from ..recipe import Resolved
+from .gradients import optimiser_for
 from .machine import device_for
 from .method import FinishedTask, Method
 
@@ -44,6 +46,7 @@ class Learner:
         if recipe.synops_penalty:
             self.network.spike_costs = spike_costs(graph, recipe.synops_penalty)
         self.method = method(self.network, recipe)
+        self.method.average = self.average
         self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
@@ -57,13 +60,19 @@ class Learner:
     def tasks_done(self) -> int:
         return self.task if self.optimiser is None else self.task - 1
 
+    @property
+    def networks(self) -> dict[str, Network]:
+        """All that have a row for each class, by their part of a checkpoint."""
+        kept = {f"kept/{name}": network for name, network in self.method.networks.items()}
+        return {"network": self.network, "average": self.average, **kept}
+
     def begin_task(self, classes: int) -> None:
         if self.method.needs_previous and self.task:
             self.method.previous = copy.deepcopy(self.average)
         self.task, self.step, self.readout = self.task + 1, 0, {}
-        self.network.grow_head(classes, self.rng(Stream.HEAD))
-        self.average.grow_head(classes, self.rng(Stream.HEAD))
-        self.optimiser = self._new_optimiser()
+        for network in self.networks.values():
+            network.grow_head(classes, self.rng(Stream.HEAD))
+        self.optimiser = optimiser_for(self.network, self.recipe)
         self.method.begin_task()
 
     def end_task(self, train: Split, targets: np.ndarray) -> None:
@@ -95,8 +104,7 @@ class Learner:
                 for key, value in self.optimiser.state.get(parameter, {}).items():
                     moments[f"{name}/{key}"] = value.cpu().numpy()
         parts = {
-            "network": weights_of(self.network),
-            "average": weights_of(self.average),
+            **{part: weights_of(network) for part, network in self.networks.items()},
             "previous": weights_of(self.method.previous) if self.method.previous else {},
             "readout": self.readout,
             "memory": self.method.memory.state(),
@@ -111,23 +119,20 @@ class Learner:
         return {f"{part}/{k}": v for part, arrays in parts.items() for k, v in arrays.items()}
 
     def restore(self, state: Arrays) -> None:
-        load_weights(self.network, part_of(state, "network"))
-        load_weights(self.average, part_of(state, "average"))
+        for part, network in self.networks.items():
+            load_weights(network, part_of(state, part))
         self.method.memory.restore(part_of(state, "memory"))
         self.method.state, self.readout = part_of(state, "method"), part_of(state, "readout")
         if previous := part_of(state, "previous"):
             self.method.previous = copy.deepcopy(self.average)
             load_weights(self.method.previous, previous)
         self.task, self.step = int(state["position/task"]), int(state["position/step"])
-        self.optimiser = self._new_optimiser() if state["position/in_task"] else None
-        if self.optimiser is not None:
+        self.optimiser = None
+        if state["position/in_task"]:
+            self.optimiser = optimiser_for(self.network, self.recipe)
             for name, parameter in self.network.named_parameters():
                 for key, value in part_of(state, f"optimiser/{name}").items():
                     self.optimiser.state[parameter][key] = _laid_out_like(parameter, value)
-
-    def _new_optimiser(self) -> torch.optim.Optimizer:
-        kind = torch.optim.Adam if self.recipe.optimiser == "adam" else torch.optim.SGD
-        return kind(self.network.parameters(), lr=self.recipe.learning_rate, fused=True)
 
 
 def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:

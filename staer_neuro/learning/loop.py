@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from staer_datasets import Split
 
 from ..recipe import Resolved
-from .averaging import update_average
+from .averaging import averaging_rate, update_average
 from .errors import TrainingDiverged
 from .learner import Learner, Stream
-from .method import Batch
+from .method import Batch, Course
 
 
 def steps_in_task(recipe: Resolved, samples: int) -> int:
@@ -33,6 +33,8 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
     assert optimiser is not None
     epochs, steps_per_epoch = _epochs_and_batches(recipe, len(train))
     steps = epochs * steps_per_epoch
+    every_target = train.targets(classes)
+    is_fresh = learner.task == 1 or method.learns_jointly or method.starts_over
     network.train()
 
     for epoch in range(learner.step // steps_per_epoch, epochs):
@@ -44,18 +46,20 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
         for index, samples in enumerate(left.batches(recipe.batch_size)):
             wanted = targets[index * recipe.batch_size :][: len(samples)]
             rng = learner.rng(Stream.STEP, learner.step)
-            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task)
+            course = Course(train, every_target, learner.step, steps)
+            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task, {}, course)
 
             with network.dropping_out(learner.rng(Stream.DROPOUT, learner.step)):
                 loss = method.update(batch, optimiser)
             if not math.isfinite(loss):
                 raise diverged(learner, f"the loss is {loss}")
             if recipe.average:
-                update_average(learner.average, network, _averaging_rate(learner, steps))
+                rate = averaging_rate(recipe.average, learner.step, steps, is_fresh)
+                update_average(learner.average, network, rate)
             learner.step += 1
             yield loss
 
-    learner.end_task(train, train.targets(classes))
+    learner.end_task(train, every_target)
 
 
 def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
@@ -63,13 +67,6 @@ def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
         f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
         "checkpoint is intact. Start over with a lower `learning_rate`."
     )
-
-
-def _averaging_rate(learner: Learner, steps: int) -> float:
-    rate = min(1, 1 / (learner.recipe.average * steps))
-    # The first task has nothing worth keeping behind it, only the random start.
-    is_first = learner.task == 1 or learner.method.learns_jointly
-    return max(rate, 4 / (learner.step + 4)) if is_first else rate
 
 
 def _learning_rate(recipe: Resolved, progress: float) -> float:

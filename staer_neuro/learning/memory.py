@@ -21,10 +21,23 @@ class Memory:
     def __getitem__(self, name: str) -> np.ndarray:
         return self._fields[name][: self.size]
 
-    def draw(self, count: int, rng: np.random.Generator) -> Fields:
-        """Up to `count` different entries."""
-        slots = rng.choice(self.size, min(count, self.size), replace=False)
+    def draw(self, count: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Fields:
+        """Up to `count` different entries; with the mask `among`, only of those in it."""
+        return self.at(self.pick(count, rng, among))
+
+    def pick(
+        self, count: int, rng: np.random.Generator, among: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The slots of such a draw."""
+        slots = np.arange(self.size) if among is None else np.flatnonzero(among)
+        return rng.choice(slots, min(count, len(slots)), replace=False)
+
+    def at(self, slots: np.ndarray) -> Fields:
         return {name: field[slots] for name, field in self._fields.items()}
+
+    def from_before(self, task: int) -> np.ndarray:
+        """A mask of the entries that came from earlier tasks."""
+        return self["tasks"] < task if self.size else np.zeros(0, bool)
 
     def put(self, slots: np.ndarray, entries: Fields) -> None:
         for name, values in entries.items():

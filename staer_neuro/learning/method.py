@@ -22,6 +22,21 @@ from .selection import selection_named
 
 
 @dataclass(frozen=True)
+class Course:
+    """The whole task that a batch comes from, and how far it has got."""
+
+    train: Split
+    targets: np.ndarray
+    step: int  # from 0
+    steps: int
+
+    def draw(self, count: int, rng: np.random.Generator) -> Fields:
+        """Up to `count` of its samples."""
+        positions = rng.choice(len(self.train), min(count, len(self.train)), replace=False)
+        return {"samples": self.train.read(positions), "targets": self.targets[positions]}
+
+
+@dataclass(frozen=True)
 class Batch:
     """New samples of the current task."""
 
@@ -32,6 +47,12 @@ class Batch:
     task: int
     # What the loss noted of each sample. It is stored beside those that enter the memory.
     notes: Fields = field(default_factory=dict)
+    _course: Course | None = None
+
+    @property
+    def course(self) -> Course:
+        """A batch that the loop didn't make is a task by itself."""
+        return self._course or Course(Split.of(self.samples, self.targets), self.targets, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,7 @@ class Method(ABC):
     default_selection: ClassVar[str] = "reservoir"
     needs_previous: ClassVar[bool] = False
     learns_jointly: ClassVar[bool] = False
+    starts_over: ClassVar[bool] = False  # with each task, so that the average must too
     has_aligner: ClassVar[bool] = False  # in its `readout`, which not every target takes
     # `remember`, and so `record`, then meet the weights that gave the loss.
     remembers_before_step: ClassVar[bool] = False
@@ -63,6 +85,10 @@ class Method(ABC):
         self.select = selection_named(recipe.selection, recipe)
         # With `needs_previous`, the network as the last task left it.
         self.previous: Network | None = None
+        # The moving average that will be deployed. It is there once the learner has the method.
+        self.average: Network
+        # Other networks that it keeps. Their heads grow with the network's.
+        self.networks: dict[str, Network] = {}
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
@@ -80,7 +106,9 @@ class Method(ABC):
 
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         """All that is done with one batch. It returns the loss to log, and leaves no gradient."""
-        loss = self.loss(batch)
+        return self.descend(self.loss(batch), batch, optimiser)
+
+    def descend(self, loss: Tensor, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         loss.backward()
         self.take_step(batch, optimiser)
         return loss.item()
@@ -118,16 +146,24 @@ class Method(ABC):
 
     def remember(self, batch: Batch) -> None:
         """Offer a batch to the memory, once it has been learnt from."""
-        memory = self.memory
-        if not memory.capacity or (self.recipe.admit == "last-epoch" and not batch.in_last_epoch):
+        if not self.is_offered(batch):
             return
+        memory = self.memory
         free = min(memory.capacity - len(memory), len(batch.targets))
         self._admit(batch, {len(memory) + i: i for i in range(free)})
         memory.count(batch.targets[:free], self.network.classes)
         if free < len(batch.targets):
-            chosen = self.select(memory, batch.samples[free:], batch.targets[free:], batch.rng)
+            chosen = self.choose(batch, free)
             self._admit(batch, {slot: free + position for slot, position in chosen.items()})
             memory.count(batch.targets[free:], self.network.classes)
+
+    def is_offered(self, batch: Batch) -> bool:
+        is_time = batch.in_last_epoch or self.recipe.admit == "every-epoch"
+        return is_time and self.memory.capacity > 0
+
+    def choose(self, batch: Batch, first: int) -> dict[int, int]:
+        """Slots of a full memory for the samples from `first` on: {slot: position among those}."""
+        return self.select(self.memory, batch.samples[first:], batch.targets[first:], batch.rng)
 
     def _admit(self, batch: Batch, admitted: dict[int, int]) -> None:
         if positions := list(admitted.values()):
@@ -148,7 +184,7 @@ class Method(ABC):
     def augmented(self, batch: Batch, *replayed: Fields) -> np.ndarray:
         """The new samples and then the replayed, each changed at random."""
         samples = np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
-        return augment(samples, self.recipe.augment, batch.rng)
+        return augment(samples, self.recipe.augment, batch.rng, new=len(batch.targets))
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         """Logits `[B, T, classes]` for the new samples and then the replayed, in one pass."""
@@ -156,7 +192,7 @@ class Method(ABC):
 
     def respond_apart(self, batch: Batch, replayed: Fields) -> Tensor:
         """Logits for replayed samples alone, in a pass with BN statistics of its own."""
-        return self.network(augment(replayed["samples"], self.recipe.augment, batch.rng))
+        return self.network(augment(replayed["samples"], self.recipe.augment, batch.rng, new=0))
 
 
 def cross_entropy(logits: Tensor, *targets: np.ndarray) -> Tensor:

@@ -23,11 +23,10 @@ class Elastic(Influence):
 
     def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         head = super().readout(deployed, task)
-        if self.previous is None or not len(self.memory):
+        is_old = self.memory.from_before(task.number)
+        if self.previous is None or not is_old.any():  # the gate would have nothing to call old
             return head
-        remembered = self.memory["samples"][self.memory["tasks"] < task.number]
-        if not len(remembered):  # the gate would have nothing to call old
-            return head
+        remembered = self.memory["samples"][is_old]
         samples = task.train.read(task.rng.permutation(len(task.train))[:_MAX_SAMPLES])
         # Each step's latent is aligned by itself, so that the model can still run step by step.
         before, now, old = (

@@ -2,10 +2,13 @@
 
 from torch import Tensor
 
+from ..learning.memory import Fields
 from ..learning.method import Batch, Method, cross_entropy
 
 
 class Er(Method):
     def loss(self, batch: Batch) -> Tensor:
-        replayed = self.replay(batch)
+        return self.loss_with(batch, self.replay(batch))
+
+    def loss_with(self, batch: Batch, replayed: Fields) -> Tensor:
         return cross_entropy(self.respond(batch, replayed), batch.targets, replayed["targets"])

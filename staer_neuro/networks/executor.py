@@ -113,10 +113,23 @@ class Network(nn.Module):
         finally:
             self._dropout = None
 
-    def forward(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
+    @contextmanager
+    def probing(self, measures: bool) -> Iterator[None]:
+        """No dropout and no penalty within this. BN `measures` its inputs, or doesn't."""
+        before = self._dropout, self.spike_costs, self.training
+        self._dropout, self.spike_costs = None, {}
+        self.train(measures)
+        try:
+            yield
+        finally:
+            self._dropout, self.spike_costs, was_training = before
+            self.train(was_training)
+
+    def forward(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
+        """A tensor is not samples but what `to_steps` makes of them, and can have a gradient."""
         return self.features(samples, steps) @ self.head.T
 
-    def features(self, samples: np.ndarray, steps: int | None = None) -> Tensor:
+    def features(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         costs, penalties = self.spike_costs if torch.is_grad_enabled() else {}, []
         for name, value in self.activations(samples, steps):
             if name in costs:
@@ -132,11 +145,13 @@ class Network(nn.Module):
         return pooled.unflatten(0, (-1, batch)).transpose(0, 1)
 
     def activations(
-        self, samples: np.ndarray, steps: int | None = None
+        self, samples: np.ndarray | Tensor, steps: int | None = None
     ) -> Iterator[tuple[str, Tensor]]:
         """All neurons and the last node, by name: `[T·B, C, H, W]`, step after step."""
         steps = steps or self.steps
-        return self.responses(torch.from_numpy(to_steps(samples, steps)), steps)
+        if isinstance(samples, np.ndarray):
+            samples = torch.from_numpy(to_steps(samples, steps))
+        return self.responses(samples, steps)
 
     def responses(
         self, frames: Tensor, steps: int, state: State | None = None

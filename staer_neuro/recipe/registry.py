@@ -21,6 +21,15 @@ _BUILT_IN = {
     "staer": "Staer",
     "influence": "Influence",
     "elastic": "Elastic",
+    "gem": "Gem",
+    "agem": "AveragedGem",
+    "gss": "Gss",
+    "mir": "Mir",
+    "gdumb": "Gdumb",
+    "hal": "Hal",
+    "gmed": "Gmed",
+    "metasp": "MetaSp",
+    "clser": "ClsEr",
 }
 
 

@@ -23,6 +23,9 @@ class Augmentation(Settings):
     drop: float | None = setting(
         None, "Up to this share of a sample's events", chosen="0.3 for events", ge=0, lt=1
     )
+    replayed: Literal["flip", "none"] | None = setting(
+        None, "Less of all this for replayed samples", chosen="as for new ones"
+    )
 
 
 class StaerSettings(Settings):
@@ -41,7 +44,12 @@ class InfluenceSettings(Settings):
     nu: NonNegativeFloat = setting(0.01, "The weight of second-order influence; 0 leaves it out")
     mu: NonNegativeFloat = setting(0.5, "The paper's μ, within that term")
     ridge: PositiveFloat = setting(1e-3, "Of the proxy's fit")
-    new_weight: Literal["equal", "share"] = setting("equal", "Of new samples in that fit")
+    new_weight: Literal["equal", "share", "authors"] = setting(
+        "equal", "Of new samples in that fit"
+    )
+    kernel: Literal["dense", "resnet"] | None = setting(
+        None, "Whose tangent kernel it uses", chosen="`dense`"
+    )
 
 
 class AlignerSettings(Settings):

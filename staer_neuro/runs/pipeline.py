@@ -168,7 +168,7 @@ def _begin_task(learner: Learner, classes: list[str], known_rows: dict[str, np.n
     first_new = learner.network.classes
     learner.begin_task(len(classes))
     for index, label in enumerate(classes[first_new:], first_new):
-        for network in (learner.network, learner.average) if label in known_rows else ():
+        for network in learner.networks.values() if label in known_rows else ():
             network.head[index] = torch.tensor(known_rows[label])
 
 

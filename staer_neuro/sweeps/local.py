@@ -1,5 +1,6 @@
 """Runs on this machine, each in a process of its own, so that a crash takes no other with it."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -26,6 +27,7 @@ class Outcome:
     folder: Path
     seconds: float | None = None  # None for a run that was resumed
     error: str | None = None
+    peak_memory_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -88,4 +90,6 @@ def _run(data: str | Dataset, folder: Path, recipe: Recipe, origin: Origin | Non
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return Outcome(folder, error=last)
-    return Outcome(folder, time.monotonic() - started if fresh else None)
+    if not fresh:
+        return Outcome(folder)
+    return Outcome(folder, time.monotonic() - started, None, json.loads(done.stdout.split()[-1]))

@@ -76,6 +76,7 @@ def sweep(
                 "key": key,
                 **named,
                 "seconds": outcome.seconds and round(outcome.seconds, 1),
+                "peak_memory_mb": outcome.peak_memory_mb and round(outcome.peak_memory_mb),
                 "scores": scores_of(Run(outcome.folder).metrics),
                 "settings": job.recipe.named_short().stated(),
                 "basis": asdict(bases[index]),

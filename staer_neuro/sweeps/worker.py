@@ -1,9 +1,14 @@
-"""One run of a sweep, in a process of its own. Its task comes from the sweep, on standard input."""
+"""One run of a sweep, in a process of its own.
 
+Its task comes from the sweep, on standard input. Its last line of output is its peak memory.
+"""
+
+import json
 import pickle
 import sys
 
 from staer_datasets import Dataset
+from staer_hardware.watching import peak_memory_mb
 
 from ..runs.failures import explanation
 from ..runs.origins import load_for
@@ -20,3 +25,4 @@ if __name__ == "__main__":
         if (message := explanation(error)) is None:
             raise
         sys.exit(message)
+    print(f"\n{json.dumps(peak_memory_mb())}")

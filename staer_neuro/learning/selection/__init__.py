@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...recipe import Recipe
+from ...recipe import Resolved
 from ..memory import Memory
 from .balanced import balanced
 from .influence import InfluenceSelection
@@ -14,7 +14,7 @@ from .reservoir import reservoir
 Selection = Callable[[Memory, np.ndarray, np.ndarray, np.random.Generator], dict[int, int]]
 
 
-def selection_named(name: str, recipe: Recipe) -> Selection:
+def selection_named(name: str, recipe: Resolved) -> Selection:
     if name == "influence":
-        return InfluenceSelection(recipe.influence)
+        return InfluenceSelection(recipe)
     return balanced if name == "balanced" else reservoir

@@ -6,46 +6,65 @@ with the tangent kernel of an infinitely wide ReLU network on the raw samples.
 
 import numpy as np
 
-from ...recipe import InfluenceSettings
+from staer_datasets.frames import to_steps
+
+from ...recipe import InfluenceSettings, Resolved
 from ..memory import Memory
 from .proxy import Proxy, tangent_kernel
+from .resnet_kernel import resnet_kernel
 
 
 class InfluenceSelection:
-    def __init__(self, settings: InfluenceSettings) -> None:
-        self.settings = settings
-        # Inner products of the stored samples. Whole numbers are exact in float64, so building
-        # this again after a checkpoint gives the same bits.
-        self._gram: np.ndarray | None = None
-        self._vectors = np.empty((0, 0))
+    def __init__(self, recipe: Resolved) -> None:
+        self.recipe, self.settings = recipe, recipe.influence
+        # The memory as the last choice left it, and what its pairs of samples came to. Each of
+        # those depends on its pair alone, so building this again after a checkpoint is exact.
+        self._stored: np.ndarray | None = None
+        self._pairs = np.empty((0, 0))
 
     def __call__(
         self, memory: Memory, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> dict[int, int]:
-        if self._gram is None:
-            self._vectors = _flat(memory["samples"])
-            self._gram = self._vectors @ self._vectors.T
-        size, new = len(memory), _flat(samples)
-        across = new @ self._vectors.T
-        gram = np.block([[self._gram, across.T], [across, new @ new.T]])
-        sums = np.concatenate([self._vectors.sum(axis=1), new.sum(axis=1)])
-        kernel = tangent_kernel(gram - np.outer(sums, sums) / new.shape[1])
+        size, candidates = len(memory), np.concatenate([memory["samples"], samples])
+        pairs = self._pairs_of(candidates, size)
+        kernel = pairs if self.settings.kernel == "resnet" else _dense_kernel(pairs, candidates)
+        every_target = np.concatenate([memory["targets"], targets])
+        weights = self._weights(size, len(samples), memory.offered.sum())
+        proxy = Proxy(kernel, every_target, weights, self.settings.ridge)
+        dropped = least_useful(proxy, len(samples), self.settings)
 
-        weights = np.ones(len(gram))
+        freed = sorted(i for i in dropped if i < size)
+        kept = [i for i in range(len(samples)) if size + i not in dropped]
+        rows = np.arange(size)
+        rows[freed] = size + np.array(kept, int)
+        self._stored, self._pairs = candidates[rows], pairs[np.ix_(rows, rows)]
+        return dict(zip(freed, kept, strict=True))
+
+    def _pairs_of(self, candidates: np.ndarray, size: int) -> np.ndarray:
+        pairs, is_new = np.empty((len(candidates),) * 2), np.ones(len(candidates), bool)
+        if self._stored is not None:
+            pairs[:size, :size] = self._pairs
+            # A method may have edited some since.
+            is_new[:size] = (self._stored != candidates[:size]).reshape(size, -1).any(axis=1)
+        if self.settings.kernel == "resnet":
+            mean, std = (np.reshape(v, (-1, 1, 1)) for v in (self.recipe.mean, self.recipe.std))
+            planes = (to_steps(candidates, 1)[:, 0] - mean.astype("f4")) / std.astype("f4")
+            rows = resnet_kernel(planes[is_new], planes)
+        else:  # whole numbers are exact in float64
+            vectors = candidates.reshape(len(candidates), -1).astype(np.float64)
+            rows = vectors[is_new] @ vectors.T
+        pairs[is_new], pairs[:, is_new] = rows, rows.T
+        return pairs
+
+    def _weights(self, stored: int, new: int, offered: int) -> np.ndarray:
+        weights = np.ones(stored + new)
         # Weighted by their share of the stream, new samples barely move the fit, so that a new
         # class only ever looks harmful and never enters the memory. Hence this is not the default.
         if self.settings.new_weight == "share":
-            weights[size:] = len(new) / (memory.offered.sum() + len(new))
-        every_target = np.concatenate([memory["targets"], targets])
-        proxy = Proxy(kernel, every_target, weights, self.settings.ridge)
-        dropped = least_useful(proxy, len(new), self.settings)
-
-        freed = sorted(i for i in dropped if i < size)
-        kept = [i for i in range(len(new)) if size + i not in dropped]
-        rows = np.arange(size)
-        rows[freed] = size + np.array(kept, int)
-        self._vectors[freed], self._gram = new[kept], gram[np.ix_(rows, rows)]
-        return dict(zip(freed, kept, strict=True))
+            weights[stored:] = new / (offered + new)
+        elif self.settings.new_weight == "authors":
+            weights[max(0, stored - new) : stored] = new / offered
+        return weights
 
 
 def least_useful(proxy: Proxy, count: int, settings: InfluenceSettings) -> set[int]:
@@ -59,5 +78,7 @@ def least_useful(proxy: Proxy, count: int, settings: InfluenceSettings) -> set[i
     return set(np.flatnonzero(kept == 0).tolist())
 
 
-def _flat(samples: np.ndarray) -> np.ndarray:
-    return samples.reshape(len(samples), -1).astype(np.float64)
+def _dense_kernel(gram: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """On samples less their own means."""
+    sums = samples.reshape(len(samples), -1).sum(axis=1, dtype=np.float64)
+    return tangent_kernel(gram - np.outer(sums, sums) / samples[0].size)

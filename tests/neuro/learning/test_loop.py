@@ -8,6 +8,7 @@ from learners import new_learner
 from staer_datasets import Split
 from staer_neuro.learning.augment import augment
 from staer_neuro.learning.loop import learn_task
+from staer_neuro.methods import Batch
 from staer_neuro.recipe import ResolvedAugmentation
 
 NUMBERED = Split.of(np.arange(12, dtype="u1").repeat(16).reshape(12, 1, 1, 4, 4), list("ab") * 6)
@@ -77,3 +78,15 @@ def test_images_are_shifted_turned_and_zoomed_as_far_as_asked():
     assert np.abs(turned) == pytest.approx(10, abs=0.1)
     assert np.sort(np.angle(turned, deg=True))[[0, -1]] == pytest.approx([-30, 30], abs=1)
     assert np.sort(np.abs(zoomed))[[0, -1]] == pytest.approx([10 / 1.2, 10 / 0.8], abs=0.2)
+
+
+@pytest.mark.parametrize(("replayed", "views"), [(None, 18), ("flip", 2), ("none", 1)])
+def test_replayed_samples_can_be_spared_augmentation(replayed, views):
+    settings = {"shift": 1, "flip": True, "replayed": replayed}
+    method = new_learner(method="er", width=1, augment=settings).method
+    samples = np.tile(np.arange(64, dtype=np.uint8).reshape(8, 8), (300, 1, 1, 1, 1))
+    batch = Batch(samples, np.zeros(300, int), np.random.default_rng(0), True, 1)
+    new, old = np.split(method.augmented(batch, {"samples": samples}), 2)
+    method.network = lambda shown: shown
+    apart = method.respond_apart(batch, {"samples": samples})
+    assert [len(np.unique(part, axis=0)) for part in (new, old, apart)] == [18, views, views]

@@ -1,10 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import spearmanr
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from torch.nn import functional
 
 from learners import new_learner
 from samples import patterns
 from staer_neuro.learning.selection.proxy import Proxy, tangent_kernel
+from staer_neuro.learning.selection.resnet_kernel import resnet_kernel
 from staer_neuro.methods import Batch
 from staer_neuro.methods.icarl import herd
 
@@ -58,7 +64,7 @@ def fitted(kernel, targets, weights):
 
 def loss(kernel, targets, weights, coefficients):
     logits, wanted = torch.tensor(kernel) @ coefficients, torch.tensor(targets)
-    each = torch.nn.functional.cross_entropy(logits, wanted, reduction="none")
+    each = functional.cross_entropy(logits, wanted, reduction="none")
     return (torch.tensor(weights) * each).mean()
 
 
@@ -105,3 +111,74 @@ def test_the_second_order_term_and_its_gradient(problem):
         for step in 1e-6 * np.eye(12)
     ]
     np.testing.assert_allclose(slopes, differences, atol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", ["dense", "resnet"])
+def test_influence_ranks_samples_as_leaving_each_out_does(kernel):
+    digits, count, ridge = load_digits(), 60, 1e-3
+    samples = np.float32(digits.images[:count, None] - 5) / 6
+    flat, targets = samples.reshape(count, -1).astype(float), digits.target[:count]
+    pairs = tangent_kernel(flat @ flat.T) if kernel == "dense" else resnet_kernel(samples, samples)
+    # On features with these products, scikit-learn's model is the proxy.
+    features = np.linalg.cholesky(pairs)
+
+    def loss_without(left_out):
+        model = LogisticRegression(C=1 / (2 * ridge * count), fit_intercept=False, tol=1e-9)
+        model.fit(features, targets, np.arange(count) != left_out)
+        return log_loss(targets, model.predict_proba(features))
+
+    rises = np.array([loss_without(i) for i in range(count)]) - loss_without(None)
+    estimate = Proxy(pairs, targets, np.ones(count), ridge).influence()
+    assert spearmanr(-estimate, rises).statistic >= 0.9
+
+
+def tangents_of_a_finite_resnet(samples, width):
+    weights = []
+
+    def drawn(*shape):
+        weights.append(torch.randn(shape, requires_grad=True))
+        return weights[-1] / weights[-1][0].numel() ** 0.5
+
+    def conv(x, stride=1):
+        before = [int(stride == 1 or side % 2) for side in x.shape[2:]]
+        padded = functional.pad(x, (before[1], 1, before[0], 1))
+        return functional.conv2d(padded, drawn(width, x.shape[1], 3, 3), stride=stride)
+
+    x = conv(torch.tensor(samples))
+    for stride in (1, 2, 2, 2):
+        x = conv(conv(x.relu(), stride).relu()) + conv(x, stride)
+        x = conv(conv(x.relu()).relu()) + x
+    outputs = x.flatten(1) @ drawn(1, x[0].numel()).T
+    each = [torch.autograd.grad(output, weights, retain_graph=True) for output in outputs]
+    gradients = torch.stack([torch.cat([part.flatten() for part in parts]) for parts in each])
+    return (gradients @ gradients.T + 0.05**2).numpy()
+
+
+def test_the_resnet_kernel_is_what_wide_resnets_average_to():
+    torch.manual_seed(0)
+    one, other = np.random.default_rng(0).normal(size=(2, 3, 10, 7)).astype("f4")
+    samples = np.stack([one, one + other, -one])
+    found = np.mean([tangents_of_a_finite_resnet(samples, 48) for _ in range(40)], axis=0)
+    np.testing.assert_allclose(resnet_kernel(samples, samples), found / 10, rtol=0.15)
+
+
+@pytest.mark.parametrize("kernel", ["dense", "resnet"])
+def test_what_influence_keeps_between_steps_is_what_it_would_work_out_anew(kernel):
+    def method():
+        settings = {"buffer": 21, "selection": "influence", "influence.kernel": kernel}
+        (learner := new_learner(method="er", width=1, **settings)).begin_task(3)
+        return learner.method
+
+    def offer(method, seed):
+        rng = np.random.default_rng(seed)
+        samples = rng.integers(0, 9, (9, 4, 2, 7, 5), "u1")
+        method.remember(Batch(samples, np.arange(9) % 3, rng, True, 1))
+
+    unbroken, resumed = method(), method()
+    for seed in range(5):
+        offer(unbroken, seed)
+    unbroken.memory["samples"][3] += 1  # as GMED does
+    resumed.memory.restore(unbroken.memory.state())
+    for each in (unbroken, resumed):
+        offer(each, 5)
+    np.testing.assert_array_equal(unbroken.select._pairs, resumed.select._pairs)

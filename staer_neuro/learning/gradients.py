@@ -1,0 +1,80 @@
+"""Gradients as flat vectors, and passes that only look: for methods that steer their steps."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn import functional
+
+from ..networks.executor import Network
+from ..networks.norms import Statistics
+from ..recipe import Resolved
+
+Weights = dict[str, Tensor]  # by the name of the network's parameter
+
+
+def optimiser_for(network: Network, recipe: Resolved) -> torch.optim.Optimizer:
+    kind = torch.optim.Adam if recipe.optimiser == "adam" else torch.optim.SGD
+    return kind(network.parameters(), lr=recipe.learning_rate, fused=True)
+
+
+def gradient_of(loss: Tensor, weights: Iterable[Tensor]) -> Tensor:
+    parts = torch.autograd.grad(loss, list(weights), materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def set_gradient(weights: Iterable[Tensor], gradient: Tensor) -> None:
+    weights = list(weights)
+    for weight, part in zip(weights, gradient.split([w.numel() for w in weights]), strict=True):
+        # The fused optimiser walks raw memory, so a gradient must be laid out like its weight.
+        weight.grad = torch.empty_like(weight).copy_(part.view(weight.shape))
+
+
+def trial_step(network: Network, optimiser: torch.optim.Optimizer, gradient: Tensor) -> Weights:
+    """The weights that a step on this gradient would give. Nothing is changed."""
+    twin = copy.deepcopy(optimiser)
+    weights = twin.param_groups[0]["params"]
+    set_gradient(weights, gradient)
+    twin.step()
+    return dict(zip(dict(network.named_parameters()), weights, strict=True))
+
+
+def probe(
+    network: Network,
+    inputs: np.ndarray | Tensor,
+    weights: Weights | None = None,
+    statistics: Statistics | None = None,
+) -> Tensor:
+    """Time-mean logits, from a pass that changes nothing and has no dropout and no penalty.
+
+    BN uses the `statistics`, or else those of the inputs.
+    """
+    with network.probing(measures=statistics is None):
+        spare = statistics or {name: value.clone() for name, value in network.named_buffers()}
+        return functional_call(network, spare | (weights or {}), (inputs,)).mean(dim=1)
+
+
+def losses_of(logits: Tensor, targets: np.ndarray) -> Tensor:
+    """Each sample's cross-entropy, from time-mean logits."""
+    wanted = torch.from_numpy(targets).to(logits.device)
+    return functional.cross_entropy(logits, wanted, reduction="none")
+
+
+def sample_gradients(
+    network: Network, samples: np.ndarray, targets: np.ndarray, statistics: Statistics
+) -> Iterable[Tensor]:
+    """Each sample's own. That takes a pass for each, in which BN has nothing to measure."""
+    for sample, target in zip(samples[:, None], targets[:, None], strict=True):
+        logits = probe(network, sample, statistics=statistics)
+        yield gradient_of(losses_of(logits, target).sum(), network.parameters())
+
+
+def trial_on(
+    network: Network, optimiser: torch.optim.Optimizer, samples: np.ndarray, targets: np.ndarray
+) -> Weights:
+    """The weights that a step on these samples would give."""
+    loss = losses_of(probe(network, samples), targets).mean()
+    return trial_step(network, optimiser, gradient_of(loss, network.parameters()))

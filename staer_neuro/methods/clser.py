@@ -1,0 +1,60 @@
+"""CLS-ER (Arani et al., 2022): ER, taught by a fast and a slow moving average of its own weights.
+
+The slow one is the average that is deployed.
+"""
+
+import copy
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from staer_datasets.settings import Settings, setting
+
+from ..learning.averaging import averaging_rate, update_average
+from ..learning.gradients import losses_of, probe
+from ..learning.method import Batch, Method, cross_entropy
+from ..networks.executor import Network
+from ..recipe import Recipe, Resolved
+from ..recipe.errors import RecipeError
+
+
+class ClsErSettings(Settings):
+    weight: NonNegativeFloat = setting(0.15, "Of the distance from the teachers' logits")
+    fast: PositiveFloat = setting(0.1, "How far back the fast teacher reaches, in tasks")
+
+
+class ClsEr(Method):
+    settings: ClsErSettings = ClsErSettings()
+
+    def __init__(self, network: Network, recipe: Resolved) -> None:
+        super().__init__(network, recipe)
+        self.networks["fast"] = copy.deepcopy(network)
+
+    @classmethod
+    def check_recipe(cls, recipe: Recipe) -> None:
+        if not recipe.average:
+            raise RecipeError(
+                "`clser` is taught by the moving average of the weights, which `average = 0` "
+                "turns off. Its paper has about `average = 0.64`."
+            )
+
+    def loss(self, batch: Batch) -> Tensor:
+        replayed, new = self.replay(batch), len(batch.targets)
+        samples = self.augmented(batch, replayed)
+        logits = self.network(samples)
+        loss = cross_entropy(logits, batch.targets, replayed["targets"])
+        if not len(replayed["targets"]):
+            return loss
+        with torch.no_grad():
+            slow, fast = (probe(t, samples[new:]) for t in (self.average, self.networks["fast"]))
+            is_surer = losses_of(slow, replayed["targets"]) < losses_of(fast, replayed["targets"])
+        taught = torch.where(is_surer[:, None], slow, fast)
+        return loss + self.settings.weight * functional.mse_loss(logits[new:].mean(dim=1), taught)
+
+    def take_step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
+        super().take_step(batch, optimiser)
+        course = batch.course
+        rate = averaging_rate(self.settings.fast, course.step, course.steps, batch.task == 1)
+        update_average(self.networks["fast"], self.network, rate)

@@ -1,0 +1,50 @@
+"""GMED (Jin et al., 2021): ER, with replayed samples edited so that a step harms them more."""
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat
+
+from staer_datasets.frames import to_steps
+from staer_datasets.settings import Settings, setting
+
+from ..learning.gradients import Weights, losses_of, probe, trial_on
+from ..learning.memory import Fields
+from ..learning.method import Batch
+from .er import Er
+
+
+class GmedSettings(Settings):
+    stride: NonNegativeFloat = setting(0.1, "Of an edit, on inputs with a spread of 1")
+    regulariser: NonNegativeFloat = setting(0.01, "Keeps an edit from raising the present loss")
+
+
+class Gmed(Er):
+    settings: GmedSettings = GmedSettings()
+
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+        if not len(self.memory):
+            return super().update(batch, optimiser)
+        ahead = trial_on(self.network, optimiser, self.augmented(batch), batch.targets)
+        slots = self.memory.pick(self.recipe.replay_batch_size, batch.rng)
+        replayed = self.memory.at(slots)
+        edited = replayed["samples"] + self.edits(replayed, ahead)
+        # The memory holds bytes. Rounded at random, edits far under 1 still add up on average.
+        edited = np.floor(edited + batch.rng.random(edited.shape))
+        replayed["samples"] = edited.clip(0, 255).astype(np.uint8)
+        self.memory.put(slots, replayed)
+        return self.descend(self.loss_with(batch, replayed), batch, optimiser)
+
+    def edits(self, replayed: Fields, ahead: Weights) -> np.ndarray:
+        """In pixel values or counts."""
+        samples, targets = replayed["samples"], replayed["targets"]
+        frames = torch.from_numpy(to_steps(samples, self.network.steps)).requires_grad_()
+        before, after = (
+            losses_of(probe(self.network, frames, weights), targets).mean()
+            for weights in (None, ahead)
+        )
+        (slope,) = torch.autograd.grad(after - before - self.settings.regulariser * before, frames)
+        # Raw values are the spread times the scaled ones, and their slope is so much flatter.
+        edits = self.settings.stride * np.square(self.recipe.std)[:, None, None] * slope.numpy()
+        bins, steps = samples.shape[1], frames.shape[1]
+        # The bins that add up to a step share its edit.
+        return np.nan_to_num(edits)[:, np.arange(bins) * steps // bins] * steps / bins

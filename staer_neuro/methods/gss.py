@@ -1,0 +1,62 @@
+"""GSS (Aljundi et al., 2019), greedy: ER, keeping the samples whose gradients point most apart."""
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from staer_datasets.settings import Settings, setting
+
+from ..learning.gradients import sample_gradients
+from ..learning.method import Batch
+from ..networks.norms import Statistics, batch_statistics
+from .er import Er
+
+_FIRST_SCORE = 0.1  # of samples that have none to be compared with
+
+
+class GssSettings(Settings):
+    comparisons: PositiveInt = setting(10, "Stored samples that a new one is compared with")
+
+
+class Gss(Er):
+    settings: GssSettings = GssSettings()
+    remembers_before_step = True
+    _statistics: Statistics  # of this step's pass, so no checkpoint needs them
+
+    def loss(self, batch: Batch) -> Tensor:
+        with batch_statistics(self.network) as self._statistics:
+            return super().loss(batch)
+
+    def remember(self, batch: Batch) -> None:
+        if self.is_offered(batch):
+            batch.notes["scores"] = self.scores(batch)
+            super().remember(batch)
+
+    def scores(self, batch: Batch) -> np.ndarray:
+        """One more than each new gradient's largest cosine with a stored sample's."""
+        if not len(self.memory):
+            return np.full(len(batch.targets), _FIRST_SCORE, np.float32)
+        drawn = self.memory.draw(self.settings.comparisons, batch.rng)
+        stored, new = (
+            (functional.normalize(gradient, dim=0) for gradient in gradients)
+            for gradients in (
+                sample_gradients(
+                    self.network, drawn["samples"], drawn["targets"], self._statistics
+                ),
+                sample_gradients(self.network, batch.samples, batch.targets, self._statistics),
+            )
+        )
+        directions = torch.stack(list(stored))
+        cosines = torch.stack([(directions @ direction).max() for direction in new])
+        return (1 + cosines.nan_to_num()).clamp(min=1e-6).cpu().numpy()
+
+    def choose(self, batch: Batch, first: int) -> dict[int, int]:
+        stored, admitted = self.memory["scores"].astype(np.float64), {}
+        for position, score in enumerate(batch.notes["scores"][first:]):
+            if score < 1:  # it points away from all that it was compared with
+                slot = int(batch.rng.choice(len(stored), p=stored / stored.sum()))
+                if batch.rng.random() < stored[slot] / (stored[slot] + score):
+                    stored[slot], admitted[slot] = score, position
+        return admitted

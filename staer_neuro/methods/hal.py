@@ -1,0 +1,109 @@
+"""HAL (Chaudhry et al., 2021): ER, holding the outputs still on anchors learnt in hindsight.
+
+An anchor is an input near its task's mean latent that would be forgotten most.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from staer_datasets.frames import to_steps
+from staer_datasets.settings import Settings, setting
+
+from ..learning.augment import augment
+from ..learning.gradients import (
+    gradient_of,
+    losses_of,
+    optimiser_for,
+    probe,
+    set_gradient,
+    trial_step,
+)
+from ..learning.method import Batch, FinishedTask, cross_entropy
+from ..networks.build import latents_of
+from ..networks.executor import Network
+from ..networks.norms import batch_statistics, estimate_norms
+from .er import Er
+
+_SAMPLES = 200  # of the task and of the memory, for the mean latent and for BN
+
+
+class HalSettings(Settings):
+    weight: NonNegativeFloat = setting(0.2, "λ: of the change in the anchors' logits")
+    closeness: NonNegativeFloat = setting(0.1, "γ: of an anchor's distance from the mean latent")
+    anchor_steps: NonNegativeInt = setting(100, "Of learning the anchors, after each task")
+    anchor_rate: PositiveFloat = setting(0.03, "Of each, on inputs with a spread of 1")
+
+
+class Hal(Er):
+    settings: HalSettings = HalSettings()
+
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+        if "anchors" not in self.state:
+            return super().update(batch, optimiser)
+        network, anchors = self.network, torch.tensor(self.state["anchors"])
+        with batch_statistics(network) as statistics:
+            loss = self.loss(batch)
+        gradient = gradient_of(loss, network.parameters())
+        ahead = trial_step(network, optimiser, gradient)
+        with torch.no_grad():
+            now = probe(network, anchors, None, statistics)
+        drift = functional.mse_loss(probe(network, anchors, ahead, statistics), now)
+        gradient += self.settings.weight * gradient_of(drift, ahead.values())
+        set_gradient(network.parameters(), gradient)
+        self.take_step(batch, optimiser)
+        return loss.item()
+
+    def end_task(self, task: FinishedTask) -> None:
+        shown = task.train.read(task.rng.permutation(len(task.train))[:_SAMPLES])
+        remembered = self.memory.draw(_SAMPLES, task.rng).get("samples", shown[:0])
+        now, later = copy.deepcopy(self.network), self.in_hindsight(task.rng)
+        for network in (now, later):
+            estimate_norms(network, np.concatenate([shown, remembered]), task.rng)
+        anchors = self.anchors(now, later, shown, np.unique(task.targets), task.rng)
+        self.state["anchors"] = np.concatenate([self.state.get("anchors", anchors[:0]), anchors])
+
+    def in_hindsight(self, rng: np.random.Generator) -> Network:
+        """A copy that has gone once through the memory: it stands in for the tasks to come."""
+        later, size = copy.deepcopy(self.network), self.recipe.batch_size
+        optimiser, order = optimiser_for(later, self.recipe), rng.permutation(len(self.memory))
+        for start in range(0, len(order), size):
+            drawn = self.memory.at(order[start : start + size])
+            samples = augment(drawn["samples"], self.recipe.augment, rng, new=0)
+            cross_entropy(later(samples), drawn["targets"]).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        return later
+
+    def anchors(
+        self,
+        now: Network,
+        later: Network,
+        shown: np.ndarray,
+        targets: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """One for each target, as the network is fed them. They start as noise."""
+        centre = torch.from_numpy(latents_of(now, shown).mean(axis=(0, 1))).to(now.head.device)
+        mean, std = (torch.tensor(v)[:, None, None] for v in (self.recipe.mean, self.recipe.std))
+        shape = (len(targets), *to_steps(shown[:1], now.steps).shape[1:])
+        anchors = mean + std * torch.from_numpy(rng.standard_normal(shape, np.float32))
+        with now.probing(measures=False), later.probing(measures=False):
+            for _ in range(self.settings.anchor_steps):
+                anchors = anchors.clamp(0, 255).requires_grad_()
+                merit = self.merit(anchors, targets, now, later, centre)
+                (slope,) = torch.autograd.grad(merit, anchors)
+                anchors = anchors.detach() + self.settings.anchor_rate * std**2 * slope
+        return anchors.clamp(0, 255).numpy()
+
+    def merit(
+        self, anchors: Tensor, targets: np.ndarray, now: Network, later: Network, centre: Tensor
+    ) -> Tensor:
+        latents = now.features(anchors).mean(dim=1)
+        before = losses_of(latents @ now.head.T, targets)
+        forgetting = losses_of(later(anchors).mean(dim=1), targets) - before
+        return forgetting.sum() - self.settings.closeness * (latents - centre).square().sum()
