@@ -46,7 +46,7 @@ class Learner:
         if recipe.synops_penalty:
             self.network.spike_costs = spike_costs(graph, recipe.synops_penalty)
         self.method = method(self.network, recipe)
-        self.method.average = self.average
+        self.method.deployed_average = self.average
         self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
@@ -63,8 +63,8 @@ class Learner:
     @property
     def networks(self) -> dict[str, Network]:
         """All that have a row for each class, by their part of a checkpoint."""
-        kept = {f"kept/{name}": network for name, network in self.method.networks.items()}
-        return {"network": self.network, "average": self.average, **kept}
+        others = {f"companion/{name}": each for name, each in self.method.companions.items()}
+        return {"network": self.network, "average": self.average, **others}
 
     def begin_task(self, classes: int) -> None:
         if self.method.needs_previous and self.task:

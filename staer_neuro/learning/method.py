@@ -36,6 +36,9 @@ class Course:
         return {"samples": self.train.read(positions), "targets": self.targets[positions]}
 
 
+_NO_COURSE = Course(Split.of(np.zeros(0), []), np.zeros(0, int), 0, 1)
+
+
 @dataclass(frozen=True)
 class Batch:
     """New samples of the current task."""
@@ -47,12 +50,7 @@ class Batch:
     task: int
     # What the loss noted of each sample. It is stored beside those that enter the memory.
     notes: Fields = field(default_factory=dict)
-    _course: Course | None = None
-
-    @property
-    def course(self) -> Course:
-        """A batch that the loop didn't make is a task by itself."""
-        return self._course or Course(Split.of(self.samples, self.targets), self.targets, 0, 1)
+    course: Course = _NO_COURSE
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,7 @@ class Method(ABC):
     settings: Settings = Settings()
     has_memory: ClassVar[bool] = True
     default_selection: ClassVar[str] = "reservoir"
+    heeds_selection: ClassVar[bool] = True  # and has no rule of its own in that setting's place
     needs_previous: ClassVar[bool] = False
     learns_jointly: ClassVar[bool] = False
     starts_over: ClassVar[bool] = False  # with each task, so that the average must too
@@ -85,10 +84,10 @@ class Method(ABC):
         self.select = selection_named(recipe.selection, recipe)
         # With `needs_previous`, the network as the last task left it.
         self.previous: Network | None = None
-        # The moving average that will be deployed. It is there once the learner has the method.
-        self.average: Network
+        # The moving average of the weights. The learner sets it, before the first task.
+        self.deployed_average: Network
         # Other networks that it keeps. Their heads grow with the network's.
-        self.networks: dict[str, Network] = {}
+        self.companions: dict[str, Network] = {}
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
@@ -106,9 +105,9 @@ class Method(ABC):
 
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         """All that is done with one batch. It returns the loss to log, and leaves no gradient."""
-        return self.descend(self.loss(batch), batch, optimiser)
+        return self.step_on(self.loss(batch), batch, optimiser)
 
-    def descend(self, loss: Tensor, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def step_on(self, loss: Tensor, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         loss.backward()
         self.take_step(batch, optimiser)
         return loss.item()
@@ -153,7 +152,7 @@ class Method(ABC):
         self._admit(batch, {len(memory) + i: i for i in range(free)})
         memory.count(batch.targets[:free], self.network.classes)
         if free < len(batch.targets):
-            chosen = self.choose(batch, free)
+            chosen = self.slots_for(batch, free)
             self._admit(batch, {slot: free + position for slot, position in chosen.items()})
             memory.count(batch.targets[free:], self.network.classes)
 
@@ -161,7 +160,7 @@ class Method(ABC):
         is_time = batch.in_last_epoch or self.recipe.admit == "every-epoch"
         return is_time and self.memory.capacity > 0
 
-    def choose(self, batch: Batch, first: int) -> dict[int, int]:
+    def slots_for(self, batch: Batch, first: int) -> dict[int, int]:
         """Slots of a full memory for the samples from `first` on: {slot: position among those}."""
         return self.select(self.memory, batch.samples[first:], batch.targets[first:], batch.rng)
 

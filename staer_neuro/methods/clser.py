@@ -21,7 +21,7 @@ from ..recipe.errors import RecipeError
 
 
 class ClsErSettings(Settings):
-    weight: NonNegativeFloat = setting(0.15, "Of the distance from the teachers' logits")
+    weight: NonNegativeFloat = setting(0.1, "Of the distance from the teachers' logits")
     fast: PositiveFloat = setting(0.1, "How far back the fast teacher reaches, in tasks")
 
 
@@ -30,14 +30,14 @@ class ClsEr(Method):
 
     def __init__(self, network: Network, recipe: Resolved) -> None:
         super().__init__(network, recipe)
-        self.networks["fast"] = copy.deepcopy(network)
+        self.companions["fast"] = copy.deepcopy(network)
 
     @classmethod
     def check_recipe(cls, recipe: Recipe) -> None:
         if not recipe.average:
             raise RecipeError(
                 "`clser` is taught by the moving average of the weights, which `average = 0` "
-                "turns off. Its paper has about `average = 0.64`."
+                "turns off. Set `average = 0.5`, which is the default."
             )
 
     def loss(self, batch: Batch) -> Tensor:
@@ -47,8 +47,9 @@ class ClsEr(Method):
         loss = cross_entropy(logits, batch.targets, replayed["targets"])
         if not len(replayed["targets"]):
             return loss
+        teachers = self.deployed_average, self.companions["fast"]
         with torch.no_grad():
-            slow, fast = (probe(t, samples[new:]) for t in (self.average, self.networks["fast"]))
+            slow, fast = (probe(teacher, samples[new:]) for teacher in teachers)
             is_surer = losses_of(slow, replayed["targets"]) < losses_of(fast, replayed["targets"])
         taught = torch.where(is_surer[:, None], slow, fast)
         return loss + self.settings.weight * functional.mse_loss(logits[new:].mean(dim=1), taught)
@@ -57,4 +58,4 @@ class ClsEr(Method):
         super().take_step(batch, optimiser)
         course = batch.course
         rate = averaging_rate(self.settings.fast, course.step, course.steps, batch.task == 1)
-        update_average(self.networks["fast"], self.network, rate)
+        update_average(self.companions["fast"], self.network, rate)

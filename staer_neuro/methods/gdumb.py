@@ -30,7 +30,7 @@ class Gdumb(Method):
 
     def __init__(self, network: Network, recipe: Resolved) -> None:
         super().__init__(network, recipe)
-        self.networks["untrained"] = copy.deepcopy(network)
+        self.companions["untrained"] = copy.deepcopy(network)
 
     @classmethod
     def check_recipe(cls, recipe: Recipe) -> None:
@@ -40,7 +40,7 @@ class Gdumb(Method):
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         if batch.course.step == 0:
             self.fill_memory(batch)
-            self.network.load_state_dict(self.networks["untrained"].state_dict())
+            self.network.load_state_dict(self.companions["untrained"].state_dict())
         return super().update(batch, optimiser)
 
     def fill_memory(self, batch: Batch) -> None:

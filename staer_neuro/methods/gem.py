@@ -33,7 +33,8 @@ class Gem(AveragedGem):
 def nearest(gradient: Tensor, constraints: Tensor) -> Tensor:
     """By the dual programme: the least `‖gradient + constraintsᵀ·v‖` with `v ≥ 0`."""
     vectors = torch.cat([constraints, gradient[None]]).double()
-    if not (products := (vectors @ vectors.T).cpu().numpy()).sum() < np.inf:
+    products = (vectors @ vectors.T).cpu().numpy()
+    if not np.isfinite(products).all():
         return gradient  # training has diverged, which the loop reports
     # Only their products matter, so short vectors with the same products stand in for them.
     values, axes = np.linalg.eigh(products)

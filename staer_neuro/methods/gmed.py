@@ -32,7 +32,7 @@ class Gmed(Er):
         edited = np.floor(edited + batch.rng.random(edited.shape))
         replayed["samples"] = edited.clip(0, 255).astype(np.uint8)
         self.memory.put(slots, replayed)
-        return self.descend(self.loss_with(batch, replayed), batch, optimiser)
+        return self.step_on(self.loss_with(batch, replayed), batch, optimiser)
 
     def edits(self, replayed: Fields, ahead: Weights) -> np.ndarray:
         """In pixel values or counts."""

@@ -22,6 +22,7 @@ class GssSettings(Settings):
 
 class Gss(Er):
     settings: GssSettings = GssSettings()
+    heeds_selection = False
     remembers_before_step = True
     _statistics: Statistics  # of this step's pass, so no checkpoint needs them
 
@@ -52,7 +53,7 @@ class Gss(Er):
         cosines = torch.stack([(directions @ direction).max() for direction in new])
         return (1 + cosines.nan_to_num()).clamp(min=1e-6).cpu().numpy()
 
-    def choose(self, batch: Batch, first: int) -> dict[int, int]:
+    def slots_for(self, batch: Batch, first: int) -> dict[int, int]:
         stored, admitted = self.memory["scores"].astype(np.float64), {}
         for position, score in enumerate(batch.notes["scores"][first:]):
             if score < 1:  # it points away from all that it was compared with

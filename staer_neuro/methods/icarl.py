@@ -15,6 +15,7 @@ _MAX_CANDIDATES = 2000  # of one class
 
 
 class Icarl(Method):
+    heeds_selection = False
     needs_previous = True
 
     def loss(self, batch: Batch) -> Tensor:

@@ -49,7 +49,7 @@ class MetaSp(Er):
         influences = torch.stack([-towards @ gradient for gradient in gradients], dim=1)
         weights = 1 - fused(*functional.normalize(influences) * torch.stack(stakes)[:, None])
         weights = weights.clamp(min=0) + 1e-6
-        return self.descend(weights @ losses / weights.sum(), batch, optimiser)
+        return self.step_on(weights @ losses / weights.sum(), batch, optimiser)
 
     def validated(self, draw: Fields, ahead: Weights) -> tuple[Tensor, Tensor]:
         """A draw's loss after the step, and its gradient there."""

@@ -23,7 +23,7 @@ class Mir(Er):
             return super().update(batch, optimiser)
         ahead = trial_on(self.network, optimiser, self.augmented(batch), batch.targets)
         replayed = self.most_interfered(batch, ahead)
-        return self.descend(self.loss_with(batch, replayed), batch, optimiser)
+        return self.step_on(self.loss_with(batch, replayed), batch, optimiser)
 
     @torch.no_grad()
     def most_interfered(self, batch: Batch, ahead: Weights) -> Fields:

@@ -56,10 +56,11 @@ def warn_of_unbalanced_head(learner: Learner, classes: list[str]) -> None:
     memory = learner.method.memory
     if learner.recipe.head == "balanced" and len(memory) and "head" not in learner.readout:
         scarce = [classes[target] for target in scarce_classes(memory, len(classes))] or classes
+        other = '`selection = "balanced"`' if learner.method.heeds_selection else "another method"
         log.warning(
             f"The memory holds too few samples of {listed(scarce)} for a balanced head. The "
             "trained one is deployed, and it favours the newest classes. Train with a larger "
-            '`buffer`, or with `selection = "balanced"`.'
+            f"`buffer`, or with {other}."
         )
 
 

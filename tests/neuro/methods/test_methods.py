@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[3]
 @pytest.mark.parametrize("method", sorted(set(METHODS) - {"joint"}))
 def test_learn_needs_only_the_run(tmp_path, method):
     old, out = write_npz(tmp_path / "old.npz", ["a", "b"]), tmp_path / "run"
-    first = staer.train(old, out, **TINY, method=method)
+    first = staer.train(old, out, **TINY, method=method, hal={"anchor_steps": 2})
     old.unlink()
     new = write_npz(tmp_path / "new.npz", ["b", "c"], first=1)  # a known class, and a new one
     metrics = staer.learn(out, new)

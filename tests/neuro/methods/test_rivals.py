@@ -1,4 +1,4 @@
-"""Each rival's defining step, against the same thing worked out on a float64 copy of a small ANN."""
+"""Each rival's defining step, against the same worked out on a float64 copy of a small ANN."""
 
 import numpy as np
 import pytest
@@ -102,8 +102,10 @@ class ThirdTask:
         self.new = {"samples": images(4, 2), "targets": np.array([4, 5, 5, 4])}
         self.copy = Convnet(self.learner.network)
 
-    def step(self, offered=False, course=None):
-        """The gradient that was stepped on."""
+    def step(self, offered=False, step=0, of=1, rest=None):
+        """The gradient that was stepped on. `rest` is what else the task holds."""
+        rest = rest or self.new
+        course = Course(Split.of(*rest.values()), rest["targets"], step, of)
         batch = Batch(*self.new.values(), np.random.default_rng(0), offered, 3, {}, course)
         self.method.update(batch, self.learner.optimiser)
         self.notes = batch.notes
@@ -116,7 +118,7 @@ def assert_close(found, expected):
 
 def nearest_by_the_primal(gradient, constraints):
     gradient, constraints = gradient.numpy(), constraints.numpy()
-    # Nothing is gained by moving out of the constraints' span, and SLSQP is slow in many dimensions.
+    # Nothing is gained by moving out of the constraints' span, and SLSQP is slow outside it.
     basis = np.linalg.svd(constraints, full_matrices=False)[2]
     kept = {"type": "ineq", "fun": lambda move: constraints @ (gradient + move @ basis)}
     found = minimize(lambda move: move @ move, np.zeros(len(basis)), constraints=kept, tol=1e-13)
@@ -170,7 +172,7 @@ def test_gss_replaces_the_most_redundant_and_only_for_a_sample_that_points_away(
     stored, rng = np.float32([1.5, 0.5, *[0] * 10]), np.random.default_rng(0)
     method = ThirdTask("gss", {"scores": stored}).method
     batch = Batch(images(2, 0), np.zeros(2, int), rng, True, 3, {"scores": np.array([1.1, 0.5])})
-    choices = [method.choose(batch, 0) for _ in range(2000)]
+    choices = [method.slots_for(batch, 0) for _ in range(2000)]
     shares = [choices.count(each) / 2000 for each in ({0: 1}, {1: 1}, {})]
     np.testing.assert_allclose(shares, [0.75 * 0.75, 0.25 * 0.5, 0.3125], atol=0.03)
 
@@ -259,7 +261,7 @@ def test_hals_anchors_climb_toward_forgetting_near_the_mean_latent():
 def test_metasp_weighs_samples_by_the_slope_of_validation_losses():
     task, unseen = ThirdTask("metasp", metasp={"validation": 0.5}), images(6, 4)
     fresh = {"samples": unseen, "targets": np.arange(6) % 2 + 4}
-    found = task.step(course=Course(Split.of(*fresh.values()), fresh["targets"], 9, 10))
+    found = task.step(step=9, of=10, rest=fresh)
     (replayed, old), copy = task.draws, task.copy
     both = joined(task.new, replayed)
     ahead = copy.ahead(both)
@@ -285,17 +287,17 @@ def test_metasp_weighs_samples_by_the_slope_of_validation_losses():
 
 def test_metasp_is_plain_replay_until_its_start():
     task = ThirdTask("metasp")
-    found = task.step(course=Course(Split.of(*task.new.values()), task.new["targets"], 8, 10))
+    found = task.step(step=8, of=10)
     assert_close(found, task.copy.gradient(joined(task.new, *task.draws)))
 
 
 def test_clser_is_taught_by_whichever_average_is_surer_of_the_label():
     task, rng = ThirdTask("clser", clser={"weight": 2, "fast": 0.5}), np.random.default_rng(1)
-    teachers = task.learner.average, task.method.networks["fast"]
+    teachers = task.learner.average, task.method.companions["fast"]
     for weight in (weight for teacher in teachers for weight in teacher.parameters()):
         weight.data += torch.tensor(rng.normal(0, 0.2, weight.shape))
     slow, fast = map(flat, teachers)
-    found = task.step(course=Course(Split.of(*task.new.values()), task.new["targets"], 0, 8))
+    found = task.step(of=8)
     (drawn,), copy = task.draws, task.copy
     both = joined(task.new, drawn)
     answers = torch.stack([copy.logits(vector, drawn["samples"]) for vector in (slow, fast)])

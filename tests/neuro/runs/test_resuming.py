@@ -22,6 +22,7 @@ def test_every_method_resumes_exactly_and_exports(tmp_path, method, form):
     data, out = write_npz(tmp_path / "data.npz", count=8, shape=shape), tmp_path / "run"
     settings = TINY | {"method": method, "ann": "ANN" in form, "steps": 2, "epochs": 2}
     settings["network"] = "resnet19" if form == "spiking images" else "convnet"  # which is quicker
+    settings["hal.anchor_steps"] = 2
     process = start("train", data, out, **settings, checkpoint_minutes=0)
     if method != "joint":
         wait_for((out / "metrics.json").exists)

@@ -28,6 +28,9 @@ before, and `events.bundle` of bbd59d3's, each exported to `c`.
 
 `speck-1.tar.xz` has the first `model.speck.nir`: `speck`, a run of that network at width 4 on the
 recordings, and `started.bundle`, of a run that began from it and so holds a graph of format 4.
+
+`rivals-1.tar.xz` has a run of each method that keeps more than samples: `gss`, `gdumb`, `hal` and
+`clser`, each an ANN convnet of width 1.
 """
 
 import ast
@@ -252,6 +255,19 @@ def test_a_speck_run_and_its_bundles_answer_as_then_and_learn_on(tmp_path):
             assert_answers_as_released(tmp_path, name, bundle, runtimes)
     metrics = staer.learn(run, write_recordings(tmp_path / "new", ["new"], count=2), epochs=1)
     assert None not in metrics["runtimes"]["speck"]["class_il"]["matrix"][2]
+
+
+@pytest.mark.parametrize("method", ["gss", "gdumb", "hal", "clser"])
+def test_a_rivals_run_learns_on_from_what_it_kept(tmp_path, method):
+    run = unpacked("rivals-1", tmp_path) / method
+    metrics = staer.learn(run, write_npz(tmp_path / "new.npz", [4, 5], first=4), epochs=1)
+    assert None not in metrics["runtimes"]["torch"]["class_il"]["matrix"][2]
+    before, after = (
+        safetensors.numpy.load_file(run / f"checkpoints/task-0{k}.safetensors") for k in (2, 3)
+    )
+    assert before.keys() == after.keys()
+    for key in {"method/anchors", "companion/untrained/head"} & before.keys():
+        np.testing.assert_array_equal(after[key][:4], before[key])
 
 
 def test_a_format_1_bundle_runs(stored):
