@@ -41,18 +41,21 @@ class ClsEr(Method):
             )
 
     def loss(self, batch: Batch) -> Tensor:
-        replayed, new = self.replay(batch), len(batch.targets)
+        replayed = self.replay(batch)
         samples = self.augmented(batch, replayed)
-        logits = self.network(samples)
-        loss = cross_entropy(logits, batch.targets, replayed["targets"])
+        loss = cross_entropy(self.network(samples), batch.targets, replayed["targets"])
         if not len(replayed["targets"]):
             return loss
-        teachers = self.deployed_average, self.companions["fast"]
+        old, teachers = (
+            samples[len(batch.targets) :],
+            (self.deployed_average, self.companions["fast"]),
+        )
         with torch.no_grad():
-            slow, fast = (probe(teacher, samples[new:]) for teacher in teachers)
+            slow, fast = (probe(teacher, old) for teacher in teachers)
             is_surer = losses_of(slow, replayed["targets"]) < losses_of(fast, replayed["targets"])
         taught = torch.where(is_surer[:, None], slow, fast)
-        return loss + self.settings.weight * functional.mse_loss(logits[new:].mean(dim=1), taught)
+        # A pass of its own: BN must see what the teachers' saw, or they teach that difference.
+        return loss + self.settings.weight * functional.mse_loss(probe(self.network, old), taught)
 
     def take_step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
         super().take_step(batch, optimiser)

@@ -53,7 +53,9 @@ class Hal(Er):
         with torch.no_grad():
             now = probe(network, anchors, None, statistics)
         drift = functional.mse_loss(probe(network, anchors, ahead, statistics), now)
-        gradient += self.settings.weight * gradient_of(drift, ahead.values())
+        brake = self.settings.weight * gradient_of(drift, ahead.values())
+        # It is right only to first order. Larger than what it holds back, it would overshoot.
+        gradient += brake * (gradient.norm() / brake.norm().clamp(min=1e-30)).clamp(max=1)
         set_gradient(network.parameters(), gradient)
         self.take_step(batch, optimiser)
         return loss.item()

@@ -212,19 +212,22 @@ def test_gmed_edits_replayed_samples_toward_interference_and_learns_from_those()
     assert_close(found, copy.gradient(joined(task.new, drawn | {"samples": edited})))
 
 
-def test_hal_steps_against_the_drift_of_its_anchors():
-    task, anchors = ThirdTask("hal", hal={"weight": 3}), images(4, 3).astype("f4")
+@pytest.mark.parametrize(("weight", "is_capped"), [(0.2, False), (30, True)])
+def test_hal_steps_against_the_drift_of_its_anchors(weight, is_capped):
+    task, anchors = ThirdTask("hal", hal={"weight": weight}), images(4, 3).astype("f4")
     task.method.state["anchors"] = anchors
     found, copy = task.step(), task.copy
-    both = joined(task.new, *task.draws)
-    ahead, statistics = copy.ahead(both), dict(copy.measured)
+    plain = copy.gradient(joined(task.new, *task.draws))
+    ahead, statistics = copy.start - RATE * plain, dict(copy.measured)
     now = copy.logits(copy.start, anchors, statistics)
 
     def drift(vector):
         return (copy.logits(vector, anchors, statistics) - now).square().mean()
 
-    assert_close(found, copy.gradient(both) + 3 * slope(drift, ahead))
-    assert drift(ahead - 1e-3 * (found - copy.gradient(both))) < drift(ahead)
+    brake = weight * slope(drift, ahead)
+    assert (brake.norm() > plain.norm()) == is_capped and brake.norm() > 0.01 * plain.norm()
+    assert_close(found, plain + (brake * plain.norm() / brake.norm() if is_capped else brake))
+    assert drift(ahead - 1e-3 * (found - plain)) < drift(ahead)
 
 
 def test_hals_anchors_climb_toward_forgetting_near_the_mean_latent():
@@ -304,7 +307,7 @@ def test_clser_is_taught_by_whichever_average_is_surer_of_the_label():
     surer = answers.softmax(dim=2)[:, range(4), drawn["targets"]].argmax(dim=0)
 
     def loss(vector):
-        distance = copy.logits(vector, both["samples"])[4:] - answers[surer, range(4)]
+        distance = copy.logits(vector, drawn["samples"]) - answers[surer, range(4)]
         return copy.losses(vector, both).mean() + 2 * distance.square().mean()
 
     assert 0 < surer.sum() < 4

@@ -27,10 +27,10 @@ PINNED = {
         "gss": (1.5711, 1.0767),
         "mir": (1.7305, 1.4896),
         "gdumb": (1.577, 1.9809),
-        "hal": (1.7327, 1.6441),
         "gmed": (1.7338, 1.7332),
         "metasp": (1.7721, 1.0761),
-        "clser": (1.7309, 1.8655),
+        "hal": (1.7349, 1.711),
+        "clser": (1.7327, 1.833),
     }
 }
 
@@ -39,6 +39,8 @@ def outcome(method):
     # An ANN under SGD, since spikes and Adam both turn a processor's last bits into large changes.
     settings = {"ann": True, "steps": 1, "width": 4, "optimiser": "sgd", "learning_rate": 0.003}
     settings |= {"buffer": 14, "batch_size": 8, "augment.shift": 1, "aligner.iterations": 3}
+    # After so few steps, these terms would be lost in the tolerance.
+    settings |= {"clser.weight": 100, "hal.weight": 100, "hal.anchor_steps": 3}
     learner = new_learner(**settings, method=method)
     for known in (2, 4):
         kinds = (known - 2, known - 1)
