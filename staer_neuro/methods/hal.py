@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
-from torch.nn import functional
 
 from staer_datasets.frames import to_steps
 from staer_datasets.settings import Settings, setting
@@ -26,7 +25,7 @@ from ..learning.gradients import (
 from ..learning.method import Batch, FinishedTask, cross_entropy
 from ..networks.build import latents_of
 from ..networks.executor import Network
-from ..networks.norms import batch_statistics, estimate_norms
+from ..networks.norms import estimate_norms
 from .er import Er
 
 _SAMPLES = 200  # of the task and of the memory, for the mean latent and for BN
@@ -45,17 +44,17 @@ class Hal(Er):
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         if "anchors" not in self.state:
             return super().update(batch, optimiser)
-        network, anchors = self.network, torch.tensor(self.state["anchors"])
-        with batch_statistics(network) as statistics:
-            loss = self.loss(batch)
+        network, replayed = self.network, self.replay(batch)
+        samples = self.augmented(batch, replayed)
+        loss = cross_entropy(network(samples), batch.targets, replayed["targets"])
         gradient = gradient_of(loss, network.parameters())
         ahead = trial_step(network, optimiser, gradient)
+        # Among the step's samples, BN takes out of the anchors' drift what it would of any other's.
+        inputs = np.concatenate([to_steps(samples, network.steps), self.state["anchors"]])
         with torch.no_grad():
-            now = probe(network, anchors, None, statistics)
-        drift = functional.mse_loss(probe(network, anchors, ahead, statistics), now)
-        brake = self.settings.weight * gradient_of(drift, ahead.values())
-        # It is right only to first order. Larger than what it holds back, it would overshoot.
-        gradient += brake * (gradient.norm() / brake.norm().clamp(min=1e-30)).clamp(max=1)
+            now = probe(network, torch.from_numpy(inputs))
+        drift = (probe(network, torch.from_numpy(inputs), ahead) - now)[len(samples) :]
+        gradient += self.settings.weight * gradient_of(drift.square().mean(), ahead.values())
         set_gradient(network.parameters(), gradient)
         self.take_step(batch, optimiser)
         return loss.item()

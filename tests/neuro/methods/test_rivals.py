@@ -212,21 +212,19 @@ def test_gmed_edits_replayed_samples_toward_interference_and_learns_from_those()
     assert_close(found, copy.gradient(joined(task.new, drawn | {"samples": edited})))
 
 
-@pytest.mark.parametrize(("weight", "is_capped"), [(0.2, False), (30, True)])
-def test_hal_steps_against_the_drift_of_its_anchors(weight, is_capped):
-    task, anchors = ThirdTask("hal", hal={"weight": weight}), images(4, 3).astype("f4")
+def test_hal_steps_against_the_drift_of_its_anchors():
+    task, anchors = ThirdTask("hal", hal={"weight": 3}), images(4, 3).astype("f4")
     task.method.state["anchors"] = anchors
     found, copy = task.step(), task.copy
-    plain = copy.gradient(joined(task.new, *task.draws))
-    ahead, statistics = copy.start - RATE * plain, dict(copy.measured)
-    now = copy.logits(copy.start, anchors, statistics)
+    both = joined(task.new, *task.draws)
+    plain, shown = copy.gradient(both), np.concatenate([both["samples"], anchors])
+    ahead = copy.start - RATE * plain
 
     def drift(vector):
-        return (copy.logits(vector, anchors, statistics) - now).square().mean()
+        return (copy.logits(vector, shown) - copy.logits(copy.start, shown))[8:].square().mean()
 
-    brake = weight * slope(drift, ahead)
-    assert (brake.norm() > plain.norm()) == is_capped and brake.norm() > 0.01 * plain.norm()
-    assert_close(found, plain + (brake * plain.norm() / brake.norm() if is_capped else brake))
+    assert (found - plain).norm() > 0.1 * plain.norm()
+    assert_close(found, plain + 3 * slope(drift, ahead))
     assert drift(ahead - 1e-3 * (found - plain)) < drift(ahead)
 
 

@@ -27,10 +27,10 @@ PINNED = {
         "gss": (1.5711, 1.0767),
         "mir": (1.7305, 1.4896),
         "gdumb": (1.577, 1.9809),
+        "hal": (1.8178, 1.1597),
         "gmed": (1.7338, 1.7332),
         "metasp": (1.7721, 1.0761),
-        "hal": (1.7349, 1.711),
-        "clser": (1.7327, 1.833),
+        "clser": (1.8763, 1.9338),
     }
 }
 
@@ -40,7 +40,7 @@ def outcome(method):
     settings = {"ann": True, "steps": 1, "width": 4, "optimiser": "sgd", "learning_rate": 0.003}
     settings |= {"buffer": 14, "batch_size": 8, "augment.shift": 1, "aligner.iterations": 3}
     # After so few steps, these terms would be lost in the tolerance.
-    settings |= {"clser.weight": 100, "hal.weight": 100, "hal.anchor_steps": 3}
+    settings |= {"clser.weight": 100, "clser.fast": 3, "hal.weight": 100, "hal.anchor_steps": 3}
     learner = new_learner(**settings, method=method)
     for known in (2, 4):
         kinds = (known - 2, known - 1)
