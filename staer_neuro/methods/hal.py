@@ -15,6 +15,7 @@ from staer_datasets.settings import Settings, setting
 
 from ..learning.augment import augment
 from ..learning.gradients import (
+    Weights,
     gradient_of,
     losses_of,
     optimiser_for,
@@ -29,6 +30,7 @@ from ..networks.norms import estimate_norms
 from .er import Er
 
 _SAMPLES = 200  # of the task and of the memory, for the mean latent and for BN
+_TINY = 1e-30
 
 
 class HalSettings(Settings):
@@ -49,15 +51,25 @@ class Hal(Er):
         loss = cross_entropy(network(samples), batch.targets, replayed["targets"])
         gradient = gradient_of(loss, network.parameters())
         ahead = trial_step(network, optimiser, gradient)
-        # Among the step's samples, BN takes out of the anchors' drift what it would of any other's.
-        inputs = np.concatenate([to_steps(samples, network.steps), self.state["anchors"]])
-        with torch.no_grad():
-            now = probe(network, torch.from_numpy(inputs))
-        drift = (probe(network, torch.from_numpy(inputs), ahead) - now)[len(samples) :]
-        gradient += self.settings.weight * gradient_of(drift.square().mean(), ahead.values())
-        set_gradient(network.parameters(), gradient)
+        set_gradient(network.parameters(), gradient + self.brake(samples, gradient, ahead))
         self.take_step(batch, optimiser)
         return loss.item()
+
+    def brake(self, samples: np.ndarray, gradient: Tensor, ahead: Weights) -> Tensor:
+        """What to add to a step's gradient, against the drift that it would give the anchors."""
+        network, weight = self.network, self.settings.weight
+        # Among the step's samples, BN takes out of the anchors' drift what it would of any other's.
+        frames = np.concatenate([to_steps(samples, network.steps), self.state["anchors"]])
+        with torch.no_grad():
+            now = probe(network, torch.from_numpy(frames))
+            moves = torch._foreach_sub(list(ahead.values()), list(network.parameters()))
+            rate = torch.stack(torch._foreach_norm(moves)).norm() / (gradient.norm() + _TINY)
+        later = probe(network, torch.from_numpy(frames), ahead)
+        drift = (later - now)[len(samples) :].square().mean()
+        slope = gradient_of(drift, ahead.values())
+        # Anchors are sensitive by design, and a plain step overshoots. This is the implicit one.
+        curvature = slope @ slope / (2 * drift.detach() + _TINY)
+        return weight * slope / (1 + rate * weight * curvature)
 
     def end_task(self, task: FinishedTask) -> None:
         shown = task.train.read(task.rng.permutation(len(task.train))[:_SAMPLES])

@@ -212,8 +212,9 @@ def test_gmed_edits_replayed_samples_toward_interference_and_learns_from_those()
     assert_close(found, copy.gradient(joined(task.new, drawn | {"samples": edited})))
 
 
-def test_hal_steps_against_the_drift_of_its_anchors():
-    task, anchors = ThirdTask("hal", hal={"weight": 3}), images(4, 3).astype("f4")
+@pytest.mark.parametrize("weight", [0.2, 1e6])
+def test_hal_steps_against_the_drift_of_its_anchors_and_never_past_it(weight):
+    task, anchors = ThirdTask("hal", hal={"weight": weight}), images(4, 3).astype("f4")
     task.method.state["anchors"] = anchors
     found, copy = task.step(), task.copy
     both = joined(task.new, *task.draws)
@@ -223,9 +224,16 @@ def test_hal_steps_against_the_drift_of_its_anchors():
     def drift(vector):
         return (copy.logits(vector, shown) - copy.logits(copy.start, shown))[8:].square().mean()
 
-    assert (found - plain).norm() > 0.1 * plain.norm()
-    assert_close(found, plain + 3 * slope(drift, ahead))
-    assert drift(ahead - 1e-3 * (found - plain)) < drift(ahead)
+    # The best move down the drift's slope, were the logits' distance linear along it.
+    uphill = slope(drift, ahead)
+    distance, steepness = float(drift(ahead)) ** 0.5, float(uphill.norm())
+
+    def cost(move):
+        return move**2 / (2 * RATE) + weight * (distance - move * steepness / (2 * distance)) ** 2
+
+    move = minimize_scalar(cost, tol=1e-12).x
+    np.testing.assert_allclose(RATE * (found - plain), move * uphill / steepness, atol=move / 300)
+    assert drift(copy.start - RATE * found) < drift(ahead)
 
 
 def test_hals_anchors_climb_toward_forgetting_near_the_mean_latent():
