@@ -85,8 +85,7 @@ class Learner:
         elif len(memory) >= _MIN_NORM_SAMPLES:
             estimate_norms(self.average, memory.draw(_MAX_NORM_SAMPLES, rng)["samples"], rng)
         else:
-            positions = rng.permutation(len(train))[:_MAX_NORM_SAMPLES]
-            estimate_norms(self.average, train.read(positions), rng)
+            estimate_norms(self.average, finished.some_samples(_MAX_NORM_SAMPLES), rng)
         self.readout = self.average.substituted_state() | self.method.readout(
             self.average, finished
         )

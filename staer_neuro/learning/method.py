@@ -60,6 +60,10 @@ class FinishedTask:
     targets: np.ndarray
     rng: np.random.Generator
 
+    def some_samples(self, count: int) -> np.ndarray:
+        """Up to `count` of the task's, at random."""
+        return self.train.read(self.rng.permutation(len(self.train))[:count])
+
 
 class Method(ABC):
     # On the class, its defaults. On an instance, what the recipe's table makes of them.

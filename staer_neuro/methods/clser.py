@@ -46,10 +46,8 @@ class ClsEr(Method):
         loss = cross_entropy(self.network(samples), batch.targets, replayed["targets"])
         if not len(replayed["targets"]):
             return loss
-        old, teachers = (
-            samples[len(batch.targets) :],
-            (self.deployed_average, self.companions["fast"]),
-        )
+        old = samples[len(batch.targets) :]
+        teachers = self.deployed_average, self.companions["fast"]
         with torch.no_grad():
             slow, fast = (probe(teacher, old) for teacher in teachers)
             is_surer = losses_of(slow, replayed["targets"]) < losses_of(fast, replayed["targets"])

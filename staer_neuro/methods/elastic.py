@@ -27,7 +27,7 @@ class Elastic(Influence):
         if self.previous is None or not is_old.any():  # the gate would have nothing to call old
             return head
         remembered = self.memory["samples"][is_old]
-        samples = task.train.read(task.rng.permutation(len(task.train))[:_MAX_SAMPLES])
+        samples = task.some_samples(_MAX_SAMPLES)
         # Each step's latent is aligned by itself, so that the model can still run step by step.
         before, now, old = (
             np.concatenate(latents_of(network, shown))

@@ -1,5 +1,7 @@
 """GSS (Aljundi et al., 2019), greedy: ER, keeping the samples whose gradients point most apart."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from pydantic import PositiveInt
@@ -40,18 +42,14 @@ class Gss(Er):
         if not len(self.memory):
             return np.full(len(batch.targets), _FIRST_SCORE, np.float32)
         drawn = self.memory.draw(self.settings.comparisons, batch.rng)
-        stored, new = (
-            (functional.normalize(gradient, dim=0) for gradient in gradients)
-            for gradients in (
-                sample_gradients(
-                    self.network, drawn["samples"], drawn["targets"], self._statistics
-                ),
-                sample_gradients(self.network, batch.samples, batch.targets, self._statistics),
-            )
-        )
-        directions = torch.stack(list(stored))
-        cosines = torch.stack([(directions @ direction).max() for direction in new])
+        stored = torch.stack(list(self._directions(drawn["samples"], drawn["targets"])))
+        new = self._directions(batch.samples, batch.targets)
+        cosines = torch.stack([(stored @ direction).max() for direction in new])
         return (1 + cosines.nan_to_num()).clamp(min=1e-6).cpu().numpy()
+
+    def _directions(self, samples: np.ndarray, targets: np.ndarray) -> Iterator[Tensor]:
+        for gradient in sample_gradients(self.network, samples, targets, self._statistics):
+            yield functional.normalize(gradient, dim=0)
 
     def slots_for(self, batch: Batch, first: int) -> dict[int, int]:
         stored, admitted = self.memory["scores"].astype(np.float64), {}

@@ -72,7 +72,7 @@ class Hal(Er):
         return weight * slope / (1 + rate * weight * curvature)
 
     def end_task(self, task: FinishedTask) -> None:
-        shown = task.train.read(task.rng.permutation(len(task.train))[:_SAMPLES])
+        shown = task.some_samples(_SAMPLES)
         remembered = self.memory.draw(_SAMPLES, task.rng).get("samples", shown[:0])
         now, later = copy.deepcopy(self.network), self.in_hindsight(task.rng)
         for network in (now, later):
