@@ -6,14 +6,15 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("training", "passes", "inference", "scaling", "selection", "binning", "startup", "memory")
+PARTS = ("products", "training", "passes", "inference", "whole")
+PARTS += ("scaling", "selection", "binning", "startup", "memory")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--data", default="mnist", help="MNIST's name or folder")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--bundle", help="a width-32 MNIST bundle; without it, one is trained")
+    parser.add_argument("--runs", default="runs/benchmarks", help="keeps the networks it trains")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")

@@ -1,38 +1,45 @@
 """A trained width-32 network on real images: `integer` gains from the spikes that are absent."""
 
-import tempfile
 from functools import partial
 from itertools import cycle
 
 import staer_neuro as staer
+from staer_hardware.runtimes.integer import IntegerRuntime
 
 from .race import race, show
+from .trained import Trained
 
 
-def peer(batch):
+def peer(samples, batch):
     import torch
 
-    from .peers import ResNet19, Snntorch
+    from .peers import ResNet19, Snntorch, standardised
 
-    network, images = ResNet19(Snntorch, 32).eval(), torch.rand(batch, 1, 28, 28)
+    network, images = ResNet19(Snntorch, 32).eval(), standardised(samples[:batch])
     return torch.no_grad()(lambda: network(images, 2))
 
 
-def ours(bundle, name, samples, batch):
-    runtime = staer.load_runtime(bundle, name)
-    batches = cycle(samples.reshape(-1, batch, *samples.shape[1:]))
+def without_compiler(bundle):
+    return IntegerRuntime(staer.open_bundle(bundle).integer_graph, compiled=False)
+
+
+RUNTIMES = {
+    "onnx": partial(staer.load_runtime, runtime="onnx"),
+    "integer": partial(staer.load_runtime, runtime="integer"),
+    "integer, no compiler": without_compiler,
+}
+
+
+def ours(load, bundle, samples, batch):
+    runtime, batches = load(bundle), cycle(samples.reshape(-1, batch, *samples.shape[1:]))
     return lambda: runtime.run(next(batches))
 
 
 def main(options):
-    with tempfile.TemporaryDirectory() as run:
-        bundle = options.bundle or f"{run}/bundles/task-05"
-        if not options.bundle:
-            staer.train(options.data, run, width=32, limit=400, epochs=1, test_limit=10)
-        samples = staer.load_dataset(options.data).test.spread(320).read()
-        for batch in (1, 32):
-            makers = {
-                name: partial(ours, bundle, name, samples, batch) for name in ("onnx", "integer")
-            }
-            timings = race({"snnTorch": partial(peer, batch), **makers}, seconds=0.5)
-            show(f"Inference at width 32 and batch {batch}", timings, "snnTorch")
+    trained = Trained.at(32, options)
+    samples = trained.samples(320)
+    for batch in (1, 32):
+        makers = {n: partial(ours, f, trained.bundle, samples, batch) for n, f in RUNTIMES.items()}
+        timings = race({"snnTorch": partial(peer, samples, batch), **makers}, seconds=0.5)
+        title = f"Inference at width 32 and batch {batch}: {trained.about_rates()}"
+        show(title, timings, "snnTorch")

@@ -1,4 +1,4 @@
-"""Our own training loop, set down in the middle of a run on random samples."""
+"""Our own training loop, set down in the middle of a run."""
 
 import numpy as np
 import torch
@@ -14,10 +14,6 @@ from staer_neuro.recipe import Recipe, Resolved
 CLASSES = list("0123456789")
 # At this point of a stream, a reservoir of 200 admits samples at its mean rate over all of MNIST.
 OFFERED = 10_000
-
-
-def random_images(count, shape=(1, 28, 28)):
-    return np.random.default_rng(0).integers(0, 256, (count, 1, *shape), np.uint8)
 
 
 def finished(device):
@@ -38,16 +34,27 @@ def new_learner(shape=(1, 28, 28), **settings):
     return learner
 
 
-def training_step(shape=(1, 28, 28), **settings):
-    """A whole step: replay, augmenting, the loss, the optimiser, traces and the average."""
-    learner, samples = new_learner(shape, **settings), random_images(500, shape)
+def variants(device):
+    """Our contenders, with the settings of each."""
+    fp32 = {"precision": "fp32"}
+    found = {"ours, bf16": {"precision": "bf16"}} if machine.has_bf16(device) else {}
+    found["ours, fp32"] = fp32
+    if device == "cpu":
+        found["fp32, torch's convolutions"] = fp32 | {"torch_convolves": True}
+        found["fp32, no compiler"] = fp32 | {"compiled": False}
+    return found
+
+
+def steps_of(learner, samples, targets):
+    """Each call is a whole step: replay, augmenting, loss, optimiser, traces and the average."""
     method, rng = learner.method, np.random.default_rng(0)
-    method.remember(Batch(samples[:10], np.arange(10), rng, True, 1))
+    some = rng.permutation(len(samples))[:20]
+    method.remember(Batch(samples[some], targets[some], rng, True, 1))
     slots = np.arange(method.memory.capacity)
-    method.memory.replace({k: v[slots % 10] for k, v in method.memory.draw(10, rng).items()})
-    method.memory["samples"][:] = samples[slots % len(samples)]
+    method.memory.replace({k: v[slots % 20] for k, v in method.memory.draw(20, rng).items()})
+    stored = rng.integers(len(samples), size=len(slots))
+    method.memory["samples"][:], method.memory["targets"][:] = samples[stored], targets[stored]
     method.memory.count(np.arange(OFFERED * len(slots) // 200) % 10, 10)
-    rows = np.arange(20_000)
-    train = Split.of(samples, np.resize(CLASSES, len(samples))).select(rows % len(samples))
-    steps = learn_task(learner, train, CLASSES)
+    rows = np.arange(20_000) % len(samples)
+    steps = learn_task(learner, Split.of(samples, targets.astype(str)).select(rows), CLASSES)
     return lambda: (next(steps), finished(learner.recipe.device))

@@ -4,6 +4,12 @@ import torch
 from torch import nn
 
 
+def standardised(samples):
+    """The peers are dense, and take as long whatever fires. So their weights are left untrained."""
+    images = torch.from_numpy(samples[:, 0]).float()
+    return (images - images.mean()) / images.std()
+
+
 class Snntorch(nn.Module):
     def __init__(self):
         import snntorch

@@ -9,7 +9,7 @@ from staer_neuro.networks.aligner import fit_aligner
 from staer_neuro.networks.build import latents_of
 from staer_neuro.recipe import AlignerSettings
 
-from .ours import new_learner, random_images, training_step
+from .ours import new_learner, steps_of
 from .race import race, show
 
 PAPER = {
@@ -20,12 +20,21 @@ PAPER = {
     "buffer": 300,
     "batch_size": 32,
 }
-EPOCHS, STEPS = 50, 10_000 // 32
+EPOCHS, STEPS, SHAPE = 50, 10_000 // 32, (3, 32, 32)
+
+
+def random_images(count):
+    """An ANN on torch's convolutions takes as long for any input."""
+    return np.random.default_rng(0).integers(0, 256, (count, 1, *SHAPE), np.uint8)
+
+
+def training_step(**settings):
+    return steps_of(new_learner(SHAPE, **settings), random_images(500), np.arange(500) % 10)
 
 
 def aligning_seconds():
     """Timed once: it is long, and happens once a task."""
-    network, samples = new_learner(3, **PAPER).network, random_images(2000 + 150, (3, 32, 32))
+    network, samples = new_learner(SHAPE, **PAPER).network, random_images(2000 + 150)
     started = time.perf_counter()
     before, now = (latents_of(network, samples)[:, 0] for _ in range(2))
     fit_aligner(before, now, now[:300], AlignerSettings(), np.random.default_rng(0))
@@ -33,7 +42,7 @@ def aligning_seconds():
 
 
 def main(options):
-    step = partial(training_step, (3, 32, 32), **PAPER, optimiser="sgd", device=options.device)
+    step = partial(training_step, **PAPER, optimiser="sgd", device=options.device)
     timings = race({method: partial(step, method=method) for method in ("er", "influence")})
     show("A step of the last epoch", timings, "er")
     alignment = aligning_seconds()

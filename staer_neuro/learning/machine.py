@@ -39,7 +39,7 @@ def choose(recipe: Recipe, pixels: int, samples: float, own_graph: Graph | None 
     kernel = "fast" if recipe.kernel == "auto" else recipe.kernel
     precision = recipe.precision
     if precision == "auto":
-        precision = "bf16" if kernel == "fast" and _has_bf16(device) else "fp32"
+        precision = "bf16" if kernel == "fast" and has_bf16(device) else "fp32"
     compiled = recipe.compiled
     if compiled is None:
         wanted = kernel == "fast" and device == "cpu" and neuron_updates >= _WORTH_COMPILING
@@ -89,7 +89,7 @@ def _is_present(device: str) -> bool:
     return device == "cpu" or int(device.partition(":")[2] or 0) < gpu_count()
 
 
-def _has_bf16(device: str) -> bool:
+def has_bf16(device: str) -> bool:
     """In hardware: emulated, it is slower than fp32."""
     if device != "cpu":
         with torch.cuda.device(device):

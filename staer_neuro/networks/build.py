@@ -14,7 +14,7 @@ from ..recipe import NetworkSettings, Recipe
 from .builder import Builder
 from .convnet import convnet
 from .executor import Network
-from .kernels import native
+from .kernels import native, products
 from .kernels.fused import FusedKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
 from .resnet import resnet18, resnet19
@@ -37,7 +37,8 @@ def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Netw
     elif recipe.compiled and device.type == "cpu" and native.is_available():
         kernel = native.NativeKernel
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    return Network(graph, partial(_kernel_for, kernel, recipe), dtype).to(device)
+    compiled = kernel is native.NativeKernel and products.are_available()
+    return Network(graph, partial(_kernel_for, kernel, recipe), dtype, compiled).to(device)
 
 
 def reference_network(graph: Graph, weights: Arrays) -> Network:

@@ -33,7 +33,11 @@ class Network(nn.Module):
     weights_through: Callable[["Network"], dict[str, Tensor]] | None = None
 
     def __init__(
-        self, graph: Graph, kernel_for: Callable[[Lif], Kernel], dtype: torch.dtype = torch.float32
+        self,
+        graph: Graph,
+        kernel_for: Callable[[Lif], Kernel],
+        dtype: torch.dtype = torch.float32,
+        compiled: bool = False,
     ) -> None:
         super().__init__()
         self.steps, self._graph, self._schedule = graph.steps, graph, schedule(graph)
@@ -46,7 +50,7 @@ class Network(nn.Module):
             else:
                 self._kernels[name] = relu_kernel
         self.by_name = {
-            node.name: module_for(node, dtype)
+            node.name: module_for(node, dtype, compiled)
             for node in graph.nodes
             if not isinstance(node, Neurons | Delay | Dropout)
         }

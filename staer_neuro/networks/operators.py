@@ -24,16 +24,17 @@ from staer_export.graph import (
 )
 from staer_export.graph.base import pair
 
+from .kernels import convolution
 from .kernels.neuron import normalise
 
 VECTOR_CHANNELS = 16  # with AVX-512, the widest
 
 
-def module_for(node: Node, dtype: torch.dtype) -> nn.Module:
+def module_for(node: Node, dtype: torch.dtype, compiled: bool = False) -> nn.Module:
     """Its parameters and stored buffers are named like the node's arrays."""
     match node:
         case Conv():
-            return _Conv(node, dtype)
+            return _Conv(node, dtype, compiled)
         case Dense():
             return _Dense(node, dtype)
         case Norm():
@@ -79,15 +80,19 @@ class _Weighted(nn.Module):
 
 
 class _Conv(_Weighted):
-    def __init__(self, node: Conv, dtype: torch.dtype) -> None:
+    def __init__(self, node: Conv, dtype: torch.dtype, compiled: bool) -> None:
         weight = _tensor(node.weight).to(memory_format=torch.channels_last)
         super().__init__(weight, node.bias, dtype)
         self.window, self.groups = node.window, node.groups
+        self.is_compiled = compiled and convolution.can_take(weight, node.groups, dtype)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         size, stride, padding = self.window
         if x.dtype != self.dtype or x.stride(1) != 1:
             x = x.to(self.dtype, memory_format=torch.channels_last)
+        if self.is_compiled and len(x):
+            sums = convolution.convolve(x, self.weight if weight is None else weight, self.window)
+            return sums if self.bias is None else sums + self.bias.to(self.dtype)[:, None, None]
         if size == (1, 1) and padding == (0, 0) and self.weight.shape[1] < VECTOR_CHANNELS:
             # oneDNN's weight gradient overruns its workspace for a strided 1×1 convolution of fewer
             # channels than a vector holds. Skipping the pixels first is the same sum.

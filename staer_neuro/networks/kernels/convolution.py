@@ -1,0 +1,110 @@
+"""A convolution whose products each take the cheapest form for the input at hand.
+
+The choice follows from that input's shape and firing rate alone: nothing is timed or remembered,
+so a resumed run makes the same choices.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+from staer_export.graph import Window
+
+from .products import BLOCK, WORD, Form, Products, packed
+
+
+class Forms(NamedTuple):
+    """None stands for torch's own."""
+
+    forward: Form | None
+    weight_gradient: Form | None
+    input_gradient: Form | None
+
+
+def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
+    # AMX multiplies bf16 far faster than vectors add, zeros or not.
+    has_tiles = dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+    return groups == 1 and weight.shape[0] % WORD == weight.shape[1] % WORD == 0 and not has_tiles
+
+
+def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
+    """`weight` is in fp32, and the result in the format of `x`."""
+    x, weight = _dense(x), _dense(weight)
+    frames, channels, height, width = x.shape
+    source = channels, height, width
+    # The C code trusts what it is given.
+    assert x.dtype in (torch.float32, torch.bfloat16) and weight.dtype == torch.float32
+    assert weight.shape[1:] == (channels, *window.size)
+    products = Products(frames, source, (len(weight), *window.positions(source)), window, x.dtype)
+    bits, rate = packed(x) or (None, None)
+    return _Convolution.apply(x, weight, bits, products, cheapest_forms(products, rate))
+
+
+def cheapest_forms(products: Products, rate: float | None) -> Forms:
+    """Costs are fitted to `benchmarks.products`, as shares of torch's forward product."""
+    (inputs, *_), (outputs, height, width) = products.source, products.result
+    winograd = forward = gradient = math.inf
+    size, stride, padding = products.window
+    if size == (3, 3) and stride == (1, 1) and max(padding) <= 2:
+        transforms = 3.5 / math.sqrt(inputs * outputs)
+        winograd = _filled(height, 4) * _filled(width, 4) * (0.33 + transforms)
+    if rate is not None:
+        lists = 0.11 * _filled(inputs, BLOCK) * _filled(outputs, BLOCK)
+        rows = rate * _filled(outputs, BLOCK)
+        forward, gradient = lists + 1.55 * rows, lists + 2.85 * rows
+    return Forms(
+        _cheapest({None: 1, "winograd": winograd, "sparse": forward}),
+        _cheapest({None: 1.5, "winograd": 1.1 * winograd, "sparse": gradient}),
+        _cheapest({None: 1, "winograd": winograd}),
+    )
+
+
+def _cheapest(costs: dict[Form | None, float]) -> Form | None:
+    return min(costs, key=costs.__getitem__)
+
+
+def _filled(count: int, unit: int) -> float:
+    """What rounding up to whole units multiplies the work by."""
+    return math.ceil(count / unit) * unit / count
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bits: Tensor | None, products: Products, forms: Forms
+    ) -> Tensor:
+        ctx.products, ctx.forms, ctx.is_packed = products, forms, bits is not None
+        kept = x if bits is None else bits
+        ctx.save_for_backward(kept if ctx.needs_input_grad[1] else None, weight)
+        if forms.forward is None:
+            return functional.conv2d(x, weight.to(x.dtype), None, *products.window[1:])
+        return products.forward(forms.forward, kept if forms.forward == "sparse" else x, weight)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), products, forms = ctx.saved_tensors, ctx.products, ctx.forms
+        gradient, d_x, d_weight = _dense(gradient), None, None
+
+        def by_torch(x: Tensor, wanted: int) -> Tensor:
+            rest = *products.window[1:], (1, 1), False, (0, 0), 1, (wanted == 0, wanted == 1, False)
+            backward = torch.ops.aten.convolution_backward
+            return backward(gradient, x, weight.to(x.dtype), None, *rest)[wanted]
+
+        if ctx.needs_input_grad[1]:
+            form = forms.weight_gradient
+            x = products.unpacked(x) if ctx.is_packed and form != "sparse" else x
+            d_weight = products.weight_gradient(form, x, gradient) if form else by_torch(x, 1)
+        if ctx.needs_input_grad[0] and forms.input_gradient:
+            d_x = products.input_gradient(gradient, weight)
+        elif ctx.needs_input_grad[0]:
+            d_x = by_torch(products.new_map(products.source), 0)  # only its shape is read
+        return d_x, d_weight, None, None, None

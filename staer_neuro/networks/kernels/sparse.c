@@ -1,0 +1,214 @@
+/* A convolution of spikes, and its weight gradient, as sums of rows: one for each spike and tap.
+ *
+ * Weights are cut into tables of 32 inputs by 32 outputs, each about as large as a first cache.
+ * The spikes under a row of windows are listed column after column, so that those of one window
+ * are one run of the list. The forward product adds that run's rows of a table to the window's
+ * sums, and the weight gradient adds the window's gradient to those rows.
+ */
+#include "convolution.h"
+
+#define BLOCK 32
+#define VECTORS (BLOCK / LANES)
+#define BAND 256 /* positions that use a table before the next takes its place */
+
+typedef int32_t Eight __attribute__((vector_size(32), aligned(4), may_alias));
+static Eight places_of_bits[256]; /* times a row's length */
+
+__attribute__((constructor)) static void find_places_of_bits(void) {
+    for (int byte = 0; byte < 256; byte++)
+        for (int bit = 0, found = 0; bit < 8; bit++)
+            if (byte >> bit & 1) places_of_bits[byte][found++] = bit * BLOCK;
+}
+
+INLINE uint32_t bits_at(const void *map, long i, int bf16) {
+    return bf16 ? (uint32_t)((const uint16_t *)map)[i] << 16 : ((const uint32_t *)map)[i];
+}
+
+#define ONE 0x3f800000
+
+/* 16 values in the low half. The high half is 0 only if each of them is 0 or 1. */
+INLINE uint32_t packed(const void *map, long word, int bf16) {
+    uint32_t bits = 0;
+#pragma omp simd reduction(| : bits)
+    for (int i = 0; i < 16; i++) {
+        const uint32_t value = bits_at(map, 16 * word + i, bf16);
+        bits |= value == ONE ? 1u << i : value ? 1u << 16 : 0;
+    }
+    return bits;
+}
+
+/* Returns the count of spikes, or -1 if the map holds anything else. */
+long pack(const void *map, uint16_t *spikes, long words, int bf16, int threads) {
+    long count = 0, others = 0;
+#pragma omp parallel for num_threads(threads) reduction(+ : count, others)
+    for (long word = 0; word < words; word++) {
+        if (others) continue;
+        const uint32_t bits = bf16 ? packed(map, word, 1) : packed(map, word, 0);
+        spikes[word] = bits, count += __builtin_popcount(bits), others = bits >> 16;
+    }
+    return others ? -1 : count;
+}
+
+void unpack(const uint16_t *spikes, void *map, long words, int bf16, int threads) {
+    Words lanes;
+    for (int i = 0; i < LANES; i++) lanes[i] = 1 << i;
+#pragma omp parallel for num_threads(threads)
+    for (long word = 0; word < words; word++)
+        UNROLLED (int i = 0; i < 16; i += LANES) {
+            const Words ones = (Words)((lanes & (uint32_t)spikes[word] >> i) != 0) & ONE;
+            store(map, 16 * word + i, (Vector)ones, bf16);
+        }
+}
+
+/* Rows of the result, counted through all frames, and the spikes under them. */
+typedef struct {
+    long start, rows;
+    int32_t *listed; /* for each spike, its place in a table whose window starts at column 0 */
+    int32_t *first;  /* for each row and padded column, where its part of `listed` starts */
+} Band;
+
+INLINE long padded_width(const Convolution *c) { return c->source.width + 2 * c->left; }
+INLINE long table_size(const Convolution *c) { return c->columns * c->rows * BLOCK * BLOCK; }
+
+/* Of the block of inputs that starts at `input`. */
+static void list_spikes(const Convolution *c, const uint16_t *spikes, long input, Band band) {
+    const Shape source = c->source;
+    const long words = source.channels / 16, own = LEAST(BLOCK, source.channels - input) / 16;
+    const long rows = c->rows, left = c->left, columns = padded_width(c);
+    int32_t count = 0;
+    for (long row = band.start; row < band.start + band.rows; row++) {
+        const long frame = row / c->result.height, top = row % c->result.height * c->down - c->top;
+        const long y0 = top < 0 ? -top : 0, y1 = LEAST(rows, source.height - top);
+        for (long x = 0; x < columns; x++) {
+            *band.first++ = count;
+            for (long y = y0; y < y1 && x >= left && x < left + source.width; y++) {
+                const long position = (frame * source.height + top + y) * source.width + x - left;
+                const uint16_t *here = spikes + position * words + input / 16;
+                const uint32_t bits = here[0] | (own > 1 ? (uint32_t)here[1] << 16 : 0);
+                const Eight tap = (Eight){0} + (int32_t)((x * rows + y) * BLOCK * BLOCK);
+                UNROLLED (int bit = 0; bit < BLOCK; bit += 8) {
+                    const int byte = bits >> bit & 255;
+                    *(Eight *)(band.listed + count) = places_of_bits[byte] + tap + bit * BLOCK;
+                    count += __builtin_popcount(byte);
+                }
+            }
+        }
+    }
+    *band.first = count;
+}
+
+INLINE void gather(const float *table, const int32_t *next, const int32_t *end, float *sums) {
+    static const float nothing[BLOCK] __attribute__((aligned(64)));
+    /* Rows go in pairs, so that an addition need not wait for the one before. */
+    const float *odd = (end - next) & 1 ? table + *next : nothing;
+    Vector total[VECTORS];
+    UNROLLED (int v = 0; v < VECTORS; v++) total[v] = AT(sums + v * LANES) + AT(odd + v * LANES);
+    for (next += (end - next) & 1; next < end; next += 2) {
+        const float *a = table + next[0], *b = table + next[1];
+        UNROLLED (int v = 0; v < VECTORS; v++) total[v] += AT(a + v * LANES) + AT(b + v * LANES);
+    }
+    UNROLLED (int v = 0; v < VECTORS; v++) AT(sums + v * LANES) = total[v];
+}
+
+INLINE void scatter(float *table, const int32_t *next, const int32_t *end, const float *gradient) {
+    Vector each[VECTORS];
+    UNROLLED (int v = 0; v < VECTORS; v++) each[v] = AT(gradient + v * LANES);
+    for (; next < end; next++) {
+        float *row = table + *next;
+        UNROLLED (int v = 0; v < VECTORS; v++) AT(row + v * LANES) += each[v];
+    }
+}
+
+/* `values` has a block of sums, or of gradients, for each position of the band. */
+INLINE void add_rows(const Convolution *c, Band band, float *table, float *values, int backward) {
+    const long width = c->result.width, across = c->across, columns = c->columns;
+    const long column = c->rows * BLOCK * BLOCK;
+    for (long row = 0; row < band.rows; row++, band.first += padded_width(c))
+        for (long x = 0; x < width * across; x += across, values += BLOCK) {
+            const int32_t *next = band.listed + band.first[x];
+            const int32_t *end = band.listed + band.first[x + columns];
+            if (backward) scatter(table - x * column, next, end, values);
+            else gather(table - x * column, next, end, values);
+        }
+}
+
+/* From the weights to the job's tables, `[inputs' block, outputs' block, column, row, input,
+ * output]`, or backward from those to the weights' gradient. */
+INLINE void move_weights(const Convolution *c, Job job, float *weight, float *tables, int backward) {
+    const long inputs = c->source.channels, taps = c->rows * c->columns;
+    for (long input = 0; input < inputs; input += BLOCK)
+        for (long output = 0; output < job.count; output += BLOCK, tables += table_size(c))
+            for (long tap = 0; tap < taps; tap++) {
+                float *rows = tables + (tap % c->columns * c->rows + tap / c->columns) * BLOCK * BLOCK;
+                for (long o = 0; o < LEAST(BLOCK, job.count - output); o++) {
+                    float *own = weight + ((job.first + output + o) * taps + tap) * inputs + input;
+                    for (long i = 0; i < LEAST(BLOCK, inputs - input); i++)
+                        if (backward) own[i] = rows[i * BLOCK + o];
+                        else rows[i * BLOCK + o] = own[i];
+                }
+            }
+}
+
+/* From `values`, `[outputs' block, position, output]`, to the map, or backward from the map. */
+INLINE void move_values(const Convolution *c, Job job, Band band, void *map, float *values,
+                        int backward) {
+    const long positions = band.rows * c->result.width, outputs = c->result.channels;
+    const int bf16 = c->is_bf16;
+    for (long p = 0, at = band.start * c->result.width * outputs + job.first; p < positions; p++)
+        for (long o = 0; o < job.count; o += LANES) {
+            float *own = values + (o / BLOCK * positions + p) * BLOCK + o % BLOCK;
+            if (backward) AT(own) = load(map, at + p * outputs + o, bf16);
+            else store(map, at + p * outputs + o, AT(own), bf16);
+        }
+}
+
+INLINE int convolve(const Convolution *c, Job job, const uint16_t *spikes, float *weight, void *map,
+                    int backward) {
+    const long width = c->result.width, rows = c->frames * c->result.height;
+    const long most = groups_of(BAND, width), columns = most * padded_width(c);
+    const long blocks = groups_of(job.count, BLOCK);
+    const long weights = groups_of(c->source.channels, BLOCK) * blocks * table_size(c);
+    const long listed = columns * c->rows * BLOCK + 8; /* whole vectors are stored in the list */
+    float *tables = new_floats(weights + blocks * most * width * BLOCK);
+    Band band = {rows * job.part / c->parts, 0, malloc(sizeof(int32_t) * (listed + columns + 1))};
+    if (!tables || !band.listed) return free(tables), free(band.listed), 1;
+    float *values = tables + weights;
+    band.first = band.listed + listed;
+
+    memset(tables, 0, sizeof(float) * weights);
+    if (!backward) move_weights(c, job, weight, tables, 0);
+    for (const long end = rows * (job.part + 1) / c->parts; band.start < end; band.start += most) {
+        band.rows = LEAST(most, end - band.start);
+        const long size = band.rows * width * BLOCK;
+        if (!backward || job.count % BLOCK) memset(values, 0, sizeof(float) * blocks * size);
+        if (backward) move_values(c, job, band, map, values, 1);
+        float *table = tables;
+        for (long input = 0; input < c->source.channels; input += BLOCK) {
+            list_spikes(c, spikes, input, band);
+            for (long b = 0; b < blocks; b++, table += table_size(c))
+                add_rows(c, band, table, values + b * size, backward);
+        }
+        if (!backward) move_values(c, job, band, map, values, 0);
+    }
+    if (backward) move_weights(c, job, weight, tables, 1);
+    return free(tables), free(band.listed), 0;
+}
+
+static int forward_job(const Convolution *c, Job job, const void *spikes, const void *weight,
+                       void *result) {
+    return convolve(c, job, spikes, (float *)weight, result, 0);
+}
+
+static int gradient_job(const Convolution *c, Job job, const void *spikes, const void *d_result,
+                        void *d_weights) {
+    const long size = c->result.channels * c->rows * c->columns * c->source.channels;
+    return convolve(c, job, spikes, (float *)d_weights + job.part * size, (void *)d_result, 1);
+}
+
+int forward(const Convolution *c, const void *spikes, const void *weight, void *result) {
+    return run_jobs(forward_job, c, spikes, weight, result);
+}
+
+int weight_gradient(const Convolution *c, const void *spikes, const void *d_result, void *d_weights) {
+    return run_jobs(gradient_job, c, spikes, d_result, d_weights);
+}
