@@ -28,7 +28,8 @@ def load_library(source: Path, *flags: str, header: Path | None = None) -> ctype
         log.debug(f"No compiler for {source.name}: {error}")
         return None
     try:
-        text = b"".join(path.read_bytes() for path in (source, header) if path)
+        read = source, header, *sorted(source.parent.glob("*.h"))
+        text = b"".join(path.read_bytes() for path in read if path)
         key = hashlib.sha256(macros + text + shlex.join(command).encode())
         library = cache_folder() / "kernels" / f"{source.stem}-{key.hexdigest()[:16]}.so"
         if not library.exists():

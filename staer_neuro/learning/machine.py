@@ -11,7 +11,7 @@ import torch
 from staer_datasets.progress import log
 from staer_export.graph import Graph
 
-from ..networks.kernels import native
+from ..networks.kernels import maps
 from ..recipe import Recipe, Resolved
 from ..recipe.errors import RecipeError
 
@@ -43,7 +43,7 @@ def choose(recipe: Recipe, pixels: int, samples: float, own_graph: Graph | None 
     compiled = recipe.compiled
     if compiled is None:
         wanted = kernel == "fast" and device == "cpu" and neuron_updates >= _WORTH_COMPILING
-        compiled = wanted and not recipe.ann and native.is_available()
+        compiled = wanted and not recipe.ann and maps.are_available()
     return Recipe.load(
         recipe,
         device=device,

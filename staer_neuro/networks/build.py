@@ -14,7 +14,7 @@ from ..recipe import NetworkSettings, Recipe
 from .builder import Builder
 from .convnet import convnet
 from .executor import Network
-from .kernels import native, products
+from .kernels import maps, native
 from .kernels.fused import FusedKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
 from .resnet import resnet18, resnet19
@@ -34,10 +34,10 @@ def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Netw
     kernel: Callable[[Neuron], Kernel] = FusedKernel
     if recipe.kernel == "plain":
         kernel = _plain_kernel
-    elif recipe.compiled and device.type == "cpu" and native.is_available():
+    elif recipe.compiled and device.type == "cpu" and maps.are_available():
         kernel = native.NativeKernel
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    compiled = kernel is native.NativeKernel and products.are_available()
+    compiled = kernel is native.NativeKernel
     return Network(graph, partial(_kernel_for, kernel, recipe), dtype, compiled).to(device)
 
 

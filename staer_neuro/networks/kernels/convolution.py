@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from staer_export.graph import Window
 
-from .products import BLOCK, WORD, Form, Products, packed
+from .maps import WORD, dense, packed, unpacked
+from .products import BLOCK, Form, Products
 
 
 class Forms(NamedTuple):
@@ -33,7 +34,7 @@ def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
 
 def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
     """`weight` is in fp32, and the result in the format of `x`."""
-    x, weight = _dense(x), _dense(weight)
+    x, weight = dense(x), dense(weight)
     frames, channels, height, width = x.shape
     source = channels, height, width
     # The C code trusts what it is given.
@@ -72,10 +73,6 @@ def _filled(count: int, unit: int) -> float:
     return math.ceil(count / unit) * unit / count
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last)
-
-
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -92,7 +89,7 @@ class _Convolution(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), products, forms = ctx.saved_tensors, ctx.products, ctx.forms
-        gradient, d_x, d_weight = _dense(gradient), None, None
+        gradient, d_x, d_weight = dense(gradient), None, None
 
         def by_torch(x: Tensor, wanted: int) -> Tensor:
             rest = *products.window[1:], (1, 1), False, (0, 0), 1, (wanted == 0, wanted == 1, False)
@@ -101,7 +98,8 @@ class _Convolution(torch.autograd.Function):
 
         if ctx.needs_input_grad[1]:
             form = forms.weight_gradient
-            x = products.unpacked(x) if ctx.is_packed and form != "sparse" else x
+            if ctx.is_packed and form != "sparse":
+                x = unpacked(x, (products.frames, *products.source), products.dtype)
             d_weight = products.weight_gradient(form, x, gradient) if form else by_torch(x, 1)
         if ctx.needs_input_grad[0] and forms.input_gradient:
             d_x = products.input_gradient(gradient, weight)

@@ -2,15 +2,13 @@
 
 import ctypes
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from staer_hardware.compiler import load_library
-
 from .fused import FusedKernel
+from .maps import addresses, dense, library, new_map, packed, unpacked
 from .neuron import SURROGATES, Carried, Neuron
 
 
@@ -25,32 +23,9 @@ class _Layer(ctypes.Structure):
 
 
 @cache
-def _library() -> Any:
-    # With OpenMP, the kernel runs on the threads that torch has already started.
-    library = load_library(Path(__file__).with_name("lif.c"), "-fopenmp")
-    if library is not None:
-        pointers: list[Any] = [ctypes.POINTER(_Layer), *[ctypes.c_void_p] * 8]
-        library.lif_forward.argtypes = [*pointers, ctypes.c_int, ctypes.c_float, ctypes.c_float]
-        library.lif_backward.argtypes = [*pointers, ctypes.c_int]
-    return library
-
-
-def is_available() -> bool:
-    return _library() is not None
-
-
-@cache
 def _unchanging(channels: int) -> nn.BatchNorm2d:
     """What stands in where a layer has no BN."""
     return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False)
-
-
-def _addresses(*tensors: Tensor | None) -> list[int | None]:
-    return [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-
-
-def _dense(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last)
 
 
 class _NormLif(torch.autograd.Function):
@@ -61,31 +36,33 @@ class _NormLif(torch.autograd.Function):
         shortcut: Tensor | None,
         weight: Tensor,
         bias: Tensor,
+        bits: Tensor | None,  # the shortcut, if that is spikes
         norm: nn.BatchNorm2d,
         layer: _Layer,
     ) -> Tensor:
         rows = len(drive) * layer.steps if layer.is_static else len(drive)
-        spikes = torch.empty(
-            (rows, *drive.shape[1:]), dtype=drive.dtype, memory_format=torch.channels_last
-        )
+        spikes = new_map((rows, *drive.shape[1:]), drive.dtype)
         folded = torch.empty(4, layer.channels, dtype=torch.float32)
         ctx.layer, ctx.training = layer, norm.training and drive.numel() > layer.channels
         tensors = drive, shortcut, weight, bias, norm.running_mean, norm.running_var, folded, spikes
-        _library().lif_forward(layer, *_addresses(*tensors), ctx.training, norm.momentum, norm.eps)
-        ctx.save_for_backward(drive, shortcut, folded)
+        rest = ctx.training, ctypes.c_float(norm.momentum or 0.0), ctypes.c_float(norm.eps)
+        library("lif").lif_forward(ctypes.byref(layer), *addresses(*tensors), *rest)
+        ctx.save_for_backward(drive, shortcut if bits is None else None, bits, folded)
         return spikes
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        drive, shortcut, folded = ctx.saved_tensors
-        gradient = _dense(gradient)
-        d_drive = torch.empty_like(drive)
-        d_current = d_drive if shortcut is None else torch.empty_like(drive)
+        drive, shortcut, bits, folded = ctx.saved_tensors
+        if bits is not None:
+            shortcut = unpacked(bits, drive.shape, drive.dtype)
+        gradient, d_drive = dense(gradient), new_map(drive.shape, drive.dtype)
+        d_current = d_drive if shortcut is None else new_map(drive.shape, drive.dtype)
         d_weight, d_bias = torch.empty_like(folded[0]), torch.empty_like(folded[0])
         tensors = drive, shortcut, folded, gradient, d_current, d_drive, d_weight, d_bias
-        if _library().lif_backward(ctx.layer, *_addresses(*tensors), ctx.training):
+        if library("lif").lif_backward(ctypes.byref(ctx.layer), *addresses(*tensors), ctx.training):
             raise MemoryError
-        return d_drive, None if shortcut is None else d_current, d_weight, d_bias, None, None
+        d_shortcut = None if shortcut is None else d_current
+        return d_drive, d_shortcut, d_weight, d_bias, None, None, None
 
 
 class NativeKernel:
@@ -107,9 +84,12 @@ class NativeKernel:
         norm = norm or _unchanging(drive.shape[1])
         # The C code trusts what it is given.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
+        bits = None
         if shortcut is not None:
             assert not static and (shortcut.shape, shortcut.dtype) == (drive.shape, drive.dtype)
-            shortcut = _dense(shortcut)
+            shortcut = dense(shortcut)
+            if torch.is_grad_enabled() and (found := packed(shortcut)):
+                bits, _ = found
         layer = _Layer(
             size=drive.numel() if static else drive.numel() // steps,
             channels=drive.shape[1],
@@ -126,4 +106,4 @@ class NativeKernel:
             slope=neuron.slope / neuron.unit,
             height=1 / neuron.unit,
         )
-        return _NormLif.apply(_dense(drive), shortcut, norm.weight, norm.bias, norm, layer)
+        return _NormLif.apply(dense(drive), shortcut, norm.weight, norm.bias, bits, norm, layer)

@@ -7,7 +7,7 @@ from norse.torch.functional.reset import reset_value
 from torch import nn
 
 from staer_neuro.networks.build import graph_for, on_norse
-from staer_neuro.networks.kernels import native
+from staer_neuro.networks.kernels import maps, native
 from staer_neuro.networks.kernels.fused import FusedKernel
 from staer_neuro.networks.kernels.neuron import SURROGATES, Neuron
 from staer_neuro.networks.kernels.plain import LifCell, PlainKernel
@@ -47,7 +47,7 @@ def test_the_soft_reset_gives_snntorchs_spikes():
 
 
 def test_the_c_kernel_compiles():
-    assert native.is_available(), "The tests need a C compiler with OpenMP."
+    assert maps.are_available(), "The tests need a C compiler with OpenMP."
 
 
 @pytest.mark.parametrize("kernel", [PlainKernel, *FAST])

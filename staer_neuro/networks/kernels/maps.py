@@ -1,0 +1,64 @@
+"""Maps as the C kernels take them: dense and channels last, or, for spikes, as bits."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from staer_hardware.compiler import load_library
+
+WORD = 16  # spikes that are packed together
+_CACHE_LINE = 64
+
+
+@cache
+def library(name: str) -> Any:
+    """With OpenMP, a kernel runs on the threads that torch has already started."""
+    return load_library(Path(__file__).with_name(f"{name}.c"), "-fopenmp")
+
+
+def are_available() -> bool:
+    return all(library(name) is not None for name in ("lif", "bits", "sparse", "winograd"))
+
+
+def addresses(*tensors: Tensor | None) -> list[ctypes.c_void_p]:
+    return [ctypes.c_void_p(None if each is None else each.data_ptr()) for each in tensors]
+
+
+def dense(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last)
+
+
+def new_map(size: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """From numpy: glibc can't give torch an aligned block again for a tensor of the same size."""
+    _, channels, height, width = size
+    block = torch.from_numpy(np.empty(math.prod(size) * dtype.itemsize + _CACHE_LINE, np.uint8))
+    start = -block.data_ptr() % _CACHE_LINE // dtype.itemsize
+    strides = height * width * channels, 1, width * channels, channels
+    return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), start, size, strides)
+
+
+def packed(values: Tensor) -> tuple[Tensor, float] | None:
+    """A dense map's bits and their rate, if it holds whole words of nothing but 0 and 1."""
+    if values.numel() % WORD or not values.numel():
+        return None
+    bits, pack = torch.empty(values.numel() // WORD, dtype=torch.int16), library("bits").pack
+    pack.restype = ctypes.c_long
+    count = pack(*addresses(values, bits), *_extent(bits, values.dtype))
+    return None if count < 0 else (bits, count / values.numel())
+
+
+def unpacked(bits: Tensor, size: Sequence[int], dtype: torch.dtype) -> Tensor:
+    spikes = new_map(size, dtype)
+    library("bits").unpack(*addresses(bits, spikes), *_extent(bits, dtype))
+    return spikes
+
+
+def _extent(bits: Tensor, dtype: torch.dtype) -> tuple[ctypes.c_long, bool, int]:
+    return ctypes.c_long(len(bits)), dtype == torch.bfloat16, torch.get_num_threads()
