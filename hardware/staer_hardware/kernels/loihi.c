@@ -10,30 +10,38 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#ifdef __AVX512F__
-#include <immintrin.h>
-#define VECTOR_BYTES 64
-#elif defined __AVX2__
+/* AVX-512 gets no more: a row of 32 outputs would leave half of its vector empty. */
+#ifdef __AVX2__
 #define VECTOR_BYTES 32
 #else
 #define VECTOR_BYTES 16
+#endif
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "events are found eight bytes at a time, the lowest first"
 #endif
 
 #include "staer_arithmetic.h"
 
 #if WIDE
 typedef int32_t Sum;
+typedef uint32_t Word;
 #else
 typedef int16_t Sum;
+typedef uint16_t Word;
 #endif
-typedef Sum Sums __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Sum))));
-#define LANES (VECTOR_BYTES / (int)sizeof(Sum))
+typedef Word Words __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Word)), may_alias));
+#define LANES (VECTOR_BYTES / (int)sizeof(Word))
+#define HALF (4 * (int)sizeof(Word)) /* bits */
+
+/* Weights are even, so that each, halved and raised by 128, fits a byte. Without groups, a word
+ * holds two such, `lanes` outputs apart: twice as many rows then stay in the cache. */
+const int lanes = LANES;
 
 typedef struct {
     const Sum *weight; /* [rows, columns, source's channels, outputs]; NULL for a skip */
     Shape source;
     Window window;
-    int outputs; /* one group's; where there is only one, padded with zeros to whole vectors */
+    int outputs; /* the words in a row: one group's weights, or whole vectors of pairs */
     int groups, gain, graded;
 } Synapses;
 
@@ -67,8 +75,26 @@ INLINE int is_silent(const uint8_t *values, long count) {
     return !any;
 }
 
-/* `active` has 16 words to spare, since whole vectors are stored in it. */
-static void list_events(Shape source, const Events *events) {
+typedef int32_t Eight __attribute__((vector_size(32), aligned(4), may_alias));
+static Eight places_of_bits[256];
+
+__attribute__((constructor)) static void find_places_of_bits(void) {
+    for (int byte = 0; byte < 256; byte++)
+        for (int bit = 0, found = 0; bit < 8; bit++)
+            if (byte >> bit & 1) places_of_bits[byte][found++] = bit;
+}
+
+/* A bit for each of eight values that isn't zero. The product brings them together in its top byte. */
+INLINE int set_among(const uint8_t *values, int graded) {
+    const uint64_t lows = 0x7f7f7f7f7f7f7f7f;
+    uint64_t eight;
+    memcpy(&eight, values, 8);
+    if (graded) eight = ((((eight & lows) + lows) | eight) & ~lows) >> 7;
+    return eight * 0x0102040810204080 >> 56;
+}
+
+/* `active` has 8 words to spare, since whole vectors are stored in it. */
+INLINE void list_events(Shape source, const Events *events, int graded) {
     const int positions = source.height * source.width, channels = source.channels;
     const uint8_t *values = events->values;
     int32_t *restrict active = events->active, *restrict first = events->first, n = 0;
@@ -80,16 +106,11 @@ static void list_events(Shape source, const Events *events) {
             silent = is_silent(values + i, source.width * channels);
         }
         if (silent) continue;
-#ifdef __AVX512F__
-        const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-        for (; i + 16 <= end; i += 16) {
-            __m512i x = _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(values + i)));
-            __mmask16 set = _mm512_test_epi32_mask(x, x);
-            __m512i offsets = _mm512_add_epi32(lanes, _mm512_set1_epi32(i));
-            _mm512_storeu_si512(active + n, _mm512_mask_compress_epi32(offsets, set, offsets));
+        for (Eight offset = (Eight){0} + i; i + 8 <= end; i += 8, offset += 8) {
+            const int set = set_among(values + i, graded);
+            *(Eight *)(active + n) = places_of_bits[set] + offset;
             n += __builtin_popcount(set);
         }
-#endif
         for (; i < end; i++) active[n] = i, n += values[i] != 0;
     }
     first[positions] = n;
@@ -108,27 +129,38 @@ INLINE Run run_under(const Synapses *s, const Events *events, Patch p, int y) {
                  (tap - start - p.left) * s->source.channels};
 }
 
-/* Adds to `vectors` of sums, starting at channel `from`. The last two are constants when inlined. */
+/* Adds `vectors` of pairs to the sums, from word `from`. The last two are constants when inlined.
+ * Whole words and their high halves are summed apart, and what is left of the first is the low. */
 INLINE void gather(const Synapses *s, const Events *events, Patch p, Sum *sums, long from,
                    int vectors, int graded) {
-    Sums total[4];
-    for (int v = 0; v < vectors; v++) total[v] = ((Sums *)(sums + from))[v];
-    for (int y = p.y0; y < p.y1; y++)
-        for (Run run = run_under(s, events, p, y); run.next < run.end; run.next++) {
-            const Sums *row = (const Sums *)(s->weight + (run.origin + *run.next) * s->outputs + from);
-            for (int v = 0; v < vectors; v++)
-                total[v] += graded ? row[v] * (Sum)events->values[*run.next] : row[v];
+    const long length = s->outputs;
+    Words whole[4] = {0}, high[4] = {0};
+    Word count = 0;
+    for (int y = p.y0; y < p.y1; y++) {
+        Run run = run_under(s, events, p, y);
+        const Sum *rows = s->weight + run.origin * length + from;
+        if (!graded) count += run.end - run.next;
+        for (; run.next < run.end; run.next++) {
+            const Words *row = (const Words *)(rows + *run.next * length);
+            const Word value = graded ? events->values[*run.next] : 1;
+            for (int v = 0; v < vectors; v++) whole[v] += row[v] * value, high[v] += (row[v] >> HALF) * value;
+            if (graded) count += value;
         }
-    for (int v = 0; v < vectors; v++) ((Sums *)(sums + from))[v] = total[v];
+    }
+    const Word raised = 128 * count;
+    Words *own = (Words *)(sums + 2 * from);
+    for (int v = 0; v < vectors; v++) {
+        own[2 * v] += 2 * (whole[v] - (high[v] << HALF) - raised);
+        own[2 * v + 1] += 2 * (high[v] - raised);
+    }
 }
 
 /* Vectors reach past a position's channels, where the weights are zero. */
-INLINE void gather_all(const Synapses *s, const Events *events, Patch p, Sum *sums,
-                       int channels, int graded) {
+INLINE void gather_all(const Synapses *s, const Events *events, Patch p, Sum *sums, int graded) {
     long from = 0;
-    for (; from + 3 * LANES < channels; from += 4 * LANES) gather(s, events, p, sums, from, 4, graded);
-    for (; from + LANES < channels; from += 2 * LANES) gather(s, events, p, sums, from, 2, graded);
-    for (; from < channels; from += LANES) gather(s, events, p, sums, from, 1, graded);
+    for (; from + 4 * LANES <= s->outputs; from += 4 * LANES) gather(s, events, p, sums, from, 4, graded);
+    if (from + 2 * LANES <= s->outputs) gather(s, events, p, sums, from, 2, graded), from += 2 * LANES;
+    if (from < s->outputs) gather(s, events, p, sums, from, 1, graded);
 }
 
 /* With groups, each event reaches only its own group's sums. */
@@ -181,8 +213,8 @@ static Span add_input(const Synapses *s, const Events *events, Shape shape, int 
         if ((long)p.x1 * s->source.channels <= span.start) continue;
         reached = joined(reached, (Span){x * shape.channels, (x + 1) * shape.channels});
         if (s->groups > 1) scatter(s, events, p, sums);
-        else if (s->graded) gather_all(s, events, p, sums, shape.channels, 1);
-        else gather_all(s, events, p, sums, shape.channels, 0);
+        else if (s->graded) gather_all(s, events, p, sums, 1);
+        else gather_all(s, events, p, sums, 0);
     }
     return reached;
 }
@@ -245,7 +277,7 @@ __attribute__((noinline)) static void fire(const Layer *l, int y, Span span, con
 
 /* The words that one frame's events take. */
 static long words_for(const Synapses *s) {
-    return s->weight ? size_of(s->source) + 16 + s->source.height * s->source.width + 1 : 0;
+    return s->weight ? size_of(s->source) + 8 + s->source.height * s->source.width + 1 : 0;
 }
 
 /* Fills `events`, `[synapses, steps]`, for sample `n`. Their lists are put in `words`. */
@@ -257,8 +289,9 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
         for (int t = 0; t < frames; t++, words += words_for(s)) {
             events[t].values = inputs[k].values + (n * frames + t) * size;
             if (!s->weight) continue;
-            events[t].active = words, events[t].first = words + size + 16;
-            list_events(s->source, events + t);
+            events[t].active = words, events[t].first = words + size + 8;
+            if (s->graded) list_events(s->source, events + t, 1);
+            else list_events(s->source, events + t, 0);
         }
         for (int t = frames; t < steps; t++) events[t] = events[0];
     }
@@ -277,7 +310,7 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
     }
     Events *events = malloc(sizeof(Events) * l->count * steps);
     int32_t *scratch = malloc(sizeof(int32_t) * (planes * row + words));
-    Sum *sums = malloc(sizeof(Sum) * (row + LANES));
+    Sum *sums = malloc(sizeof(Sum) * (row + 2 * LANES));
     const int failed = !events || !scratch || !sums;
 
     for (long n = 0; n < samples && !failed; n++) {
@@ -288,7 +321,7 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
             Span reached = EMPTY, due = {0, row};
             for (int t = 0; t < steps; t++) {
                 if (t < frames) { /* an image's sums serve every step */
-                    memset(sums, 0, sizeof(Sum) * (row + LANES));
+                    memset(sums, 0, sizeof(Sum) * (row + 2 * LANES));
                     reached = EMPTY;
                     for (long k = 0; k < l->count; k++) {
                         const Events *its = events + k * steps + t;

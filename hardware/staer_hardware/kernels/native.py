@@ -16,7 +16,7 @@ from staer_export.writers.c import LIBRARY
 
 from ..compiler import load_library
 
-_VECTOR_BYTES = 64  # the widest that the C code may use
+_CACHE_LINE = 64
 _Shape, _Window = c_int * 3, c_int * 6
 
 
@@ -71,7 +71,8 @@ class NativeLayer:
         neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
         self._shape, count = (height, width, channels), len(layer.synapses)
         c, wide = Constants.of(neuron), graph.is_wide(layer)
-        self._run = (_library(True) if wide else _library()).run_layer
+        library = _library(True) if wide else _library()
+        self._run, self._lanes = library.run_layer, c_int.in_dll(library, "lanes").value
         self._sum = np.int32 if wide else np.int16
         self._sent = np.int32 if c.kind == Kind.READOUT else np.uint8
         self._inputs: Any = _Input * count
@@ -98,7 +99,7 @@ class NativeLayer:
         source = graph.shapes[synapses.source]
         if isinstance(synapses, Skip):
             return _Synapses(source=source, gain=int(synapses.gain))
-        self._arrays.append(rows := _aligned_rows(synapses, np.dtype(self._sum)))
+        self._arrays.append(rows := _rows(synapses, np.dtype(self._sum), self._lanes))
         return _Synapses(
             weight=rows.ctypes.data,
             source=source,
@@ -132,15 +133,17 @@ class NativePool:
         return sent
 
 
-def _aligned_rows(conv: Conv, dtype: np.dtype) -> np.ndarray:
-    """For each tap and input, a row of its group's outputs. Ungrouped rows fill cache lines."""
+def _rows(conv: Conv, dtype: np.dtype, lanes: int) -> np.ndarray:
+    """For each tap and input, a row of its group's outputs. Without groups, they go in pairs."""
     outputs = len(conv.weight) // conv.groups
     grouped = conv.weight.reshape(conv.groups, outputs, *conv.weight.shape[1:])
-    rows = grouped.transpose(3, 4, 0, 2, 1).reshape(-1, outputs)
-    lanes = _VECTOR_BYTES // dtype.itemsize
-    padded = outputs if conv.groups > 1 else -(-outputs // lanes) * lanes
-    buffer = np.zeros(len(rows) * padded + lanes, dtype)
-    start = -buffer.ctypes.data % _VECTOR_BYTES // dtype.itemsize
-    aligned = buffer[start : start + len(rows) * padded].reshape(-1, padded)
-    aligned[:, :outputs] = rows
-    return aligned
+    rows = grouped.transpose(3, 4, 0, 2, 1).reshape(-1, outputs).astype(dtype, order="C")
+    if conv.groups > 1:
+        return rows
+    raised = np.pad(rows, [(0, 0), (0, -outputs % (2 * lanes))]) // 2 + 128
+    low, high = raised.reshape(-1, 2, lanes).swapaxes(0, 1)
+    buffer = np.empty(low.size + _CACHE_LINE, dtype)
+    start = -buffer.ctypes.data % _CACHE_LINE // dtype.itemsize
+    aligned = buffer[start : start + low.size]
+    aligned[:] = (high << 4 * dtype.itemsize | low).ravel()
+    return aligned.reshape(len(rows), -1)
