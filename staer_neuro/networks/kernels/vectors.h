@@ -1,7 +1,8 @@
 /* The widest vectors of the processor at hand, read from and written to maps of fp32 or bf16. */
 #include <stdint.h>
 
-#ifdef __AVX512F__
+#ifdef LANES /* given, to try the width of another processor */
+#elif defined __AVX512F__
 #define LANES 16
 #elif defined __AVX2__
 #define LANES 8
