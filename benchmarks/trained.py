@@ -40,7 +40,9 @@ class Trained:
     def step(self, **settings):
         """Training goes on from here, with all classes."""
         train = staer.load_dataset(self.data).train.spread(500)
-        return steps_of(self.learner(**settings), train.read(), train.targets(sorted(set(train.labels))))
+        return steps_of(
+            self.learner(**settings), train.read(), train.targets(sorted(set(train.labels)))
+        )
 
     def rates(self, **settings):
         """By layer, in a training pass."""

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
 from staer_export.graph import Window
 
@@ -19,11 +18,9 @@ from .products import BLOCK, Form, Products
 
 
 class Forms(NamedTuple):
-    """None stands for torch's own."""
-
-    forward: Form | None
-    weight_gradient: Form | None
-    input_gradient: Form | None
+    forward: Form
+    weight_gradient: Form
+    input_gradient: Form
 
 
 def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
@@ -35,22 +32,24 @@ def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
 def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
     """`weight` is in fp32, and the result in the format of `x`."""
     x, weight = dense(x), dense(weight)
+    products, (bits, rate) = products_of(x, weight, window), packed(x) or (None, None)
+    return _Convolution.apply(x, weight, bits, products, cheapest_forms(products, rate))
+
+
+def products_of(x: Tensor, weight: Tensor, window: Window) -> Products:
     frames, channels, height, width = x.shape
     source = channels, height, width
     # The C code trusts what it is given.
     assert x.dtype in (torch.float32, torch.bfloat16) and weight.dtype == torch.float32
     assert weight.shape[1:] == (channels, *window.size)
-    products = Products(frames, source, (len(weight), *window.positions(source)), window, x.dtype)
-    bits, rate = packed(x) or (None, None)
-    return _Convolution.apply(x, weight, bits, products, cheapest_forms(products, rate))
+    return Products(frames, source, (len(weight), *window.positions(source)), window, x.dtype)
 
 
 def cheapest_forms(products: Products, rate: float | None) -> Forms:
     """Costs are fitted to `benchmarks.products`, as shares of torch's forward product."""
     (inputs, *_), (outputs, height, width) = products.source, products.result
     winograd = forward = gradient = math.inf
-    size, stride, padding = products.window
-    if size == (3, 3) and stride == (1, 1) and max(padding) <= 2:
+    if products.has_tiles:
         transforms = 3.5 / math.sqrt(inputs * outputs)
         winograd = _filled(height, 4) * _filled(width, 4) * (0.33 + transforms)
     if rate is not None:
@@ -64,7 +63,7 @@ def cheapest_forms(products: Products, rate: float | None) -> Forms:
     )
 
 
-def _cheapest(costs: dict[Form | None, float]) -> Form | None:
+def _cheapest(costs: dict[Form, float]) -> Form:
     return min(costs, key=costs.__getitem__)
 
 
@@ -81,8 +80,6 @@ class _Convolution(torch.autograd.Function):
         ctx.products, ctx.forms, ctx.is_packed = products, forms, bits is not None
         kept = x if bits is None else bits
         ctx.save_for_backward(kept if ctx.needs_input_grad[1] else None, weight)
-        if forms.forward is None:
-            return functional.conv2d(x, weight.to(x.dtype), None, *products.window[1:])
         return products.forward(forms.forward, kept if forms.forward == "sparse" else x, weight)
 
     @staticmethod
@@ -91,18 +88,11 @@ class _Convolution(torch.autograd.Function):
         (x, weight), products, forms = ctx.saved_tensors, ctx.products, ctx.forms
         gradient, d_x, d_weight = dense(gradient), None, None
 
-        def by_torch(x: Tensor, wanted: int) -> Tensor:
-            rest = *products.window[1:], (1, 1), False, (0, 0), 1, (wanted == 0, wanted == 1, False)
-            backward = torch.ops.aten.convolution_backward
-            return backward(gradient, x, weight.to(x.dtype), None, *rest)[wanted]
-
         if ctx.needs_input_grad[1]:
             form = forms.weight_gradient
             if ctx.is_packed and form != "sparse":
                 x = unpacked(x, (products.frames, *products.source), products.dtype)
-            d_weight = products.weight_gradient(form, x, gradient) if form else by_torch(x, 1)
-        if ctx.needs_input_grad[0] and forms.input_gradient:
-            d_x = products.input_gradient(gradient, weight)
-        elif ctx.needs_input_grad[0]:
-            d_x = by_torch(products.new_map(products.source), 0)  # only its shape is read
+            d_weight = products.weight_gradient(form, x, gradient)
+        if ctx.needs_input_grad[0]:
+            d_x = products.input_gradient(forms.input_gradient, gradient, weight)
         return d_x, d_weight, None, None, None
