@@ -157,6 +157,19 @@ def test_a_bias_does_not_drift_over_many_steps():
     assert drift[0] > 1.5 and drift[1] < 0.4
 
 
+@pytest.mark.parametrize("options", [BY_LAYER, BY_CHANNEL])
+@pytest.mark.parametrize("reset", ["hard", "soft"])
+def test_a_blank_input_at_the_threshold_fires_as_in_floats(reset, options):
+    # At these biases the first spike moves between the first step, the second, and neither.
+    bias = np.add.outer([1, 2 / 3], np.linspace(-2e-3, 2e-3, 20)).ravel()
+    weight = np.random.default_rng(0).normal(0, 0.3, (len(bias), 5))
+    graph = dense(weight, Lif(0.5, 1.0, reset), bias, steps=2)
+    trains = both(graph, options, events(graph, rate=0, count=1))
+    floats, integers = (each.cumsum(axis=1) > 0 for each in trains)
+    np.testing.assert_array_equal(floats, integers)
+    assert floats.sum(axis=(0, 2, 3, 4)).tolist() == [10, 30]
+
+
 def test_rare_events_are_not_shifted_away_to_fit_a_pool():
     weight = np.random.default_rng(0).normal(0.2, 0.3, (4, 2, 1, 1))
     nodes = Pool("pool", INPUT, "sum", 4, 4), Conv("conv", "pool", weight), Neurons("a", "conv", IF)

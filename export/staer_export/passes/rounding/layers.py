@@ -7,7 +7,8 @@ import numpy as np
 
 from ...errors import ExportError
 from ...graph import Conv, IntegerLif, IntegerReadout, Layer, Lif, Readout, Skip
-from ...integer import MAX_BIAS, MAX_LEVEL, MAX_WEIGHT
+from ...integer import MAX_LEVEL, MAX_WEIGHT
+from .bias import rounded_bias
 from .feedback import effect_of, levels_of
 from .options import Moments
 from .room import TINY, Limits, leaks_of, rows_of
@@ -43,7 +44,7 @@ def round_layer(layer: Layer, bits: int, limits: Limits, moments: Moments) -> Ro
 
     def within_limits(scales: Scales | None, moments: Moments) -> RoundedLayer | None:
         while scales and (scales.units > 0).all():
-            rounded = _rounded(layer, scales, bits, moments)
+            rounded = _rounded(layer, scales, bits, moments, limits.steps)
             if np.min(getattr(rounded.layer.neuron, "threshold", 1)) < 1:
                 break
             room = limits.sum_room(rounded.layer, neuron)  # rounding up can push a sum over
@@ -87,7 +88,7 @@ def _effect(weights: list[np.ndarray], moments: Moments) -> np.ndarray:
     return np.sum([effect_of(rows, blocks) for rows, blocks in pairs if blocks], axis=0)
 
 
-def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments) -> RoundedLayer:
+def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments, steps: int) -> RoundedLayer:
     assert isinstance(layer.neuron, Lif | Readout)
     scale, channels = scales.of_neurons, len(layer.bias)
     synapses, errors, clipped, power = [], [], 0, 0.0
@@ -103,10 +104,9 @@ def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments) -> Round
         errors.append(weight / scale[:, None] - rows)
         clipped += int((np.abs(wanted) > top + 0.5).sum())
         power += np.square(rows).sum()
-    bias = np.rint(layer.bias.astype(np.float64) * scale).clip(-MAX_BIAS, MAX_BIAS)
     neuron = _integer_neuron(layer.neuron, scale)
     return RoundedLayer(
-        Layer(layer.name, tuple(synapses), bias.astype(np.int16), neuron),
+        Layer(layer.name, tuple(synapses), rounded_bias(layer, scale, steps), neuron),
         scale,
         errors,
         float(np.sqrt(sum(np.square(each).sum() for each in errors) / (power + TINY))),
