@@ -229,7 +229,7 @@ class RunningSettings(Settings):
         "auto", "The neuron's code; `plain` is Norse's cell", "chosen once", flag_on="train"
     )
     compiled: bool | None = setting(
-        None, "Use the C kernel", "chosen once", chosen="for a long run on a CPU"
+        None, "Use the C kernels", "chosen once", chosen="for a long spiking run on a CPU"
     )
     precision: Literal["auto", "fp32", "bf16"] = setting("auto", "Of training", "chosen once")
     threads: PositiveInt | None = setting(

@@ -70,9 +70,9 @@ class Products:
 
     @property
     def _parts(self) -> int:
-        """So many that each thread gets the same number of jobs."""
-        threads = torch.get_num_threads()
-        return threads // math.gcd(threads, math.ceil(self.result[0] / _SLAB))
+        """The fewest with which each thread gets the same work."""
+        threads, (slabs, rest) = torch.get_num_threads(), divmod(self.result[0], _SLAB)
+        return threads if rest else threads // math.gcd(threads, slabs)
 
     def _call(self, product: Any, a: Tensor, b: Tensor, result: Tensor) -> Tensor:
         fields = *self.source, *self.result, *chain(*self.window), self.frames
