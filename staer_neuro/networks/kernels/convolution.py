@@ -25,8 +25,8 @@ class Forms(NamedTuple):
 
 def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
     # AMX multiplies bf16 far faster than vectors add, zeros or not.
-    has_tiles = dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
-    return groups == 1 and weight.shape[0] % WORD == weight.shape[1] % WORD == 0 and not has_tiles
+    on_amx = dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+    return groups == 1 and weight.shape[0] % WORD == weight.shape[1] % WORD == 0 and not on_amx
 
 
 def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
@@ -46,7 +46,10 @@ def products_of(x: Tensor, weight: Tensor, window: Window) -> Products:
 
 
 def cheapest_forms(products: Products, rate: float | None) -> Forms:
-    """Costs are fitted to `benchmarks.products`, as shares of torch's forward product."""
+    """`rate` is None for anything but spikes. The costs are shares of torch's forward product.
+
+    They were fitted on AVX2, and `benchmarks.products` shows how well they choose elsewhere.
+    """
     (inputs, *_), (outputs, height, width) = products.source, products.result
     winograd = forward = gradient = math.inf
     if products.has_tiles:
@@ -87,7 +90,6 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), products, forms = ctx.saved_tensors, ctx.products, ctx.forms
         gradient, d_x, d_weight = dense(gradient), None, None
-
         if ctx.needs_input_grad[1]:
             form = forms.weight_gradient
             if ctx.is_packed and form != "sparse":

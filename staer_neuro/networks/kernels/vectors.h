@@ -1,4 +1,5 @@
 /* The widest vectors of the processor at hand, read from and written to maps of fp32 or bf16. */
+#pragma once
 #include <stdint.h>
 
 #ifdef LANES /* given, to try the width of another processor */

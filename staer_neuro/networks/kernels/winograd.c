@@ -6,6 +6,7 @@
  * bits than the usual ±1 and ±2.
  */
 #include "convolution.h"
+#include "matrices.h"
 
 #define A 0.70710678118654752f
 #define B 1.41421356237309505f
@@ -13,7 +14,6 @@
 #define OVER_B (1 / 6.f)
 #define POINTS 36
 #define TILES 48 /* that are multiplied together */
-#define PANEL 16 /* outputs whose weights lie together */
 
 /* Each transform is along one axis, in place, on vectors that are `s` apart. */
 typedef void Transform(Vector *, int s);
@@ -62,7 +62,10 @@ typedef struct {
 } Square;
 
 INLINE int has(Square s, int y, int x) { return y >= s.y0 && y < s.y1 && x >= s.x0 && x < s.x1; }
-INLINE Square whole(long corner, long down, long across) { return (Square){corner, down, across, 0, 6, 0, 6}; }
+
+INLINE Square whole(long corner, long down, long across) {
+    return (Square){corner, down, across, 0, 6, 0, 6};
+}
 
 /* From a square of one side to 6×6 points, which are `apart` floats from each other. */
 INLINE void to_points(Transform *transform, int side, const void *map, Square s, int bf16,
@@ -115,7 +118,7 @@ typedef struct {
     long first, channels, row, plane;
 } Points;
 
-/* A line more than each needs, or rows and planes would compete for the same places in the cache. */
+/* Planes and long rows get a line to spare, or they would compete for the same places in the cache. */
 static Points new_points(long first, long channels) {
     const long row = channels + (channels > 64 ? 16 : 0), plane = TILES * row + 16;
     return (Points){new_floats(POINTS * plane), first, channels, row, plane};
@@ -145,47 +148,6 @@ static void read_results(const Convolution *c, const void *map, long start, long
 
 static void write_results(const Convolution *c, void *map, long start, long count, Points p) {
     EACH_SQUARE(from_points, points_to_results, 4, c->result, 0, 0)
-}
-
-/* The right factor's `across` leads from one panel of its columns to the next. */
-typedef struct {
-    float *values;
-    long down, across;
-} Matrix;
-
-/* `rows` by `vectors` of a product, in registers. The last three are constants when inlined. */
-INLINE void multiply_block(Matrix a, Matrix b, Matrix product, long depth, int rows, int vectors,
-                           int adds) {
-    Vector sums[6][2];
-    UNROLLED (int r = 0; r < rows; r++)
-        UNROLLED (int v = 0; v < vectors; v++)
-            sums[r][v] = adds ? AT(product.values + r * product.down + v * LANES) : (Vector){0};
-    for (long k = 0; k < depth; k++, a.values += a.across, b.values += b.down) {
-        Vector row[2];
-        UNROLLED (int v = 0; v < vectors; v++)
-            row[v] = AT(b.values + v * (LANES == PANEL ? b.across : LANES));
-        UNROLLED (int r = 0; r < rows; r++)
-            UNROLLED (int v = 0; v < vectors; v++) sums[r][v] += a.values[r * a.down] * row[v];
-    }
-    UNROLLED (int r = 0; r < rows; r++)
-        UNROLLED (int v = 0; v < vectors; v++)
-            AT(product.values + r * product.down + v * LANES) = sums[r][v];
-}
-
-INLINE void multiply_rows(Matrix a, Matrix b, Matrix product, long rows, long depth, int vectors,
-                          int adds) {
-    for (int done; rows; rows -= done, a.values += done * a.down, product.values += done * product.down)
-        if (rows >= 6 && rows != 8) multiply_block(a, b, product, depth, done = 6, vectors, adds);
-        else if (rows >= 4) multiply_block(a, b, product, depth, done = 4, vectors, adds);
-        else multiply_block(a, b, product, depth, done = 1, vectors, adds);
-}
-
-INLINE void multiply(Matrix a, Matrix b, Matrix product, long rows, long depth, long columns, int adds) {
-    for (long x = 0; x < columns; x += 2 * LANES, product.values += 2 * LANES) {
-        const Matrix own = {b.values + x / PANEL * b.across + x % PANEL, b.down, b.across};
-        if (LANES == PANEL && x + LANES == columns) multiply_rows(a, own, product, rows, depth, 1, adds);
-        else multiply_rows(a, own, product, rows, depth, 2, adds);
-    }
 }
 
 /* The job's weights at their points: `[point, outputs' panel, input, output]`. */
