@@ -27,6 +27,8 @@ class IntegerRuntime(StreamingRuntime):
         self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
         compiled = compiled and native.is_available()
         self._stretches = [_Stretch(nodes, graph, compiled) for nodes in graph.stretches]
+        readers = {name: each for each in self._stretches for name in each.outside - {graph.output}}
+        self._last_uses = [[n for n in s.outside if readers.get(n) is s] for s in self._stretches]
         self._states = list(_states(graph))
         # numpy's matrix product has threads of its own.
         self._threads = (threads or os.cpu_count() or 1) if compiled else 1
@@ -43,7 +45,7 @@ class IntegerRuntime(StreamingRuntime):
             output.spikes[name] = _channels_first(sent)
 
         def run_part(part: slice) -> None:
-            for start, stop, sent in self._chunks(samples[part]):
+            for start, stop, sent in self._chunks(samples[part], keeps_all=spikes):
                 output.logits[part, start:stop] = self._logits(sent)
                 for name, kept in output.spikes.items():
                     kept[part, start:stop] = _channels_first(sent[name].view(kept.dtype))
@@ -76,18 +78,21 @@ class IntegerRuntime(StreamingRuntime):
         for start, stop, sent in self._chunks(self._checked(samples)):
             yield stop - start, {name: _channels_first(values) for name, values in sent.items()}
 
-    def _chunks(self, samples: np.ndarray) -> Iterator[tuple[int, int, Sent]]:
+    def _chunks(self, samples: np.ndarray, keeps_all: bool = True) -> Iterator[tuple[int, int, Sent]]:
         # Where each layer takes all its steps at once, its potentials need never be stored.
         at_once = self.steps <= CHUNK_STEPS and not self.graph.delays
         state = {} if at_once else self.initial_state(len(samples))
         for start, stop in chunks(self.steps):
             frames = steps_between(samples, self.steps, start, stop)
-            yield start, stop, self._advance(frames, stop - start, state)
+            yield start, stop, self._advance(frames, stop - start, state, keeps_all)
 
-    def _advance(self, frames: np.ndarray, steps: int, state: State) -> Sent:
+    def _advance(self, frames: np.ndarray, steps: int, state: State, keeps_all: bool = True) -> Sent:
+        """Unless it keeps all, each node's memory serves a later one, and is still in the cache."""
         sent = {INPUT: _channels_last(self.graph.quantise_input(frames))}
-        for stretch in self._stretches:
+        for stretch, last_uses in zip(self._stretches, self._last_uses, strict=True):
             stretch.advance(sent, steps, state)
+            for name in () if keeps_all else last_uses:
+                del sent[name]
         return sent
 
     def _logits(self, sent: Sent) -> np.ndarray:
@@ -103,7 +108,7 @@ class _Stretch:
         self._closing = [d for d in delays if places.get(d.source, -1) >= places[d.name]]
         self._stride = min((delay.steps for delay in self._closing), default=0)
         self._names = list(places)
-        self._outside = {name for node in nodes for name in node.inputs} - set(places)
+        self.outside = {name for node in nodes for name in node.inputs} - set(places)
         others = (node for node in nodes if not any(node is delay for delay in self._closing))
         self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in others]
 
@@ -115,7 +120,7 @@ class _Stretch:
         parts = []
         for start in range(0, steps, self._stride):
             count = min(self._stride, steps - start)
-            part = {name: _between(sent[name], start, count) for name in self._outside}
+            part = {name: _between(sent[name], start, count) for name in self.outside}
             part |= {delay.name: state[delay.name][:, :count].copy() for delay in self._closing}
             self._pass(part, count, state)
             for delay in self._closing:
