@@ -112,10 +112,10 @@ class NativeLayer:
     def __call__(
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
     ) -> np.ndarray:
-        inputs = self._inputs(*[(source.ctypes.data, source.shape[1]) for source in sources])
+        inputs = self._inputs(*[(_address(source), source.shape[1]) for source in sources])
         sent = np.empty((len(sources[0]), steps, *self._shape), self._sent)
-        address = None if state is None else state.ctypes.data
-        if self._run(self._layer, inputs, len(sent), steps, address, sent.ctypes.data):
+        address = None if state is None else _address(state)
+        if self._run(self._layer, inputs, len(sent), steps, address, _address(sent)):
             raise MemoryError
         return sent
 
@@ -129,8 +129,13 @@ class NativePool:
     def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
         samples, frames = sources[0].shape[:2]
         sent = np.empty((samples, frames, *self._shape), np.uint8)
-        _library().run_pool(self._pool, sources[0].ctypes.data, samples * frames, sent.ctypes.data)
+        _library().run_pool(self._pool, _address(sources[0]), samples * frames, _address(sent))
         return sent
+
+
+def _address(array: np.ndarray) -> int:
+    """Faster than `array.ctypes.data`, which shows at batch 1."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
 
 
 def _rows(conv: Conv, dtype: np.dtype, lanes: int) -> np.ndarray:
