@@ -1,10 +1,10 @@
 /* Layers of Lava's fixed-point neurons, driven by events, and the pools between them.
  *
  * A step's inputs are first listed by position, channels last, so silent ones cost nothing. The
- * inputs under one row of a kernel are then one run of that list, and each adds a row of weights
- * to sums held in registers. `IntegerGraph` guarantees that shapes agree, that an offset in one
- * frame fits an int, and that sums fit 16 bits. For the layers where they take 32, this file is
- * built a second time, with WIDE set.
+ * inputs under one row of a kernel are then one run of that list. Each adds its weights to sums
+ * held in registers, for all the rows of the layer that it reaches at once.
+ * `IntegerGraph` guarantees that shapes agree, that an offset in one frame fits an int, and that
+ * sums fit 16 bits. For the layers where they take 32, this file is built a second time, with WIDE.
  */
 #include <limits.h>
 #include <stdint.h>
@@ -32,16 +32,18 @@ typedef uint16_t Word;
 typedef Word Words __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Word)), may_alias));
 #define LANES (VECTOR_BYTES / (int)sizeof(Word))
 #define HALF (4 * (int)sizeof(Word)) /* bits */
+#define MOST_VECTORS 6                /* of pairs, whose sums fit in the registers */
 
 /* Weights are even, so that each, halved and raised by 128, fits a byte. Without groups, a word
  * holds two such, `lanes` outputs apart: twice as many rows then stay in the cache. */
 const int lanes = LANES;
 
 typedef struct {
-    const Sum *weight; /* [rows, columns, source's channels, outputs]; NULL for a skip */
+    const Sum *weight;     /* [columns, source's channels, rows, outputs]; NULL for a skip */
+    const int32_t *places; /* of the kernel's rows in `weight`. Those that one input meets follow each other */
     Shape source;
     Window window;
-    int outputs; /* the words in a row: one group's weights, or whole vectors of pairs */
+    int outputs; /* in words: one group's weights, or whole vectors of pairs */
     int groups, gain, graded;
 } Synapses;
 
@@ -116,64 +118,6 @@ INLINE void list_events(Shape source, const Events *events, int graded) {
     first[positions] = n;
 }
 
-/* The events under one row of a patch. An event's offset plus `origin` is its row of weights. */
-typedef struct {
-    const int32_t *next, *end;
-    long origin;
-} Run;
-
-INLINE Run run_under(const Synapses *s, const Events *events, Patch p, int y) {
-    const long start = (long)y * s->source.width, tap = (long)(y - p.top) * s->window.columns;
-    return (Run){events->active + events->first[start + p.x0],
-                 events->active + events->first[start + p.x1],
-                 (tap - start - p.left) * s->source.channels};
-}
-
-/* Adds `vectors` of pairs to the sums, from word `from`. The last two are constants when inlined.
- * Whole words and their high halves are summed apart, and what is left of the first is the low. */
-INLINE void gather(const Synapses *s, const Events *events, Patch p, Sum *sums, long from,
-                   int vectors, int graded) {
-    const long length = s->outputs;
-    Words whole[4] = {0}, high[4] = {0};
-    Word count = 0;
-    for (int y = p.y0; y < p.y1; y++) {
-        Run run = run_under(s, events, p, y);
-        const Sum *rows = s->weight + run.origin * length + from;
-        if (!graded) count += run.end - run.next;
-        for (; run.next < run.end; run.next++) {
-            const Words *row = (const Words *)(rows + *run.next * length);
-            const Word value = graded ? events->values[*run.next] : 1;
-            for (int v = 0; v < vectors; v++) whole[v] += row[v] * value, high[v] += (row[v] >> HALF) * value;
-            if (graded) count += value;
-        }
-    }
-    const Word raised = 128 * count;
-    Words *own = (Words *)(sums + 2 * from);
-    for (int v = 0; v < vectors; v++) {
-        own[2 * v] += 2 * (whole[v] - (high[v] << HALF) - raised);
-        own[2 * v + 1] += 2 * (high[v] - raised);
-    }
-}
-
-/* Vectors reach past a position's channels, where the weights are zero. */
-INLINE void gather_all(const Synapses *s, const Events *events, Patch p, Sum *sums, int graded) {
-    long from = 0;
-    for (; from + 4 * LANES <= s->outputs; from += 4 * LANES) gather(s, events, p, sums, from, 4, graded);
-    if (from + 2 * LANES <= s->outputs) gather(s, events, p, sums, from, 2, graded), from += 2 * LANES;
-    if (from < s->outputs) gather(s, events, p, sums, from, 1, graded);
-}
-
-/* With groups, each event reaches only its own group's sums. */
-static void scatter(const Synapses *s, const Events *events, Patch p, Sum *restrict sums) {
-    const int channels = s->source.channels, inputs = channels / s->groups;
-    for (int y = p.y0; y < p.y1; y++)
-        for (Run run = run_under(s, events, p, y); run.next < run.end; run.next++) {
-            const Sum *row = s->weight + (run.origin + *run.next) * s->outputs;
-            const int first = *run.next % channels / inputs * s->outputs;
-            for (int c = 0; c < s->outputs; c++) sums[first + c] += row[c] * events->values[*run.next];
-        }
-}
-
 /* Offsets along a row. */
 typedef struct {
     int start, stop;
@@ -183,40 +127,121 @@ typedef struct {
 
 INLINE Span joined(Span a, Span b) { return (Span){LEAST(a.start, b.start), MOST(a.stop, b.stop)}; }
 
-/* Where the rows of a patch have events. */
-INLINE Span span_of(const Shape *source, const Events *events, Patch p) {
-    const int row = source->width * source->channels;
-    Span span = EMPTY;
-    for (int y = p.y0; y < p.y1; y++) {
-        const int32_t *first = events->first + y * source->width;
-        const int start = first[0], end = first[source->width];
-        if (start == end) continue;
-        const Span own = {events->active[start] - y * row, events->active[end - 1] - y * row + 1};
-        span = joined(span, own);
-    }
-    return span;
+/* One frame's sums for the rows of a layer that are under way. They take turns in a ring. */
+typedef struct {
+    Sum *sums;
+    Span *reached; /* where each row may not be zero */
+    long rows, apart;
+} Ring;
+
+/* What one row of a source sends to the rows of a layer, from row `y` on. */
+typedef struct {
+    const Synapses *s;
+    const Events *events;
+    const Sum *weight; /* for row `y`. The next row's are `outputs` further on */
+    int row, y, x0, x1, channels; /* the source's row, and the layer's columns that it reaches */
+} Sent;
+
+/* The events under one row of a window. An event's offset times `length` leads to its weights. */
+typedef struct {
+    const int32_t *next, *end;
+    const Sum *weight;
+    long length;
+} Run;
+
+INLINE Run run_under(Sent sent, int x) {
+    const Synapses *s = sent.s;
+    const Patch p = patch_at(&s->window, &s->source, 0, x);
+    const long start = (long)sent.row * s->source.width, length = (long)s->window.rows * s->outputs;
+    const int32_t *active = sent.events->active, *first = sent.events->first + start;
+    const Sum *weight = sent.weight - (start + p.left) * s->source.channels * length;
+    return (Run){active + first[p.x0], active + first[p.x1], weight, length};
 }
 
-/* Adds one source's part of row `y` of a layer, and returns where that may not be zero. */
-static Span add_input(const Synapses *s, const Events *events, Shape shape, int y,
-                      Sum *restrict sums) {
-    if (!s->weight) {
-        const long row = (long)shape.width * shape.channels;
-        for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
-        return (Span){0, row};
+/* Adds `vectors` of pairs, from word `from` on. The last two are constants when inlined. Whole
+ * words and their high halves are summed apart, and what is left of the first is the low. Vectors
+ * reach past a position's channels, where the weights are zero. */
+INLINE void gather(Sent sent, Ring ring, int from, int vectors, int graded) {
+    Sum *sums[MOST_VECTORS];
+    for (int v = 0, at = from, outputs = sent.s->outputs; v < vectors; v++, at += LANES)
+        sums[v] = ring.sums + (sent.y + at / outputs) % ring.rows * ring.apart + at % outputs * 2;
+    sent.weight += from;
+    for (int x = sent.x0; x < sent.x1; x++) {
+        Run run = run_under(sent, x);
+        Words whole[MOST_VECTORS] = {0}, high[MOST_VECTORS] = {0};
+        Word count = graded ? 0 : run.end - run.next;
+        if (run.next == run.end) continue;
+        for (; run.next < run.end; run.next++) {
+            const Words *pairs = (const Words *)(run.weight + *run.next * run.length);
+            const Word value = graded ? sent.events->values[*run.next] : 1;
+            for (int v = 0; v < vectors; v++)
+                whole[v] += pairs[v] * value, high[v] += (pairs[v] >> HALF) * value;
+            if (graded) count += value;
+        }
+        const Word raised = 128 * count;
+        for (int v = 0; v < vectors; v++) {
+            Words *own = (Words *)(sums[v] + (long)x * sent.channels);
+            own[0] += 2 * (whole[v] - (high[v] << HALF) - raised), own[1] += 2 * (high[v] - raised);
+        }
     }
-    const Span span = span_of(&s->source, events, patch_at(&s->window, &s->source, y, 0));
-    Span reached = EMPTY;
-    for (int x = 0; x < shape.width; x++, sums += shape.channels) {
-        const Patch p = patch_at(&s->window, &s->source, y, x);
-        if ((long)p.x0 * s->source.channels >= span.stop) break;
-        if ((long)p.x1 * s->source.channels <= span.start) continue;
-        reached = joined(reached, (Span){x * shape.channels, (x + 1) * shape.channels});
-        if (s->groups > 1) scatter(s, events, p, sums);
-        else if (s->graded) gather_all(s, events, p, sums, 1);
-        else gather_all(s, events, p, sums, 0);
+}
+
+INLINE void gather_all(Sent sent, Ring ring, int rows, int graded) {
+    for (int from = 0, left = rows * sent.s->outputs / LANES, done; left; left -= done, from += done * LANES)
+        if (left >= MOST_VECTORS) gather(sent, ring, from, done = MOST_VECTORS, graded);
+        else if (left == 4) gather(sent, ring, from, done = 4, graded);
+        else if (left >= 3) gather(sent, ring, from, done = 3, graded);
+        else if (left == 2) gather(sent, ring, from, done = 2, graded);
+        else gather(sent, ring, from, done = 1, graded);
+}
+
+/* With groups, each event reaches only its own group's sums. */
+static void scatter(Sent sent, Ring ring, int rows) {
+    const int outputs = sent.s->outputs, channels = sent.s->source.channels, inputs = channels / sent.s->groups;
+    for (int y = sent.y; y < sent.y + rows; y++, sent.weight += outputs)
+        for (int x = sent.x0; x < sent.x1; x++)
+            for (Run run = run_under(sent, x); run.next < run.end; run.next++) {
+                const Sum *weight = run.weight + *run.next * run.length;
+                const long first = (long)x * sent.channels + *run.next % channels / inputs * outputs;
+                Sum *restrict sums = ring.sums + y % ring.rows * ring.apart + first;
+                for (int c = 0; c < outputs; c++) sums[c] += weight[c] * sent.events->values[*run.next];
+            }
+}
+
+/* Adds a row of the source to all the rows of the layer that read it, of which `y` is the first. */
+static void add_row(const Synapses *s, const Events *events, int row, Shape shape, int y, Ring ring) {
+    const Window w = s->window;
+    const int32_t *first = events->first + row * s->source.width, *end = first + s->source.width;
+    if (*first == *end) return;
+    /* In padded columns, from its first event to its last. */
+    const int shift = w.left - row * s->source.width, channels = s->source.channels;
+    const int left = events->active[*first] / channels + shift, right = events->active[*end - 1] / channels + shift;
+    const int x0 = left < w.columns ? 0 : (left - w.columns) / w.across + 1;
+    const int x1 = LEAST(right / w.across + 1, shape.width), tap = row + w.top - y * w.down;
+    const int rows = LEAST(tap / w.down + 1, shape.height - y);
+    const Sent sent = {s, events, s->weight + (long)s->places[tap] * s->outputs, row, y, x0, x1, shape.channels};
+    if (x0 >= x1) return;
+    if (s->groups > 1) scatter(sent, ring, rows);
+    else if (s->graded) gather_all(sent, ring, rows, 1);
+    else gather_all(sent, ring, rows, 0);
+    for (int i = y; i < y + rows; i++) {
+        Span *reached = ring.reached + i % ring.rows;
+        *reached = joined(*reached, (Span){x0 * shape.channels, x1 * shape.channels});
     }
-    return reached;
+}
+
+/* Adds what row `y` of a layer still lacks of one source. */
+static void add_input(const Synapses *s, const Events *events, Shape shape, int y, Ring ring) {
+    if (s->weight) {
+        const Patch p = patch_at(&s->window, &s->source, y, 0);
+        const int added = y ? p.top + s->window.rows - s->window.down : 0;
+        for (int row = MOST(p.y0, added); row < p.y1; row++) add_row(s, events, row, shape, y, ring);
+        return;
+    }
+    const long row = (long)shape.width * shape.channels;
+    Sum *restrict sums = ring.sums + y % ring.rows * ring.apart;
+    for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
+    ring.reached[y % ring.rows] = (Span){0, row};
 }
 
 /* Both fit 24 bits, so a float's quotient is never rounded up to a whole number. One spike alone
@@ -303,41 +328,44 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
     const long row = (long)l->shape.width * l->shape.channels, neurons = size_of(l->shape);
     const int planes = l->lasting ? 3 : 2, used = l->lasting ? 3 : 1 + (l->kind == ATRLIF);
     long words = 0;
-    int frames = 1;
+    long frames = 1, rows = 1;
     for (int k = 0; k < l->count; k++) {
         words += inputs[k].frames * words_for(l->synapses + k);
         frames = MOST(frames, inputs[k].frames);
+        const Window w = l->synapses[k].window;
+        if (l->synapses[k].weight) rows = MOST(rows, LEAST((w.rows - 1) / w.down + 1, l->shape.height));
     }
     Events *events = malloc(sizeof(Events) * l->count * steps);
     int32_t *scratch = malloc(sizeof(int32_t) * (planes * row + words));
-    Sum *sums = malloc(sizeof(Sum) * (row + 2 * LANES));
-    const int failed = !events || !scratch || !sums;
+    const long apart = row + 2 * LANES;
+    Sum *sums = calloc(frames * rows * apart, sizeof(Sum));
+    Span *reached = malloc(sizeof(Span) * frames * rows);
+    const int failed = !events || !scratch || !sums || !reached;
+    for (long i = 0; i < frames * rows && !failed; i++) reached[i] = EMPTY;
 
     for (long n = 0; n < samples && !failed; n++) {
         list_sample(l, inputs, n, steps, events, scratch + planes * row);
         for (int y = 0; y < l->shape.height; y++) {
             int32_t *kept = state ? state + n * planes * neurons + y * row : scratch;
             if (!state) memset(scratch, 0, sizeof(int32_t) * used * row);
-            Span reached = EMPTY, due = {0, row};
+            Span due = {0, row};
             for (int t = 0; t < steps; t++) {
-                if (t < frames) { /* an image's sums serve every step */
-                    memset(sums, 0, sizeof(Sum) * (row + 2 * LANES));
-                    reached = EMPTY;
-                    for (long k = 0; k < l->count; k++) {
-                        const Events *its = events + k * steps + t;
-                        reached = joined(reached, add_input(l->synapses + k, its, l->shape, y, sums));
-                    }
-                }
+                const long first = LEAST(t, frames - 1) * rows, own = first + y % rows;
+                const Ring ring = {sums + first * apart, reached + first, rows, apart};
+                for (long k = 0; k < l->count && t < frames; k++) /* an image's sums serve every step */
+                    add_input(l->synapses + k, events + k * steps + t, l->shape, y, ring);
                 const long at = (n * steps + t) * neurons + y * row;
                 uint8_t *spikes = (uint8_t *)output + at;
                 if (l->rests) memset(spikes, 0, row);
-                due = joined(due, reached);
-                if (due.stop) fire(l, y, due, sums, kept, state ? neurons : row, output, at);
+                due = joined(due, reached[own]);
+                if (due.stop) fire(l, y, due, sums + own * apart, kept, state ? neurons : row, output, at);
                 if (l->rests && !memchr(spikes, l->max_spikes, row)) due = EMPTY;
+                if (reached[own].stop && (frames > 1 || t == steps - 1))
+                    memset(sums + own * apart, 0, sizeof(Sum) * row), reached[own] = EMPTY;
             }
         }
     }
-    free(events), free(scratch), free(sums);
+    free(events), free(scratch), free(sums), free(reached);
     return failed;
 }
 

@@ -27,6 +27,7 @@ def _integers(names: str) -> list[tuple[str, Any]]:
 class _Synapses(ctypes.Structure):
     _fields_ = (
         ("weight", c_void_p),
+        ("places", c_void_p),
         ("source", _Shape),
         ("window", _Window),
         *_integers("outputs groups gain graded"),
@@ -99,12 +100,16 @@ class NativeLayer:
         source = graph.shapes[synapses.source]
         if isinstance(synapses, Skip):
             return _Synapses(source=source, gain=int(synapses.gain))
-        self._arrays.append(rows := _rows(synapses, np.dtype(self._sum), self._lanes))
+        (rows, _), (down, _), _ = synapses.window
+        order = sorted(range(rows), key=lambda row: (row % down, -row))
+        weight = _laid_out(synapses, order, np.dtype(self._sum), self._lanes)
+        self._arrays += [weight, places := np.argsort(order).astype(np.int32)]
         return _Synapses(
-            weight=rows.ctypes.data,
+            weight=weight.ctypes.data,
+            places=places.ctypes.data,
             source=source,
             window=tuple(chain(*synapses.window)),
-            outputs=rows.shape[1],
+            outputs=weight.shape[1],
             groups=synapses.groups,
             graded=graph.peaks[synapses.source] > 1,
         )
@@ -138,11 +143,11 @@ def _address(array: np.ndarray) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(array))
 
 
-def _rows(conv: Conv, dtype: np.dtype, lanes: int) -> np.ndarray:
-    """For each tap and input, a row of its group's outputs. Without groups, they go in pairs."""
+def _laid_out(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.ndarray:
+    """By column, input and row, in that `order`: a group's outputs, or without groups, pairs."""
     outputs = len(conv.weight) // conv.groups
-    grouped = conv.weight.reshape(conv.groups, outputs, *conv.weight.shape[1:])
-    rows = grouped.transpose(3, 4, 0, 2, 1).reshape(-1, outputs).astype(dtype, order="C")
+    grouped = conv.weight[:, :, order].reshape(conv.groups, outputs, *conv.weight.shape[1:])
+    rows = grouped.transpose(4, 0, 2, 3, 1).reshape(-1, outputs).astype(dtype, order="C")
     if conv.groups > 1:
         return rows
     raised = np.pad(rows, [(0, 0), (0, -outputs % (2 * lanes))]) // 2 + 128
