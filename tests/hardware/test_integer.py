@@ -1,5 +1,6 @@
 """The `integer` runtime's two kernels, and what `IntegerGraph` keeps from them."""
 
+import ctypes
 from dataclasses import replace
 
 import numpy as np
@@ -132,6 +133,16 @@ def assert_kernels_agree(graph, samples):
 def test_c_numpy_and_stepping_agree_on_rounded_networks(seed):
     network = random_network(seed)
     assert_kernels_agree(round_graph(lower(network)), samples_for(network, seed, 3))
+
+
+def test_c_and_numpy_agree_with_the_narrow_vectors_of_arm_and_older_x86(monkeypatch, request):
+    monkeypatch.setenv("CC", "cc -U__AVX2__")
+    native._library.cache_clear()
+    request.addfinalizer(native._library.cache_clear)
+    assert ctypes.c_int.in_dll(native._library(), "lanes").value == 8
+    for seed in range(15):
+        graph = wild_graph(seed)
+        assert_kernels_agree(graph, random_samples(graph, seed, 2))
 
 
 @pytest.mark.parametrize("seed", range(60))
