@@ -40,6 +40,6 @@ def main(options):
     samples = trained.samples(320)
     for batch in (1, 32):
         makers = {n: partial(ours, f, trained.bundle, samples, batch) for n, f in RUNTIMES.items()}
-        timings = race({"snnTorch": partial(peer, samples, batch), **makers}, seconds=0.5)
+        timings = race({"snnTorch": partial(peer, samples, batch), **makers}, rounds=10)
         title = f"Inference at width 32 and batch {batch}: {trained.about_rates()}"
         show(title, timings, "snnTorch")
