@@ -78,7 +78,9 @@ class IntegerRuntime(StreamingRuntime):
         for start, stop, sent in self._chunks(self._checked(samples)):
             yield stop - start, {name: _channels_first(values) for name, values in sent.items()}
 
-    def _chunks(self, samples: np.ndarray, keeps_all: bool = True) -> Iterator[tuple[int, int, Sent]]:
+    def _chunks(
+        self, samples: np.ndarray, keeps_all: bool = True
+    ) -> Iterator[tuple[int, int, Sent]]:
         # Where each layer takes all its steps at once, its potentials need never be stored.
         at_once = self.steps <= CHUNK_STEPS and not self.graph.delays
         state = {} if at_once else self.initial_state(len(samples))
@@ -86,7 +88,9 @@ class IntegerRuntime(StreamingRuntime):
             frames = steps_between(samples, self.steps, start, stop)
             yield start, stop, self._advance(frames, stop - start, state, keeps_all)
 
-    def _advance(self, frames: np.ndarray, steps: int, state: State, keeps_all: bool = True) -> Sent:
+    def _advance(
+        self, frames: np.ndarray, steps: int, state: State, keeps_all: bool = True
+    ) -> Sent:
         """Unless it keeps all, each node's memory serves a later one, and is still in the cache."""
         sent = {INPUT: _channels_last(self.graph.quantise_input(frames))}
         for stretch, last_uses in zip(self._stretches, self._last_uses, strict=True):
