@@ -140,7 +140,7 @@ class NativePool:
 
 def _address(array: np.ndarray) -> int:
     """Faster than `array.ctypes.data`, which shows at batch 1."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def _laid_out(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.ndarray:
