@@ -3,18 +3,17 @@
 from functools import partial
 from itertools import cycle
 
+import torch
+
 import staer_neuro as staer
 from staer_hardware.runtimes.integer import IntegerRuntime
 
+from .peers import ResNet19, Snntorch, standardised
 from .race import race, show
 from .trained import Trained
 
 
 def peer(samples, batch):
-    import torch
-
-    from .peers import ResNet19, Snntorch, standardised
-
     network, images = ResNet19(Snntorch, 32).eval(), standardised(samples[:batch])
     return torch.no_grad()(lambda: network(images, 2))
 

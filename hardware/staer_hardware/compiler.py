@@ -7,11 +7,14 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
+
 from staer_datasets.locations import cache_folder
 from staer_datasets.progress import log
 from staer_files import new_file
 
 _FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fPIC")
+_CACHE_LINE = 64
 
 
 def host_compiler() -> list[str]:
@@ -41,6 +44,12 @@ def load_library(source: Path, *flags: str, header: Path | None = None) -> ctype
         cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
         log.warning(f"{source.name} can't be built, so a slower path takes its place: {cause}")
         return None
+
+
+def aligned_bytes(count: int) -> np.ndarray:
+    """Unfilled, and starting on a cache line, so that no vector of a kernel lies across two."""
+    block = np.empty(count + _CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % _CACHE_LINE :][:count]
 
 
 def _run(command: list[str]) -> bytes:

@@ -14,9 +14,8 @@ from staer_export.graph import Conv, Layer, Pool, Skip
 from staer_export.integer import IntegerGraph, neuron_of
 from staer_export.writers.c import LIBRARY
 
-from ..compiler import load_library
+from ..compiler import aligned_bytes, load_library
 
-_CACHE_LINE = 64
 _Shape, _Window = c_int * 3, c_int * 6
 
 
@@ -152,8 +151,6 @@ def _laid_out(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.n
         return rows
     raised = np.pad(rows, [(0, 0), (0, -outputs % (2 * lanes))]) // 2 + 128
     low, high = raised.reshape(-1, 2, lanes).swapaxes(0, 1)
-    buffer = np.empty(low.size + _CACHE_LINE, dtype)
-    start = -buffer.ctypes.data % _CACHE_LINE // dtype.itemsize
-    aligned = buffer[start : start + low.size]
+    aligned = aligned_bytes(low.nbytes).view(dtype)
     aligned[:] = (high << 4 * dtype.itemsize | low).ravel()
     return aligned.reshape(len(rows), -1)

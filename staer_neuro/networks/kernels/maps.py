@@ -7,14 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from staer_hardware.compiler import load_library
+from staer_hardware.compiler import aligned_bytes, load_library
 
 WORD = 16  # spikes that are packed together
-_CACHE_LINE = 64
 
 
 @cache
@@ -38,10 +36,9 @@ def dense(tensor: Tensor) -> Tensor:
 def new_map(size: Sequence[int], dtype: torch.dtype) -> Tensor:
     """From numpy: glibc can't give torch an aligned block again for a tensor of the same size."""
     _, channels, height, width = size
-    block = torch.from_numpy(np.empty(math.prod(size) * dtype.itemsize + _CACHE_LINE, np.uint8))
-    start = -block.data_ptr() % _CACHE_LINE // dtype.itemsize
+    block = torch.from_numpy(aligned_bytes(math.prod(size) * dtype.itemsize))
     strides = height * width * channels, 1, width * channels, channels
-    return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), start, size, strides)
+    return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), 0, size, strides)
 
 
 def packed(values: Tensor) -> tuple[Tensor, float] | None:
