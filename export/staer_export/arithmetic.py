@@ -13,7 +13,8 @@ and `saturated(x)` holds `x` within ±`MAX_STATE`.
     ATRLIF    v = u, n = u − r/2 ≥ threshold, and r = r/2 + 2·n·threshold
     READOUT   v = u, which it sends
 
-ATRLIF is Lava's soft reset, which keeps what its spikes owe apart, in r.
+ATRLIF is Lava's soft reset, which keeps what its spikes owe apart, in r. A stream is a READOUT
+that keeps nothing, and a layer that reads one adds `v/64`, toward zero, to its summed synapses.
 """
 
 from dataclasses import dataclass

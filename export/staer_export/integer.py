@@ -21,7 +21,9 @@ from .graph import (
     Layer,
     Node,
     Pool,
+    Product,
     Skip,
+    Stream,
     Topology,
 )
 from .graph.base import require
@@ -60,10 +62,12 @@ class IntegerHead:
 
 @dataclass(frozen=True)
 class IntegerGraph(Topology):
-    """Layers, sum and max pools, flattening and delays. Only the last node may be a readout.
+    """Layers, sum and max pools, flattening, delays and products of spikes.
 
-    A sum pool's counts must fit a byte, except after neurons that send several spikes a step.
-    There they stop at 255.
+    Only the last node may be a readout. A sum pool's counts must fit a byte, except after neurons
+    that send several spikes a step. There they stop at 255.
+
+    A stream's sum stops at ±`MAX_LEVEL`, and goes on as it is, through a `Skip` with a gain of 1.
     """
 
     head: IntegerHead | AlignedHead  # an aligned head runs on the host
@@ -84,7 +88,8 @@ class IntegerGraph(Topology):
             require(holds, f"node {delay.name} has a shape of {delay.shape}")
         require(self._bytes() <= _MAX_BYTES, f"one sample needs over {_MAX_BYTES >> 30} GiB")
         # The neurons come first, since what every node sends follows from them.
-        checks = [(layer, _neuron_ranges(neuron_of(layer))) for layer in self.layers]
+        cells = (layer for layer in self.layers if layer.name not in self.streams)
+        checks = [(layer, _neuron_ranges(neuron_of(layer))) for layer in cells]
         for node, ranges in checks + [(node, self._ranges(node)) for node in self.nodes]:
             for name, holds in ranges:
                 require(holds, f"layer {node.name} is outside Loihi's range for {name}")
@@ -98,7 +103,7 @@ class IntegerGraph(Topology):
                 kept += 9 * 4 * touched
             elif isinstance(node, Delay):
                 kept += 2 * node.steps * touched
-            for part, source in zip(_parts(node), node.inputs, strict=False):
+            for part, source in zip(_parts(node), node.inputs, strict=True):
                 channels, height, width = self.shapes[source]
                 rows, columns = part.window.padding if isinstance(part, Conv | Pool) else (0, 0)
                 touched += channels * (height + 2 * rows) * (width + 2 * columns) + _VECTOR
@@ -113,12 +118,18 @@ class IntegerGraph(Topology):
         """Each is looked at only once those before it hold."""
         windows = [part.window for part in _parts(node) if isinstance(part, Conv | Pool)]
         yield "strides", all(max(window.stride) <= _MAX_STRIDE for window in windows)
+        if isinstance(node, Product):
+            yield "spikes", all(self.peaks[name] == 1 for name in node.inputs)
+            return
         if not isinstance(node, Layer):
             is_count = isinstance(node, Pool) and node.kind != "average"
             yield "its kind", is_count or isinstance(node, Flatten | Delay)
             yield "counts", self.peaks[node.name] <= MAX_SENT
             return
         for part in node.synapses:
+            if part.source in self.streams:
+                yield "a stream's gain", isinstance(part, Skip) and _whole(part.gain, 1, 1)
+                continue
             if isinstance(part, Conv):
                 yield "its kind", part.bias is None and isinstance(part.groups, Integral)
             else:
@@ -130,6 +141,7 @@ class IntegerGraph(Topology):
         yield "bias", _within(node.bias, MAX_BIAS) and not np.any(node.bias % 1)
         if isinstance(node.neuron, IntegerReadout):
             yield "a readout's place", node.name == self.output and not self.readers(node.name)
+        yield "a stream's place", node.name != self.output or node.name not in self.streams
 
     @cached_property
     def peaks(self) -> Peaks:
@@ -178,6 +190,9 @@ class IntegerGraph(Topology):
 
 
 def neuron_of(layer: Layer) -> IntegerLif | IntegerReadout:
+    """To a kernel, a stream is a readout that keeps nothing."""
+    if isinstance(layer.neuron, Stream):
+        return IntegerReadout(FULL_LEAK)
     if not isinstance(layer.neuron, IntegerLif | IntegerReadout):
         raise ValueError(f"layer {layer.name} has no integer neurons")
     return layer.neuron
@@ -189,7 +204,12 @@ def peaks_of(nodes: Iterable[Node], input_peak: int) -> Peaks:
     starts = [(INPUT, math.inf)]  # each with the count at which the pools after it stop
     for node in nodes:
         peaks[node.name] = 1
-        if isinstance(node, Layer):
+        if isinstance(node, Product):
+            starts.append((node.name, math.inf))
+        elif isinstance(node, Layer) and isinstance(node.neuron, Stream):
+            peaks[node.name] = MAX_LEVEL
+            starts.append((node.name, math.inf))
+        elif isinstance(node, Layer):
             peaks[node.name] = getattr(node.neuron, "max_spikes", 1)
             starts.append((node.name, MAX_SENT if peaks[node.name] > 1 else math.inf))
         else:
@@ -230,7 +250,7 @@ def _neuron_ranges(neuron: IntegerLif | IntegerReadout) -> Iterator[tuple[str, b
 
 def _parts(node: Node) -> tuple[Node | Skip, ...]:
     """What reads each of the node's inputs."""
-    return node.synapses if isinstance(node, Layer) else (node,)
+    return node.synapses if isinstance(node, Layer) else (node,) * len(node.inputs)
 
 
 def _whole(value: Any, lowest: int, highest: float) -> bool:

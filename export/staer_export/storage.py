@@ -9,7 +9,7 @@ import numpy as np
 from . import formats
 from . import graph as g
 from .errors import BundleError
-from .files import read_tensors, write_tensors
+from .files import Format, read_tensors, write_tensors
 from .integer import IntegerGraph, IntegerHead
 
 # These words and the classes' fields are the stored format.
@@ -22,6 +22,7 @@ _CLASSES: dict[str, type] = {
     "flatten": g.Flatten,
     "pad": g.Pad,
     "add": g.Add,
+    "product": g.Product,
     "delay": g.Delay,
     "scale": g.Scale,
     "dropout": g.Dropout,
@@ -34,12 +35,15 @@ _CLASSES: dict[str, type] = {
     "lif": g.Lif,
     "readout": g.Readout,
     "relu": g.Relu,
+    "stream": g.Stream,
     "integer-lif": g.IntegerLif,
     "integer-readout": g.IntegerReadout,
     "linear-head": g.LinearHead,
     "aligned-head": g.AlignedHead,
     "integer-head": IntegerHead,
 }
+# A graph gets the oldest format that has all its words, so that older versions go on reading it.
+_OLDEST_WRITTEN, _FIRST_IN = 3, {"normalise-by-level": 4, "product": 5, "stream": 5}
 _WORDS = {kind: word for word, kind in _CLASSES.items()}
 
 Stored = TypeVar("Stored")
@@ -47,6 +51,7 @@ Stored = TypeVar("Stored")
 
 def save_graph(graph: g.Topology, path: Path) -> None:
     tensors: dict[str, np.ndarray] = {}
+    words = set()
 
     def encode(value: Any, place: str) -> Any:
         if isinstance(value, np.ndarray):
@@ -58,13 +63,13 @@ def save_graph(graph: g.Topology, path: Path) -> None:
             parts = {
                 f.name: encode(getattr(value, f.name), f"{place}.{f.name}") for f in fields(value)
             }
-            return {"node": _WORDS[type(value)], **parts}
+            words.add(word := _WORDS[type(value)])
+            return {"node": word, **parts}
         return value
 
     structure = encode(graph, "graph")
-    is_newest = any(isinstance(node, g.LevelNorm) for node in graph.nodes)
-    format_ = formats.GRAPH if is_newest else formats.GRAPH_WITHOUT_LEVEL_NORM
-    write_tensors(path, format_, tensors, graph=structure)
+    number = max(_FIRST_IN.get(word, _OLDEST_WRITTEN) for word in words)
+    write_tensors(path, Format(number), tensors, graph=structure)
 
 
 def load_graph(path: Path, kind: type[Stored]) -> Stored:

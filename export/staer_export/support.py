@@ -16,10 +16,13 @@ from .graph import (
     Lif,
     Node,
     Pool,
+    Product,
     Readout,
     Relu,
     Scale,
+    Skip,
     Standardise,
+    Stream,
     Topology,
 )
 from .graph.neurons import FULL_LEAK
@@ -39,6 +42,13 @@ def check_nodes(graph: Topology, refusal: Refusal) -> None:
 def refused_by_integer(node: Node, graph: Topology) -> str | None:
     if isinstance(node, Pool | Flatten | Delay):
         return None
+    if isinstance(node, Product):
+        if all(_sends_spikes(name, graph) for name in node.inputs):
+            return None
+        return (
+            "multiplies more than spikes, and in integers a product is an AND. "
+            "Give it neurons that send one spike a step, or deploy on onnx."
+        )
     if not isinstance(node, Layer):
         return f"{_real_numbers(node, graph)}, or deploy on onnx."
     match node.neuron:
@@ -51,6 +61,11 @@ def refused_by_integer(node: Node, graph: Topology) -> str | None:
             return (
                 "is a leaky readout, whose potentials only the head can read in integers. "
                 "Make it the last node, or deploy on onnx."
+            )
+        case Stream() if not _goes_to_neurons(node.name, graph):
+            return (
+                "is a stream, whose potentials in integers go only to spiking neurons and on "
+                "along it, with no weights. Follow it with neurons, or deploy on onnx."
             )
     return None
 
@@ -66,7 +81,7 @@ def refused_by_c(node: Node, graph: Topology) -> str | None:
 
 
 def refused_by_lava(node: Node, graph: Topology) -> str | None:
-    if reason := refused_by_integer(node, graph) or _largest_count(node, graph, "Lava"):
+    if reason := refused_by_integer(node, graph) or _more_than_synapses(node, graph, "Lava"):
         return reason
     if not graph.layers:
         return "reaches the head with no neurons before it. Add some, or deploy on onnx."
@@ -83,7 +98,8 @@ def refused_by_lava(node: Node, graph: Topology) -> str | None:
         )
     if isinstance(neuron, Lif | IntegerLif) and (reason := _beyond_lava(neuron)):
         return reason
-    if isinstance(graph, IntegerGraph) and isinstance(node, Layer) and graph.is_wide(node):
+    is_wide = isinstance(graph, IntegerGraph) and isinstance(node, Layer) and graph.is_wide(node)
+    if is_wide and graph.streams.isdisjoint(node.inputs):  # or else the stream is the cause
         return (
             "has sums beyond Lava's 16 bits. "
             'Round with `round_by = "layer"`, or deploy on integer or onnx.'
@@ -108,7 +124,7 @@ def refused_by_nir(node: Node, graph: Topology) -> str | None:
     reason = _soft_reset(node, "nir") or refused_by_integer(node, graph)
     if isinstance(neuron, Lif | IntegerLif):
         reason = reason or _bursts_or_floor(neuron, "NIR")
-    return reason or _largest_count(node, graph, "NIR")
+    return reason or _more_than_synapses(node, graph, "NIR")
 
 
 def _real_numbers(node: Node, graph: Topology) -> str:
@@ -172,7 +188,22 @@ def _bursts_or_floor(neuron: Lif | IntegerLif, target: str) -> str | None:
     return None
 
 
-def _largest_count(node: Node, graph: Topology, target: str) -> str | None:
+def _goes_to_neurons(stream: str, graph: Topology) -> bool:
+    readers = graph.readers(stream)
+    return stream != graph.output and all(
+        isinstance(reader, Layer)
+        and isinstance(reader.neuron, Lif | IntegerLif | Stream)
+        and all(isinstance(s, Skip) and s.gain == 1 for s in reader.synapses if s.source == stream)
+        for reader in readers
+    )
+
+
+def _more_than_synapses(node: Node, graph: Topology, target: str) -> str | None:
+    remedy = "Deploy on integer, c or onnx, or train a ResNet or `convnet`."
+    if isinstance(node, Product):
+        return f"is a product of spikes, and {target} has no AND. {remedy}"
+    if node.name in graph.streams:
+        return f"is a residual stream of potentials, and {target}'s layers send spikes. {remedy}"
     if isinstance(node, Pool) and node.kind == "max" and not _sends_spikes(node.source, graph):
         return (
             f"takes the maximum of the input or of counts, and {target} can only tell whether any "
@@ -185,7 +216,7 @@ def _sends_spikes(name: str, graph: Topology) -> bool:
     node = graph.by_name.get(name)
     if isinstance(node, Flatten | Delay) or (isinstance(node, Pool) and node.kind == "max"):
         return _sends_spikes(node.source, graph)
-    return isinstance(node, Layer)
+    return isinstance(node, Product) or getattr(graph.neurons.get(name), "max_spikes", 0) == 1
 
 
 def _soft_reset(node: Node, target: str) -> str | None:

@@ -19,8 +19,9 @@ from .kernels.fused import FusedKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
 from .resnet import resnet18, resnet19
 from .speck import speck
+from .transformer import transformer
 
-NETWORKS = {"resnet19": resnet19, "resnet18": resnet18, "convnet": convnet, "speck": speck}
+NETWORKS = {each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer)}
 
 Arrays = dict[str, np.ndarray]
 _BATCH = 20

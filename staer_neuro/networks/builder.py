@@ -1,6 +1,7 @@
 """Putting an untrained graph together, node by node. Each method returns its last node's name."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from staer_export.graph import (
     Norm,
     Pad,
     Pair,
+    Pool,
     Relu,
     Shape,
     Standardise,
@@ -69,6 +71,11 @@ class Builder:
         assert isinstance(conv, Conv)
         arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, 0, 0, 1))
         return self.add(LevelNorm(f"{name}_norm", source, conv.source, *conv.window, *arrays))  # type: ignore[arg-type]
+
+    def halved(self, source: str, kind: Literal["average", "max"]) -> str:
+        _, height, width = self.shapes[source]
+        size = min(2, height), min(2, width)
+        return self.add(Pool(f"{source}_pool", source, kind, size, size))
 
     def neurons(self, name: str, source: str, leaks: bool = True) -> str:
         asked = self.settings

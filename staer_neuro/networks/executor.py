@@ -11,14 +11,24 @@ import torch
 from torch import Tensor, nn
 
 from staer_datasets.frames import to_steps
-from staer_export.graph import Delay, Dropout, Graph, Lif, LinearHead, Neurons, Node, Readout
+from staer_export.graph import (
+    Delay,
+    Dropout,
+    Graph,
+    Lif,
+    LinearHead,
+    Neurons,
+    Node,
+    Readout,
+    Stream,
+)
 
 from .builder import initial_weights
 from .forward import Forward, State
 from .freezing import frozen_nodes
 from .kernels.neuron import Kernel
 from .kernels.readout import ReadoutKernel
-from .kernels.relu import relu_kernel
+from .kernels.stateless import relu_kernel, stream_kernel
 from .operators import hold_statistics, module_for
 from .schedule import in_cycles, schedule
 from .synops import Penalised
@@ -48,7 +58,7 @@ class Network(nn.Module):
             elif isinstance(neuron, Readout):
                 self._kernels[name] = ReadoutKernel(neuron)
             else:
-                self._kernels[name] = relu_kernel
+                self._kernels[name] = stream_kernel if isinstance(neuron, Stream) else relu_kernel
         self.by_name = {
             node.name: module_for(node, dtype, compiled)
             for node in graph.nodes

@@ -1,6 +1,6 @@
 """A torch module for each node that treats all steps alike. Values are `[T·B, C, H, W]`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Self
 
@@ -19,6 +19,7 @@ from staer_export.graph import (
     Norm,
     Pad,
     Pool,
+    Product,
     Scale,
     Standardise,
 )
@@ -55,7 +56,9 @@ def module_for(node: Node, dtype: torch.dtype, compiled: bool = False) -> nn.Mod
         case Flatten():
             return nn.Sequential(nn.Flatten(), nn.Unflatten(1, (-1, 1, 1)))
         case Add():
-            return _Add()
+            return _Combined(torch.add)
+        case Product():
+            return _Combined(torch.mul)
     raise ValueError(f"node {node.name} is in a lowered form, which can't be trained")
 
 
@@ -174,9 +177,13 @@ class _Scale(nn.Module):
         return x * self.gain + self.shift if self.shifts else x * self.gain
 
 
-class _Add(nn.Module):
-    def forward(self, *terms: Tensor) -> Tensor:
-        return reduce(torch.add, terms)
+class _Combined(nn.Module):
+    def __init__(self, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.combine = combine
+
+    def forward(self, *values: Tensor) -> Tensor:
+        return reduce(self.combine, values)
 
 
 def _tensor(array: np.ndarray) -> Tensor:

@@ -11,6 +11,7 @@ from staer_export.passes import lower
 from staer_export.passes.rounding import RoundingOptions, sharing
 from staer_export.passes.rounding.network import origin_of
 from staer_export.passes.rounding.scales import top_level
+from staer_export.passes.rounding.streams import tied_layers
 
 from ..recipe import NetworkSettings
 from .executor import Network
@@ -50,9 +51,11 @@ class RoundedWeights:
         lowered = lower(graph.rewritten(_neutral))
         self._top = top_level(options.bits)
         self._layers: dict[str, list[_Folding]] = {}
+        first = {name: tied[0].name for name, tied in tied_layers(lowered).items()}
         for node in graph.nodes:
             if isinstance(node, Conv | Dense) and (found := _folding(node, graph, lowered)):
-                self._layers.setdefault(found[0], []).append(found[1])
+                layer, folding = found
+                self._layers.setdefault(first.get(layer, layer), []).append(folding)
         by_channel = sharing(lowered, options).by == "channel"
         neurons = graph.neurons.items() if by_channel else ()
         self._by_channel = {name for name, each in neurons if not isinstance(each, Readout)}

@@ -16,15 +16,19 @@ from .settings import NetworkSettings
 
 IMAGE_STEPS = 2
 EVENT_STEPS = 4
+DEPTH = 2
 # Small data sets get enough epochs for about this many optimiser steps a task.
 _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
 # `learn` holds nothing out of a class that would be left with fewer samples than this.
 _MIN_TRAIN = 20
 _CHECKPOINTS = 10
-# Networks that are made for a chip: its target, and the neurons that its own tools assume.
+# Networks that are made for a chip, and its target.
 CHIP_OF = {"speck": "speck"}
-_NEURONS_OF = {"speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0}}
+_USUAL_IN: dict[str, dict[str, Any]] = {
+    "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as its own tools assume
+    "transformer": {"depth": DEPTH},
+}
 
 
 def steps_for(recipe: Recipe, are_images: bool) -> int:
@@ -44,7 +48,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     preparation = dataset.preparation
     are_images = isinstance(preparation, ImageInput)
     steps = steps_for(recipe, are_images)
-    recipe = Recipe.load(recipe, steps=steps, **_neurons_for(recipe))
+    recipe = Recipe.load(recipe, steps=steps, **_usual_for(recipe))
     # Only the first task's: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
@@ -67,8 +71,8 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     return resolved
 
 
-def _neurons_for(recipe: Recipe) -> dict[str, Any]:
-    usual, stated = _NEURONS_OF.get(recipe.network, {}), recipe.stated()
+def _usual_for(recipe: Recipe) -> dict[str, Any]:
+    usual, stated = _USUAL_IN.get(recipe.network, {}), recipe.stated()
     return {key: value for key, value in usual.items() if key not in stated}
 
 

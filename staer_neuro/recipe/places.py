@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet", "speck")
+BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet", "speck", "transformer")
 FRESH_INITS = ("identity", "plain")
 WORDS = {"network": BUILT_IN_NETWORKS, "init": FRESH_INITS}
 CHOICES = {

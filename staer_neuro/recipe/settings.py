@@ -32,9 +32,12 @@ def split_names(names: Any) -> Any:
 TargetNames = Annotated[list[str], BeforeValidator(split_names)]
 SelectionName = Literal["reservoir", "balanced", "influence"]
 Place = Annotated[str, BeforeValidator(places.as_text)]
-_FOR_BUILDING = {"ann", "width", "stem_stride", "decay", "threshold"}
+_FOR_BUILDING = {"ann", "width", "depth", "stem_stride", "decay", "threshold"}
 _FOR_NEURONS = {"reset", "max_spikes", "floor"}
-_NOT_IN = {"speck": {"decay", "stem_stride", "train_rounded"}}
+_NOT_IN = {name: {"depth"} for name in places.BUILT_IN_NETWORKS} | {
+    "speck": {"depth", "decay", "stem_stride", "train_rounded"},
+    "transformer": {"max_spikes"},  # its masks take single spikes
+}
 
 
 class NetworkSettings(Settings):
@@ -42,12 +45,15 @@ class NetworkSettings(Settings):
 
     network: Place = setting(
         "resnet19",
-        "`resnet19`, `resnet18`, `convnet` or `speck`; or your own, as `MODEL.nir` or "
-        "`FILE.py:FUNCTION`",
+        "`resnet19`, `resnet18`, `convnet`, `speck` or `transformer`; or your own, as `MODEL.nir` "
+        "or `FILE.py:FUNCTION`",
         flag_on="train",
     )
     ann: bool = setting(False, "The ANN twin: ReLU, and no time", flag_on="train")
     width: int = setting(16, "Channels in the first stage", flag_on="train", ge=1, le=512)
+    depth: int | None = setting(
+        None, "Blocks in `transformer`", chosen="2", flag_on="train", ge=1, le=32
+    )
     steps: int | None = setting(
         None,
         "Time steps, T",
@@ -110,7 +116,7 @@ class NetworkSettings(Settings):
     def idle_keys(self) -> set[str]:
         """The settings that have no effect on this network."""
         if self.network in places.BUILT_IN_NETWORKS:
-            return {"dt", *_NOT_IN.get(self.network, ())}
+            return {"dt", *_NOT_IN[self.network]}
         idle = _FOR_BUILDING | ({"init"} if self.init in places.FRESH_INITS else set())
         return idle | {"dt", *_FOR_NEURONS} if places.is_module(self.network) else idle
 
@@ -131,7 +137,7 @@ class NetworkSettings(Settings):
         """The defaults describe the built-in networks, and say nothing of a user's."""
         untrue = {*_FOR_BUILDING, "reset", "init"}
         if self.network in places.BUILT_IN_NETWORKS:
-            untrue = _NOT_IN.get(self.network, set())
+            untrue = _NOT_IN[self.network]
         untrue = untrue - self.model_fields_set
         return {key: value for key, value in dump(self).items() if key not in untrue}
 

@@ -4,8 +4,8 @@ from .base import INPUT, Constant, Node, Pair, Shape, Window, constant
 from .graph import Graph, Topology
 from .heads import AlignedHead, Head, LinearHead
 from .layer import Layer, Skip
-from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu
-from .routing import Add, Delay, Flatten, Pad, Pool
+from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu, Stream
+from .routing import Add, Delay, Flatten, Pad, Pool, Product
 from .scaling import Dropout, LevelNorm, Norm, Scale, Standardise
 from .weighted import Conv, Dense
 
@@ -34,12 +34,14 @@ __all__ = [
     "Pad",
     "Pair",
     "Pool",
+    "Product",
     "Readout",
     "Relu",
     "Scale",
     "Shape",
     "Skip",
     "Standardise",
+    "Stream",
     "Topology",
     "Window",
     "constant",

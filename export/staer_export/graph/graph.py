@@ -8,7 +8,7 @@ from typing import Any, Self
 from .base import INPUT, Node, Shape, require
 from .heads import Head
 from .layer import Layer
-from .neurons import IntegerLif, Lif, Neuron, Neurons, Readout, Relu
+from .neurons import IntegerLif, Lif, Neuron, Neurons, Readout, Relu, Stream
 from .routing import Delay
 
 CURRENT = ".current"  # after a node's name, in a state
@@ -94,6 +94,10 @@ class Topology:
     def firing(self) -> list[str]:
         """The nodes whose spikes a runtime reports."""
         return [name for name, n in self.neurons.items() if isinstance(n, Lif | IntegerLif)]
+
+    @cached_property
+    def streams(self) -> set[str]:
+        return {name for name, neuron in self.neurons.items() if isinstance(neuron, Stream)}
 
     @property
     def spiking(self) -> bool:

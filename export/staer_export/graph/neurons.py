@@ -79,6 +79,14 @@ class Relu:
 
 
 @dataclass(frozen=True)
+class Stream:
+    """A place on a residual stream of potentials. It passes its input on, and keeps nothing.
+
+    So a sum that several layers read is made once, where each would get a copy of its synapses.
+    """
+
+
+@dataclass(frozen=True)
 class IntegerLif(_Constants):
     """`Lif` as Lava computes it. A leak is the 4096ths that each step takes away, toward zero.
 
@@ -109,14 +117,14 @@ class IntegerReadout(_Constants):
         return bool(np.min(self.current_leak) < FULL_LEAK)
 
 
-Neuron = Lif | Readout | Relu | IntegerLif | IntegerReadout
+Neuron = Lif | Readout | Relu | Stream | IntegerLif | IntegerReadout
 
 
 @dataclass(frozen=True)
 class Neurons(Unary):
     """A neuron for each value of the source."""
 
-    neuron: Lif | Readout | Relu
+    neuron: Lif | Readout | Relu | Stream
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return check_constants(inputs[0], *vars(self.neuron).values())

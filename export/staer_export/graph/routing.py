@@ -70,6 +70,27 @@ class Add(Node):
 
 
 @dataclass(frozen=True)
+class Product(Node):
+    """Value by value, which for spikes is their AND. A vector `mask` acts at every position."""
+
+    source: str
+    mask: str
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.source, self.mask
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        source, mask = inputs
+        fits = mask in (source, (source[0], 1, 1))
+        require(fits, f"values of shape {mask} can't mask those of shape {source}")
+        return source
+
+    def reading(self, *inputs: str) -> Self:
+        return replace(self, source=inputs[0], mask=inputs[1])
+
+
+@dataclass(frozen=True)
 class Delay(Unary):
     """What the source sent so many steps ago, and zeros before that.
 

@@ -21,10 +21,12 @@ from ..graph import (
     Norm,
     Pad,
     Pool,
+    Product,
     Readout,
     Scale,
     Skip,
     Standardise,
+    Stream,
 )
 from ..graph.base import pair
 from ..graph.graph import CURRENT
@@ -71,6 +73,8 @@ class Step:
                 return self._vector(build.op("Flatten", x))
             case Add():
                 return self._sum([self._values[term] for term in node.terms])
+            case Product():
+                return build.op("Mul", x, self._values[node.mask])
             case Pad():
                 pads = build.of_node(node.name, "pads", (0, 0, *pair(node.padding)) * 2, np.int64)
                 return build.op("Pad", x, pads)
@@ -95,7 +99,7 @@ class Step:
 
     def _neurons(self, name: str, neuron: Neuron, current: str) -> str:
         if not isinstance(neuron, Lif | Readout):
-            return self._build.op("Relu", current)
+            return current if isinstance(neuron, Stream) else self._build.op("Relu", current)
 
         def integrated(key: str, value: str, decay: Constant, role: str) -> str:
             if key in self._state:

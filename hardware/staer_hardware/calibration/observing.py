@@ -60,7 +60,8 @@ def observe(
 
 def _span(layer: Layer) -> int:
     """About how many steps its potentials add up: errors matter as far as they last that long."""
-    assert isinstance(layer.neuron, Lif | Readout)
+    if not isinstance(layer.neuron, Lif | Readout):
+        return 1
     slowest = max(np.mean(layer.neuron.decay), np.mean(layer.neuron.current_decay))
     return round(1 / max(1 - float(slowest), 1 / CHUNK_STEPS))
 

@@ -91,9 +91,10 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
                         int32_t *words) {
     for (int k = 0; k < l->count; k++, events += steps) {
         const Synapses *s = l->synapses + k;
-        const long size = size_of(s->source), frames = inputs[k].frames;
+        const long size = size_of(s->source), bytes = s->is_stream ? 4 * size : size;
+        const long frames = inputs[k].frames;
         for (int t = 0; t < frames; t++, words += words_for(s)) {
-            events[t].values = inputs[k].values + (n * frames + t) * size;
+            events[t].values = inputs[k].values + (n * frames + t) * bytes;
             if (!s->weight) continue;
             events[t].active = words, events[t].first = words + size + 8;
             if (s->graded) list_events(s->source, events + t, 1);

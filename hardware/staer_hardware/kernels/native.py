@@ -29,7 +29,7 @@ class _Synapses(ctypes.Structure):
         ("places", c_void_p),
         ("source", _Shape),
         ("window", _Window),
-        *_integers("outputs groups gain graded"),
+        *_integers("outputs groups gain graded is_stream"),
     )
 
 
@@ -98,7 +98,8 @@ class NativeLayer:
     def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
         source = graph.shapes[synapses.source]
         if isinstance(synapses, Skip):
-            return _Synapses(source=source, gain=int(synapses.gain))
+            is_stream = synapses.source in graph.streams
+            return _Synapses(source=source, gain=int(synapses.gain), is_stream=is_stream)
         (rows, _), (down, _), _ = synapses.window
         order = sorted(range(rows), key=lambda row: (row % down, -row))
         weight = _laid_out(synapses, order, np.dtype(self._sum), self._lanes)

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_export.arithmetic import Constants, Kind, planes_of, step
 from staer_export.graph import Conv, Layer, Pool, Skip, Window
-from staer_export.integer import MAX_SENT, neuron_of
+from staer_export.integer import FRACTION_BITS, MAX_SENT, neuron_of
 
 
 class PortableLayer:
@@ -50,6 +50,10 @@ def flatten(sources: list[np.ndarray], *_: object) -> np.ndarray:
     return by_channel.reshape(*by_channel.shape[:2], 1, 1, -1)
 
 
+def product(sources: list[np.ndarray], *_: object) -> np.ndarray:
+    return np.bitwise_and(*sources, order="C")
+
+
 def delay(sources: list[np.ndarray], steps: int, state: np.ndarray | None) -> np.ndarray:
     """It too serves both kinds of kernel."""
     assert state is not None
@@ -74,7 +78,8 @@ def _laid_out(synapses: Conv | Skip) -> np.ndarray:
 
 def _weighted(activity: np.ndarray, synapses: Conv | Skip, weight: np.ndarray) -> np.ndarray:
     if isinstance(synapses, Skip):
-        return activity * weight
+        is_stream = activity.dtype == np.int32  # all else is bytes
+        return np.trunc(activity / 2**FRACTION_BITS) if is_stream else activity * weight
     windows, groups = windows_of(activity, synapses.window), synapses.groups
     places = windows.shape[:4]
     patches = windows.reshape(*places, groups, -1, *synapses.window.size)

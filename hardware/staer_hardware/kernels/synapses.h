@@ -42,6 +42,7 @@ typedef struct {
     Window window;
     int outputs; /* in words: one group's weights, or whole vectors of pairs */
     int groups, gain, graded;
+    int is_stream; /* the source sends 32-bit potentials, in 64ths of a weight */
 } Synapses;
 
 typedef struct {
@@ -239,6 +240,9 @@ static void add_input(const Synapses *s, const Events *events, Shape shape, int 
     }
     const long row = (long)shape.width * shape.channels;
     Sum *restrict sums = sums_of(ring, y);
-    for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
+    if (s->is_stream)
+        for (long i = 0; i < row; i++) sums[i] += ((const int32_t *)events->values)[y * row + i] / 64;
+    else
+        for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];
     *reach_of(ring, y) = (Span){0, row};
 }

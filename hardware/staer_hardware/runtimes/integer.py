@@ -9,7 +9,7 @@ import numpy as np
 from staer_datasets.frames import steps_between
 from staer_export import Bundle
 from staer_export.arithmetic import planes_of
-from staer_export.graph import INPUT, Delay, Layer, Node, Pool
+from staer_export.graph import INPUT, Delay, Layer, Node, Pool, Product
 from staer_export.integer import IntegerGraph
 
 from ..kernels import Kernel, native, portable
@@ -172,6 +172,8 @@ def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
         return native.NativeLayer(node, graph) if compiled else portable.PortableLayer(node)
     if isinstance(node, Pool):
         return native.NativePool(node, graph) if compiled else portable.PortablePool(node)
+    if isinstance(node, Product):
+        return portable.product
     return portable.delay if isinstance(node, Delay) else portable.flatten
 
 

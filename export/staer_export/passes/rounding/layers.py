@@ -104,7 +104,7 @@ def _rounded(layer: Layer, scales: Scales, bits: int, moments: Moments, steps: i
         errors.append(weight / scale[:, None] - rows)
         clipped += int((np.abs(wanted) > top + 0.5).sum())
         power += np.square(rows).sum()
-    neuron = _integer_neuron(layer.neuron, scale)
+    neuron = integer_neuron(layer.neuron, scale)
     return RoundedLayer(
         Layer(layer.name, tuple(synapses), rounded_bias(layer, scale, steps), neuron),
         scale,
@@ -122,7 +122,7 @@ def _with_weight(synapses: Conv | Skip, rows: np.ndarray) -> Conv | Skip:
     return Conv(synapses.source, synapses.source, rows[..., None, None], groups=len(rows))
 
 
-def _integer_neuron(neuron: Lif | Readout, scale: np.ndarray) -> IntegerLif | IntegerReadout:
+def integer_neuron(neuron: Lif | Readout, scale: np.ndarray) -> IntegerLif | IntegerReadout:
     leak, current_leak = map(_whole, leaks_of(neuron))
     if isinstance(neuron, Readout):
         return IntegerReadout(leak, current_leak)

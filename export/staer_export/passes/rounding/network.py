@@ -13,8 +13,9 @@ from ...graph import INPUT, AlignedHead, Graph, Layer, Node, Pool, Readout, Topo
 from ...integer import FRACTION_BITS, MAX_SENT, IntegerGraph, IntegerHead, peaks_of
 from .head import round_head
 from .layers import RoundedLayer, round_layer, scaled
-from .options import Observed, RoundingOptions
+from .options import Moments, Observed, RoundingOptions
 from .room import Limits, rows_of
+from .streams import round_stream, tied_layers
 
 
 class Origin(NamedTuple):
@@ -43,6 +44,7 @@ class Rounding:
         self._limit, self._shift = options.input
         self._peaks = peaks_of(graph.nodes, int(self._sent(np.array(MAX_SENT))))
         self._relaying = {a.name for a, b in pairwise(graph.layers) if b.shortcut}
+        self._tied, self._on_streams = tied_layers(graph), dict[str, RoundedLayer]()
         origins = {name: origin_of(name, graph) for name in graph.shapes}
         self._graded = {name for name, origin in origins.items() if origin.is_input}
         self.units = {  # what each node's 1 stands for
@@ -106,13 +108,27 @@ class Rounding:
         return replace(node, kind="sum") if isinstance(node, Pool) and node.kind != "max" else node
 
     def _layer(self, layer: Layer) -> RoundedLayer:
-        units = [self.units[each.source] for each in layer.synapses]
-        layer = replace(layer, synapses=tuple(map(scaled, layer.synapses, units)))
-        seen = zip(self._observed.moments.get(layer.name, ()), units, strict=False)
-        moments = [[block / unit**2 for block in blocks] for blocks, unit in seen]
-        wide, relays = self.options.by == "channel", layer.name in self._relaying
+        name, bits = layer.name, self.options.bits
+        if name in self._on_streams:
+            return self._on_streams[name]
+        wide, relays = self.options.by == "channel", name in self._relaying
         limits = Limits(self._peaks, self._graph.steps, wide, relays)
-        return round_layer(layer, self.options.bits, limits, moments)
+        if tied := self._tied.get(name):
+            moments = {each.name: self._moments(each) for each in tied}
+            self._on_streams |= round_stream(
+                list(map(self._for_units, tied)), bits, limits, moments
+            )
+            return self._on_streams[name]
+        return round_layer(self._for_units(layer), bits, limits, self._moments(layer))
+
+    def _for_units(self, layer: Layer) -> Layer:
+        return replace(
+            layer, synapses=tuple(scaled(s, self.units[s.source]) for s in layer.synapses)
+        )
+
+    def _moments(self, layer: Layer) -> Moments:
+        seen = zip(self._observed.moments.get(layer.name, ()), layer.inputs, strict=False)
+        return [[block / self.units[source] ** 2 for block in blocks] for blocks, source in seen]
 
     def _head(self, unit: float) -> IntegerHead | AlignedHead:
         head, output = self._graph.head, self._graph.output

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...graph import AlignedHead, Delay, Flatten, Graph, Layer, Lif, Node, Pool, Relu
+from ...graph import AlignedHead, Delay, Flatten, Graph, Layer, Lif, Node, Pool, Product, Relu
 from .placing import CORES, POOLS
 
 _NAMED = 3  # of the nodes that share a cause
@@ -41,7 +41,11 @@ def is_on_chip(pool: Pool, before: int = 1) -> bool:
 
 
 def _causes(node: Node, graph: Graph) -> Iterator[str]:
-    if isinstance(node, Layer):
+    if isinstance(node, Product):
+        yield "a product of spikes, and the chip has no AND"
+    elif node.name in graph.streams:
+        yield "a residual stream of potentials, and cores pass on only spikes"
+    elif isinstance(node, Layer):
         yield from _of_layer(node)
     elif isinstance(node, Delay):
         yield "a delay or a cycle, and the chip has no clock"

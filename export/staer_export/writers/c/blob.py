@@ -12,7 +12,7 @@ import numpy as np
 from ... import formats
 from ...arithmetic import Constants, rests
 from ...errors import ExportError
-from ...graph import Conv, Delay, Flatten, Layer, Node, Pool, Skip, Window
+from ...graph import Conv, Delay, Flatten, Layer, Node, Pool, Product, Skip, Window
 from ...integer import IntegerGraph, IntegerHead, neuron_of
 from .layout import Shapes
 from .options import Camera
@@ -44,6 +44,8 @@ def topology_of(graph: IntegerGraph, camera: Camera | None) -> int:
             return c.kind, c.max_spikes, neuron.keeps_current, windows
         if isinstance(node, Pool):
             return node.kind, node.window
+        if isinstance(node, Product):
+            return "product"
         assert isinstance(node, Flatten | Delay)
         return node.steps if isinstance(node, Delay) else "flatten"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...arithmetic import Constants, Kind
 from ...errors import ExportError
-from ...graph import INPUT, Delay, IntegerReadout, Layer, Pool, Shape
+from ...graph import INPUT, Delay, IntegerReadout, Layer, Pool, Shape, Stream
 from ...integer import MAX_SENT, IntegerGraph, neuron_of, peaks_of
 
 Shapes = dict[str, Shape]
@@ -48,6 +48,10 @@ class Layout:
         self.places, end = _packed(list(self._buffers()))
         self.arena_bytes = end + _SPARE_BYTES
 
+    def keeps_state(self, layer: Layer) -> bool:
+        """For all its columns, from step to step. Otherwise one column's place serves them all."""
+        return not self.by_layer and layer.name not in self.graph.streams
+
     def state_words(self, layer: Layer) -> int:
         """Of one column, with a byte for each position that says whether it is due."""
         neuron, (channels, height, _) = neuron_of(layer), self.shapes[layer.name]
@@ -62,7 +66,7 @@ class Layout:
             longest = max(other for its, other in origins.values() if its == owner)
             slots = graph.steps if self.by_layer else 1 + longest
             length = self.shapes[name][0] * self.shapes[name][2]
-            if isinstance(graph.neurons.get(name), IntegerReadout):
+            if isinstance(graph.neurons.get(name), IntegerReadout | Stream):
                 sizes = 0, 4 * length
             else:
                 bits = -(-length // 8)
@@ -86,7 +90,7 @@ class Layout:
             scratch = channels * width + _POOLED_AT_ONCE if isinstance(node, Pool) else 0
             if isinstance(node, Layer):  # a column's sums, counts and bits
                 scratch = 4 * channels * height + _multiple(channels * height, 8) * 9 // 8
-                columns, life = (1, (now, now)) if self.by_layer else (width, always)
+                columns, life = (width, always) if self.keeps_state(node) else (1, (now, now))
                 yield _Buffer((node.name, "state"), 4 * columns * self.state_words(node), *life)
             yield _Buffer((node.name, "scratch"), scratch, now, now)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import formats
 from ...arithmetic import Constants
-from ...graph import INPUT, Layer, Node, Pool, Window
+from ...graph import INPUT, Layer, Node, Pool, Product, Window
 from ...integer import neuron_of
 from .blob import ONE_TO_ONE, blob_room, geometry_of, topology_of, weight_bytes
 from .layout import Layout
@@ -93,7 +93,7 @@ def weights(blob: bytes) -> str:
 
 def _inputs(node: Node, layout: Layout) -> list[tuple[Window, int, int]]:
     if not isinstance(node, Layer):
-        return [(node.window if isinstance(node, Pool) else ONE_TO_ONE, 0, 0)]
+        return [(node.window if isinstance(node, Pool) else ONE_TO_ONE, 0, 0)] * len(node.inputs)
     outputs = layout.shapes[node.name][0]
     return [(*geometry_of(s), weight_bytes(s, outputs, layout.shapes)) for s in node.synapses]
 
@@ -101,6 +101,8 @@ def _inputs(node: Node, layout: Layout) -> list[tuple[Window, int, int]]:
 def _operation(node: Node) -> str:
     if isinstance(node, Pool):
         return "MAX_POOL" if node.kind == "max" else "SUM_POOL"
+    if isinstance(node, Product):
+        return "PRODUCT"
     return "LAYER" if isinstance(node, Layer) else "FLATTEN"
 
 
@@ -109,7 +111,8 @@ def _neurons(node: Node, layout: Layout) -> tuple[str | int, ...]:
         return (0,) * 5
     neuron = neuron_of(node)
     c = Constants.of(neuron)
-    state = layout.places[node.name, "state"] // 4, layout.state_words(node)
+    words = 0 if node.name in layout.graph.streams else layout.state_words(node)
+    state = layout.places[node.name, "state"] // 4, words
     return c.kind.name, int(neuron.keeps_current), c.max_spikes, *state
 
 

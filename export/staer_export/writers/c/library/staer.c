@@ -67,6 +67,7 @@ static void compute(staer_net *net) {
         }
         for (int32_t step = start; step < stop; step++) {
             if (node->operation == FLATTEN) run_flatten(net->arena, node, step);
+            else if (node->operation == PRODUCT) run_product(net->arena, node, step);
             else if (node->operation != LAYER) run_pool(net->arena, node, step);
             WATCH(net, n, step);
         }

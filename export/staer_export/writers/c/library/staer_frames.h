@@ -1,7 +1,8 @@
 /* What passes between nodes: for each step a frame, row after row, with channels last.
  *
  * A row is a bit for each value that isn't zero. Where values can be above 1, a byte for each
- * follows the bits, up to a multiple of 8. A readout's row is its 32-bit potentials, with no bits.
+ * follows the bits, up to a multiple of 8. A readout's or a stream's row is 32-bit potentials, with
+ * no bits.
  */
 #ifndef STAER_FRAMES_H
 #define STAER_FRAMES_H

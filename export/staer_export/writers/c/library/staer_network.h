@@ -11,7 +11,7 @@ typedef struct {
     int32_t groups, weight_bytes;
 } Input;
 
-enum { LAYER, SUM_POOL, MAX_POOL, FLATTEN };
+enum { LAYER, SUM_POOL, MAX_POOL, FLATTEN, PRODUCT };
 
 /* Places are in the arena, in words. */
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     /* A layer's. Its state is by column: potentials, what is owed and currents, as it needs. */
     int kind, is_lasting;
     int32_t max_spikes;
-    int32_t state, state_words;
+    int32_t state, state_words; /* no words in a stream, whose columns share one place */
 } Node;
 
 #endif

@@ -34,7 +34,8 @@ static void run_column(int32_t *arena, const Node *node, const Layer *layer, int
     const uint8_t *weights = layer->weights;
     for (const Input *in = node->inputs; in < node->inputs + node->input_count; in++) {
         const uint8_t *source = frame_of(arena, in->source, step);
-        if (!in->groups) pass_on(in->source, source, x, weights, sums, is_due);
+        if (!in->source->bit_bytes) add_stream(in->source, source, x, sums, is_due);
+        else if (!in->groups) pass_on(in->source, source, x, weights, sums, is_due);
         else convolve(in, source, x, weights, layer->flags & IS_WIDE, out->shape, sums, is_due);
         weights += in->weight_bytes;
     }
@@ -131,6 +132,19 @@ static void run_flatten(int32_t *arena, const Node *node, int32_t step) {
             to[place >> 3] |= (uint8_t)(1 << (place & 7));
             if (has_counts(out)) to[out->bit_bytes + place] = row[in->bit_bytes + i];
         }
+}
+
+/* Spikes that a mask lets by. A mask of one position acts at all. */
+APART void run_product(int32_t *arena, const Node *node, int32_t step) {
+    const Frames *in = node->inputs[0].source, *by = node->inputs[1].source;
+    const uint8_t *row = frame_of(arena, in, step), *mask = frame_of(arena, by, step);
+    const int32_t period = row_length(by), down = by->shape.height > 1 ? by->row_bytes : 0;
+    uint8_t *to = frame_of(arena, node->output, step);
+    for (int32_t y = 0; y < in->shape.height; y++) {
+        EACH_SENT(i, row, 0, row_length(in))
+            to[i >> 3] |= (uint8_t)(value_at(by, mask, i % period) << (i & 7));
+        row += in->row_bytes, mask += down, to += node->output->row_bytes;
+    }
 }
 
 /* Each channel's sum over its positions, times its weights. */

@@ -119,4 +119,15 @@ APART void pass_on(const Frames *source, const uint8_t *row, int32_t x, const ui
         }
 }
 
+/* A stream's potentials, which are in 64ths of a weight, and have the layer's own scale. */
+APART void add_stream(const Frames *source, const uint8_t *row, int32_t x, int32_t *restrict sums,
+                      uint8_t *is_due) {
+    const Frames f = *source;
+    const int32_t channels = f.shape.channels;
+    for (int32_t y = 0; y < f.shape.height; y++, row += f.row_bytes, sums += channels) {
+        for (int32_t c = 0; c < channels; c++) sums[c] += word_at(row, x * channels + c) / 64;
+        if (is_due) is_due[y] = 1;
+    }
+}
+
 #endif
