@@ -23,9 +23,11 @@ from staer_export.graph import (
     Neurons,
     Norm,
     Pool,
+    Product,
     Readout,
     Relu,
     Scale,
+    Stream,
 )
 from staer_export.passes import lower
 from staer_hardware.targets import BUILT_IN, lowering
@@ -86,6 +88,10 @@ ROWS = {
         *layer("b", "a"), conv("c", "b"), Add("d", ("c", "a"))
     ),
     "any other fan-in": after_spikes(conv("b", "a"), conv("c", INPUT), Add("d", ("b", "c"))),
+    "a product of spikes, as in attention": after_spikes(*layer("b", "a"), Product("c", "a", "b")),
+    "a residual stream of potentials": after_spikes(
+        *layer("b", "a", Stream()), Neurons("c", "b", IF), conv("d", "c"), Add("e", ("b", "d"))
+    ),
     "a delay": after_spikes(Delay("b", "a", SHAPE, 2), conv("c", "b")),
     "recurrence": after_spikes(Delay("b", "last", SHAPE), conv("c", "b"), Add("d", ("c", "a"))),
     "IF neurons with a hard reset": of(IF),

@@ -3,7 +3,8 @@
 A rule gives the rest of a sentence that starts with the node's name: the cause, and the remedy.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from .errors import ExportError
 from .graph import (
@@ -29,6 +30,7 @@ from .graph.neurons import FULL_LEAK
 from .integer import IntegerGraph
 
 Refusal = Callable[[Node, Topology], str | None]
+_NAMED = 3  # of the nodes that share a cause
 
 
 def check_nodes(graph: Topology, refusal: Refusal) -> None:
@@ -37,6 +39,19 @@ def check_nodes(graph: Topology, refusal: Refusal) -> None:
             raise ExportError(
                 f"{'Layer' if isinstance(node, Layer) else 'Node'} {node.name} {reason}"
             )
+
+
+def by_cause(found: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a node's name and a cause: each cause once, after the nodes that have it."""
+    nodes = defaultdict(list)
+    for name, cause in found:
+        nodes[cause].append(name)
+
+    def some(names: list[str]) -> str:
+        more = len(names) - _NAMED
+        return ", ".join(names[:_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+    return [f"{some(names)}: {cause}" for cause, names in nodes.items()]
 
 
 def refused_by_integer(node: Node, graph: Topology) -> str | None:

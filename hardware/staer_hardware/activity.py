@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from staer_datasets import Split
-from staer_export.graph import Conv, Shape
+from staer_export.graph import Conv, Product, Shape
 from staer_export.integer import IntegerGraph, IntegerHead
 
 from .runtimes.integer import IntegerRuntime
@@ -30,6 +30,7 @@ class Activity:
     effective_macs: float
     dense: float
     shortcut_additions: float  # of identity shortcuts, which NeuroBench doesn't see as synapses
+    mask_operations: float = 0.0  # spikes that meet attention's masks, which it doesn't see either
 
 
 def measure(graph: IntegerGraph, split: Split) -> Activity:
@@ -59,7 +60,10 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
     for name, conv in convs:
         operations[name] += _effective(conv, active[conv.source])
     macs = sum(_effective(conv, graded[conv.source]) for _, conv in convs if conv.source in graded)
-    skips = [s for layer in graph.layers for s in layer.synapses if not isinstance(s, Conv)]
+    # Neurons that only read a stream add nothing to it.
+    adding = (layer for layer in graph.layers if not graph.streams.issuperset(layer.inputs))
+    skips = [s for layer in adding for s in layer.synapses if not isinstance(s, Conv)]
+    masked = [node.source for node in graph.nodes if isinstance(node, Product)]
     return Activity(
         samples=count,
         firing_rates={
@@ -70,6 +74,7 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
         effective_macs=macs / count,
         dense=float(steps * sum(connections(c, graph.shapes[c.source]) for _, c in convs)),
         shortcut_additions=sum(int(active[skip.source].sum()) for skip in skips) / count,
+        mask_operations=sum(int(active[name].sum()) for name in masked) / count,
     )
 
 

@@ -18,11 +18,12 @@ from staer_export.graph import (
     Node,
     Shape,
     Skip,
+    Stream,
 )
 from staer_export.integer import IntegerGraph, neuron_of
 from staer_export.passes import fold_pooling
 from staer_export.passes.synapses import as_conv
-from staer_export.support import refused_by_lava
+from staer_export.support import by_cause, refused_by_lava
 
 from .activity import HEAD, Activity, connections, head_synapses, measure
 from .chips import CHIPS, LOIHI1_ENERGY, SOURCE, Chip
@@ -86,8 +87,8 @@ def fit_on_chip(graph: IntegerGraph, chip_name: str, split: Split | None = None)
 def _without_pools(graph: IntegerGraph) -> tuple[IntegerGraph, list[str]]:
     """The network as a chip holds it, or else as it is, and what no chip can hold."""
     reasons = {node.name: refused_by_lava(_as_on_lava(node), graph) for node in graph.nodes}
-    problems = [f"{name}: {why}".removesuffix(".") for name, why in reasons.items() if why]
-    if any(reasons[node.name] for node in graph.nodes if not isinstance(node, Layer)):
+    problems = by_cause((name, why.removesuffix(".")) for name, why in reasons.items() if why)
+    if graph.streams or any(reasons[n.name] for n in graph.nodes if not isinstance(n, Layer)):
         return graph, problems
     try:
         return fold_pooling(graph), problems
@@ -97,7 +98,7 @@ def _without_pools(graph: IntegerGraph) -> tuple[IntegerGraph, list[str]]:
 
 def _as_on_lava(node: Node) -> Node:
     """A chip can hold readouts and IF neurons that subtract, though Lava's processes have none."""
-    if not isinstance(node, Layer):
+    if not isinstance(node, Layer) or isinstance(node.neuron, Stream):
         return node
     neuron = neuron_of(node)
     if isinstance(neuron, IntegerReadout):
@@ -106,9 +107,13 @@ def _as_on_lava(node: Node) -> Node:
 
 
 def _graded(graph: IntegerGraph) -> set[str]:
-    """The nodes that send more than spikes."""
+    """The nodes that send more than spikes. A stream is a problem of its own."""
     readouts = (name for name, each in graph.neurons.items() if isinstance(each, IntegerReadout))
-    return {INPUT, *readouts, *(name for name, peak in graph.peaks.items() if peak > 1)}
+    return {
+        INPUT,
+        *readouts,
+        *(name for name, peak in graph.peaks.items() if peak > 1),
+    } - graph.streams
 
 
 def _populations(graph: IntegerGraph) -> Iterator[tuple[str, list[Conv]]]:
@@ -116,7 +121,7 @@ def _populations(graph: IntegerGraph) -> Iterator[tuple[str, list[Conv]]]:
     for layer in graph.layers:
         suffixes = ("" if number == 1 else f" {number}" for number in count(1))
         for source in layer.inputs:
-            if isinstance(graph.by_name.get(source), Delay):
+            if isinstance(graph.by_name.get(source), Delay) or source in graph.streams:
                 continue
             # A shortcut waits for the branch that it passes by, in neurons that repeat it.
             for _ in range(graph.depths[layer.name] - 1 - graph.depths[source]):
@@ -169,9 +174,10 @@ def _place(name: str, shape: Shape, reads: list[tuple[Conv, Shape]], chip: Chip)
 def _energy_uj(graph: IntegerGraph, activity: Activity, on_host: set[str]) -> float:
     """Synapses and neuron updates on the chip alone: no relays, routing or static power."""
     operations = sum(each for name, each in activity.operations.items() if name not in on_host)
-    total = (operations + activity.shortcut_additions) * LOIHI1_ENERGY.synaptic_operation
+    operations += activity.shortcut_additions + activity.mask_operations
+    total = operations * LOIHI1_ENERGY.synaptic_operation
     for name in graph.neurons:
-        if name not in on_host:
+        if name not in on_host | graph.streams:
             # A readout never fires, and several spikes in a step are one update.
             rate = min(1, activity.firing_rates.get(name, 0))
             each = rate * LOIHI1_ENERGY.active_update + (1 - rate) * LOIHI1_ENERGY.idle_update

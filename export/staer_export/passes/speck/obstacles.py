@@ -1,24 +1,20 @@
 """What a graph has that Speck's cores lack, however small it is."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from ...graph import AlignedHead, Delay, Flatten, Graph, Layer, Lif, Node, Pool, Product, Relu
+from ...support import by_cause
 from .placing import CORES, POOLS
 
-_NAMED = 3  # of the nodes that share a cause
 _OTHERWISE = "Train --network speck, or deploy on another target."
 
 
 def obstacles(graph: Graph) -> list[str]:
     """Sentences: one for each cause, with the nodes that have it, and then the remedy."""
-    by_cause = defaultdict(list)
-    for node in graph.nodes:
-        for cause in _causes(node, graph):
-            by_cause[cause].append(node.name)
-    found = [f"{_some(names)}: {cause}." for cause, names in by_cause.items()]
+    causes = ((node.name, cause) for node in graph.nodes for cause in _causes(node, graph))
+    found = [f"{each}." for each in by_cause(causes)]
     if not graph.layers:
         found.append("It has no neurons.")
     if len(graph.layers) > len(CORES):
@@ -86,8 +82,3 @@ def _leads_to_neurons(node: Node, graph: Graph) -> bool:
 def _pooled_by(name: str, graph: Graph) -> int:
     node = graph.by_name.get(name)
     return node.window.size[0] * _pooled_by(node.source, graph) if isinstance(node, Pool) else 1
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {more} more" if more > 0 else "")
