@@ -14,7 +14,9 @@ from staer_export.graph import (
     IntegerReadout,
     Layer,
     Pool,
+    Product,
     Skip,
+    Stream,
 )
 from staer_export.integer import MAX_INPUT, IntegerGraph, IntegerHead, largest_sum
 
@@ -139,7 +141,10 @@ def recurrent_graph(seed, steps, widest=3):
 
 
 def drawn(input_shape, *nodes, steps=4, seed=0):
-    """Of nodes, and of `(name, synapses...)` for a layer. Weights are given by their shape."""
+    """Of nodes, and of `(name, synapses...)` for a layer. Weights are given by their shape.
+
+    A layer whose name ends in "stream" is one.
+    """
     rng, made = np.random.default_rng(seed), []
 
     def weighted(synapses):
@@ -155,8 +160,9 @@ def drawn(input_shape, *nodes, steps=4, seed=0):
             synapses = tuple(map(weighted, node[1:]))
             channels = synapses[0].output_shape(shapes[synapses[0].source])[0]
             bias = rng.integers(1, 14, channels).astype(np.int16)
-            node = Layer(node[0], synapses, bias, IntegerLif(1024, 21, "hard"))
-        shapes[node.name] = node.output_shape(*(shapes[name] for name in node.inputs))
+            neuron = Stream() if node[0].endswith("stream") else IntegerLif(1024, 21, "hard")
+            node = Layer(node[0], synapses, bias, neuron)
+        shapes[node.name] = node.output_shape(*map(shapes.get, node.inputs))
         made.append(node)
     head = 2 * rng.integers(-127, 128, (3, shapes[node.name][0])).astype(np.int16)
     return IntegerGraph(input_shape, steps, tuple(made), IntegerHead(head, 0.25), input_limit=15)
@@ -170,7 +176,7 @@ def small_counts(graph, count=3):
 
 def with_neurons(graph, **changes):
     def changed(node, _):
-        is_layer = isinstance(node, Layer)
+        is_layer = isinstance(node, Layer) and node.name not in graph.streams
         return replace(node, neuron=replace(node.neuron, **changes)) if is_layer else node
 
     return graph.rewritten(changed)
@@ -221,6 +227,31 @@ UNUSUAL = {
         ("a", ("flat", (4, 24, 2, 2), 1, 1)),
         ("b", ("a", (6, 4, 2, 2))),
         ("c", ("b", (5, 6, 2, 2), 1, 1)),
+    ),
+}
+
+
+# What Lava has no form for.
+ATTENTIVE = {
+    "attention on a stream": drawn(
+        (2, 3, 5),
+        ("stream", (INPUT, (11, 2, 3, 3), 1, 1)),
+        ("q", Skip("stream", 1)),
+        ("k", ("q", (11, 11, 1, 1)), Skip("stream", 1)),
+        Product("both", "q", "k"),
+        Pool("count", "both", "sum", (3, 5), 1),
+        ("gate", Skip("count", 2)),
+        Product("masked", "q", "gate"),
+        ("next stream", ("masked", (11, 11, 1, 1)), Skip("stream", 1)),
+        ("last", Skip("next stream", 1)),
+    ),
+    "a mask of one column, from the step before": drawn(
+        (2, 6, 3),
+        Delay("before", "last", (9, 6, 1)),
+        ("a", (INPUT, (9, 2, 1, 3))),
+        Product("again", "a", "before"),
+        ("stream", ("again", (9, 9, 3, 1), 1, (1, 0)), Skip("a", 8)),
+        ("last", Skip("stream", 1)),
     ),
 }
 

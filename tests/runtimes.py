@@ -1,7 +1,13 @@
 """Real runtimes for tests: made straight from a graph, or with a fault put in."""
 
+import numpy as np
+
+from graphs import assert_same
+from staer_datasets.frames import steps_between
 from staer_export.writers.onnx import sequence_model, step_model
 from staer_hardware import Runtime
+from staer_hardware.kernels import native
+from staer_hardware.runtimes.integer import IntegerRuntime
 from staer_hardware.runtimes.onnx import OnnxRuntime
 
 
@@ -20,3 +26,21 @@ class Altered(Runtime):
         output = self.runtime.run(samples, spikes)
         self.alter(output)
         return output
+
+
+def assert_kernels_agree(graph, samples):
+    """On whole samples, and step by step, where they hold the same state too."""
+    assert native.is_available(), "Without a C compiler, this would compare numpy with itself."
+    runtimes = IntegerRuntime(graph, 2), IntegerRuntime(graph, compiled=False)
+    output, expected = (runtime.run(samples, spikes=True) for runtime in runtimes)
+    assert_same(output, expected)
+    assert list(output.spikes) == graph.firing
+    frames, states = (
+        steps_between(samples, graph.steps, 0, graph.steps),
+        [r.initial_state(len(samples)) for r in runtimes],
+    )
+    for t in range(graph.steps):
+        for number, runtime in enumerate(runtimes):
+            logits, states[number] = runtime.step(frames[:, t % frames.shape[1]], states[number])
+            np.testing.assert_array_equal(logits, expected.logits[:, t])
+    np.testing.assert_equal(*states)

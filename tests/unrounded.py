@@ -15,6 +15,7 @@ from staer_export.graph import (
     Pool,
     Readout,
     Skip,
+    Stream,
 )
 
 
@@ -27,12 +28,15 @@ def unrounded(integer, lowered):
             units[node.name] = units[node.source] / (exact.window.area if is_average else 1)
             nodes.append(exact)
             continue
-        if isinstance(exact.neuron, Readout):
+        if node.name in lowered.streams:  # the last layer reads it, and so has its scale
+            scale = integer.nodes[-1].neuron.threshold / lowered.nodes[-1].neuron.threshold
+        elif isinstance(exact.neuron, Readout):
             scale, units[node.name] = 1 / (64 * integer.output_unit), integer.output_unit
         else:
             scale, units[node.name] = node.neuron.threshold / exact.neuron.threshold, 1.0
         for part, before in zip(node.synapses, exact.synapses, strict=True):
-            if isinstance(before, Skip):  # its gain is exact, and one for each channel is a Conv
+            # A shortcut's gain is exact, and one for each channel is a Conv.
+            if isinstance(before, Skip) and before.source not in lowered.streams:
                 gain = part.gain if isinstance(part, Skip) else part.weight[..., 0]
                 scale = gain / units[part.source]
         scale = np.broadcast_to(scale, (len(node.bias), 1, 1))
@@ -48,7 +52,8 @@ def unrounded(integer, lowered):
             terms.append(nodes[-1].name if isinstance(before, Conv) else before.source)
         if len(terms) > 1:
             nodes.append(Add(f"{node.name}_sum", tuple(terms)))
-        nodes.append(Neurons(node.name, nodes[-1].name, _neuron(node.neuron, exact.neuron, scale)))
+        source = nodes[-1].name if len(terms) > 1 else terms[0]
+        nodes.append(Neurons(node.name, source, _neuron(node.neuron, exact.neuron, scale)))
     _, height, width = lowered.shapes[lowered.output]
     scale = units[lowered.output] / (integer.head.scale * height * width)
     head = LinearHead(_near(integer.head.weight, lowered.head.weight, scale, step=2))
@@ -56,6 +61,8 @@ def unrounded(integer, lowered):
 
 
 def _neuron(neuron, exact, scale):
+    if isinstance(exact, Stream):
+        return exact
     decay = float(_near(4096 - neuron.leak, exact.decay, 4096, step=1))
     current_decay = float(_near(4096 - neuron.current_leak, exact.current_decay, 4096, step=1))
     if isinstance(exact, Readout):

@@ -11,7 +11,6 @@ from .builder import Builder
 
 _MAX_SIDE = 8  # of the map of tokens, whose count then fits a byte
 _WIDER = 4  # the stream than the first stage, and the MLP than the stream
-_QUIET = 0.3
 _GATE = Lif(0.5, 0.5, "hard")  # it fires where any token has both spikes
 
 
@@ -30,16 +29,16 @@ def _tokens(build: Builder) -> str:
     while max(build.shapes[x := build.halved(x, "max")][1:]) > _MAX_SIDE:
         stage += 1
         x = _layer(build, f"stem{stage}", x, width * min(_WIDER, 2 ** (stage - 1)), size=3)
-    x = build.norm("tokens", build.conv("tokens", x, _WIDER * width, 3, 1, padding=1))
+    x = _weighed(build, "tokens", x, _WIDER * width, size=3)
     stream = build.add(Neurons("tokens_stream", x, Stream()))
     return _added(build, "position", stream, build.neurons("tokens", stream), size=3)
 
 
 def _attention(build: Builder, name: str, stream: str) -> str:
-    spikes, (channels, *tokens) = build.neurons(f"{name}_in", stream), build.shapes[stream]
+    spikes, (channels, rows, columns) = build.neurons(f"{name}_in", stream), build.shapes[stream]
     q, k, v = (_layer(build, f"{name}_{each}", spikes, channels) for each in "qkv")
-    both, window = build.add(Product(f"{name}_kv", k, v)), (tokens[0], tokens[1])
-    count = build.add(Pool(f"{name}_count", both, "sum", window, window))
+    both, all_tokens = build.add(Product(f"{name}_kv", k, v)), (rows, columns)
+    count = build.add(Pool(f"{name}_count", both, "sum", all_tokens, all_tokens))
     gate = count if build.settings.ann else build.add(Neurons(f"{name}_gate", count, _GATE))
     return _added(build, f"{name}_attention", stream, build.add(Product(f"{name}_masked", q, gate)))
 
@@ -51,13 +50,14 @@ def _mlp(build: Builder, name: str, stream: str) -> str:
 
 
 def _layer(build: Builder, name: str, source: str, channels: int, size: int = 1) -> str:
-    x = build.conv(name, source, channels, size, 1, padding=size // 2)
-    return build.neurons(name, build.norm(name, x))
+    return build.neurons(name, _weighed(build, name, source, channels, size))
+
+
+def _weighed(build: Builder, name: str, source: str, channels: int, size: int) -> str:
+    return build.norm(name, build.conv(name, source, channels, size, 1, padding=size // 2))
 
 
 def _added(build: Builder, name: str, stream: str, spikes: str, size: int = 1) -> str:
-    x = build.conv(name, spikes, build.shapes[stream][0], size, 1, padding=size // 2)
-    x = build.norm(name, x, weight=_QUIET if build.settings.init == "identity" else 1.0)
-    return build.add(
-        Neurons(f"{name}_stream", build.add(Add(f"{name}_sum", (x, stream))), Stream())
-    )
+    branch = _weighed(build, name, spikes, build.shapes[stream][0], size)
+    total = build.add(Add(f"{name}_sum", (branch, stream)))
+    return build.add(Neurons(f"{name}_stream", total, Stream()))

@@ -11,6 +11,7 @@ import pytest
 import staer_neuro as staer
 from firmware import WARNINGS, call, model_of, needs
 from graphs import (
+    ATTENTIVE,
     STEM,
     UNUSUAL,
     assert_same,
@@ -39,7 +40,8 @@ SANITISED = Machine("sanitised", ("cc", *WARNINGS, *CHECKS), ())
 WITHOUT_VECTORS = replace(SANITISED, compiler=(*SANITISED.compiler, "-U__SSE2__", "-U__ARM_NEON"))
 SEEDS = range(int(os.environ.get("STAER_TEST_GRAPHS", 6)))
 SHAPE = (4, 3, 4)
-ODD = UNUSUAL | {
+ODD = UNUSUAL | ATTENTIVE
+ODD |= {
     "delays of delays, and one past the last step": drawn(
         (2, 3, 4),
         STEM,

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from by_hand import simulated
-from graphs import assert_same, random_neurons, random_samples, recurrent_graph
+from graphs import random_neurons, random_samples, recurrent_graph
 from networks import random_network, samples_for
+from runtimes import assert_kernels_agree
 from staer_datasets.frames import steps_between
 from staer_export.graph import (
     INPUT,
@@ -109,24 +110,6 @@ def wild_graph(seed):
         nodes.append(node)
         shapes[name] = node.output_shape(*(shapes[each] for each in node.inputs))
     return graph_of(shapes[INPUT], int(rng.integers(1, 25)), *nodes, input_shift=4)
-
-
-def assert_kernels_agree(graph, samples):
-    """On whole samples, and step by step, where they hold the same state too."""
-    assert native.is_available(), "Without a C compiler, this would compare numpy with itself."
-    runtimes = IntegerRuntime(graph, 2), IntegerRuntime(graph, compiled=False)
-    output, expected = (runtime.run(samples, spikes=True) for runtime in runtimes)
-    assert_same(output, expected)
-    assert list(output.spikes) == graph.firing
-    frames, states = (
-        steps_between(samples, graph.steps, 0, graph.steps),
-        [r.initial_state(len(samples)) for r in runtimes],
-    )
-    for t in range(graph.steps):
-        for number, runtime in enumerate(runtimes):
-            logits, states[number] = runtime.step(frames[:, t % frames.shape[1]], states[number])
-            np.testing.assert_array_equal(logits, expected.logits[:, t])
-    np.testing.assert_equal(*states)
 
 
 @pytest.mark.parametrize("seed", range(20))

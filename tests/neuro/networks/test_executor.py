@@ -120,7 +120,8 @@ def test_any_graph_trains_on_the_fast_kernels_as_on_norse(kernel, seed):
     assert next(g for name, g in expected.items() if name != "head").any()
 
 
-@pytest.mark.parametrize("network", sorted({*NETWORKS} - {"speck"}))  # whose norm is not plain BN
+# One's norm is not plain BN, and the other's sums are read twice.
+@pytest.mark.parametrize("network", sorted({*NETWORKS} - {"speck", "transformer"}))
 def test_every_layer_of_a_built_in_network_goes_to_the_fused_kernel(network):
     operations = schedule(graph_for(NetworkSettings(network=network, width=2), (1, 28, 28)))
     assert all(each.norm for each in operations if isinstance(each.node, Neurons))

@@ -20,7 +20,7 @@ from staer_neuro.recipe import NetworkSettings
 
 
 @pytest.mark.parametrize("by", ["layer", "channel"])
-@pytest.mark.parametrize("name", ["convnet", "resnet18"])
+@pytest.mark.parametrize("name", ["convnet", "resnet18", "transformer"])
 def test_the_export_finds_the_weights_rounded_already(name, by):
     rng, options = np.random.default_rng(0), RoundingOptions(4, by)
 
@@ -37,6 +37,8 @@ def test_the_export_finds_the_weights_rounded_already(name, by):
     network.weights_through = RoundedWeights(graph, options)
     exact = rounding_of(lower(network.graph()), options)
     for layer, before in plain.layers.items():
+        if not before.weight_error:  # it has no weights
+            continue
         after = exact.layers[layer]
         assert before.weight_error > max(0.02, 2 * after.weight_error)
         # Beside a shortcut, a channel's weights may be too small for the grid that they share.
