@@ -12,7 +12,8 @@ from .trained import SETTINGS
 STAGES = {"_learn": "training", "_deploy": "exporting and scoring", "write_report": "the report"}
 
 
-def main(options):
+def timed_run(data, run, **settings):
+    """The metrics, and the seconds of each stage."""
     seconds, originals = Counter(), {name: getattr(pipeline, name) for name in STAGES}
 
     def timed(name):
@@ -24,12 +25,17 @@ def main(options):
         return call
 
     vars(pipeline).update({name: timed(name) for name in STAGES})
-    with tempfile.TemporaryDirectory() as run:
-        started = time.perf_counter()
-        staer.train(options.data, run, width=32, device=options.device, **SETTINGS)
-        whole = time.perf_counter() - started
+    started = time.perf_counter()
+    metrics = staer.train(data, run, **settings)
+    seconds["loading and planning"] = time.perf_counter() - started - seconds.total()
     vars(pipeline).update(originals)
-    seconds["loading and planning"] = whole - seconds.total()
+    return metrics, seconds
+
+
+def main(options):
+    with tempfile.TemporaryDirectory() as run:
+        _, seconds = timed_run(options.data, run, width=32, device=options.device, **SETTINGS)
+    whole = seconds.total()
     print(f"\nA whole run: {whole:.0f} s\n| | s | share |\n|---|---|---|")
     for stage, spent in seconds.items():
         print(f"| {stage} | {spent:.1f} | {spent / whole:.0%} |")
