@@ -1,4 +1,4 @@
-"""The table of docs/operators.md. `python tests/operator_table.py` writes it anew.
+"""The table of docs/targets.md. `python tests/operator_table.py` writes it anew.
 
 Each row is a small network, and each cell what a registered target does when it is given that.
 """
@@ -32,7 +32,7 @@ from staer_export.graph import (
 from staer_export.passes import lower
 from staer_hardware.targets import BUILT_IN, lowering
 
-PAGE = Path(__file__).parents[1] / "docs/operators.md"
+PAGE = Path(__file__).parents[1] / "docs/targets.md"
 SHAPE, IF, ONES = (2, 4, 4), Lif(1.0, 1.0, "hard"), np.ones(2, "f4")
 TARGETS = [name for name in BUILT_IN if name != "sinabs"]  # which runs `speck`'s file
 

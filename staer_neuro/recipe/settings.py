@@ -85,7 +85,7 @@ class NetworkSettings(Settings):
     )
     init: Place = setting(
         "identity",
-        "A run or a bundle to start from. Else `identity`: a spiking block starts by passing its "
+        "A run or a bundle to start from. Else `identity`: a ResNet's block starts by passing its "
         "shortcut on, which learns short tasks much sooner; or `plain`: torch's default",
         flag_on="train",
     )

@@ -73,7 +73,7 @@ def test_norse_runs_the_whole_resnet_spike_for_spike(bundle):
 
 
 def as_the_manual_says(library, folder, frames, monkeypatch):
-    common, *own = code_in("lava.md", "## NIR")
+    common, *own = code_in("nir.md", "## Exporting")
     (lines,) = (code for code in own if f"from {library}" in code)
     monkeypatch.chdir(folder)
     np.save("frames.npy", frames)

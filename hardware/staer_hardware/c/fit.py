@@ -16,7 +16,7 @@ PARTS = {  # flash and RAM, in KB
     "nrf52840": (1024, 256),
 }
 # Measured with GCC 12 at -O2 for a Cortex-M7, with newlib's memcpy and memset.
-_CODE_BYTES = 8500
+_CODE_BYTES = 9000
 _EVENT_CODE_BYTES = 400
 _FIELD_BYTES = 32  # of a `staer_net`, beside its logits and its arena
 _NOTE = (

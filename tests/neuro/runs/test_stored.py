@@ -31,6 +31,9 @@ recordings, and `started.bundle`, of a run that began from it and so holds a gra
 
 `rivals-1.tar.xz` has a run of each method that keeps more than samples: `gss`, `gdumb`, `hal` and
 `clser`, each an ANN convnet of width 1.
+
+`transformer-1.tar.xz` has the first graphs of format 5 and C sources of format 2: a run of that
+network at width 2 and depth 1, and its bundle.
 """
 
 import ast
@@ -202,7 +205,10 @@ def test_a_file_of_a_newer_format_is_refused_by_name(released, monkeypatch, cli,
     assert cli(*arguments).refused(file, "format 99", "Upgrade staer-neuro")
 
 
-@pytest.mark.parametrize(("archive", "name"), [("format-2", "convnet"), ("format-3", "own")])
+@pytest.mark.parametrize(
+    ("archive", "name"),
+    [("format-2", "convnet"), ("format-3", "own"), ("transformer-1", "transformer")],
+)
 def test_a_finished_run_and_its_bundle_answer_as_then_and_learn_on(tmp_path, archive, name):
     run, runtimes = unpacked(archive, tmp_path) / name, ["torch", "onnx", "integer"]
     for bundle in (tmp_path / f"{name}.bundle", staer.export(run, tmp_path / "anew")):
@@ -219,11 +225,19 @@ def test_an_imported_bundle_answers_as_then(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("archive", "name"), [("format-3", "own"), ("format-3", "imported"), ("bbd59d3", "events")]
+    ("sources", "archive", "name"),
+    [
+        ("c-1", "format-3", "own"),
+        ("c-1", "format-3", "imported"),
+        ("c-1", "bbd59d3", "events"),
+        ("transformer-1", "transformer-1", "transformer"),
+    ],
 )
-def test_released_c_still_runs_and_its_firmware_takes_todays_weights(tmp_path, archive, name):
+def test_released_c_still_runs_and_its_firmware_takes_todays_weights(
+    tmp_path, sources, archive, name
+):
     """It fails where the C has changed and `formats.C_SOURCES` has not."""
-    bundle = unpacked("c-1", tmp_path / "c-1") / f"{name}.bundle"
+    bundle = unpacked(sources, tmp_path / "sources") / f"{name}.bundle"
     with np.load(unpacked(archive, tmp_path) / "logits.npz") as then:
         samples, expected = then[f"{name}/samples"], then[f"{name}/integer"]
     np.testing.assert_array_equal(staer.load_runtime(bundle, "c").run(samples).logits, expected)

@@ -115,16 +115,14 @@ class Rounding:
         limits = Limits(self._peaks, self._graph.steps, wide, relays)
         if tied := self._tied.get(name):
             moments = {each.name: self._moments(each) for each in tied}
-            self._on_streams |= round_stream(
-                list(map(self._for_units, tied)), bits, limits, moments
-            )
+            layers = [self._for_units(each) for each in tied]
+            self._on_streams |= round_stream(layers, bits, limits, moments)
             return self._on_streams[name]
         return round_layer(self._for_units(layer), bits, limits, self._moments(layer))
 
     def _for_units(self, layer: Layer) -> Layer:
-        return replace(
-            layer, synapses=tuple(scaled(s, self.units[s.source]) for s in layer.synapses)
-        )
+        synapses = (scaled(each, self.units[each.source]) for each in layer.synapses)
+        return replace(layer, synapses=tuple(synapses))
 
     def _moments(self, layer: Layer) -> Moments:
         seen = zip(self._observed.moments.get(layer.name, ()), layer.inputs, strict=False)
