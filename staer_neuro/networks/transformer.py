@@ -25,10 +25,11 @@ def transformer(build: Builder) -> Graph:
 
 def _tokens(build: Builder) -> str:
     width, stage = build.settings.width, 1
-    x = build.stem("stem", width)
-    while max(build.shapes[x := build.halved(x, "max")][1:]) > _MAX_SIDE:
+    x = build.halved(build.stem("stem", width), "max")
+    while max(build.shapes[x][1:]) > _MAX_SIDE:
         stage += 1
         x = _layer(build, f"stem{stage}", x, width * min(_WIDER, 2 ** (stage - 1)), size=3)
+        x = build.halved(x, "max")
     x = _weighed(build, "tokens", x, _WIDER * width, size=3)
     stream = build.add(Neurons("tokens_stream", x, Stream()))
     return _added(build, "position", stream, build.neurons("tokens", stream), size=3)

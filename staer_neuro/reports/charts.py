@@ -40,8 +40,9 @@ def line_chart(
     rough = (max(known) - min(known) or 1) / 4
     power = 10 ** np.floor(np.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    low = np.floor(min(known) / step) * step
-    high = max(np.ceil(max(known) / step) * step, low + step)
+    low, high = np.floor(min(known) / step) * step, np.ceil(max(known) / step) * step
+    if low == high:  # so that a flat accuracy gets no tick above 100, or below 0
+        low, high = (low - step, high) if high > 0 else (low, high + step)
 
     def x(index: int) -> float:
         return round(LEFT + (RIGHT - LEFT) * (index + 0.15) / (count - 0.7), 1)

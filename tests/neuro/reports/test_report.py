@@ -7,6 +7,7 @@ import pytest
 
 import staer_neuro as staer
 from samples import TINY, write_npz
+from staer_neuro.reports.charts import line_chart
 
 LABEL = "<script>document.title='broken'</script><img src=x>"
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -55,3 +56,9 @@ def test_runs_are_compared_in_one_page(run, windowed_run, tmp_path, cli):
     page = (tmp_path / "both.html").read_text()
     assert "Runs compared" in page and "1. run" in page and "2. stripped" in page
     assert cli("report", tmp_path).refused("not a run")
+
+
+@pytest.mark.parametrize("accuracy", [0, 100])
+def test_a_flat_curve_keeps_its_axis_within_what_is_possible(accuracy):
+    ticks = [float(label) for _, label in line_chart({"a": [accuracy] * 3}, "task").y_ticks]
+    assert accuracy in ticks and 0 <= min(ticks) < max(ticks) <= 100
