@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 import staer_neuro as staer
-from staer_hardware.scoring import load_test_split
+from staer_hardware.evaluate import load_test_split
 
 ROUNDS = 5
 

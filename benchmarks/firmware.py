@@ -11,9 +11,9 @@ from pathlib import Path
 
 import staer_neuro as staer
 from staer_export import open_bundle
-from staer_hardware.c.machines import machine_named
-from staer_hardware.runtimes.c import CRuntime, model_in
-from staer_hardware.scoring import load_test_split
+from staer_hardware.backends.c.build import machine_named
+from staer_hardware.backends.c.runtime import CRuntime, model_in
+from staer_hardware.evaluate import load_test_split
 from tests.firmware import linked_for_stm32f746
 
 from .race import race, show

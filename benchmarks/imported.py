@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 import staer_neuro as staer
-from staer_hardware.speck.environment import sinabs_folder
+from staer_hardware.backends.speck.sinabs import SINABS_ENVIRONMENT
 
 from .race import race, show
 
@@ -106,7 +106,7 @@ def checked(predict, expected):
 
 
 def main(options, folder):
-    from staer_hardware.scoring import load_test_split
+    from staer_hardware.evaluate import load_test_split
 
     settings = {"dt": 1e-3, "steps": STEPS, "reset": "soft", "max_spikes": 255}
     bundle = staer.import_nir(options.model, f"{folder}/bundle", options.data, **settings)
@@ -118,7 +118,7 @@ def main(options, folder):
 
     layers = layers_of(options.model)
     libraries = {
-        "Sinabs": partial(on_sinabs, str(sinabs_folder()), layers),
+        "Sinabs": partial(on_sinabs, str(SINABS_ENVIRONMENT.install()), layers),
         "snnTorch": partial(on_snntorch, layers),
     }
     peers = {

@@ -6,7 +6,7 @@ from itertools import cycle
 import torch
 
 import staer_neuro as staer
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 
 from .peers import ResNet19, Snntorch, standardised
 from .race import race, show

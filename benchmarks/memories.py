@@ -14,6 +14,7 @@ from sklearn.svm import SVC
 
 from staer_datasets import load_dataset
 from staer_datasets.tasks import make_tasks
+from staer_neuro.learning.method import Course
 from staer_neuro.methods import Batch
 from staer_neuro.recipe import Recipe
 
@@ -33,7 +34,8 @@ def remembered(tasks, classes, seed, settings):
     for number, task in enumerate(tasks, 1):
         for positions in np.array_split(rng.permutation(len(task.train)), len(task.train) // BATCH):
             part = task.train.select(positions)
-            learner.method.remember(Batch(part.read(), part.targets(classes), rng, True, number))
+            course = Course(part, targets := part.targets(classes), 0, 1)
+            learner.method.remember(Batch(part.read(), targets, rng, True, number, course=course))
     return learner.method.memory
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import staer_neuro as staer
-from staer_hardware.watching import peak_memory_mb
+from staer_hardware.watch import peak_memory_mb
 
 
 def whole_run(data, out):

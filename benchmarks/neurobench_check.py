@@ -9,11 +9,11 @@ from neurobench.models import TorchModel
 from torch import nn
 
 import staer_neuro as staer
+from staer_export.backends.lava.passes import fold_pooling
 from staer_export.graph import Conv
-from staer_export.passes import fold_pooling
 from staer_hardware.activity import measure
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.scoring import known_samples, load_test_split
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.evaluate import known_samples, load_test_split
 
 
 class Twin(nn.Module):

@@ -7,6 +7,7 @@ from staer_datasets import Split
 from staer_neuro.learning import machine
 from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.method import Course
 from staer_neuro.methods import Batch, method_named
 from staer_neuro.networks.build import graph_for
 from staer_neuro.recipe import Recipe, Resolved
@@ -49,7 +50,8 @@ def steps_of(learner, samples, targets):
     """Each call is a whole step: replay, augmenting, loss, optimiser, traces and the average."""
     method, rng = learner.method, np.random.default_rng(0)
     some = rng.permutation(len(samples))[:20]
-    method.remember(Batch(samples[some], targets[some], rng, True, 1))
+    course = Course(Split.of(samples, targets), targets, 0, 1)
+    method.remember(Batch(samples[some], targets[some], rng, True, 1, course=course))
     slots = np.arange(method.memory.capacity)
     method.memory.replace({k: v[slots % 20] for k, v in method.memory.draw(20, rng).items()})
     stored = rng.integers(len(samples), size=len(slots))

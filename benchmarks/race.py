@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from staer_hardware.watching import peak_memory_mb
+from staer_hardware.watch import peak_memory_mb
 
 
 @dataclass

@@ -15,10 +15,11 @@ import numpy as np
 import staer_neuro as staer
 from staer_datasets import load_dataset
 from staer_datasets.preparation import parse_preparation
-from staer_export.passes.rounding import RoundingOptions, round_graph
-from staer_hardware.calibration import calibrated
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.scoring import mean_logits, percent
+from staer_export.passes import round_graph
+from staer_export.quantize import QuantizationOptions
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.calibration import quantize_on_samples
+from staer_hardware.evaluate import mean_logits, percent
 from staer_neuro.networks.runtime import from_bundle
 from staer_neuro.runs.integrity import read_checkpoint
 from staer_neuro.runs.store import Run
@@ -31,9 +32,9 @@ def runtimes(bundle, samples, choices):
     reference = from_bundle(bundle)
     yield "floats", reference
     for bits, by in choices:
-        options, name = RoundingOptions(bits, by), f"{bits} bits by {by}"
+        options, name = QuantizationOptions(bits, by), f"{bits} bits by {by}"
         yield f"{name}, plain", IntegerRuntime(round_graph(bundle.graph, options))
-        rounded = calibrated(bundle.graph, options, samples, reference)
+        rounded = quantize_on_samples(bundle.graph, options, samples, reference)
         yield f"{name}, calibrated", IntegerRuntime(rounded.graph)
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from staer_export.backends.speck.cores import Core
 from staer_export.graph import INPUT, Conv, Dense, Flatten, Graph, Lif, LinearHead, Neurons, Pool
 from staer_export.passes import lower
-from staer_export.speck import Core
 
 IF = Lif(1.0, 1.0, "subtract", max_spikes=255, floor=-1.0)
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 import pytest
 
-from staer_export.writers.c import CModel, CSettings
+from staer_export.backends.c import CLibrary, CSettings
 
 WARNINGS = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror")
 
@@ -45,7 +45,7 @@ void (*const vectors[])(void) = {(void (*)(void))0x20050000, start};
 
 def model_of(graph, camera=None, classes=None, **settings):
     classes = classes or list(map(str, range(len(graph.head.weight))))
-    return CModel(graph, classes, camera, CSettings(**settings))
+    return CLibrary(graph, classes, camera, CSettings(**settings))
 
 
 def written(model, folder):

@@ -15,10 +15,10 @@ from staer_export.graph import (
     Layer,
     Pool,
     Product,
+    Residual,
     Skip,
-    Stream,
 )
-from staer_export.integer import MAX_INPUT, IntegerGraph, IntegerHead, largest_sum
+from staer_export.integer import MAX_NARROW_SUM, IntegerGraph, IntegerHead, largest_sum
 
 
 def conv(source, weight, stride=1):
@@ -65,16 +65,16 @@ def random_graph(seed, reset=None, wide=False):
     shape = (int(rng.integers(1, 4)), *map(int, rng.integers(1, 9, 2)))
     channels = int(rng.integers(1, widest))
     size, stride = int(rng.choice([1, 3, 5])), int(rng.integers(1, 4))
-    stem = conv(INPUT, weights(channels, shape[0], size, MAX_INPUT / 255), stride)
+    stem = conv(INPUT, weights(channels, shape[0], size, MAX_NARROW_SUM / 255), stride)
     layers = [made("stem", stem, None, 2047)]
     for block in range(rng.integers(0, 3)):
         source, stride = layers[-1].name, int(rng.integers(1, 3))
         outputs = channels if rng.random() < 0.5 else int(rng.integers(1, widest))
         shortcut = Skip(source, 2 * int(rng.integers(1, 128)))
         if stride > 1 or outputs != channels:
-            shortcut = conv(source, weights(outputs, channels, 1, MAX_INPUT / 2), stride)
-        first = conv(source, weights(outputs, channels, 3, MAX_INPUT), stride)
-        second = conv(f"{block}a", weights(outputs, outputs, 3, MAX_INPUT / 2))
+            shortcut = conv(source, weights(outputs, channels, 1, MAX_NARROW_SUM / 2), stride)
+        first = conv(source, weights(outputs, channels, 3, MAX_NARROW_SUM), stride)
+        second = conv(f"{block}a", weights(outputs, outputs, 3, MAX_NARROW_SUM / 2))
         layers += [made(f"{block}a", first, None, 252), made(f"{block}b", second, shortcut, 252)]
         channels = outputs
     head = 2 * rng.integers(-127, 128, (int(rng.integers(2, 5)), channels)).astype(np.int16)
@@ -160,7 +160,7 @@ def drawn(input_shape, *nodes, steps=4, seed=0):
             synapses = tuple(map(weighted, node[1:]))
             channels = synapses[0].output_shape(shapes[synapses[0].source])[0]
             bias = rng.integers(1, 14, channels).astype(np.int16)
-            neuron = Stream() if node[0].endswith("stream") else IntegerLif(1024, 21, "hard")
+            neuron = Residual() if node[0].endswith("stream") else IntegerLif(1024, 21, "hard")
             node = Layer(node[0], synapses, bias, neuron)
         shapes[node.name] = node.output_shape(*map(shapes.get, node.inputs))
         made.append(node)
@@ -176,7 +176,7 @@ def small_counts(graph, count=3):
 
 def with_neurons(graph, **changes):
     def changed(node, _):
-        is_layer = isinstance(node, Layer) and node.name not in graph.streams
+        is_layer = isinstance(node, Layer) and node.name not in graph.residuals
         return replace(node, neuron=replace(node.neuron, **changes)) if is_layer else node
 
     return graph.rewritten(changed)

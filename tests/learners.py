@@ -1,8 +1,10 @@
 """A learner without a run or data around it."""
 
+from staer_datasets import Split
 from staer_neuro import Recipe
 from staer_neuro.learning import machine
 from staer_neuro.learning.learner import Learner
+from staer_neuro.learning.method import Batch, Course
 from staer_neuro.methods import method_named
 from staer_neuro.networks.build import graph_for
 from staer_neuro.recipe import Resolved
@@ -16,3 +18,9 @@ def new_learner(**settings):
     neutral |= {"selection": method.default_selection, "replay_batch_size": asked.batch_size}
     recipe = machine.choose(Recipe.load(**neutral | asked.stated()), pixels=64, samples=1)
     return Learner(Resolved.of(recipe), graph_for(recipe, (1, 8, 8), recipe.seed), method)
+
+
+def batch_of(samples, targets, rng, task, notes=None):
+    """The only batch of a task."""
+    course = Course(Split.of(samples, targets), targets, 0, 1)
+    return Batch(samples, targets, rng, True, task, notes or {}, course=course)

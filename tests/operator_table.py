@@ -26,11 +26,12 @@ from staer_export.graph import (
     Product,
     Readout,
     Relu,
+    Residual,
     Scale,
-    Stream,
 )
 from staer_export.passes import lower
-from staer_hardware.targets import BUILT_IN, lowering
+from staer_hardware.backends import BUILT_IN
+from staer_hardware.exporting import lower_for_targets
 
 PAGE = Path(__file__).parents[1] / "docs/targets.md"
 SHAPE, IF, ONES = (2, 4, 4), Lif(1.0, 1.0, "hard"), np.ones(2, "f4")
@@ -90,7 +91,7 @@ ROWS = {
     "any other fan-in": after_spikes(conv("b", "a"), conv("c", INPUT), Add("d", ("b", "c"))),
     "a product of spikes, as in attention": after_spikes(*layer("b", "a"), Product("c", "a", "b")),
     "a residual stream of potentials": after_spikes(
-        *layer("b", "a", Stream()), Neurons("c", "b", IF), conv("d", "c"), Add("e", ("b", "d"))
+        *layer("b", "a", Residual()), Neurons("c", "b", IF), conv("d", "c"), Add("e", ("b", "d"))
     ),
     "a delay": after_spikes(Delay("b", "a", SHAPE, 2), conv("c", "b")),
     "recurrence": after_spikes(Delay("b", "last", SHAPE), conv("c", "b"), Add("d", ("c", "a"))),
@@ -119,7 +120,7 @@ ROWS = {
 def takes(target, nodes):
     graph = Graph(SHAPE, 4, tuple(nodes), LinearHead(np.eye(2, dtype="f4")), 1.0)
     try:
-        lowering.lower(lower(graph), [target])
+        lower_for_targets(lower(graph), [target])
     except ExportError:
         return False
     return True

@@ -4,11 +4,11 @@ import os
 import subprocess
 import sys
 
-from staer_hardware.speck.environment import sinabs_folder
+from staer_hardware.backends.speck.sinabs import SINABS_ENVIRONMENT
 
 
 def run_in_sinabs(code, *arguments):
     command = [sys.executable, "-c", code, *arguments]
-    variables = os.environ | {"PYTHONPATH": str(sinabs_folder())}
+    variables = os.environ | {"PYTHONPATH": str(SINABS_ENVIRONMENT.install())}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

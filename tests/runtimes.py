@@ -4,11 +4,11 @@ import numpy as np
 
 from graphs import assert_same
 from staer_datasets.frames import steps_between
-from staer_export.writers.onnx import sequence_model, step_model
+from staer_export.backends.onnx import sequence_model, step_model
 from staer_hardware import Runtime
-from staer_hardware.kernels import native
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.runtimes.onnx import OnnxRuntime
+from staer_hardware.backends.integer import c_kernels
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.backends.onnx.runtime import OnnxRuntime
 
 
 def on_onnx(graph):
@@ -30,7 +30,7 @@ class Altered(Runtime):
 
 def assert_kernels_agree(graph, samples):
     """On whole samples, and step by step, where they hold the same state too."""
-    assert native.is_available(), "Without a C compiler, this would compare numpy with itself."
+    assert c_kernels.is_available(), "Without a C compiler, this would compare numpy with itself."
     runtimes = IntegerRuntime(graph, 2), IntegerRuntime(graph, compiled=False)
     output, expected = (runtime.run(samples, spikes=True) for runtime in runtimes)
     assert_same(output, expected)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from staer_export.backends import number_formats
 from staer_export.graph import (
     INPUT,
     Add,
@@ -14,9 +15,10 @@ from staer_export.graph import (
     Neurons,
     Pool,
     Readout,
+    Residual,
     Skip,
-    Stream,
 )
+from staer_export.quantize import quantize
 
 
 def unrounded(integer, lowered):
@@ -28,7 +30,7 @@ def unrounded(integer, lowered):
             units[node.name] = units[node.source] / (exact.window.area if is_average else 1)
             nodes.append(exact)
             continue
-        if node.name in lowered.streams:  # the last layer reads it, and so has its scale
+        if node.name in lowered.residuals:  # the last layer reads it, and so has its scale
             scale = integer.nodes[-1].neuron.threshold / lowered.nodes[-1].neuron.threshold
         elif isinstance(exact.neuron, Readout):
             scale, units[node.name] = 1 / (64 * integer.output_unit), integer.output_unit
@@ -36,7 +38,7 @@ def unrounded(integer, lowered):
             scale, units[node.name] = node.neuron.threshold / exact.neuron.threshold, 1.0
         for part, before in zip(node.synapses, exact.synapses, strict=True):
             # A shortcut's gain is exact, and one for each channel is a Conv.
-            if isinstance(before, Skip) and before.source not in lowered.streams:
+            if isinstance(before, Skip) and before.source not in lowered.residuals:
                 gain = part.gain if isinstance(part, Skip) else part.weight[..., 0]
                 scale = gain / units[part.source]
         scale = np.broadcast_to(scale, (len(node.bias), 1, 1))
@@ -61,7 +63,7 @@ def unrounded(integer, lowered):
 
 
 def _neuron(neuron, exact, scale):
-    if isinstance(exact, Stream):
+    if isinstance(exact, Residual):
         return exact
     decay = float(_near(4096 - neuron.leak, exact.decay, 4096, step=1))
     current_decay = float(_near(4096 - neuron.current_leak, exact.current_decay, 4096, step=1))
@@ -77,3 +79,7 @@ def _neuron(neuron, exact, scale):
 def _near(whole, exact, scale, step):
     np.testing.assert_allclose(whole, np.multiply(exact, scale), rtol=0, atol=0.501 * step)
     return np.divide(whole, scale).astype(np.float32)
+
+
+def quantization_of(graph, options):
+    return quantize(graph, number_formats(graph, options), options)

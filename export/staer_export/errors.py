@@ -1,3 +1,11 @@
+"""The errors of exporting, and the one way in which invalid settings and files are described."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+
 class ExportError(ValueError):
     """A network that a format can't hold. The message names the cause and the remedy."""
 
@@ -12,3 +20,20 @@ class IncompleteBundleError(BundleError):
 
 class CheckFailed(RuntimeError):
     """The input was sound, but the result is not good enough. A command exits with status 1."""
+
+
+def explain_invalid(error: ValidationError, prefix: str = "") -> str:
+    """A sentence for each problem that pydantic found. `prefix` goes before each field's name."""
+    return " ".join(explain_problem(problem, prefix) for problem in error.errors())
+
+
+def explain_problem(problem: Mapping[str, Any], prefix: str = "") -> str:
+    name = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
+    cause = problem["msg"].removeprefix("Value error, ")
+    if name == prefix:
+        return f"{cause}."
+    if problem["type"] == "missing":
+        return f"`{name}` is missing."
+    if problem["type"] == "extra_forbidden":
+        return f"`{name}` is not a setting."
+    return f"`{name}` can't be {problem['input']!r}: {cause[0].lower()}{cause[1:]}."

@@ -1,8 +1,7 @@
-"""The network in Loihi's integers. The `integer` runtime, Lava and netx all run these numbers."""
+"""The quantized network, whose arithmetic is Loihi's. Most targets run exactly these numbers."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -15,38 +14,40 @@ from .graph import (
     AlignedHead,
     Conv,
     Delay,
-    Flatten,
     IntegerLif,
     IntegerReadout,
     Layer,
     Node,
     Pool,
     Product,
+    Residual,
     Skip,
-    Stream,
     Topology,
 )
 from .graph.base import require
+from .graph.graph import infer_types
 from .graph.neurons import FULL_LEAK, MAX_SPIKES
+from .graph.types import ValueType
+from .support import INTEGER_ROUTING
 
 # The widths that Lava declares. Its simulator checks none of them.
 MAX_WEIGHT = 254  # 8 bits with a sign, which Loihi reads as even numbers
-MAX_SENT = 255  # an input, or a count of spikes
-MAX_INPUT = 2**15 - 1  # the sum of a neuron's synapses in one step
+MAX_ACTIVATION = 255  # an input, or a count of spikes
+MAX_NARROW_SUM = 2**15 - 1  # the sum of a neuron's synapses in one step
 MAX_BIAS = 2**12 - 1
 MAX_THRESHOLD = {"hard": 2**16 - 1, "soft": 2**11 - 1, "subtract": 2**16 - 1}
 MAX_STATE = 2**23 - 1
 FRACTION_BITS = 6  # currents and potentials are kept in 64ths of a weight
 MAX_LEVEL = MAX_STATE >> FRACTION_BITS  # a floor, or what a reset leaves
 # Beyond Lava. Such a sum is exact in float32, and in 64ths it fits 32 bits with a state added.
-MAX_WIDE_INPUT = 2**24 - 1
+MAX_WIDE_SUM = 2**24 - 1
 CHUNK_STEPS = 32  # a runtime holds the activity of so many steps at once
 _MAX_STEPS = 4096
 _MAX_BYTES = 8 << 30  # to run one sample
 _MAX_STRIDE = 2**30
 _VECTOR = 32  # the C kernel pads its rows by up to this many values
 
-Peaks = dict[str, int]  # the largest value that each node sends
+MaxValues = dict[str, int]  # by node, the largest integer that it outputs
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class IntegerGraph(Topology):
         shape = self.input_shape
         require(len(shape) == 3 and all(_whole(n, 1, math.inf) for n in shape), f"input {shape}")
         require(_whole(self.steps, 1, _MAX_STEPS), f"{self.steps} steps")
-        rounds = _whole(self.input_limit, 1, MAX_SENT) and _whole(self.input_shift, 0, 7)
+        rounds = _whole(self.input_limit, 1, MAX_ACTIVATION) and _whole(self.input_shift, 0, 7)
         require(rounds, f"an input limit of {self.input_limit} and shift of {self.input_shift}")
         super().__post_init__()
         for delay in self.delays:
@@ -88,11 +89,11 @@ class IntegerGraph(Topology):
             require(holds, f"node {delay.name} has a shape of {delay.shape}")
         require(self._bytes() <= _MAX_BYTES, f"one sample needs over {_MAX_BYTES >> 30} GiB")
         # The neurons come first, since what every node sends follows from them.
-        cells = (layer for layer in self.layers if layer.name not in self.streams)
+        cells = (layer for layer in self.layers if layer.name not in self.residuals)
         checks = [(layer, _neuron_ranges(neuron_of(layer))) for layer in cells]
         for node, ranges in checks + [(node, self._ranges(node)) for node in self.nodes]:
             for name, holds in ranges:
-                require(holds, f"layer {node.name} is outside Loihi's range for {name}")
+                require(holds, f"layer {node.name} is outside the integer range for {name}")
 
     def _bytes(self) -> int:
         """About the most that running one sample takes. Within the limit, offsets fit 31 bits."""
@@ -118,16 +119,16 @@ class IntegerGraph(Topology):
         """Each is looked at only once those before it hold."""
         windows = [part.window for part in _parts(node) if isinstance(part, Conv | Pool)]
         yield "strides", all(max(window.stride) <= _MAX_STRIDE for window in windows)
-        if isinstance(node, Product):
-            yield "spikes", all(self.peaks[name] == 1 for name in node.inputs)
-            return
         if not isinstance(node, Layer):
-            is_count = isinstance(node, Pool) and node.kind != "average"
-            yield "its kind", is_count or isinstance(node, Flatten | Delay)
-            yield "counts", self.peaks[node.name] <= MAX_SENT
+            value = self.types[node.name]
+            averages = isinstance(node, Pool) and node.kind == "average"
+            yield "its kind", isinstance(node, INTEGER_ROUTING) and not averages
+            if isinstance(node, Product):
+                yield "spikes", value.is_whole and value.peak <= 1
+            yield "counts", value.is_whole and self.max_values[node.name] <= MAX_ACTIVATION
             return
         for part in node.synapses:
-            if part.source in self.streams:
+            if part.source in self.residuals:
                 yield "a stream's gain", isinstance(part, Skip) and _whole(part.gain, 1, 1)
                 continue
             if isinstance(part, Conv):
@@ -137,30 +138,25 @@ class IntegerGraph(Topology):
             weight = np.asarray(part.weight if isinstance(part, Conv) else part.gain)
             yield "weights", _within(weight, MAX_WEIGHT)
             yield "even weights", not np.any(weight % 2)
-        yield "summed input", largest_input(node, self.peaks) <= MAX_WIDE_INPUT
+        yield "summed input", largest_input(node, self.max_values) <= MAX_WIDE_SUM
         yield "bias", _within(node.bias, MAX_BIAS) and not np.any(node.bias % 1)
         if isinstance(node.neuron, IntegerReadout):
             yield "a readout's place", node.name == self.output and not self.readers(node.name)
-        yield "a stream's place", node.name != self.output or node.name not in self.streams
+        yield "a stream's place", node.name != self.output or node.name not in self.residuals
 
     @cached_property
-    def peaks(self) -> Peaks:
-        return peaks_of(self.nodes, int(self.quantise_input(np.array(255))))
+    def types(self) -> dict[str, ValueType]:
+        return infer_types(self, int(self.quantize_input(np.array(MAX_ACTIVATION))))
+
+    @cached_property
+    def max_values(self) -> MaxValues:
+        return max_values_of(self, self.types)
 
     def is_wide(self, layer: Layer) -> bool:
         """Whether its summed input may need more than the 16 bits that Lava has for it."""
-        return largest_input(layer, self.peaks) > MAX_INPUT
+        return largest_input(layer, self.max_values) > MAX_NARROW_SUM
 
-    @cached_property
-    def depths(self) -> dict[str, int]:
-        """How many steps after an input each node answers it on Lava, where synapses take one."""
-        depths = {INPUT: 0}
-        for node in self.nodes:
-            before = max(depths.get(name, 0) for name in node.inputs)  # a cycle's end has none yet
-            depths[node.name] = before + isinstance(node, Layer)
-        return depths
-
-    def quantise_input(self, frames: np.ndarray) -> np.ndarray:
+    def quantize_input(self, frames: np.ndarray) -> np.ndarray:
         """Pixel values or counts, 0 to 255, to what the first synapses are sent."""
         limited = np.clip(frames, 0, self.input_limit).astype(np.uint8, copy=False)
         if not self.input_shift:
@@ -175,58 +171,33 @@ class IntegerGraph(Topology):
         _, height, width = self.shapes[self.output]
         return self.head.logits(counts.astype(np.float32) / (height * width / self.output_unit))
 
-    def loader_settings(self) -> dict[str, Any]:
-        """What lava-dl's file format has no place for."""
-        on_chip = isinstance(self.head, IntegerHead)
-        return {
-            "input_limit": self.input_limit,
-            "input_shift": self.input_shift,
-            "input_message_bits": 8,
-            "reset_interval": self.steps,
-            "reset_offset": 1,
-            "depth": self.depths[self.output] + on_chip,
-            "logit_scale": self.head.scale if isinstance(self.head, IntegerHead) else None,
-        }
-
 
 def neuron_of(layer: Layer) -> IntegerLif | IntegerReadout:
     """To a kernel, a stream is a readout that keeps nothing."""
-    if isinstance(layer.neuron, Stream):
+    if isinstance(layer.neuron, Residual):
         return IntegerReadout(FULL_LEAK)
     if not isinstance(layer.neuron, IntegerLif | IntegerReadout):
         raise ValueError(f"layer {layer.name} has no integer neurons")
     return layer.neuron
 
 
-def peaks_of(nodes: Iterable[Node], input_peak: int) -> Peaks:
-    """A readout counts as 1, since no synapse reads it. So does a cycle that nothing enters."""
-    peaks, readers = {INPUT: input_peak}, defaultdict(list)
-    starts = [(INPUT, math.inf)]  # each with the count at which the pools after it stop
-    for node in nodes:
-        peaks[node.name] = 1
-        if isinstance(node, Product):
-            starts.append((node.name, math.inf))
-        elif isinstance(node, Layer) and isinstance(node.neuron, Stream):
-            peaks[node.name] = MAX_LEVEL
-            starts.append((node.name, math.inf))
-        elif isinstance(node, Layer):
-            peaks[node.name] = getattr(node.neuron, "max_spikes", 1)
-            starts.append((node.name, MAX_SENT if peaks[node.name] > 1 else math.inf))
-        else:
-            readers[node.inputs[0]].append(node)
-    while starts:
-        source, limit = starts.pop()
-        for node in readers[source]:
-            summed = node.window.area if isinstance(node, Pool) and node.kind != "max" else 1
-            peaks[node.name] = int(min(summed * peaks[source], limit))
-            starts.append((node.name, limit))
-    return peaks
+def max_values_of(graph: Topology, types: dict[str, ValueType]) -> MaxValues:
+    """The value ranges that the graph's `types` imply, once it is computed in integers."""
+
+    def largest(name: str, value: ValueType) -> int:
+        if not value.is_whole:  # a readout counts as 1, because no synapse reads it
+            return MAX_LEVEL if name in graph.residuals else 1
+        # Pools of bursts saturate. Every other count has to fit a byte as it is.
+        has_bursts = any(types[origin].peak > 1 for origin in value.origins - {INPUT})
+        return max(1, int(min(value.peak, MAX_ACTIVATION) if has_bursts else value.peak))
+
+    return {name: largest(name, value) for name, value in types.items()}
 
 
-def largest_input(layer: Layer, peaks: Peaks) -> float:
+def largest_input(layer: Layer, max_values: MaxValues) -> float:
     """The most that its synapses can add to a neuron, or take from it, in one step."""
     rows = [
-        np.float64(peaks[s.source])
+        np.float64(max_values[s.source])
         * (s.weight if isinstance(s, Conv) else np.full(len(layer.bias), s.gain))
         for s in layer.synapses
     ]

@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from .files import Contents
+import numpy as np
+
+Contents = tuple[dict[str, np.ndarray], dict[str, Any]]  # tensors, and details in JSON
 
 _FILE_OF_TARGET = {
     "nir": "model.nir",

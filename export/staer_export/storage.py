@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import formats
 from . import graph as g
 from .errors import BundleError
-from .files import Format, read_tensors, write_tensors
+from .formats import Format, read_tensors, write_tensors
 from .integer import IntegerGraph, IntegerHead
+from .migrations import graph_from_1, unchanged
 
 # These words and the classes' fields are the stored format.
 _CLASSES: dict[str, type] = {
@@ -35,15 +35,15 @@ _CLASSES: dict[str, type] = {
     "lif": g.Lif,
     "readout": g.Readout,
     "relu": g.Relu,
-    "stream": g.Stream,
+    "stream": g.Residual,
     "integer-lif": g.IntegerLif,
     "integer-readout": g.IntegerReadout,
     "linear-head": g.LinearHead,
     "aligned-head": g.AlignedHead,
     "integer-head": IntegerHead,
 }
-# A graph gets the oldest format that has all its words, so that older versions go on reading it.
-_OLDEST_WRITTEN, _FIRST_IN = 3, {"normalise-by-level": 4, "product": 5, "stream": 5}
+# Formats 3 and later only add kinds of node.
+GRAPH_FORMAT = Format(5, {1: graph_from_1} | dict.fromkeys(range(2, 5), unchanged))
 _WORDS = {kind: word for word, kind in _CLASSES.items()}
 
 Stored = TypeVar("Stored")
@@ -51,7 +51,6 @@ Stored = TypeVar("Stored")
 
 def save_graph(graph: g.Topology, path: Path) -> None:
     tensors: dict[str, np.ndarray] = {}
-    words = set()
 
     def encode(value: Any, place: str) -> Any:
         if isinstance(value, np.ndarray):
@@ -63,17 +62,15 @@ def save_graph(graph: g.Topology, path: Path) -> None:
             parts = {
                 f.name: encode(getattr(value, f.name), f"{place}.{f.name}") for f in fields(value)
             }
-            words.add(word := _WORDS[type(value)])
-            return {"node": word, **parts}
+            return {"node": _WORDS[type(value)], **parts}
         return value
 
     structure = encode(graph, "graph")
-    number = max(_FIRST_IN.get(word, _OLDEST_WRITTEN) for word in words)
-    write_tensors(path, Format(number), tensors, graph=structure)
+    write_tensors(path, GRAPH_FORMAT, tensors, graph=structure)
 
 
 def load_graph(path: Path, kind: type[Stored]) -> Stored:
-    tensors, details = read_tensors(path, formats.GRAPH)
+    tensors, details = read_tensors(path, GRAPH_FORMAT)
 
     def decode(value: Any) -> Any:
         if isinstance(value, list):

@@ -1,10 +1,8 @@
 """Running, checking and scoring bundles, with no torch."""
 
-from .errors import RuntimeFailure
-from .runtimes import Output, Runtime
+from .runtime import Output, Runtime, RuntimeFailure
+from .target import SAME_ACCURACY, SAME_PREDICTIONS, SAME_SPIKES, Readiness
 from .targets import Target, open_runtime
-from .targets.criteria import SAME_ACCURACY, SAME_PREDICTIONS, SAME_SPIKES
-from .targets.readiness import Readiness
 
 __all__ = [
     "SAME_ACCURACY",

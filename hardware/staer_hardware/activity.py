@@ -1,5 +1,6 @@
 """Firing rates and synaptic operations, measured on the integer network."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_export.graph import Conv, Product, Shape
+from staer_export.graph.types import ValueKind
 from staer_export.integer import IntegerGraph, IntegerHead
 
-from .runtimes.integer import IntegerRuntime
-from .scoring import batches
+from .backends.integer.runtime import IntegerRuntime
+from .evaluate import batches
 
 HEAD = "head"
 
@@ -37,7 +39,7 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
     runtime, steps, count = IntegerRuntime(graph, threads=1), graph.steps, len(split)
     # Operations are linear in how often each value was not zero: in all, and in a graded frame.
     active = {name: np.zeros(shape, np.int64) for name, shape in graph.shapes.items()}
-    binary = {name for name in graph.firing if graph.peaks[name] == 1}
+    binary = {name for name in graph.firing if graph.types[name].kind == ValueKind.SPIKES}
     graded = {name: np.zeros_like(a) for name, a in active.items() if name not in binary}
     bursts = {name: 0 for name in graph.firing if name not in binary}  # all their spikes
     for batch in batches(split, runtime.batch_size, "Counting operations"):
@@ -52,16 +54,13 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
                     bursts[name] += int(sent.sum())
     spikes = {name: bursts.get(name, active[name].sum()) for name in graph.firing}
 
-    convs = [
-        (layer.name, s) for layer in graph.layers for s in layer.synapses if isinstance(s, Conv)
-    ]
-    convs += [(HEAD, head)] if (head := head_synapses(graph)) else []
+    convs = _convs(graph)
     operations: Counter[str] = Counter()
     for name, conv in convs:
         operations[name] += _effective(conv, active[conv.source])
     macs = sum(_effective(conv, graded[conv.source]) for _, conv in convs if conv.source in graded)
     # Neurons that only read a stream add nothing to it.
-    adding = (layer for layer in graph.layers if not graph.streams.issuperset(layer.inputs))
+    adding = (layer for layer in graph.layers if not graph.residuals.issuperset(layer.inputs))
     skips = [s for layer in adding for s in layer.synapses if not isinstance(s, Conv)]
     masked = [node.source for node in graph.nodes if isinstance(node, Product)]
     return Activity(
@@ -76,6 +75,21 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
         shortcut_additions=sum(int(active[skip.source].sum()) for skip in skips) / count,
         mask_operations=sum(int(active[name].sum()) for name in masked) / count,
     )
+
+
+def layer_sizes(graph: IntegerGraph) -> dict[str, tuple[int, int]]:
+    """The number of neurons and of weighted synapses in each layer, and in the head."""
+    neurons = {layer.name: math.prod(graph.shapes[layer.name]) for layer in graph.layers}
+    synapses = Counter[str]()
+    for name, conv in _convs(graph):
+        synapses[name] += connections(conv, graph.shapes[conv.source])
+        neurons.setdefault(name, len(conv.weight))
+    return {name: (count, synapses[name]) for name, count in neurons.items()}
+
+
+def _convs(graph: IntegerGraph) -> list[tuple[str, Conv]]:
+    convs = [(each.name, s) for each in graph.layers for s in each.synapses if isinstance(s, Conv)]
+    return convs + ([(HEAD, head)] if (head := head_synapses(graph)) else [])
 
 
 def head_synapses(graph: IntegerGraph) -> Conv | None:

@@ -7,11 +7,11 @@ import numpy as np
 
 from staer_export import Bundle, BundleError, formats
 from staer_export.bundle import PROBES
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 
-from .runtimes import Runtime
+from .runtime import Runtime
+from .target import Lowered
 from .targets import TORCH, target_named
-from .targets.record import Lowered
 
 _PROBE_COUNT = 6
 _MAX_PROBE_BYTES = 1 << 20

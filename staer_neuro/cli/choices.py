@@ -16,12 +16,12 @@ class WithChoices(TyperGroup):
 
 
 def _list_choices(options: list[Any]) -> None:
-    from staer_hardware.targets import TORCH, chip_names, runtime_names, targets
+    from staer_hardware.targets import TARGETS, TORCH, chip_names, runtime_names
 
     choices = {
         "runtime": [TORCH, *runtime_names()],
         "deploy": runtime_names(),
-        "to": [target.name for target in targets()],
+        "to": [target.name for target in TARGETS.usable()],
         "chip": chip_names(),
     }
     for option in options:

@@ -51,7 +51,7 @@ def evaluate(
 ) -> None:
     """Score a bundle on a runtime; given a folder of bundles, each in turn."""
     from staer_export.bundle import bundles_in
-    from staer_hardware.scoring import NoKnownClass
+    from staer_hardware.evaluate import NoKnownClass
 
     limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit, **_reading(set_)}
     if watch:
@@ -112,7 +112,7 @@ def fit(
 ) -> None:
     """Estimate the cores, or the flash and RAM, needed on a chip, and name what doesn't fit."""
     result = staer.fit(bundle, chip, data, samples=samples, **_reading(set_))
-    show.result(asdict(result), json, show.fit)
+    show.result(result.as_json(), json, show.fit)
     if not result.fits:
         raise Exit(1)
 

@@ -46,7 +46,7 @@ def summary(content: dict[str, Any]) -> None:
     if "metrics" in content:
         metrics(content["metrics"])
     if content.get("rounding"):
-        rows([_cost(row) for row in content["rounding"]], "What rounding to integers cost")
+        rows([_cost(row) for row in content["rounding"]], "What quantization cost")
 
 
 def metrics(content: dict[str, Any]) -> None:
@@ -80,15 +80,9 @@ def fit(content: dict[str, Any]) -> None:
         layer |= {"firing_rate": rates.get(layer["name"]), "operations": count and round(count)}
     if layers:
         rows(layers)
-    last = {"problems": "; ".join(content.pop("problems")) or None}
-    if "note" in content:
-        last["note"] = content.pop("note")
+    last = {"problems": "; ".join(content.pop("problems")), "note": content.pop("note")}
     content |= {key: round(value) for key, value in activity.items()}
-    if (energy := content.pop("estimated_energy_uj", None)) is not None:
-        content["energy"] = (
-            f"{energy:.1f} µJ a sample: an estimate, from Loihi 1's pre-silicon figures"
-        )
-    pairs(content | last)
+    pairs({key: value for key, value in (content | last).items() if value not in (None, "")})
 
 
 def taught(content: dict[str, Any]) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from staer_hardware.teach.head import constant_feature, solve_lda
+
 from ..networks.build import latents_of
 from ..networks.executor import Network
 from ..recipe import ResolvedAugmentation
@@ -37,11 +39,8 @@ def balanced_head(
     within = latents - means[targets]
     scatter = within.T @ within / len(latents)
     ridge = (np.trace(scatter) / len(scatter) + 1e-8) * np.eye(len(scatter))
-    centre = means.mean(axis=0)
-    weight = np.linalg.solve(scatter + _SHRINKAGE * ridge, (means - centre).T).T
-    bias = -((means + centre) * weight).sum(axis=1) / 2
-    # A chip's readout has no bias, so the steadiest sum of the latents stands in for a constant.
-    constant = np.linalg.solve(latents.T @ latents / len(latents) + ridge / 100, latents.mean(0))
+    weight, bias = solve_lda(means, scatter + _SHRINKAGE * ridge)
+    constant = constant_feature(latents.T @ latents / len(latents) + ridge / 100, latents.mean(0))
     return (weight + np.outer(bias, constant)).astype(np.float32)
 
 

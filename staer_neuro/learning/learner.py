@@ -13,7 +13,7 @@ from staer_export.graph import Graph
 from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
 from ..networks.executor import Network
 from ..networks.norms import estimate_norms
-from ..networks.rounded import RoundedWeights, rounding_options
+from ..networks.rounded import RoundedWeights, quantization_options
 from ..networks.synops import spike_costs
 from ..recipe import Resolved
 from .gradients import optimiser_for
@@ -24,7 +24,7 @@ _MIN_NORM_SAMPLES = 16
 _MAX_NORM_SAMPLES = 1000
 
 
-class Stream(IntEnum):
+class RandomStream(IntEnum):
     """The separate uses of randomness."""
 
     HEAD = 1
@@ -40,7 +40,7 @@ class Learner:
         self.network = training_network(recipe, graph, torch.device(recipe.device))
         self.network.freeze(recipe.freeze or 0)
         if recipe.train_rounded:
-            self.network.weights_through = RoundedWeights(graph, rounding_options(recipe))
+            self.network.weights_through = RoundedWeights(graph, quantization_options(recipe))
         self.average = copy.deepcopy(self.network)
         if recipe.synops_penalty:
             self.network.spike_costs = spike_costs(graph, recipe.synops_penalty)
@@ -51,7 +51,7 @@ class Learner:
         self.task = 0  # counted from 1
         self.step = 0  # optimiser steps taken in this task
 
-    def rng(self, stream: Stream, index: int = 0) -> np.random.Generator:
+    def rng(self, stream: RandomStream, index: int = 0) -> np.random.Generator:
         """Randomness is a function of the seed and the position, so there is none to store."""
         return np.random.default_rng([self.recipe.seed, stream, self.task, index])
 
@@ -70,13 +70,13 @@ class Learner:
             self.method.previous = copy.deepcopy(self.average)
         self.task, self.step, self.readout = self.task + 1, 0, {}
         for network in self.networks.values():
-            network.grow_head(classes, self.rng(Stream.HEAD))
+            network.grow_head(classes, self.rng(RandomStream.HEAD))
         self.optimiser = optimiser_for(self.network, self.recipe)
         self.method.begin_task()
 
     def end_task(self, train: Split, targets: np.ndarray) -> None:
         self.optimiser = None
-        rng, memory = self.rng(Stream.END), self.method.memory
+        rng, memory = self.rng(RandomStream.END), self.method.memory
         finished = FinishedTask(self.task, train, targets, rng)
         self.method.end_task(finished)
         if not self.recipe.average:

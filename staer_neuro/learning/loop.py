@@ -8,7 +8,7 @@ from staer_datasets import Split
 from ..recipe import Resolved
 from .averaging import averaging_rate, update_average
 from .errors import TrainingDiverged
-from .learner import Learner, Stream
+from .learner import Learner, RandomStream
 from .method import Batch, Course
 
 
@@ -38,18 +38,18 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
     network.train()
 
     for epoch in range(learner.step // steps_per_epoch, epochs):
-        order = learner.rng(Stream.ORDER, epoch).permutation(len(train))
+        order = learner.rng(RandomStream.ORDER, epoch).permutation(len(train))
         optimiser.param_groups[0]["lr"] = _learning_rate(recipe, epoch / epochs)
         left = train.select(order[learner.step % steps_per_epoch * recipe.batch_size :])
         targets = left.targets(classes)
 
         for index, samples in enumerate(left.batches(recipe.batch_size)):
             wanted = targets[index * recipe.batch_size :][: len(samples)]
-            rng = learner.rng(Stream.STEP, learner.step)
+            rng = learner.rng(RandomStream.STEP, learner.step)
             course = Course(train, every_target, learner.step, steps)
-            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task, {}, course)
+            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task, course=course)
 
-            with network.dropping_out(learner.rng(Stream.DROPOUT, learner.step)):
+            with network.dropping_out(learner.rng(RandomStream.DROPOUT, learner.step)):
                 loss = method.update(batch, optimiser)
             if not math.isfinite(loss):
                 raise diverged(learner, f"the loss is {loss}")

@@ -36,9 +36,6 @@ class Course:
         return {"samples": self.train.read(positions), "targets": self.targets[positions]}
 
 
-_NO_COURSE = Course(Split.of(np.zeros(0), []), np.zeros(0, int), 0, 1)
-
-
 @dataclass(frozen=True)
 class Batch:
     """New samples of the current task."""
@@ -50,7 +47,7 @@ class Batch:
     task: int
     # What the loss noted of each sample. It is stored beside those that enter the memory.
     notes: Fields = field(default_factory=dict)
-    course: Course = _NO_COURSE
+    course: Course = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Gdumb(Method):
         order = batch.rng.permutation(len(train))
         targets = np.split(batch.course.targets[order], range(size, len(order), size))
         for offered in zip(train.select(order).batches(size), targets, strict=True):
-            super().remember(Batch(*offered, batch.rng, True, batch.task))
+            super().remember(Batch(*offered, batch.rng, True, batch.task, course=batch.course))
 
     def remember(self, batch: Batch) -> None:
         """The memory has had the whole task before its first step."""

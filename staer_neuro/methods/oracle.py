@@ -5,7 +5,7 @@ import numpy as np
 from staer_datasets import Split
 from staer_export import Bundle
 from staer_export.graph import AlignedHead
-from staer_hardware.scoring import batches
+from staer_hardware.evaluate import batches
 
 from ..networks.build import latents_of
 from ..networks.runtime import from_bundle

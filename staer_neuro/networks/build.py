@@ -11,7 +11,7 @@ from torch import nn
 from staer_export.graph import Graph, Lif, Shape
 
 from ..recipe import NetworkSettings, Recipe
-from .builder import Builder
+from .builder import NetworkBuilder
 from .convnet import convnet
 from .executor import Network
 from .kernels import maps, native
@@ -28,7 +28,7 @@ _BATCH = 20
 
 
 def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:
-    return NETWORKS[settings.network](Builder(settings, input_shape, seed))
+    return NETWORKS[settings.network](NetworkBuilder(settings, input_shape, seed))
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:

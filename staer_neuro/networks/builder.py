@@ -12,9 +12,7 @@ from staer_export.graph import (
     Graph,
     LevelNorm,
     Lif,
-    LinearHead,
     Neurons,
-    Node,
     Norm,
     Pad,
     Pair,
@@ -23,14 +21,15 @@ from staer_export.graph import (
     Shape,
     Standardise,
 )
+from staer_export.graph.builder import GraphBuilder
 
 from ..recipe import NetworkSettings
 
 
-class Builder:
+class NetworkBuilder(GraphBuilder):
     def __init__(self, settings: NetworkSettings, input_shape: Shape, seed: int) -> None:
-        self.settings, self.shapes = settings, {INPUT: input_shape}
-        self._nodes: list[Node] = []
+        super().__init__(input_shape)
+        self.settings = settings
         self._rng = np.random.default_rng(seed)
         self._mean, self._std = (
             np.full(input_shape[0], values, np.float32)
@@ -38,11 +37,6 @@ class Builder:
         )
         mean, std = self._mean.astype(np.float64), self._std.astype(np.float64)
         self.input_rms = float(np.sqrt(np.mean(mean**2 + std**2)))
-
-    def add(self, node: Node) -> str:
-        self.shapes[node.name] = node.output_shape(*(self.shapes[name] for name in node.inputs))
-        self._nodes.append(node)
-        return node.name
 
     def stem(self, name: str, channels: int) -> str:
         """A 3×3 layer on the input. Padding comes before scaling, which then folds exactly."""
@@ -55,26 +49,25 @@ class Builder:
     def conv(
         self, name: str, source: str, channels: int, size: int, stride: int, padding: int | Pair
     ) -> str:
-        weight = initial_weights((channels, self.shapes[source][0], size, size), self._rng)
+        weight = initial_weights((channels, self.shape_of(source)[0], size, size), self._rng)
         return self.add(Conv(f"{name}_conv", source, weight, None, stride, padding))
 
     def dense(self, name: str, source: str, length: int) -> str:
-        weight = initial_weights((length, self.shapes[source][0]), self._rng)
+        weight = initial_weights((length, self.shape_of(source)[0]), self._rng)
         return self.add(Dense(f"{name}_dense", source, weight))
 
     def norm(self, name: str, source: str, weight: float = 1.0, bias: float = 0.0) -> str:
-        arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, bias, 0, 1))
+        arrays = (np.full(self.shape_of(source)[0], v, np.float32) for v in (weight, bias, 0, 1))
         return self.add(Norm(f"{name}_norm", source, *arrays))  # type: ignore[arg-type]
 
     def level_norm(self, name: str, source: str, weight: float) -> str:
-        """`source` is the Conv that was added last."""
-        conv = self._nodes[-1]
+        conv = self.nodes[source]
         assert isinstance(conv, Conv)
-        arrays = (np.full(self.shapes[source][0], v, np.float32) for v in (weight, 0, 0, 1))
+        arrays = (np.full(self.shape_of(source)[0], v, np.float32) for v in (weight, 0, 0, 1))
         return self.add(LevelNorm(f"{name}_norm", source, conv.source, *conv.window, *arrays))  # type: ignore[arg-type]
 
     def halved(self, source: str, kind: Literal["average", "max"]) -> str:
-        _, height, width = self.shapes[source]
+        _, height, width = self.shape_of(source)
         size = min(2, height), min(2, width)
         return self.add(Pool(f"{source}_pool", source, kind, size, size))
 
@@ -87,12 +80,8 @@ class Builder:
         lif = Lif(decay, asked.threshold, asked.reset, max_spikes=most, floor=floor)
         return self.add(Neurons(name, source, lif))
 
-    def graph(self) -> Graph:
-        """Its head knows no class yet."""
-        head = LinearHead(np.empty((0, self.shapes[self._nodes[-1].name][0]), np.float32))
-        return Graph(
-            self.shapes[INPUT], self.settings.steps or 1, tuple(self._nodes), head, self.input_rms
-        )
+    def finish(self) -> Graph:
+        return self.graph(self.nodes, self.settings.steps or 1, self.input_rms)
 
 
 def initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

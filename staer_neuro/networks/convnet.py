@@ -2,19 +2,19 @@
 
 from staer_export.graph import Flatten, Graph
 
-from .builder import Builder
+from .builder import NetworkBuilder
 
 _MAX_SIDE = 8  # of the map that the dense layer reads
 
 
-def convnet(build: Builder) -> Graph:
+def convnet(build: NetworkBuilder) -> Graph:
     width, stage = build.settings.width, 1
     x = build.halved(build.stem("conv1", width), "average")
-    while stage < 2 or max(build.shapes[x][1:]) > _MAX_SIDE:
+    while stage < 2 or max(build.shape_of(x)[1:]) > _MAX_SIDE:
         stage += 1
         name = f"conv{stage}"
         x = build.conv(name, x, width * min(4, 2 ** (stage - 1)), 3, 1, padding=1)
         x = build.halved(build.neurons(name, build.norm(name, x)), "average")
     x = build.dense("hidden", build.add(Flatten("flat", x)), 8 * width)
     build.neurons("hidden", build.norm("hidden", x))
-    return build.graph()
+    return build.finish()

@@ -20,7 +20,7 @@ from staer_export.graph import (
     Neurons,
     Node,
     Readout,
-    Stream,
+    Residual,
 )
 
 from .builder import initial_weights
@@ -58,7 +58,7 @@ class Network(nn.Module):
             elif isinstance(neuron, Readout):
                 self._kernels[name] = ReadoutKernel(neuron)
             else:
-                self._kernels[name] = stream_kernel if isinstance(neuron, Stream) else relu_kernel
+                self._kernels[name] = stream_kernel if isinstance(neuron, Residual) else relu_kernel
         self.by_name = {
             node.name: module_for(node, dtype, compiled)
             for node in graph.nodes

@@ -7,7 +7,7 @@ from ..recipe.errors import RecipeError
 
 def frozen_nodes(graph: Graph, layers: int) -> set[str]:
     """The first so many layers of neurons, and all that lies between them and what they read."""
-    neurons = [name for name in graph.neurons if name not in graph.streams]
+    neurons = [name for name in graph.neurons if name not in graph.residuals]
     if layers > len(neurons):
         raise RecipeError(
             f"`freeze` is {layers}, and the network's layers of neurons number {len(neurons)}. "

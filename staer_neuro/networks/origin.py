@@ -12,7 +12,7 @@ from staer_datasets.network_input import plain_scaling
 from staer_datasets.preparation import Preparation
 from staer_export import ExportError
 from staer_export.graph import Graph, LinearHead, Shape
-from staer_export.passes import fed, without_readout
+from staer_export.passes.adapters import fed, without_readout
 
 from ..recipe import NetworkSettings, Recipe, defaults
 from ..recipe.errors import RecipeError

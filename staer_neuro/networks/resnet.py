@@ -2,27 +2,27 @@
 
 from staer_export.graph import Add, Graph
 
-from .builder import Builder
+from .builder import NetworkBuilder
 
 
-def resnet19(build: Builder) -> Graph:
+def resnet19(build: NetworkBuilder) -> Graph:
     return _resnet(build, stages=(3, 3, 2))
 
 
-def resnet18(build: Builder) -> Graph:
+def resnet18(build: NetworkBuilder) -> Graph:
     return _resnet(build, stages=(2, 2, 2, 2))
 
 
-def _resnet(build: Builder, stages: tuple[int, ...]) -> Graph:
+def _resnet(build: NetworkBuilder, stages: tuple[int, ...]) -> Graph:
     x = build.stem("stem", build.settings.width)
     strides = [2 if stage and not i else 1 for stage, n in enumerate(stages) for i in range(n)]
     for number, stride in enumerate(strides, 1):
         x = _block(build, f"block{number}", x, stride)
-    return build.graph()
+    return build.finish()
 
 
-def _block(build: Builder, name: str, source: str, stride: int) -> str:
-    settings, channels = build.settings, build.shapes[source][0] * stride
+def _block(build: NetworkBuilder, name: str, source: str, stride: int) -> str:
+    settings, channels = build.settings, build.shape_of(source)[0] * stride
     first, second, side = f"{name}a", f"{name}b", f"{name}_shortcut"
     x = build.norm(first, build.conv(first, source, channels, 3, stride, padding=1))
     x = build.conv(second, build.neurons(first, x), channels, 3, 1, padding=1)

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from staer_export.backends import number_formats
 from staer_export.graph import Conv, Dense, Graph, LevelNorm, Neurons, Node, Norm, Readout
 from staer_export.passes import lower
-from staer_export.passes.rounding import RoundingOptions, sharing
-from staer_export.passes.rounding.network import origin_of
-from staer_export.passes.rounding.scales import top_level
-from staer_export.passes.rounding.streams import tied_layers
+from staer_export.quantize import QuantizationOptions
+from staer_export.quantize.layers import tied_layers
+from staer_export.quantize.scales import top_level
 
 from ..recipe import NetworkSettings
 from .executor import Network
@@ -19,8 +19,8 @@ from .executor import Network
 _TINY = 1e-12
 
 
-def rounding_options(settings: NetworkSettings) -> RoundingOptions:
-    return RoundingOptions(settings.weight_bits or 8, settings.round_by)
+def quantization_options(settings: NetworkSettings) -> QuantizationOptions:
+    return QuantizationOptions(settings.weight_bits or 8, settings.round_by)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class RoundedWeights:
     state, so a run resumes exactly.
     """
 
-    def __init__(self, graph: Graph, options: RoundingOptions) -> None:
+    def __init__(self, graph: Graph, options: QuantizationOptions) -> None:
         lowered = lower(graph.rewritten(_neutral))
         self._top = top_level(options.bits)
         self._layers: dict[str, list[_Folding]] = {}
@@ -56,7 +56,7 @@ class RoundedWeights:
             if isinstance(node, Conv | Dense) and (found := _folding(node, graph, lowered)):
                 layer, folding = found
                 self._layers.setdefault(first.get(layer, layer), []).append(folding)
-        by_channel = sharing(lowered, options).by == "channel"
+        by_channel = number_formats(lowered, options)[0].by == "channel"
         neurons = graph.neurons.items() if by_channel else ()
         self._by_channel = {name for name, each in neurons if not isinstance(each, Readout)}
 
@@ -107,7 +107,7 @@ def _folding(node: Conv | Dense, graph: Graph, lowered: Graph) -> tuple[str, _Fo
     conv = next((s for s in synapses if isinstance(s, Conv) and s.name in path), None)
     if conv is None or conv.weight.size != node.weight.size:
         return None
-    fixed = conv.weight.reshape(node.weight.shape) / origin_of(conv.source, lowered).divisor
+    fixed = conv.weight.reshape(node.weight.shape) / lowered.types[conv.source].divisor
     if (fixed == fixed.flat[0]).all():
         fixed = fixed[(slice(1),) * fixed.ndim]
     norms = tuple(name for name, each in path.items() if isinstance(each, Norm))

@@ -11,10 +11,9 @@ from staer_export import Bundle
 from staer_export.bundle import NETWORK
 from staer_export.graph import Graph
 from staer_export.passes import lower
-from staer_export.passes.tapping import Tap
+from staer_export.passes.feature_layer import FeatureLayer
 from staer_hardware import Output, Runtime
-from staer_hardware.runtimes.base import batch_size_for, chunks
-from staer_hardware.runtimes.spikes import empty_spikes
+from staer_hardware.runtime import batch_size_for, chunks, empty_spikes
 from staer_hardware.targets import TORCH
 
 from ..recipe import NetworkSettings
@@ -60,10 +59,10 @@ class TorchRuntime(Runtime):
         return (latents @ self.network.head.T).numpy()
 
 
-class TappedRuntime(TorchRuntime):
+class FeatureHeadRuntime(TorchRuntime):
     """With the head of `teach`, which reads an earlier layer."""
 
-    def __init__(self, network: Network, graph: Graph, tap: Tap) -> None:
+    def __init__(self, network: Network, graph: Graph, tap: FeatureLayer) -> None:
         super().__init__(network)
         cells = (module_for(node, torch.float32) for node in tap.nodes(self.graph))
         self._cells, self._head = nn.Sequential(*cells), torch.tensor(graph.head.weight)
@@ -93,6 +92,6 @@ def training_graph(bundle: Bundle) -> Graph:
 def from_bundle(bundle: Bundle) -> TorchRuntime:
     manifest, weights, graph = bundle.manifest, bundle.weights(), training_graph(bundle)
     if tap := bundle.tap:
-        return TappedRuntime(trained_runtime(graph, weights).network, bundle.graph, tap)
+        return FeatureHeadRuntime(trained_runtime(graph, weights).network, bundle.graph, tap)
     rows = [manifest.history.trained_classes.index(label) for label in manifest.classes]
     return trained_runtime(graph, weights | {"head": weights["head"][rows]})

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from staer_export.graph import Graph, Layer
+from staer_export.graph import Graph
 from staer_export.passes import lower
-from staer_export.passes.synapses import as_conv
+from staer_export.passes.weights import as_conv
 from staer_hardware.activity import connections
 
 
@@ -17,14 +17,11 @@ def spike_costs(graph: Graph, per_million: float) -> dict[str, float]:
     """What a spike of each layer adds to a sample's loss: by the neurons that it reaches."""
     lowered, costs = lower(graph), defaultdict[str, float](float)
     for synapses in (each for layer in lowered.layers for each in layer.synapses):
-        shape, sender = lowered.shapes[synapses.source], lowered.by_name.get(synapses.source)
-        passed = set()
-        while sender and not isinstance(sender, Layer) and sender.name not in passed:
-            passed.add(sender.name)
-            sender = lowered.by_name.get(sender.inputs[0])
-        if sender and sender.name in lowered.firing:
+        source = lowered.types[synapses.source]
+        for sender in sorted(source.origins.intersection(lowered.firing)):
+            shape = source.shape
             reached = connections(as_conv(synapses, shape), shape) / math.prod(shape)
-            costs[sender.name] += per_million * reached / 1e6
+            costs[sender] += per_million * reached / 1e6
     return dict(costs)
 
 

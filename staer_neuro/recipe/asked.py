@@ -13,7 +13,8 @@ from pydantic import ConfigDict, ValidationError
 
 from staer_datasets.progress import log
 from staer_datasets.settings import DataSettings, Settings
-from staer_export.files import Format
+from staer_export.errors import explain_problem
+from staer_export.formats import Format
 
 from . import places
 from .errors import RecipeError
@@ -131,10 +132,7 @@ def _explained(
         key = ".".join(part for part in (table, *problem["loc"]) if part and isinstance(part, str))
         place = f"{file}: " if file and key not in overrides else ""
         if problem["type"] != "extra_forbidden":
-            cause = problem["msg"].removeprefix("Value error, ")
-            if not key:
-                return f"{place}{cause}."
-            return f"{place}`{key}` can't be {problem['input']!r}: {cause[0].lower()}{cause[1:]}."
+            return place + explain_problem(problem, table and f"{table}.")
         if in_table:
             return f"`{key}` is not a setting. The table `{table}` has {', '.join(in_table)}."
         known = Recipe().flat()

@@ -1,8 +1,8 @@
 """Which runtimes work on this machine."""
 
 from staer_hardware import Readiness, Target
-from staer_hardware.targets import TORCH, targets, unusable_targets
-from staer_hardware.targets.readiness import installed
+from staer_hardware.target import installed
+from staer_hardware.targets import TARGETS, TORCH
 
 
 def doctor(setup: bool = False) -> list[dict[str, str]]:
@@ -11,10 +11,12 @@ def doctor(setup: bool = False) -> list[dict[str, str]]:
     With `setup`, what would be made on first use, such as Lava's environment, is made now.
     """
     findings = [(TORCH, installed("torch", "norse"))]
-    findings += [(target.name, _examine(target, setup)) for target in targets() if target.runtime]
+    findings += [
+        (target.name, _examine(target, setup)) for target in TARGETS.usable() if target.runtime
+    ]
     findings += [
         (name, Readiness("unavailable", "another package's target is left out", problem))
-        for name, problem in unusable_targets().items()
+        for name, problem in TARGETS.problems().items()
     ]
     return [{"runtime": name, **finding._asdict()} for name, finding in findings]
 

@@ -29,6 +29,9 @@ def write_page(
     )
     templates.filters["figure"] = lambda value: "–" if value is None else f"{value:.2f}"
     templates.filters["count"] = "{:,.0f}".format
+    templates.filters["figures"] = lambda totals: [
+        key for key, value in totals.items() if isinstance(value, int | float | str)
+    ]
     templates.globals |= {"frame": charts, "raster_neurons": charts.RASTER_NEURONS}
     html = templates.get_template("page.html").render(
         title=", ".join(path.resolve().name for path in paths),

@@ -16,13 +16,14 @@ from staer_datasets.load import Source, check_exists
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, open_bundle
 from staer_hardware import Runtime, RuntimeFailure, open_runtime
-from staer_hardware.parity import Verification, compare
-from staer_hardware.prediction import Prediction, predict_files
-from staer_hardware.scoring import Evaluation, known_samples, load_test_split, score
-from staer_hardware.streaming import Stream, windowed_input
+from staer_hardware.evaluate import Evaluation, known_samples, load_test_split, score
+from staer_hardware.predict import Prediction, predict_files
+from staer_hardware.stream import Stream, windowed_input
+from staer_hardware.target import Fit, Verification
 from staer_hardware.targets import TORCH, fit_for, runnable_target, runtime_names
-from staer_hardware.teaching.unknown import Novelty
-from staer_hardware.watching import Watcher
+from staer_hardware.teach.unknown import UnknownDetector
+from staer_hardware.verify import compare
+from staer_hardware.watch import Watcher
 
 from ..recipe import Recipe
 from ..recipe.errors import RecipeError
@@ -116,7 +117,7 @@ def predict(
     bundle = as_bundle(bundle)
     if over_time:
         windowed_input(bundle)
-    novelty = Novelty(bundle, false_alarms) if unknown or false_alarms is not None else None
+    novelty = UnknownDetector(bundle, false_alarms) if unknown or false_alarms is not None else None
     loaded = load_runtime(bundle, runtime)
     return predict_files(loaded, bundle, files, checked_reading(reading), over_time, novelty)
 
@@ -134,8 +135,8 @@ def fit(
     *,
     samples: int | None = 200,
     **reading: Any,
-) -> Any:
-    """The chip's own dataclass, with at least `fits` and `problems`.
+) -> Fit:
+    """Whether the network fits the chip, and what it needs there.
 
     On Loihi, cores and memory for each layer; with `data`, firing rates, operations and energy
     too. On a microcontroller, flash and RAM.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from staer_export.files import write_tensors
+from staer_export.formats import write_tensors
 
 from ..learning.learner import Learner
 from ..learning.loop import diverged

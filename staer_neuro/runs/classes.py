@@ -10,7 +10,7 @@ import numpy as np
 from staer_datasets import Split
 from staer_datasets.progress import log
 from staer_export import BundleError, CheckFailed, open_bundle
-from staer_hardware.scoring import mean_logits, percent
+from staer_hardware.evaluate import mean_logits, percent
 
 from ..networks.build import Arrays
 from ..networks.runtime import from_bundle, trained_runtime

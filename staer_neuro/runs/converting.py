@@ -10,15 +10,18 @@ from typing import Any
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.bundle import GRAPH, INTEGER_GRAPH, WEIGHTS, bundles_in
-from staer_export.manifest import MANIFEST, Description, read_manifest
-from staer_export.passes.rounding import RoundingOptions
-from staer_export.replacing import belongs_to_run, replacing
-from staer_export.write import Kept
+from staer_export.bundle.manifest import MANIFEST, Description, read_manifest
+from staer_export.bundle.writing import Kept, belongs_to_run, replacing
+from staer_export.quantize import QuantizationOptions
 from staer_files import recover
-from staer_hardware.calibration import Rounded
+from staer_hardware.calibration import Quantized
+from staer_hardware.exporting import (
+    lower_for_targets,
+    with_number_formats,
+    write_bundle,
+)
 from staer_hardware.self_check import stored_probes
-from staer_hardware.targets.lowering import export_graph
-from staer_hardware.targets.settings import TargetSettings, checked_settings, with_settings
+from staer_hardware.targets import TargetSettings, checked_settings, with_settings
 
 from ..recipe import Recipe, split_names
 from ..recipe.asked import flatten
@@ -97,21 +100,20 @@ def export_bundle(
 ) -> Bundle:
     """Its integers are kept: the samples that they were calibrated on are gone."""
     manifest, settings = bundle.manifest, bundle.manifest.network
-    rounded: Rounded | RoundingOptions
+    rounded: Quantized | QuantizationOptions
     if INTEGER_GRAPH in manifest.files:
-        rounded = Rounded(bundle.integer_graph, manifest.rounding)
+        rounded = Quantized(bundle.integer_graph, manifest.rounding)
     else:
         bits = settings.get("weight_bits") or 8
-        rounded = RoundingOptions(bits, settings.get("round_by"), worst_case=True)
-    written = export_graph(
+        options = QuantizationOptions(bits, settings.get("round_by"), worst_case=True)
+        rounded = with_number_formats(options, formats)
+    written = write_bundle(
         out,
-        bundle.graph,
-        formats,
+        lower_for_targets(bundle.graph, formats, rounded),
         with_settings(manifest.description, asked),
         probes=stored_probes(bundle),
         kept=Kept.by(bundle),
         dt=dt or exported_step_length(bundle),
-        rounded=rounded,
     )
     gone = sorted(set(manifest.files) - set(written.manifest.files))
     if gone and out.resolve() == bundle.path.resolve():

@@ -8,15 +8,15 @@ import numpy as np
 from staer_datasets import Split
 from staer_datasets.progress import log
 from staer_export import Bundle
-from staer_export.files import write_json
+from staer_export.formats import write_json
 from staer_export.graph import Graph
-from staer_export.passes.rounding import RoundingOptions
-from staer_hardware.calibration import Rounded
+from staer_export.quantize import QuantizationOptions
+from staer_hardware.calibration import Quantized
+from staer_hardware.evaluate import mean_logits, percent, percent_by_task
+from staer_hardware.exporting import lower_for_targets
 from staer_hardware.metrics import add_row
-from staer_hardware.parity import compare
-from staer_hardware.scoring import mean_logits, percent, percent_by_task
 from staer_hardware.targets import TORCH, is_slow, runnable_target, target_named
-from staer_hardware.targets.lowering import lower
+from staer_hardware.verify import compare
 
 from ..methods import method_named
 from ..recipe import Resolved
@@ -32,11 +32,11 @@ def check_deployable(
     graph: Graph,
     deploy: Collection[str] | None,
     to: Collection[str] | None,
-    rounded: Rounded | RoundingOptions | None = None,
+    rounded: Quantized | QuantizationOptions | None = None,
 ) -> None:
     """Refuse now what would fail after the first task, and set up what the runtimes need."""
     scored = [runnable_target(name) for name in deploy or ()]
-    lower(graph, [*(deploy or ()), *(to or ())], rounded)
+    lower_for_targets(graph, [*(deploy or ()), *(to or ())], rounded)
     for target in scored:
         target.set_up()
 

@@ -1,9 +1,9 @@
 """A network in torch, such as a run's checkpoint, to a bundle."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,27 +13,31 @@ from staer_datasets import Split
 from staer_datasets.preparation import parse_preparation
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.bundle import INTEGER_GRAPH
+from staer_export.bundle.manifest import Description, Teaching, read_manifest
+from staer_export.bundle.statistics import Statistics
+from staer_export.bundle.writing import Kept
 from staer_export.graph import Graph
 from staer_export.integer import IntegerGraph
-from staer_export.manifest import Description, Teaching, read_manifest
-from staer_export.passes.rounding import RoundingOptions
-from staer_export.passes.tapping import Graphs
-from staer_export.statistics import Statistics
-from staer_export.write import Kept
-from staer_hardware.calibration import Rounded, calibrated
+from staer_export.passes.feature_layer import Graphs
+from staer_export.quantize import QuantizationOptions
+from staer_hardware.backends.integer import INTEGER
+from staer_hardware.calibration import Quantized, quantize_on_samples
 from staer_hardware.calibration.checking import Check, checked, integer_logits
-from staer_hardware.scoring import LEARNT_WHOLE
+from staer_hardware.evaluate import LEARNT_WHOLE
+from staer_hardware.exporting import (
+    TargetGraphs,
+    lower_for_targets,
+    with_number_formats,
+    write_bundle,
+)
 from staer_hardware.self_check import probes_for
-from staer_hardware.targets import target_named
-from staer_hardware.targets.integer import INTEGER
-from staer_hardware.targets.lowering import export_graph, lower
-from staer_hardware.targets.settings import TargetSettings, with_settings
-from staer_hardware.teaching.discriminant import Discriminant
+from staer_hardware.targets import TargetSettings, target_named, with_settings
+from staer_hardware.teach.head import Discriminant
 
 from ..learning.machine import thread_count
 from ..networks.build import Arrays, part_of
-from ..networks.rounded import rounding_options
-from ..networks.runtime import TappedRuntime, TorchRuntime, trained_runtime
+from ..networks.rounded import quantization_options
+from ..networks.runtime import FeatureHeadRuntime, TorchRuntime, trained_runtime
 from ..recipe import keys_that_are
 from ..recipe.settings import MAX_QUANTIZATION_LOSS
 from .converting import export_bundle, step_length
@@ -113,7 +117,7 @@ def export_task(
         formats,
         weights=weights,
         own=run.own_graph,
-        options=rounding_options(recipe),
+        options=quantization_options(recipe),
         samples=_calibration_samples(memory, description.classes, train),
         max_loss=recipe.max_quantization_loss if max_loss is None else max_loss,
         stored=_stored_integers(run.bundle(task)) if train is None else None,
@@ -130,10 +134,10 @@ def export_network(
     *,
     weights: Arrays,
     own: Graph | None,
-    options: RoundingOptions,
+    options: QuantizationOptions,
     samples: Split | None,
     max_loss: float = MAX_QUANTIZATION_LOSS,
-    stored: Rounded | None = None,
+    stored: Quantized | None = None,
     dt: float | None = None,
     teaching: Teachable | None = None,
 ) -> Bundle:
@@ -143,64 +147,64 @@ def export_network(
     """
     graph, is_own = reference.graph, own is not None
     check = Check.on(samples, description.classes, reference, graph, max_loss) if samples else None
-    rounded = _quantized(reference, formats, options, check, stored)
+    lowered = partial(lower_for_targets, names=formats, samples=check.samples if check else None)
+    lower_once = cache(lambda quantized: lowered(reference.graph, quantized=quantized))
+    rounded = _quantize(reference, with_number_formats(options, formats), check, stored, lower_once)
+    graphs = None
     kept = Kept(weights, own)
-    if teaching and isinstance(rounded, Rounded):
+    if teaching and isinstance(rounded, Quantized):
         statistics, classes = teaching.statistics(rounded.graph), description.classes
         kept = replace(kept, statistics=statistics)
         if statistics and teaching.deploys(statistics):
             kept = replace(kept, trained=(trained := Graphs(graph, rounded.graph)))
             graph, integer = Discriminant(statistics).deployed(trained, classes)
-            reference = TappedRuntime(reference.network, graph, statistics.tap)
-            rounded = replace(rounded, graph=integer)
+            reference = FeatureHeadRuntime(reference.network, graph, statistics.tap)
+            graphs = lowered(graph, quantized=replace(rounded, graph=integer))
             record = Teaching(trained_classes=classes, trained_with_lda=True)
             description = description.model_copy(update={"teaching": record})
             if check:
                 check = replace(check, reference=reference)
                 loss = check.loss(integer_logits(integer))
                 check.require(loss, INTEGER.name, 'With `head = "lda"`, try another `head_grid`.')
+    graphs = graphs or lower_once(rounded)
     if check:
-        _check_other_targets(check, graph, formats, rounded)
+        _check_own_quantizers(check, graphs)
     shape = parse_preparation(description.input).sample_shape
-    return export_graph(
+    return write_bundle(
         out,
-        graph,
-        formats,
+        graphs,
         description,
         probes=probes_for(reference, shape, graph.input_rms, until_firing=is_own),
         kept=kept,
         dt=dt or step_length(description),
-        rounded=rounded,
     )
 
 
-def _quantized(
+def _quantize(
     reference: TorchRuntime,
-    formats: Collection[str],
-    options: RoundingOptions,
+    options: QuantizationOptions,
     check: Check | None,
-    stored: Rounded | None,
-) -> Rounded | RoundingOptions:
-    """The options alone where there is no integer form: a target that needs one says why."""
+    stored: Quantized | None,
+    lower_for: Callable[[Quantized], TargetGraphs],
+) -> Quantized | QuantizationOptions:
+    """Without an integer form, return the options, so that a target that needs one says why."""
 
-    def is_taken(rounded: Rounded) -> bool:
+    def is_taken(quantized: Quantized) -> bool:
         with suppress(ExportError):
-            return bool(lower(reference.graph, formats, rounded))
+            return bool(lower_for(quantized))
         return False
 
     stored = stored if stored and is_taken(stored) else None
     with suppress(ExportError):
         if check:
             return checked(reference.graph, options, check, is_taken, stored)
-        return stored or calibrated(reference.graph, options, None, reference)
+        return stored or quantize_on_samples(reference.graph, options, None, reference)
     return replace(options, worst_case=check is None)
 
 
-def _check_other_targets(
-    check: Check, graph: Graph, formats: Collection[str], rounded: Rounded | RoundingOptions
-) -> None:
-    """Those that quantize the float network in a way of their own, as Speck does."""
-    for name, lowered in lower(graph, formats, rounded).items():
+def _check_own_quantizers(check: Check, graphs: TargetGraphs) -> None:
+    """Check the targets that quantize the float network in a way of their own."""
+    for name, lowered in graphs.by_target.items():
         if name != INTEGER.name and (logits_of := target_named(name).own_logits):
             cause = (
                 "Its numbers are too coarse for this network, as they are when few neurons fire. "
@@ -217,10 +221,10 @@ def _calibration_samples(memory: Arrays, classes: list[str], train: Split | None
     return Split.joined(parts) if parts else None
 
 
-def _stored_integers(path: Path) -> Rounded | None:
+def _stored_integers(path: Path) -> Quantized | None:
     with suppress(BundleError):
         if INTEGER_GRAPH in (bundle := open_bundle(path)).manifest.files:
-            return Rounded(bundle.trained.integer, bundle.manifest.rounding)
+            return Quantized(bundle.trained.integer, bundle.manifest.rounding)
     return None
 
 

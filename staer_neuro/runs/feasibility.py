@@ -10,17 +10,22 @@ import numpy as np
 from staer_datasets.progress import log
 from staer_export import ExportError, passes
 from staer_export.graph import AlignedHead, Conv, Dense, Graph, LinearHead, Node, Norm
-from staer_export.passes.rounding import RoundingOptions
-from staer_export.passes.tapping import Graphs, early_tap, tap_of, tapped
-from staer_hardware.calibration import Rounded
-from staer_hardware.targets import IN_EVERY_BUNDLE
-from staer_hardware.targets.integer import INTEGER
-from staer_hardware.targets.lowering import lower
+from staer_export.passes.feature_layer import (
+    Graphs,
+    choose_feature_layer,
+    early_feature_layer,
+    with_feature_head,
+)
+from staer_export.quantize import QuantizationOptions
+from staer_hardware.backends import IN_EVERY_BUNDLE
+from staer_hardware.backends.integer import INTEGER
+from staer_hardware.calibration import Quantized
+from staer_hardware.exporting import lower_for_targets, with_number_formats
 
 from ..methods import method_named
 from ..networks.builder import initial_weights
 from ..networks.freezing import frozen_nodes
-from ..networks.rounded import rounding_options
+from ..networks.rounded import quantization_options
 from ..recipe import NetworkSettings, Recipe
 from ..recipe.defaults import CHIP_OF
 from ..recipe.errors import RecipeError
@@ -45,22 +50,28 @@ class Trial:
         return passes.lower(replace(graph, head=LinearHead(head)))
 
     @cached_property
-    def rounded(self) -> Rounded | RoundingOptions:
+    def rounded(self) -> Quantized | QuantizationOptions:
         """The options alone where there is no integer form: a target that needs one says why."""
-        options = rounding_options(self._settings)
+        options = quantization_options(self._settings)
         with suppress(ExportError):
-            return Rounded(passes.round_graph(self.graph, options), [])
+            return Quantized(passes.round_graph(self.graph, options), [])
         return options
+
+    def quantized_for(self, recipe: Recipe) -> Quantized | QuantizationOptions:
+        """Quantize anew if one of the recipe's targets declares a number format of its own."""
+        names = [*(recipe.deploy or ()), *(recipe.to or ())]
+        options = with_number_formats(quantization_options(self._settings), names)
+        return options if options.formats else self.rounded
 
     @cached_property
     def usual_targets(self) -> tuple[str, ...]:
         """Of the targets that a bundle gets unasked, those that take this network."""
-        return tuple(lower(self.graph, (), self.rounded))
+        return tuple(lower_for_targets(self.graph, (), self.rounded).by_target)
 
     def explain_left_out(self) -> None:
         for name in (t.name for t in IN_EVERY_BUNDLE if t.name not in self.usual_targets):
             try:
-                lower(self.graph, [name], self.rounded)
+                lower_for_targets(self.graph, [name], self.rounded)
             except ExportError as error:
                 log.warning(f"`{name}` is left out of the bundles and the scores. {error}")
 
@@ -91,7 +102,7 @@ def with_head(recipe: Recipe, trial: Trial) -> Recipe:
     # A user's network may be trained already, and a chip's is laid out for its own head.
     is_fresh = not (recipe.is_own or recipe.ann or recipe.network in CHIP_OF)
     if is_fresh and remembers and not method.has_aligner:
-        tap = early_tap(trial.graph)
+        tap = early_feature_layer(trial.graph)
         early = {} if recipe.head_layer else {"head_layer": tap.layer, "head_grid": tap.grid}
         early |= recipe.model_dump(include={"head_grid"}, exclude_none=True)
         with suppress(ExportError):
@@ -105,7 +116,7 @@ def check_feasible(recipe: Recipe, trial: Trial) -> None:
     method = method_named(recipe.method)
     method.check_recipe(recipe)
     graph = _as_if_aligned(trial.graph) if method.has_aligner else trial.graph
-    check_deployable(graph, recipe.deploy, recipe.to, trial.rounded)
+    check_deployable(graph, recipe.deploy, recipe.to, trial.quantized_for(recipe))
     if recipe.head == "lda" or recipe.head_layer or recipe.head_grid:
         _check_tapped(recipe, trial, method.has_aligner)
     if recipe.tensorboard:
@@ -119,14 +130,15 @@ def _check_tapped(recipe: Recipe, trial: Trial, has_aligner: bool) -> None:
             "Choose another head, or a method without an aligner."
         )
     try:
-        integer = lower(trial.graph, [INTEGER.name], trial.rounded)[INTEGER.name]
+        graphs = lower_for_targets(trial.graph, [INTEGER.name], trial.quantized_for(recipe))
     except ExportError as error:
         raise ExportError(f"The `lda` head learns from the integer network. {error}") from None
-    tap = tap_of(integer, recipe.head_layer, recipe.head_grid)
+    integer = graphs.by_target[INTEGER.name]
+    tap = choose_feature_layer(integer, recipe.head_layer, recipe.head_grid)
     shape = len(trial.graph.head.weight), tap.features(integer)
     weight = initial_weights(shape, np.random.default_rng(0))
-    floats, integer = tapped(Graphs(trial.graph, integer), tap, weight)
-    check_deployable(floats, recipe.deploy, recipe.to, Rounded(integer, []))
+    floats, integer = with_feature_head(Graphs(trial.graph, integer), tap, weight)
+    check_deployable(floats, recipe.deploy, recipe.to, Quantized(integer, []))
 
 
 def _as_if_aligned(graph: Graph) -> Graph:

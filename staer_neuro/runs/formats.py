@@ -1,6 +1,6 @@
 """The format number of each file in a run, beside its recipe and its bundles."""
 
-from staer_export.files import Format
+from staer_export.formats import Format
 from staer_export.migrations import weights_from_1
 
 PLAN = Format(1)

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Split
-from staer_export import BundleError, ExportError, open_bundle
-from staer_export.writers.speck import SPECK_MODEL
-from staer_hardware.chips import CHIPS
-from staer_hardware.fit import fit_on_chip
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.speck.fit import fit_on_speck
-from staer_hardware.targets import IN_EVERY_BUNDLE, TORCH
-from staer_hardware.targets.c import C
+from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_hardware.activity import layer_sizes, measure
+from staer_hardware.backends import BUILT_IN, IN_EVERY_BUNDLE
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.target import Fit
+from staer_hardware.targets import TARGETS, TORCH, target_named
 
 from ..reports.charts import RASTER_NEURONS, line_chart, raster
 from .errors import RunError
@@ -90,21 +88,28 @@ def _on_chip(run: Run) -> dict[str, Any]:
         return {"no_chip": str(error).removeprefix(f"{run.path}/")}
     kept = Split.joined(map(run.kept_test, range(1, run.tasks_scored + 1)))
     split = kept.spread(_ACTIVITY_SAMPLES) if len(kept) else None
+    # The built-in targets that the bundle's integers could go to, and any that it was exported to.
+    names = [name for name, target in BUILT_IN.items() if target.shares_integers]
+    names += [name for name in bundle.manifest.targets or () if name in TARGETS]
     content: dict[str, Any] = {
-        "fits": [fit_on_chip(graph, chip, split if chip == "loihi2" else None) for chip in CHIPS],
+        "fits": {name: _fits(name, bundle, split) for name in dict.fromkeys(names)},
+        "layers": layer_sizes(graph),
+        "activity": split and measure(graph, split),
         "rounding": bundle.manifest.rounding,
     }
-    try:
-        content["parts"] = [fit(bundle, None) for fit in C.chips.values()]
-    except ExportError as error:
-        content["no_parts"] = str(error)
-    if SPECK_MODEL in bundle.manifest.files:
-        content["speck"] = fit_on_speck(bundle, split)
     if split is not None:
         spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes
         content["raster"] = {name: raster(s[0], RASTER_NEURONS) for name, s in spikes.items()}
         content["raster_label"] = split.labels[0]
     return content
+
+
+def _fits(name: str, bundle: Bundle, split: Split | None) -> list[Fit] | str:
+    """The fit on each of a target's chips, or the reason why the target refuses the network."""
+    try:
+        return [Fit.of(chip, fit(bundle, split)) for chip, fit in target_named(name).chips.items()]
+    except ExportError as error:
+        return str(error)
 
 
 def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from staer_datasets.progress import log
-from staer_export.files import write_json
+from staer_export.formats import write_json
 from staer_files import new_folder, remove_folder, write_file
 from staer_hardware.metrics import summarise
 from staer_hardware.targets import TORCH

@@ -16,17 +16,17 @@ from staer_datasets.settings import Label, PreparationSettings, ReadingSettings
 from staer_datasets.sources.listing import printable
 from staer_export import Bundle, ExportError
 from staer_export.bundle import INTEGER_GRAPH
+from staer_export.bundle.manifest import Description
+from staer_export.bundle.statistics import Statistics
+from staer_export.bundle.writing import replacing
 from staer_export.integer import IntegerGraph
-from staer_export.manifest import Description
 from staer_export.passes import lower
-from staer_export.passes.tapping import tap_of
+from staer_export.passes.feature_layer import choose_feature_layer
 from staer_export.readers.nir import NirModel, read_nir
-from staer_export.replacing import replacing
-from staer_export.statistics import Statistics
 from staer_export.support import check_nodes
-from staer_hardware.targets import lowering, target_named
-from staer_hardware.teaching.features import shift_for
-from staer_hardware.teaching.gathering import trained_statistics
+from staer_hardware.exporting import lower_for_targets, with_number_formats
+from staer_hardware.targets import target_named
+from staer_hardware.teach.statistics import shift_for, trained_statistics
 
 from ..recipe import Recipe, keys_that_are, places
 from ..recipe.defaults import usual_shift
@@ -53,7 +53,7 @@ class _ClassStatistics:
 
     def statistics(self, graph: IntegerGraph) -> Statistics | None:
         try:
-            tap = tap_of(graph)
+            tap = choose_feature_layer(graph)
         except ExportError:  # `teach` says why
             return None
         return trained_statistics(graph, tap, self.shift, self.samples)
@@ -147,17 +147,17 @@ def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _written(out: Path, reading: Reading, description: Description) -> Bundle:
     from ..networks.build import weights_of  # torch loads only once the input has been checked
-    from ..networks.rounded import rounding_options
+    from ..networks.rounded import quantization_options
     from ..networks.runtime import trained_runtime
     from .exporting import export_network
 
     network, asked, file, feed = reading.network, reading.asked, reading.file, reading.feed
-    options, to = rounding_options(asked), asked.to or []
+    options, to = quantization_options(asked), asked.to or []
     if {"input_limit", "input_shift"} <= set(file.stated) and not (asked.mean or asked.std):
         options = replace(options, input=(file.stated["input_limit"], file.stated["input_shift"]))
     options = replace(options, worst_case=feed.samples is None)
     if to:
-        lowering.lower(lower(network), to, options)
+        lower_for_targets(lower(network), to, with_number_formats(options, to))
     reference = trained_runtime(network, {})
     bundle = export_network(
         out,
@@ -173,7 +173,7 @@ def _written(out: Path, reading: Reading, description: Description) -> Bundle:
     )
     if INTEGER_GRAPH not in bundle.manifest.files:
         try:
-            lowering.lower(bundle.graph, ["integer"], options)
+            lower_for_targets(bundle.graph, ["integer"], options)
         except ExportError as error:
             log.warning(f"The bundle has no integer network, and runs on torch and onnx. {error}")
     return bundle

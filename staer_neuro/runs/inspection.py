@@ -13,8 +13,8 @@ from staer_datasets.progress import log
 from staer_datasets.sources import npz
 from staer_export import open_bundle
 from staer_hardware import open_runtime
+from staer_hardware.backends import IN_EVERY_BUNDLE
 from staer_hardware.self_check import has_self_check, passes_self_check
-from staer_hardware.targets import IN_EVERY_BUNDLE
 
 from ..recipe import Recipe
 from ..recipe.defaults import steps_for

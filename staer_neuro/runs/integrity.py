@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from staer_export import BundleError
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 
 from ..recipe import NetworkSettings, Recipe
 from . import formats

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from staer_export import BundleError
-from staer_export.manifest import MANIFEST, file_record, read_manifest
+from staer_export.bundle.manifest import MANIFEST, file_record, read_manifest
 
 from ..recipe import Recipe, places
 from ..recipe.errors import RecipeError

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from staer_export.files import read_json
+from staer_export.formats import read_json
 
 from ..reports.page import write_page
 from . import formats

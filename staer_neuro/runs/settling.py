@@ -21,7 +21,7 @@ from staer_datasets.progress import log, quiet
 from staer_datasets.sources.listing import printable
 from staer_export import CheckFailed, ExportError
 from staer_export.graph import Graph
-from staer_export.passes import fed
+from staer_export.passes.adapters import fed
 from staer_export.readers.nir import LIBRARIES, PLAIN, NirModel, read_nir
 
 from ..recipe import Recipe

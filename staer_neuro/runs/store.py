@@ -15,9 +15,9 @@ from staer_datasets import Split
 from staer_datasets.preparation import Preparation
 from staer_export import BundleError
 from staer_export.bundle import NETWORK
-from staer_export.files import read_json, read_tensors, write_json, write_tensors
+from staer_export.bundle.writing import allowing
+from staer_export.formats import read_json, read_tensors, write_json, write_tensors
 from staer_export.graph import Graph
-from staer_export.replacing import allowing
 from staer_export.storage import load_graph, save_graph
 from staer_files import write_file
 

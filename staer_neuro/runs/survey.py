@@ -9,7 +9,7 @@ from staer_datasets.preparation import ImageInput, Preparation
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task
 from staer_hardware import Runtime
-from staer_hardware.evidence import TRAIN_AGAIN
+from staer_hardware.verify import TRAIN_AGAIN
 
 from ..learning.heads import scarce_classes
 from ..learning.learner import Learner

@@ -10,11 +10,10 @@ import numpy as np
 from staer_datasets import Split
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_export.bundle.statistics import Statistics
 from staer_export.integer import IntegerGraph
-from staer_export.passes.tapping import tap_of
-from staer_export.statistics import Statistics
-from staer_hardware.teaching.features import shift_for
-from staer_hardware.teaching.gathering import trained_statistics
+from staer_export.passes.feature_layer import choose_feature_layer
+from staer_hardware.teach.statistics import shift_for, trained_statistics
 
 from ..networks.build import Arrays
 from ..recipe import Recipe
@@ -42,7 +41,7 @@ class TaskTeaching:
             return self._exported.statistics
         recipe = self._recipe
         try:
-            tap = tap_of(graph, recipe.head_layer, recipe.head_grid)
+            tap = choose_feature_layer(graph, recipe.head_layer, recipe.head_grid)
         except ExportError:  # `teach` says why, and training has refused what was asked for
             return None
         if self.train:

@@ -15,13 +15,12 @@ from staer_datasets.preparation import parse_preparation
 from staer_datasets.progress import log
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, ExportError, open_bundle
-from staer_export.passes.tapping import tap_of
-from staer_export.replacing import replacing
-from staer_export.statistics import Statistics
-from staer_hardware.teaching.checks import ClassScore, Confusion, check_left_out
-from staer_hardware.teaching.features import shift_for
-from staer_hardware.teaching.gathering import no_statistics, taught_statistics
-from staer_hardware.teaching.successor import write_successor
+from staer_export.bundle.statistics import Statistics
+from staer_export.bundle.writing import replacing
+from staer_export.passes.feature_layer import choose_feature_layer
+from staer_hardware.teach.checks import ClassScore, Confusion, check_left_out
+from staer_hardware.teach.statistics import no_statistics, shift_for, taught_statistics
+from staer_hardware.teach.successor import write_successor
 
 from ..recipe import Recipe
 from ..recipe.defaults import usual_shift
@@ -130,8 +129,12 @@ def _statistics_for(bundle: Bundle, held: Statistics | None, asked: Recipe) -> S
     graph = bundle.trained.integer
     if held is None:
         shift = shift_for(usual_shift(parse_preparation(bundle.manifest.input)))
-        return no_statistics(graph, tap_of(graph, asked.head_layer, asked.head_grid), shift)
-    tap = tap_of(graph, asked.head_layer or held.tap.layer, asked.head_grid or held.tap.grid)
+        return no_statistics(
+            graph, choose_feature_layer(graph, asked.head_layer, asked.head_grid), shift
+        )
+    tap = choose_feature_layer(
+        graph, asked.head_layer or held.tap.layer, asked.head_grid or held.tap.grid
+    )
     return held if tap == held.tap else no_statistics(graph, tap, held.shift)
 
 

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, ValidationError
 
 from staer_datasets.load import Source
 from staer_datasets.settings import Settings
+from staer_export.errors import explain_invalid
 
 from ..recipe import Recipe, flatten, places, read_toml
 from ..recipe.errors import RecipeError
@@ -48,9 +49,7 @@ def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]
     try:
         file = _GridFile.model_validate(read_toml(path))
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"][:2]))
-        raise RecipeError(f"{path}: `{key}`: {problem['msg']}. See docs/sweeps.md.") from None
+        raise RecipeError(f"{path}: {explain_invalid(error)} See docs/sweeps.md.") from None
     if data is None:
         if file.data is None:
             raise RecipeError(f"{path}: names no `data`. Add it, or give --data.")

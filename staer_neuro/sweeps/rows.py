@@ -12,7 +12,7 @@ from filelock import FileLock
 from staer_datasets import DataError, Dataset
 from staer_datasets.tasks import make_tasks
 from staer_export import ExportError
-from staer_export.files import Format
+from staer_export.formats import Format
 from staer_files import write_file
 
 from ..networks.origin import Origin

@@ -9,7 +9,7 @@ from typing import Any
 from staer_datasets import Dataset, Split
 from staer_datasets.load import Source
 from staer_datasets.progress import log, track
-from staer_export.files import write_json
+from staer_export.formats import write_json
 from staer_files import write_file
 
 from ..recipe import Recipe

@@ -8,7 +8,7 @@ import pickle
 import sys
 
 from staer_datasets import Dataset
-from staer_hardware.watching import peak_memory_mb
+from staer_hardware.watch import peak_memory_mb
 
 from ..runs.failures import explanation
 from ..runs.origins import load_for

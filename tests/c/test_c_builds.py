@@ -7,8 +7,8 @@ import pytest
 
 from firmware import MAIN, WARNINGS, call, linked, model_of, needs, written
 from graphs import ATTENTIVE, STEM, drawn
-from staer_export.writers.c import Camera
-from staer_hardware.c.fit import STACK_BYTES, fit_on_part
+from staer_export.backends.c import Camera
+from staer_hardware.backends.c.fit import STACK_BYTES, fit_on_part
 
 SMALL = drawn((2, 5, 4), STEM, ("a", ("stem", (4, 4, 3, 3), 1, 1)))
 MODEL = model_of(SMALL, Camera((4, 5), (0, 0, 4, 5), 1, ((1, 1),), 1000, 1000, 4))

@@ -16,9 +16,9 @@ from staer_datasets.preparation import EventInput
 from staer_datasets.settings import ReadingSettings
 from staer_export import ExportError
 from staer_export.graph import INPUT, IntegerReadout
-from staer_hardware.prediction import softmax
-from staer_hardware.runtimes.c import camera_of
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.c.runtime import camera_of
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.predict import softmax
 
 SENSOR = {"sensor_size": (13, 9), "height": 9, "width": 13}
 CROPPED = {"sensor_size": (13, 9), "crop": (2, 1, 9, 7), "downscale": 2, "height": 4, "width": 5}

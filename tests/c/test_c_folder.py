@@ -15,13 +15,13 @@ from firmware import WARNINGS, Library, call, linked_for_stm32f746, model_of, ne
 from graphs import STEM, drawn, recurrent_graph, small_counts, with_neurons
 from samples import TINY, write_npz
 from staer_export import ExportError, open_bundle
+from staer_export.backends.c import Camera
+from staer_export.backends.c.blob import blob_bytes
 from staer_export.graph import Conv, Skip
 from staer_export.integer import IntegerHead
-from staer_export.writers.c import Camera
-from staer_export.writers.c.blob import blob_bytes
-from staer_hardware.c.fit import fit_on_part
-from staer_hardware.runtimes.c import model_in
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.c.fit import fit_on_part
+from staer_hardware.backends.c.runtime import model_in
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 
 SMALL = drawn((2, 5, 4), STEM, ("a", ("stem", (4, 4, 3, 3), 1, 1), Skip("stem", 8)))
 CAMERA = Camera((4, 5), (0, 0, 4, 5), 1, (), 1000, 1000, 4)

@@ -24,14 +24,14 @@ from graphs import (
 )
 from networks import random_network, samples_for
 from samples import TINY, write_npz
-from staer_export import formats, open_bundle
-from staer_export.files import Format
+from staer_export import open_bundle
+from staer_export.backends.c.releases import SOURCES_VERSION
+from staer_export.bundle.manifest import write_manifest
 from staer_export.graph import INPUT, Delay, Flatten, Pool, Skip
-from staer_export.manifest import write_manifest
 from staer_export.passes import lower, round_graph
-from staer_hardware.c.machines import Machine, machine_named
-from staer_hardware.runtimes.c import CRuntime
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.c.build import Machine, machine_named
+from staer_hardware.backends.c.runtime import CRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.targets import target_named
 
 CHECKS = "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
@@ -178,7 +178,8 @@ def test_a_strangers_c_is_never_run(bundle, tmp_path, cli, monkeypatch, caplog):
     arguments = "--data", "digits", "--runtime", "c", "--samples", "6"
     assert cli("verify", sealed(folder), *arguments).refused("c/staer.c", "--to c")
 
-    monkeypatch.setattr(formats, "C_SOURCES", Format(formats.C_SOURCES.number + 1))
+    for module in ("staer_export.backends.c.tables", "staer_hardware.backends.c.runtime"):
+        monkeypatch.setattr(f"{module}.SOURCES_VERSION", SOURCES_VERSION + 1)
     assert cli("verify", folder, *arguments).refused("can't be verified", "staer export", "--to c")
     assert staer.evaluate(open_bundle(folder), "digits", "c", samples=6).accuracy > 50
     assert "another version" in caplog.text and not witness.exists()

@@ -15,13 +15,13 @@ from graphs import STEM, drawn
 from samples import TINY, write_recordings
 from staer_datasets.frames import steps_between
 from staer_datasets.preparation import EventInput
-from staer_export import formats
-from staer_export.manifest import write_manifest
-from staer_export.writers import c
-from staer_export.writers.c.releases import DIGESTS, digest_of, is_ours
-from staer_hardware.c.replay import Replayer
-from staer_hardware.runtimes import c as runtime
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_export.backends import c
+from staer_export.backends.c.releases import DIGESTS, SOURCES_VERSION, digest_of
+from staer_export.bundle.manifest import write_manifest
+from staer_hardware.backends.c import runtime
+from staer_hardware.backends.c.replay import Replayer
+from staer_hardware.backends.c.runtime import is_ours
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 
 CROPPED = {"sensor_size": (13, 9), "crop": (2, 1, 9, 7), "downscale": 2, "height": 4, "width": 5}
 
@@ -42,9 +42,9 @@ def earlier(tmp_path):
 
 
 def test_the_library_is_the_one_that_its_number_stands_for():
-    """If this fails, raise `formats.C_SOURCES` and add the new digest. Never change an old one."""
+    """If this fails, add the new digest under the next version. Never change an old one."""
     library = {path.name: path.read_text() for path in c.LIBRARY.glob("[!.]*")}
-    assert DIGESTS[formats.C_SOURCES.number] == digest_of(library)
+    assert DIGESTS[SOURCES_VERSION] == digest_of(library)
 
 
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])

@@ -10,12 +10,12 @@ import staer_neuro as staer
 from processes import contents
 from runtimes import on_onnx
 from samples import TINY, write_npz
+from staer_export.backends.lava.writer import write_netx
+from staer_export.backends.nir import write_nir
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.passes import round_graph
-from staer_export.passes.rounding import RoundingOptions
-from staer_export.writers.netx import write_netx
-from staer_export.writers.nir import write_nir
-from staer_hardware.targets.lowering import lower
+from staer_export.passes.lowering import lower
+from staer_export.quantize import QuantizationOptions
 from staer_neuro.networks.build import graph_for, training_network, weights_of
 from staer_neuro.networks.runtime import trained_runtime
 
@@ -164,5 +164,5 @@ def test_a_layer_that_cannot_fit_is_named():
     with pytest.raises(staer.ExportError, match=r"Layer huge .* weights"):
         round_graph(
             Graph((1, 2, 2), 2, (stem, huge), LinearHead(ones[0, 0]), 50.0),
-            RoundingOptions(by="layer"),
+            QuantizationOptions(by="layer"),
         )

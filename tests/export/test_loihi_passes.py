@@ -9,17 +9,12 @@ import pytest
 from graphs import STEM, UNUSUAL, drawn, small_counts, with_aligned_head, with_neurons
 from networks import random_network, samples_for
 from staer_export import ExportError
+from staer_export.backends.lava.passes import as_chain, fold_pooling, loader_settings, narrow_convs
 from staer_export.graph import INPUT, Flatten, Layer, Lif, Pool, Readout
-from staer_export.passes import (
-    as_chain,
-    fold_pooling,
-    lower,
-    narrow_convs,
-    relay_shortcuts,
-    round_graph,
-)
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.targets import lowering
+from staer_export.passes import lower, round_graph
+from staer_export.passes.shortcuts import relay_shortcuts
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.exporting import lower_for_targets
 from staer_neuro.networks.build import graph_for
 from staer_neuro.recipe import Recipe
 from staer_neuro.runs.feasibility import Trial
@@ -45,7 +40,7 @@ def assert_passes_are_exact(graph, samples):
     for passed in (folded, relay_shortcuts(graph), narrow_convs(relay_shortcuts(folded))):
         assert_exact(passed, graph, samples)
     with suppress(ExportError):
-        assert as_chain(folded).loader_settings() == folded.loader_settings()
+        assert loader_settings(as_chain(folded)) == loader_settings(folded)
         return True
     return False
 
@@ -103,7 +98,7 @@ def test_a_shortcut_of_any_geometry_is_relayed_exactly_or_left():
 @pytest.mark.parametrize(("side", "relays"), [(28, []), (34, []), (8, []), (35, ["conv1_pool"])])
 def test_convnet_gets_relays_only_where_a_padded_layer_would_read_a_leftover_row(side, relays):
     graph = untrained_convnet((1, side, side))
-    for lowered in map(lowering.lower(graph, ["lava", "netx"]).get, ["lava", "netx"]):
+    for lowered in map(lower_for_targets(graph, ["lava", "netx"]).by_target.get, ["lava", "netx"]):
         assert [name for name in lowered.by_name if name not in graph.firing] == relays
 
 
@@ -143,7 +138,7 @@ BLOCK = UNUSUAL["a block after a pool"]
 def test_what_a_target_cant_take_is_refused_by_node(graph, targets, message):
     for name in targets.split():
         with pytest.raises(ExportError, match=message):
-            lowering.lower(graph, [name])
+            lower_for_targets(graph, [name])
 
 
 @pytest.mark.parametrize(
@@ -154,4 +149,4 @@ def test_neurons_that_lava_lacks_are_refused_before_training(neuron, message):
     graph = untrained_convnet((1, 8, 8))
     graph = replace(graph, nodes=(*graph.nodes[:-1], replace(graph.nodes[-1], neuron=neuron)))
     with pytest.raises(ExportError, match=f"Layer hidden {message}"):
-        lowering.lower(graph, ["lava"])
+        lower_for_targets(graph, ["lava"])

@@ -14,12 +14,12 @@ from manual import code_in
 from networks import random_network, samples_for
 from peers import run_in_sinabs
 from staer_datasets.frames import to_steps
+from staer_export.backends.nir import PASSES, write_nir
 from staer_export.graph import INPUT, Delay, Flatten, Layer, Pool, Skip
 from staer_export.passes import apply, lower, round_graph
-from staer_export.passes.rounding import RoundingOptions
+from staer_export.quantize import QuantizationOptions
 from staer_export.readers.nir import read_nir
-from staer_export.writers.nir import PASSES, write_nir
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 
@@ -64,7 +64,7 @@ def test_times_are_seconds_and_the_spikes_are_ours(tmp_path, dt):
 def test_norse_runs_the_whole_resnet_spike_for_spike(bundle):
     graph = staer.open_bundle(bundle).integer_graph
     for sample in staer.load_dataset("digits").test.spread(3).read():
-        frame = graph.quantise_input(sample[0]).astype(int) << graph.input_shift
+        frame = graph.quantize_input(sample[0]).astype(int) << graph.input_shift
         spikes, logits = in_norse(bundle / "model.nir", [frame] * graph.steps, 1e-3)
         expected = IntegerRuntime(graph).run(sample[None], spikes=True)
         for name, wanted in expected.spikes.items():
@@ -127,7 +127,7 @@ def assert_comes_back(path, graph, frames, expected):
     for name, spikes in expected.spikes.items():
         np.testing.assert_array_equal(output.spikes[name][:, :, : spikes.shape[2]], spikes, name)
     np.testing.assert_allclose(output.logits, expected.logits, atol=1e-4, rtol=1e-4)
-    options = RoundingOptions(input=(graph.input_limit, graph.input_shift))
+    options = QuantizationOptions(input=(graph.input_limit, graph.input_shift))
     again = IntegerRuntime(round_graph(lower(model.graph), options)).run(frames, spikes=True)
     for name, spikes in output.spikes.items():
         np.testing.assert_array_equal(again.spikes[name], spikes, name)
@@ -139,7 +139,7 @@ def assert_eulers_steps_are_ours(graph, samples, folder, dt=2**-10):
     write_nir(apply(PASSES, graph), folder, dt)
     read = nir.read(folder / "model.nir")
     expected = IntegerRuntime(graph).run(samples, spikes=True)
-    frames = graph.quantise_input(to_steps(samples, graph.steps)).astype(int) << graph.input_shift
+    frames = graph.quantize_input(to_steps(samples, graph.steps)).astype(int) << graph.input_shift
     frames = np.broadcast_to(frames, (len(samples), graph.steps, *graph.input_shape))
     values = euler_steps(read, frames, dt)
     for name, spikes in expected.spikes.items():
@@ -277,7 +277,7 @@ def test_a_bundles_file_comes_back_whatever_is_left_of_its_metadata(bundle_copy,
     assert model.settings == {"dt": 1e-3, "reset": "hard", "max_spikes": 1, "floor": None}
     assert all(0.7 < neuron.threshold < 1.42 for neuron in model.graph.neurons.values())
     samples = staer.load_dataset("digits").test.spread(3).read().clip(max=240)  # not rounded to 256
-    frames = graph.quantise_input(samples).astype(int) << graph.input_shift
+    frames = graph.quantize_input(samples).astype(int) << graph.input_shift
     expected = IntegerRuntime(graph).run(samples, spikes=True)
     assert_comes_back(path, graph, frames.repeat(graph.steps, axis=1), expected)
 

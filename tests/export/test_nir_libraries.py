@@ -14,7 +14,7 @@ import pytest
 from staer_export import ExportError
 from staer_export.passes import lower, round_graph
 from staer_export.readers.nir import read_nir
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 

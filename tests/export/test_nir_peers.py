@@ -13,11 +13,11 @@ from snntorch.export_nir import export_to_nir
 from torch import nn
 
 from peers import run_in_sinabs
+from staer_export.backends.onnx import sequence_model, step_model
 from staer_export.passes import lower, round_graph
 from staer_export.readers.nir import read_nir
-from staer_export.writers.onnx import sequence_model, step_model
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.runtimes.onnx import OnnxRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.backends.onnx.runtime import OnnxRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 

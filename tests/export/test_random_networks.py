@@ -10,7 +10,7 @@ from staer_export.graph import Graph
 from staer_export.integer import IntegerGraph
 from staer_export.passes import lower, round_graph
 from staer_export.storage import load_graph, save_graph
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 from unrounded import unrounded

@@ -13,11 +13,11 @@ import torch
 from networks import random_network, samples_for
 from runtimes import on_onnx
 from staer_datasets.frames import to_steps
+from staer_export.backends import onnx as writer
 from staer_export.graph import INPUT, Delay, Graph, Lif, LinearHead, Neurons, Pool
 from staer_export.passes import lower
 from staer_export.storage import load_graph, save_graph
-from staer_export.writers import onnx as writer
-from staer_hardware.runtimes.base import CHUNK_STEPS
+from staer_hardware.runtime import CHUNK_STEPS
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import TorchRuntime
 from stepwise import simulate

@@ -21,14 +21,15 @@ from staer_export.graph import (
     Scale,
 )
 from staer_export.passes import lower, round_graph
-from staer_export.passes.rounding import RoundingOptions, rounding_of
+from staer_export.quantize import QuantizationOptions
 from staer_export.readers.nir import read_nir
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.targets import lowering
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.exporting import lower_for_targets
 from stepwise import simulate
+from unrounded import quantization_of
 
 LIF, IF = Lif(0.5, 1.0, "hard"), Lif(1.0, 1.0, "subtract")
-BY_LAYER, BY_CHANNEL = RoundingOptions(by="layer"), RoundingOptions(by="channel")
+BY_LAYER, BY_CHANNEL = QuantizationOptions(by="layer"), QuantizationOptions(by="channel")
 EACH = np.linspace(0.6, 0.9, 12).reshape(12, 1, 1)
 
 
@@ -106,9 +107,9 @@ def test_left_open_it_is_by_layer_only_where_lava_takes_the_network():
 @pytest.mark.parametrize("target", ["lava", "netx"])
 def test_lava_refuses_a_scale_for_each_channel(target):
     graph = lower(dense(np.random.default_rng(0).normal(0, 0.3, (4, 9))))
-    assert target in lowering.lower(graph, [target])
+    assert target in lower_for_targets(graph, [target]).by_target
     with pytest.raises(ExportError, match=r'Layer a .*round_by = "layer"'):
-        lowering.lower(graph, [target], BY_CHANNEL)
+        lower_for_targets(graph, [target], BY_CHANNEL)
 
 
 def test_a_dead_channel_and_an_outlier_cost_the_others_nothing():
@@ -131,7 +132,7 @@ def test_weights_that_are_not_finite_are_refused():
 @pytest.mark.parametrize("by", ["layer", "channel"])
 def test_weights_take_all_their_bits_and_no_more(bits, by):
     graph = lower(dense(np.random.default_rng(0).normal(0, 0.3, (4, 50))))
-    rounding = rounding_of(graph, RoundingOptions(bits, by))
+    rounding = quantization_of(graph, QuantizationOptions(bits, by))
     weight = rounding.graph.layers[0].conv.weight.reshape(4 if by == "channel" else 1, -1)
     levels = weight // np.gcd.reduce(weight, axis=1, keepdims=True)
     assert (np.abs(levels).max(axis=1) == 2 ** (bits - 1) - 1).all()

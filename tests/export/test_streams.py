@@ -23,19 +23,19 @@ from staer_export.graph import (
     Neurons,
     Pool,
     Product,
+    Residual,
     Scale,
     Skip,
-    Stream,
 )
 from staer_export.integer import MAX_LEVEL
 from staer_export.passes import lower, round_graph
 from staer_hardware.activity import measure
-from staer_hardware.runtimes.c import CRuntime
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.c.runtime import CRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 
 
 def stream(name, source, weight, **options):
-    return replace(layer(name, source, weight, 1, **options), neuron=Stream())
+    return replace(layer(name, source, weight, 1, **options), neuron=Residual())
 
 
 def reader(name, source, threshold, channels=1):
@@ -96,12 +96,12 @@ def test_all_on_a_stream_share_a_scale_and_no_weight_is_copied():
     graph = round_graph(
         lowered(
             *float_layer("a", INPUT),
-            *float_layer("first", "a", Stream()),
+            *float_layer("first", "a", Residual()),
             Neurons("b", "first", Lif(0.5, 1.0, "hard")),
             Scale("small", "b", 0.25),
             conv("branch", "small", bias=np.array([0.5, -0.25], "f4")),
             Add("sum", ("first", "branch")),
-            Neurons("second", "sum", Stream()),
+            Neurons("second", "sum", Residual()),
             Neurons("c", "second", Lif(0.5, 3.0, "hard")),
         )
     )
@@ -117,8 +117,8 @@ def test_all_on_a_stream_share_a_scale_and_no_weight_is_copied():
 @pytest.mark.parametrize(
     ("nodes", "words"),
     [
-        (float_layer("s", INPUT, Stream()), "Layer s is a stream"),
-        (after_spikes(*float_layer("s", "a", Stream()), conv("c", "s")), "Layer s is a stream"),
+        (float_layer("s", INPUT, Residual()), "Layer s is a stream"),
+        (after_spikes(*float_layer("s", "a", Residual()), conv("c", "s")), "Layer s is a stream"),
         (after_spikes(Product("p", "a", INPUT)), "Node p multiplies more than spikes"),
         (
             after_spikes(*float_layer("b", "a", replace(IF, max_spikes=2)), Product("p", "a", "b")),

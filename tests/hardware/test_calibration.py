@@ -9,14 +9,14 @@ from staer_datasets import Split
 from staer_export import CheckFailed, ExportError
 from staer_export.graph import INPUT, Conv, Dense, Graph, Lif, LinearHead, Neurons, Readout
 from staer_export.passes import lower, round_graph
-from staer_export.passes.rounding import RoundingOptions, rounding_of
+from staer_export.quantize import QuantizationOptions
 from staer_hardware import Output, Runtime
-from staer_hardware.calibration import calibrated
-from staer_hardware.calibration.biases import with_corrected_biases
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.calibration import quantize_on_samples, with_corrected_biases
 from staer_hardware.calibration.checking import Check, checked
-from staer_hardware.calibration.costs import costs_of
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.calibration.costs import quantization_report
 from stepwise import simulate
+from unrounded import quantization_of
 
 IF = Lif(1.0, 1.0, "subtract")
 
@@ -50,14 +50,14 @@ def samples_of(graph, seed, count=32):
 
 
 def rounded(graph, options, samples):
-    return calibrated(lower(graph), options, samples, Floats(graph))
+    return quantize_on_samples(lower(graph), options, samples, Floats(graph))
 
 
 def blind_costs(graph, options, samples=None):
     """Of rounding that has seen no samples, measured on some."""
-    rounding = rounding_of(lower(graph), options)
+    rounding = quantization_of(lower(graph), options)
     measured = samples is not None and (rounding.graph, samples, simulate(graph, samples)[1])
-    return costs_of(rounding, lower(graph), measured)
+    return quantization_report(rounding, lower(graph), measured)
 
 
 def logit_error(graph, integer, samples):
@@ -81,15 +81,15 @@ def grouped():
 @pytest.mark.parametrize(
     ("graph", "options"),
     [
-        pytest.param(chain((64, 0.1, IF)), RoundingOptions(3), id="few bits"),
-        pytest.param(grouped(), RoundingOptions(3, "layer"), id="groups"),
-        pytest.param(chain((600, 0.03, IF)), RoundingOptions(by="layer"), id="input limit"),
+        pytest.param(chain((64, 0.1, IF)), QuantizationOptions(3), id="few bits"),
+        pytest.param(grouped(), QuantizationOptions(3, "layer"), id="groups"),
+        pytest.param(chain((600, 0.03, IF)), QuantizationOptions(by="layer"), id="input limit"),
         pytest.param(
             chain((16, 0.3, replace(IF, max_spikes=255)), (24, 0.2, IF)),
-            RoundingOptions(by="layer"),
+            QuantizationOptions(by="layer"),
             id="bursts",
         ),
-        pytest.param(chain((64, 1, Readout(1.0)), steps=100), RoundingOptions(), id="readout"),
+        pytest.param(chain((64, 1, Readout(1.0)), steps=100), QuantizationOptions(), id="readout"),
     ],
 )
 def test_calibration_at_least_halves_the_error(graph, options):
@@ -98,7 +98,7 @@ def test_calibration_at_least_halves_the_error(graph, options):
 
 
 def test_calibration_is_repeatable():
-    graph, options = chain((64, 0.1, IF)), RoundingOptions(4)
+    graph, options = chain((64, 0.1, IF)), QuantizationOptions(4)
     first, second = (rounded(graph, options, samples_of(graph, 0)).graph for _ in range(2))
     assert (first.layers[0].conv.weight == second.layers[0].conv.weight).all()
 
@@ -106,7 +106,7 @@ def test_calibration_is_repeatable():
 def test_samples_with_no_events_do_no_harm():
     graph = chain((16, 0.3, IF), (24, 0.2, Readout(0.5)))
     samples = samples_of(graph, 0, 8)
-    integer = rounded(graph, RoundingOptions(), 0 * samples).graph
+    integer = rounded(graph, QuantizationOptions(), 0 * samples).graph
     assert logit_error(graph, integer, samples) < 0.05
 
 
@@ -116,7 +116,7 @@ def test_the_table_gives_rates_errors_and_what_was_clipped():
     graph = Graph((2, 1, 1), 4, nodes, LinearHead(np.eye(2)), 1.0)
     # The second neuron fires for 40 only, and in integers it has lost its weight.
     samples = np.array([[0, 1], [1, 2], [0, 40], [0, 0]], np.uint8).reshape(1, 4, 2, 1, 1)
-    options = RoundingOptions(4, "layer")
+    options = QuantizationOptions(4, "layer")
     error = pytest.approx(0.04 / np.linalg.norm(weight), rel=1e-3)
     row = {"layer": "a", "weights_clipped": 0, "weight_error": error}
     measured = {"rate_float": 3 / 8, "rate_integer": 2 / 8, "values_clipped": 1 / 4}
@@ -128,7 +128,7 @@ def test_saturated_potentials_are_counted():
     nodes = Dense("dense", INPUT, np.array([[-1.0]])), Neurons("a", "dense", IF)
     graph = Graph((1, 1, 1), 10, nodes, LinearHead(np.eye(1)), 50.0)
     samples = np.full((1, 1, 1, 1, 1), 100, np.uint8)
-    (row,) = blind_costs(graph, RoundingOptions(), samples)
+    (row,) = blind_costs(graph, QuantizationOptions(), samples)
     assert row["values_clipped"] == 0.5  # 100 × 254 a step passes 2¹⁷ in the sixth
 
 
@@ -142,7 +142,7 @@ def test_a_faint_picture_on_a_bright_background_keeps_its_spikes(background):
     ink = rng.integers(0, 16, (64, 1, 3, 8, 8)) * (rng.random((64, 1, 3, 8, 8)) < 0.3)
     seen, others = np.split((level - ink).astype(np.uint8), 2)
     assert logit_error(graph, round_graph(lower(graph)), others) > 0.5
-    assert logit_error(graph, rounded(graph, RoundingOptions(), seen).graph, others) < 0.1
+    assert logit_error(graph, rounded(graph, QuantizationOptions(), seen).graph, others) < 0.1
 
 
 def test_a_later_layer_that_the_background_leaves_at_its_threshold_is_corrected():
@@ -163,10 +163,10 @@ def test_without_samples_no_count_is_cut_off():
     graph = chain((64, 0.001, replace(IF, reset="hard")))
     samples = 200 * samples_of(graph, 1, 8)  # far above what its `input_rms` suggests
     assert logit_error(graph, round_graph(lower(graph)), samples) > 0.3
-    assert logit_error(graph, rounded(graph, RoundingOptions(), None).graph, samples) < 0.05
+    assert logit_error(graph, rounded(graph, QuantizationOptions(), None).graph, samples) < 0.05
 
 
-@pytest.mark.parametrize("options", [RoundingOptions(by="layer"), RoundingOptions(3)])
+@pytest.mark.parametrize("options", [QuantizationOptions(by="layer"), QuantizationOptions(3)])
 def test_without_samples_coarse_weights_are_refused(options):
     with pytest.raises(ExportError, match="Give --data"):
         rounded(chain((600, 0.03, IF)), options, None)
@@ -186,8 +186,8 @@ def lopsided():
 
 def test_a_network_that_one_scale_would_harm_gets_one_for_each_channel():
     graph, check = lopsided()
-    by_layer = rounded(graph, RoundingOptions(), check.samples).graph
-    chosen = checked(lower(graph), RoundingOptions(), check, lambda _: True).graph
+    by_layer = rounded(graph, QuantizationOptions(), check.samples).graph
+    chosen = checked(lower(graph), QuantizationOptions(), check, lambda _: True).graph
     assert (
         logit_error(graph, chosen, check.samples)
         < 0.03
@@ -212,8 +212,8 @@ def test_a_loss_on_only_the_very_samples_that_a_head_has_memorised_does_not_coun
 
 def test_stored_integers_that_lose_accuracy_give_way_only_to_some_that_lose_none():
     graph, check = lopsided()
-    stored = rounded(graph, RoundingOptions(), check.samples)
-    arguments = lower(graph), RoundingOptions(), replace(check, max_loss=100)
+    stored = rounded(graph, QuantizationOptions(), check.samples)
+    arguments = lower(graph), QuantizationOptions(), replace(check, max_loss=100)
     better = checked(*arguments, lambda _: True, stored)
     assert better is not stored and checked(*arguments, lambda _: True, better) is better
     assert checked(*arguments, lambda _: False, stored) is stored
@@ -224,7 +224,7 @@ def test_where_the_user_or_a_target_forbids_that_the_export_fails_with_the_cause
     by, is_taken, caplog
 ):
     graph, check = lopsided()
-    arguments = lower(graph), RoundingOptions(by=by)
+    arguments = lower(graph), QuantizationOptions(by=by)
     with pytest.raises(CheckFailed, match=r"weights of layer a .*round_by.*max_quantization_loss"):
         checked(*arguments, check, lambda _: is_taken)
     checked(*arguments, replace(check, max_loss=100), lambda _: is_taken)

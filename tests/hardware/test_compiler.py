@@ -1,4 +1,4 @@
-from staer_hardware.compiler import load_library
+from staer_hardware.toolchain import load_library
 
 
 def test_c_that_does_not_compile_is_reported_and_a_missing_compiler_is_not(

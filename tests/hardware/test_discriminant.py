@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from staer_export.passes.tapping import Tap
-from staer_export.statistics import Statistics, Sums, load_statistics, save_statistics
-from staer_hardware.teaching.discriminant import SHRINKAGE, Discriminant, covariance_of
+from staer_export.bundle.statistics import Statistics, Sums, load_statistics, save_statistics
+from staer_export.passes.feature_layer import FeatureLayer
+from staer_hardware.teach.head import SHRINKAGE, Discriminant, covariance_of
 
 WIDTH = 24
 
@@ -33,7 +33,11 @@ def statistics_of(by_class, trained=0):
     named = [(str(label), each) for label, each in enumerate(sums)]
     covariance = (pooled / max(1, trained)).astype(np.float32)
     return Statistics(
-        Tap("", 1), int(views > 1), dict(named[:trained]), covariance, dict(named[trained:])
+        FeatureLayer("", 1),
+        int(views > 1),
+        dict(named[:trained]),
+        covariance,
+        dict(named[trained:]),
     )
 
 

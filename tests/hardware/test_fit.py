@@ -10,7 +10,7 @@ from staer_export.graph import INPUT, Conv, Delay, IntegerReadout, Layer, Pool, 
 from staer_export.integer import IntegerGraph, IntegerHead
 from staer_export.passes import lower, round_graph
 from staer_hardware.activity import measure
-from staer_hardware.fit import fit_on_chip
+from staer_hardware.backends.lava.fit import fit_on_loihi
 
 
 def test_operations_counted_by_hand():
@@ -33,11 +33,11 @@ def test_operations_counted_by_hand():
 def test_the_layer_and_the_limit_are_named():
     stem = layer("stem", INPUT, np.zeros((512, 1, 1, 1)), 1)
     graph = graph_of((1, 4, 4), 1, stem, layer("wide", "stem", np.zeros((4, 512, 3, 3)), 1))
-    assert fit_on_chip(graph, "loihi1").problems == [
+    assert fit_on_loihi(graph, "loihi1").problems == [
         "wide: a neuron reads 4608 axons, and a core takes 4096"
     ]
-    assert fit_on_chip(graph, "loihi2").fits
-    large = fit_on_chip(graph_of((1, 64, 64), 1, stem), "loihi2")
+    assert fit_on_loihi(graph, "loihi2").fits
+    large = fit_on_loihi(graph_of((1, 64, 64), 1, stem), "loihi2")
     assert "stem: needs 256 cores, and a chip has 128" in large.problems
 
 
@@ -58,12 +58,12 @@ def rows(fit):
 
 def test_a_sum_pool_is_part_of_the_synapses_that_read_it():
     graph = ending_in_a_readout(STEM, Pool("pool", "stem", "sum", 2, 2))
-    fit = fit_on_chip(graph, "loihi2", ONES)
+    fit = fit_on_loihi(graph, "loihi2", ONES)
     assert rows(fit) == [("stem", 48, 48), ("out", 16, 16 * 8), ("head", 3, 48)]
     assert (fit.activity.effective_acs, fit.activity.effective_macs) == (48 + 16 * 8, 48)
     assert fit.estimated_energy_uj == pytest.approx((224 * 23.6 + 48 * 81 + 16 * 52) / 1e6)
     # Loihi 1 can send neither the input nor the readout's potentials.
-    fit = fit_on_chip(graph, "loihi1", ONES)
+    fit = fit_on_loihi(graph, "loihi1", ONES)
     assert [each.cores for each in fit.layers] == [0, 1, 0]
     assert fit.estimated_energy_uj == pytest.approx((128 * 23.6 + 16 * 52) / 1e6)
     unfolded = measure(graph, ONES)
@@ -76,7 +76,7 @@ def test_samples_of_another_shape_are_refused():
 
 
 def test_a_max_pool_is_a_layer_of_neurons():
-    fit = fit_on_chip(ending_in_a_readout(STEM, Pool("pool", "stem", "max", 2, 2)), "loihi2", ONES)
+    fit = fit_on_loihi(ending_in_a_readout(STEM, Pool("pool", "stem", "max", 2, 2)), "loihi2", ONES)
     assert rows(fit)[1:3] == [("pool", 12, 48), ("out", 16, 32)]
     assert fit.activity.firing_rates == {"stem": 1, "pool": 1}
 
@@ -85,7 +85,7 @@ def test_a_pool_that_no_chip_can_hold_is_a_problem():
     counts = Pool("counts", "stem", "sum", 2, 2)
     for kind in ("max", "sum"):
         graph = ending_in_a_readout(STEM, counts, Pool("pool", "counts", kind, (1, 2), 1))
-        fit = fit_on_chip(graph, "loihi2", ONES)
+        fit = fit_on_loihi(graph, "loihi2", ONES)
         assert not fit.fits and "pool" in fit.problems[0] and fit.activity.dense
 
 
@@ -107,13 +107,13 @@ BEYOND_A_CHIP = {
 
 @pytest.mark.parametrize("problem", BEYOND_A_CHIP)
 def test_what_lava_cant_hold_is_a_problem_and_is_still_measured(problem):
-    fit = fit_on_chip(BEYOND_A_CHIP[problem], "loihi2", ONES)
+    fit = fit_on_loihi(BEYOND_A_CHIP[problem], "loihi2", ONES)
     assert not fit.fits and [each[: len(problem)] for each in fit.problems] == [problem]
     assert [each.name for each in fit.layers] == ["stem", "head"] and fit.estimated_energy_uj
 
 
 def test_if_neurons_that_subtract_fit_a_chip():
-    assert fit_on_chip(with_neurons(ONE_LAYER, leak=0, reset="soft"), "loihi2").fits
+    assert fit_on_loihi(with_neurons(ONE_LAYER, leak=0, reset="soft"), "loihi2").fits
 
 
 def test_each_spike_of_a_burst_counts_in_the_rate_and_they_are_one_multiplication():
@@ -135,14 +135,14 @@ def test_a_shortcut_has_a_relay_for_each_layer_that_it_passes():
         (1, 4, 6), 1, STEM, *passed, layer("c", "b", mixing, 1, shortcut=Skip("stem", 2))
     )
     expected = [("c relay", 48, 48), ("c relay 2", 48, 48), ("c", 48, 144)]
-    assert rows(fit_on_chip(graph, "loihi2"))[3:6] == expected
+    assert rows(fit_on_loihi(graph, "loihi2"))[3:6] == expected
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_both_chips_list_the_same_layers_with_a_rate_for_each_that_fires(seed):
     graph = round_graph(lower(network := random_network(seed)))
     split = Split.of(samples_for(network, seed, 2), ["x", "y"])
-    first, second = (fit_on_chip(graph, chip, split) for chip in ("loihi1", "loihi2"))
+    first, second = (fit_on_loihi(graph, chip, split) for chip in ("loihi1", "loihi2"))
     assert [row[:2] for row in rows(first)] == [row[:2] for row in rows(second)]
     assert set(graph.firing) <= set(second.activity.firing_rates)
     assert 0 < first.estimated_energy_uj < second.estimated_energy_uj

@@ -28,17 +28,17 @@ from staer_export.graph import (
     Skip,
 )
 from staer_export.integer import (
-    MAX_INPUT,
     MAX_LEVEL,
+    MAX_NARROW_SUM,
     MAX_STATE,
-    MAX_WIDE_INPUT,
+    MAX_WIDE_SUM,
     IntegerGraph,
     IntegerHead,
     largest_sum,
 )
 from staer_export.passes import lower, round_graph
-from staer_hardware.kernels import native
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_neuro.networks.kernels import native
 
 HARD = IntegerLif(2048, 10, "hard")
 either_kernel = pytest.mark.parametrize("compiled", [True, False], ids=["c", "numpy"])
@@ -74,7 +74,7 @@ def wild_graph(seed):
         groups = int(rng.choice([1, np.gcd(channels, outputs)]))
         weight = rng.integers(-254, 255, (outputs, channels // groups, *size))
         weight[0] = rng.choice([-1, 1]) * np.abs(weight[0])  # drives a state to its end
-        room = MAX_INPUT / 4 / peaks[source] / max(1, largest_sum(weight.reshape(outputs, -1)))
+        room = MAX_NARROW_SUM / 4 / peaks[source] / max(1, largest_sum(weight.reshape(outputs, -1)))
         weight = 2 * np.trunc(weight * min(1, room) / 2).astype(np.int16)
         return Conv("conv", source, weight, None, stride, padding, groups)
 
@@ -286,7 +286,7 @@ def test_a_pool_of_bursts_stops_at_255(compiled):
 
 @either_kernel
 def test_the_widest_sums_are_exact(compiled):
-    count = MAX_WIDE_INPUT // (254 * 255)
+    count = MAX_WIDE_SUM // (254 * 255)
     weight = np.repeat([254, -254], count).reshape(1, -1, 1, 1)
     graph = graph_of((2 * count, 1, 1), 3, layer(conv(weight), neuron=IntegerReadout(4095)))
     frames = np.full((3, 2, count), 255)

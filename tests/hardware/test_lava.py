@@ -31,17 +31,20 @@ from graphs import (
 )
 from networks import random_network, samples_for
 from samples import TINY, write_npz
+from staer_export.backends.lava.writer import write_lava
+from staer_export.bundle.manifest import write_manifest
 from staer_export.graph import INPUT, Conv, Pool, Skip
-from staer_export.manifest import write_manifest
 from staer_export.passes import lower, round_graph
-from staer_export.writers.lava import write_lava
-from staer_hardware.kernels import native
-from staer_hardware.lava.environment import cached_environment, lava_python, ready_python
-from staer_hardware.lava.settings import LavaSettings
-from staer_hardware.lava.supervisor import supervise
-from staer_hardware.runtimes.integer import IntegerRuntime
-from staer_hardware.runtimes.lava import LavaRuntime
-from staer_hardware.runtimes.netx import NetxRuntime
+from staer_hardware.backends.integer import c_kernels
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.backends.lava.environment import (
+    LAVA_ENVIRONMENT,
+    LavaSettings,
+    lava_python,
+    ready_python,
+)
+from staer_hardware.backends.lava.runtime import LavaRuntime, NetxRuntime
+from staer_hardware.backends.lava.supervisor import supervise
 
 GRAPHS = int(os.environ.get("STAER_TEST_GRAPHS", 6))
 ONE = np.full((1, 1, 1, 1), 2)
@@ -144,7 +147,7 @@ def test_the_loader_refuses_a_newer_format(tmp_path):
 
 
 def test_the_compiled_kernel_equals_numpy_on_wide_graphs():
-    assert native.is_available(), "Without a C compiler, this would compare numpy with itself."
+    assert c_kernels.is_available(), "Without a C compiler, this would compare numpy with itself."
     for seed in range(40):
         graph = random_graph(seed, wide=True)
         samples = random_samples(graph, seed)
@@ -287,7 +290,7 @@ runpy.run_path({worker!r}, run_name="__main__")
     ],
 )
 def test_a_broken_worker_is_named_and_leaves_nothing(tmp_path, monkeypatch, fault, message):
-    from staer_hardware.runtimes import lava
+    from staer_hardware.backends.lava import runtime as lava
 
     script = tmp_path / "faulty.py"
     script.write_text(FAULTY_WORKER.format(fault=fault, worker=str(lava.WORKER)))
@@ -333,8 +336,8 @@ def test_repeated_runs_leak_no_file_descriptors(bundle):
 
 def test_two_first_uses_after_an_interrupted_one(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("STAER_CACHE", str(tmp_path))
-    (cached_environment() / "bin").mkdir(parents=True)
-    (cached_environment() / "bin/python").write_text("left by an interrupted attempt")
+    (LAVA_ENVIRONMENT.folder / "bin").mkdir(parents=True)
+    (LAVA_ENVIRONMENT.folder / "bin/python").write_text("left by an interrupted attempt")
     assert ready_python(LavaSettings()) is None
     with caplog.at_level("INFO", "staer"), ThreadPoolExecutor() as pool:
         first, second = pool.map(lava_python, [LavaSettings()] * 2)

@@ -10,9 +10,9 @@ from graphs import graph_of, layer
 from staer_datasets import Split
 from staer_export.graph import INPUT, Delay, Skip
 from staer_hardware.activity import measure
-from staer_hardware.parity import compare
-from staer_hardware.runtimes.base import CHUNK_STEPS, batch_size_for
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
+from staer_hardware.runtime import CHUNK_STEPS, batch_size_for
+from staer_hardware.verify import compare
 
 STEM = layer("stem", INPUT, np.full((64, 1, 1, 1), 2), 9, shortcut=Skip("back", -2))
 GRAPH = graph_of((1, 8, 8), 1, Delay("back", "stem", (64, 8, 8), 16), STEM)

@@ -11,7 +11,7 @@ import pytest
 import staer_neuro as staer
 from manual import code_in
 from samples import TINY, write_npz
-from staer_hardware.targets.lowering import lower
+from staer_export.passes.lowering import lower
 from staer_neuro.runs.deploying import check_deployable
 
 PAGE = "adding-a-target.md", "## From another package"
@@ -270,6 +270,6 @@ def test_the_help_lists_the_installed_targets(install, cli, command, choices):
 
 
 def test_the_registry_loads_no_heavy_library():
-    code = "import sys, staer_hardware.targets as t; list(t.targets()); print(*sys.modules)"
+    code = "import sys, staer_hardware.targets as t; list(t.TARGETS.usable()); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "onnx", "onnxruntime", "h5py", "nir"} & set(loaded)

@@ -12,11 +12,12 @@ from graphs import graph_of, layer
 from runtimes import Altered
 from samples import TINY, write_npz
 from staer_datasets import Split
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 from staer_export.graph import INPUT
-from staer_hardware.parity import Mismatch, compare
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.self_check import passes_self_check
+from staer_hardware.target import Mismatch
+from staer_hardware.verify import compare
 from staer_neuro.networks.build import latents_of
 from staer_neuro.runs.formats import CHECKPOINT
 

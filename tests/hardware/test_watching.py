@@ -8,10 +8,10 @@ import pytest
 
 import staer_neuro as staer
 from processes import start, wait_for
-from staer_export.files import Format
-from staer_export.manifest import write_manifest
-from staer_hardware.scoring import load_test_split
-from staer_hardware.watching import Watcher
+from staer_export.bundle.manifest import write_manifest
+from staer_export.formats import Format
+from staer_hardware.evaluate import load_test_split
+from staer_hardware.watch import Watcher
 
 
 def entries(log):
@@ -122,7 +122,7 @@ def test_a_bundle_that_was_too_new_is_accepted_after_an_upgrade(run, tmp_path, m
     inbox = tmp_path / "inbox"
     shutil.copytree(run / "bundles/task-01", inbox / "task-01")
     with monkeypatch.context() as older:
-        older.setattr("staer_export.formats.GRAPH", Format(1))
+        older.setattr("staer_export.storage.GRAPH_FORMAT", Format(1))
         assert verdicts(staer.watch(inbox, "digits").look()) == [("task-01", "rejected")]
         assert not list(staer.watch(inbox, "digits").look())
     assert verdicts(staer.watch(inbox, "digits").look()) == [("task-01", "accepted")]

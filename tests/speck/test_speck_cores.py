@@ -21,13 +21,13 @@ from chains import (
 )
 from peers import run_in_sinabs
 from staer_export import ExportError
+from staer_export.backends.onnx import sequence_model
+from staer_export.backends.speck.cores import Chain
+from staer_export.backends.speck.passes import onto_cores, quantize_cores
+from staer_export.backends.speck.placement import place, words_for
 from staer_export.graph import Lif, Readout
-from staer_export.passes.speck import onto_cores, round_cores
-from staer_export.passes.speck.placing import place, words_for
-from staer_export.speck import Chain
-from staer_export.writers.onnx import sequence_model
-from staer_hardware.runtimes.onnx import OnnxRuntime
-from staer_hardware.runtimes.speck import SpeckRuntime
+from staer_hardware.backends.onnx.runtime import OnnxRuntime
+from staer_hardware.backends.speck.runtime import SpeckRuntime
 
 # Kernel and neuron words of each core, in Ki, as SynSense publishes them.
 PUBLISHED = [16, 16, 16, 32, 32, 64, 64, 16, 16], [64, 64, 64, 32, 32, 16, 16, 16, 16]
@@ -68,7 +68,7 @@ def test_last_neurons_that_stand_for_the_classes_need_no_core_for_a_head():
 def test_weights_get_8_bits_and_a_threshold_16(largest, floor, weights, levels):
     weight = np.array([largest, -largest / 2]).reshape(2, 1, 1, 1)
     floats = replace(core("a", (1, 1, 1), 2, floor=floor), weight=weight)
-    (rounded,) = round_cores(Chain((1, 1, 1), 1, (floats,), 1.0)).cores
+    (rounded,) = quantize_cores(Chain((1, 1, 1), 1, (floats,), 1.0)).cores
     assert (rounded.weight.ravel().tolist(), rounded.weight.dtype) == (weights, np.int8)
     assert (rounded.threshold, rounded.floor) == levels
 

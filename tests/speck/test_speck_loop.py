@@ -15,8 +15,8 @@ from samples import TINY, gesture, random_events, write_npz, write_recordings
 from staer_datasets import DataSettings, Split
 from staer_datasets.preparation import parse_preparation
 from staer_datasets.samples import read_samples
-from staer_export.passes.speck import onto_cores
-from staer_hardware.speck import events
+from staer_export.backends.speck.passes import onto_cores
+from staer_hardware.backends.speck import runtime as events
 from staer_neuro.methods import METHODS
 from staer_neuro.networks.build import graph_for
 from staer_neuro.runs.feasibility import Trial

@@ -9,13 +9,12 @@ from chains import core, counts_for, random_network
 from peers import run_in_sinabs
 from staer_datasets import DataError
 from staer_export import BundleError
-from staer_export.passes.speck import onto_cores, round_cores
-from staer_export.readers.speck import read_speck
-from staer_export.speck import Chain
-from staer_export.writers.speck import SPECK_MODEL, write_speck
+from staer_export.backends.speck import SPECK_MODEL, read_speck, write_speck
+from staer_export.backends.speck.cores import Chain
+from staer_export.backends.speck.passes import onto_cores, quantize_cores
 from staer_hardware import RuntimeFailure
-from staer_hardware.runtimes.sinabs import SinabsRuntime
-from staer_hardware.runtimes.speck import SpeckRuntime
+from staer_hardware.backends.speck.runtime import SpeckRuntime
+from staer_hardware.backends.speck.sinabs import SinabsRuntime
 
 # Each layer by itself, with one event a step. Spikes of one event go on by row, column and channel.
 IN_SINABS = """
@@ -54,7 +53,7 @@ def test_sinabs_gives_the_same_spikes_step_by_step_and_event_by_event(tmp_path):
     for seed in range(9):
         (folder := tmp_path / str(seed)).mkdir()
         graph = random_network(seed)
-        write_speck(round_cores(onto_cores(graph)), folder)
+        write_speck(quantize_cores(onto_cores(graph)), folder)
         frames, size = counts_for(graph, 1), np.prod(graph.input_shape)
         events = np.random.default_rng(seed).integers(0, size, 150)
         one_a_step = np.eye(size)[events].reshape(-1, *graph.input_shape)

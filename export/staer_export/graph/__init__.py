@@ -1,13 +1,12 @@
 """The graph of typed nodes that defines a network, before training and after every pass."""
 
-from .base import INPUT, Constant, Node, Pair, Shape, Window, constant
-from .graph import Graph, Topology
-from .heads import AlignedHead, Head, LinearHead
-from .layer import Layer, Skip
-from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu, Stream
+from .base import Constant, Node, Pair, Window, constant
+from .graph import AlignedHead, Graph, Head, LinearHead, Topology
+from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu, Residual
 from .routing import Add, Delay, Flatten, Pad, Pool, Product
 from .scaling import Dropout, LevelNorm, Norm, Scale, Standardise
-from .weighted import Conv, Dense
+from .synapses import Conv, Dense, Layer, Skip
+from .types import INPUT, Shape
 
 __all__ = [
     "INPUT",
@@ -20,6 +19,7 @@ __all__ = [
     "Dropout",
     "Flatten",
     "Graph",
+    "GraphBuilder",
     "Head",
     "IntegerLif",
     "IntegerReadout",
@@ -37,12 +37,15 @@ __all__ = [
     "Product",
     "Readout",
     "Relu",
+    "Residual",
     "Scale",
     "Shape",
     "Skip",
     "Standardise",
-    "Stream",
     "Topology",
+    "ValueKind",
+    "ValueType",
     "Window",
     "constant",
+    "infer_types",
 ]

@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-INPUT = "input"
+from .types import Shape, ValueType
 
-Shape = tuple[int, int, int]  # channels, height, width; a vector is (length, 1, 1)
 Pair = tuple[int, int]  # rows, columns
 Constant = float | np.ndarray  # one for all values, or `[C, 1, 1]`, or `[C, H, W]`
 
@@ -27,9 +26,14 @@ class Node(ABC):
     @abstractmethod
     def output_shape(self, *inputs: Shape) -> Shape: ...
 
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        """Unbounded real numbers. A node that can promise more overrides this."""
+        origins = frozenset[str]().union(*(each.origins for each in inputs))
+        return ValueType(self.output_shape(*(each.shape for each in inputs)), origins=origins)
+
     @abstractmethod
     def reading(self, *inputs: str) -> Self:
-        """The same node on other inputs."""
+        """The same node, connected to other inputs."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,14 @@ class Unary(Node):
 
     def reading(self, *inputs: str) -> Self:
         return replace(self, source=inputs[0])
+
+
+@dataclass(frozen=True)
+class Rearranging(Unary):
+    """A node that only moves its source's values, so its type differs in shape alone."""
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        return replace(inputs[0], shape=self.output_shape(inputs[0].shape))
 
 
 class Window(NamedTuple):

@@ -1,17 +1,69 @@
-"""Nodes in an order in which they can be computed, and a head that reads the last."""
+"""A graph: nodes in the order of computing, and a head that turns the last one into logits.
+
+The head is not a node, because it grows with the classes.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from .base import INPUT, Node, Shape, require
-from .heads import Head
-from .layer import Layer
-from .neurons import IntegerLif, Lif, Neuron, Neurons, Readout, Relu, Stream
+import numpy as np
+
+from .base import Node, require
+from .neurons import IntegerLif, Lif, Neuron, Neurons, Readout, Relu, Residual
 from .routing import Delay
+from .synapses import Layer
+from .types import INPUT, Shape, ValueKind, ValueType
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    """The last node's mean over positions, times a matrix, at every step."""
+
+    weight: np.ndarray  # [classes, channels]
+
+    def logits(self, latents: np.ndarray) -> np.ndarray:
+        return latents @ self.weight.T
+
+
+@dataclass(frozen=True)
+class AlignedHead:
+    """A linear head that first moves latents down an energy, as far as a gate thinks them old.
+
+    The energy is a network of two hidden layers. The gate is logistic, and sees no label.
+    """
+
+    weight: np.ndarray  # [classes, channels]
+    hidden: tuple[np.ndarray, np.ndarray]  # [units, channels] and [units, units]
+    hidden_bias: tuple[np.ndarray, np.ndarray]
+    energy: np.ndarray  # [units]
+    gate: np.ndarray  # [channels]
+    gate_bias: float
+    descent_steps: int
+    step_size: float
+    leak: float
+
+    def align(self, latents: np.ndarray) -> np.ndarray:
+        (first, second), leak = self.hidden, np.float32(self.leak)
+        for _ in range(self.descent_steps):
+            inner = latents @ first.T + self.hidden_bias[0]
+            slopes = np.where(inner > 0, 1, leak)
+            outer = (inner * slopes) @ second.T + self.hidden_bias[1]
+            gradient = ((np.where(outer > 0, 1, leak) * self.energy) @ second * slopes) @ first
+            latents = latents - np.float32(self.step_size) * gradient
+        return latents
+
+    def logits(self, latents: np.ndarray) -> np.ndarray:
+        old = (1 + np.tanh((latents @ self.gate + self.gate_bias) / 2))[..., None] / 2
+        return (latents + old * (self.align(latents) - latents)) @ self.weight.T
+
+
+Head = LinearHead | AlignedHead
+
 
 CURRENT = ".current"  # after a node's name, in a state
+MAX_INPUT_VALUE = 255
 
 # Given a node, and what the nodes before it have become: the node that takes its name.
 # It may add nodes of its own to those, to come before it.
@@ -52,6 +104,10 @@ class Topology:
             holds = shapes.get(delay.source) == delay.shape
             require(holds, f"node {delay.name}: it reads no node of shape {delay.shape}")
         return shapes
+
+    @cached_property
+    def types(self) -> dict[str, ValueType]:
+        return infer_types(self, MAX_INPUT_VALUE)
 
     @cached_property
     def by_name(self) -> dict[str, Node]:
@@ -96,8 +152,8 @@ class Topology:
         return [name for name, n in self.neurons.items() if isinstance(n, Lif | IntegerLif)]
 
     @cached_property
-    def streams(self) -> set[str]:
-        return {name for name, neuron in self.neurons.items() if isinstance(neuron, Stream)}
+    def residuals(self) -> set[str]:
+        return {name for name, neuron in self.neurons.items() if isinstance(neuron, Residual)}
 
     @property
     def spiking(self) -> bool:
@@ -117,6 +173,27 @@ class Topology:
         for node in self.nodes:
             nodes[node.name] = rewrite(node, nodes)
         return replace(self, nodes=needed_by(self.output, nodes))
+
+
+def infer_types(graph: Topology, input_peak: int) -> dict[str, ValueType]:
+    """The type of the input and of every node, for input values from 0 to `input_peak`."""
+
+    def propagate(delayed: dict[str, ValueType]) -> dict[str, ValueType]:
+        types = {INPUT: ValueType.of_input(graph.input_shape, input_peak)}
+        for node in graph.nodes:
+            inputs = (types.get(name) or delayed[name] for name in node.inputs)
+            types[node.name] = node.output_type(*inputs)
+        return types
+
+    # A delay may read a later node. Such values start as zeros, and passes repeat until they agree.
+    delayed = {delay.source: ValueType(delay.shape, ValueKind.SPIKES, 0) for delay in graph.delays}
+    for _ in range(len(delayed) + 2):
+        types = propagate(delayed)
+        if all(types[name] == assumed for name, assumed in delayed.items()):
+            return types
+        delayed = {name: types[name] for name in delayed}
+    # A cycle without neurons has no bound.
+    return propagate({name: ValueType(each.shape) for name, each in delayed.items()})
 
 
 def needed_by(output: str, nodes: dict[str, Node]) -> tuple[Node, ...]:

@@ -1,11 +1,12 @@
 """Neuron models, and the node that applies one. Time is counted in steps, and starts at rest."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, assert_never, get_args
 
 import numpy as np
 
-from .base import Constant, Shape, Unary, check_constants, require
+from .base import Constant, Unary, check_constants, require
+from .types import Shape, ValueKind, ValueType
 
 Reset = Literal["hard", "soft", "subtract"]
 FULL_LEAK = 4096
@@ -79,7 +80,7 @@ class Relu:
 
 
 @dataclass(frozen=True)
-class Stream:
+class Residual:
     """A place on a residual stream of potentials. It passes its input on, and keeps nothing.
 
     So a sum that several layers read is made once, where each would get a copy of its synapses.
@@ -117,17 +118,33 @@ class IntegerReadout(_Constants):
         return bool(np.min(self.current_leak) < FULL_LEAK)
 
 
-Neuron = Lif | Readout | Relu | Stream | IntegerLif | IntegerReadout
+Neuron = Lif | Readout | Relu | Residual | IntegerLif | IntegerReadout
 
 
 @dataclass(frozen=True)
 class Neurons(Unary):
     """A neuron for each value of the source."""
 
-    neuron: Lif | Readout | Relu | Stream
+    neuron: Lif | Readout | Relu | Residual
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return check_constants(inputs[0], *vars(self.neuron).values())
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        return type_of_neurons(self.name, self.neuron, self.output_shape(inputs[0].shape))
+
+
+def type_of_neurons(name: str, neuron: Neuron, shape: Shape) -> ValueType:
+    origins = frozenset([name])
+    match neuron:
+        case Lif() | IntegerLif():
+            kind = ValueKind.SPIKES if neuron.max_spikes == 1 else ValueKind.COUNTS
+            return ValueType(shape, kind, neuron.max_spikes, origins=origins)
+        case Readout() | IntegerReadout() | Residual():
+            return ValueType(shape, ValueKind.POTENTIAL, origins=origins)
+        case Relu():
+            return ValueType(shape, origins=origins)
+    assert_never(neuron)
 
 
 def _check_decays(neuron: Lif | Readout) -> None:

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from .base import Node, Pair, Shape, Unary, Window, pair, require, same_shape
+from .base import Node, Pair, Rearranging, Unary, Window, pair, require, same_shape
+from .types import Shape, ValueKind, ValueType
 
 MAX_DELAY = 1024
 
@@ -31,9 +32,17 @@ class Pool(Unary):
     def output_shape(self, *inputs: Shape) -> Shape:
         return inputs[0][0], *self.window.positions(inputs[0])
 
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        pooled = replace(inputs[0], shape=self.output_shape(inputs[0].shape))
+        if self.kind == "max":
+            return pooled
+        kind, area = ValueKind.COUNTS if pooled.is_whole else pooled.kind, self.window.area
+        divisor = pooled.divisor * (area if self.kind == "average" else 1)
+        return replace(pooled, kind=kind, peak=pooled.peak * area, divisor=divisor)
+
 
 @dataclass(frozen=True)
-class Flatten(Unary):
+class Flatten(Rearranging):
     """To a vector, channel after channel."""
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -41,7 +50,7 @@ class Flatten(Unary):
 
 
 @dataclass(frozen=True)
-class Pad(Unary):
+class Pad(Rearranging):
     """Zeros on all four sides."""
 
     padding: int | Pair
@@ -65,6 +74,9 @@ class Add(Node):
     def output_shape(self, *inputs: Shape) -> Shape:
         return same_shape(*inputs)
 
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        return replace(super().output_type(*inputs), peak=sum(each.largest for each in inputs))
+
     def reading(self, *inputs: str) -> Self:
         return replace(self, terms=inputs)
 
@@ -86,12 +98,20 @@ class Product(Node):
         require(fits, f"values of shape {mask} can't mask those of shape {source}")
         return source
 
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        source, mask = inputs
+        if not (source.is_whole and mask.is_whole):
+            return super().output_type(*inputs)
+        kind = source.kind if mask.kind == ValueKind.SPIKES else ValueKind.COUNTS
+        peak, divisor = source.peak * mask.peak, source.divisor * mask.divisor
+        return replace(source, kind=kind, peak=peak, divisor=divisor)
+
     def reading(self, *inputs: str) -> Self:
         return replace(self, source=inputs[0], mask=inputs[1])
 
 
 @dataclass(frozen=True)
-class Delay(Unary):
+class Delay(Rearranging):
     """What the source sent so many steps ago, and zeros before that.
 
     It alone may read a later node, which closes a cycle. That is why it states its shape.

@@ -1,11 +1,13 @@
 """Nodes that scale and shift values. Lowering leaves none that can be part of a layer."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from .base import Constant, Node, Pair, Shape, Unary, check_constants, require
+from .base import Constant, Node, Pair, Unary, check_constants, require
+from .types import Shape, ValueType
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ class Scale(Unary):
     def output_shape(self, *inputs: Shape) -> Shape:
         return check_constants(inputs[0], self.gain, self.shift)
 
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        scaled, largest = super().output_type(*inputs), inputs[0].largest
+        if math.isinf(largest) or min(np.min(self.gain), np.min(self.shift)) < 0:
+            return scaled
+        return replace(scaled, peak=float(np.max(largest * self.gain + self.shift)))
+
 
 @dataclass(frozen=True)
 class Dropout(Unary):
@@ -98,6 +106,9 @@ class Dropout(Unary):
 
     def __post_init__(self) -> None:
         require(0 <= self.rate < 1, f"{self.name} can't drop a share of {self.rate}")
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        return replace(super().output_type(*inputs), peak=inputs[0].largest / (1 - self.rate))
 
 
 def _by_channel(shape: Shape, *arrays: np.ndarray) -> Shape:

@@ -1,33 +1,17 @@
-"""A pass is a function from a graph to a graph that computes the same, up to rounding."""
+"""Passes that are not particular to one target. A pass maps a graph to an equivalent graph."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..backends import number_formats
 from ..graph import Graph
-from .chain import as_chain, relay_shortcuts
-from .dense import dense_as_conv
-from .ends import fed, without_readout
-from .folding import fold_after_conv, fold_before_conv
-from .fusing import fuse_layers
-from .moving import drop_dropout, move_linear_last
-from .narrowing import narrow_convs
-from .pooling import fold_pooling
-from .rounding import round_graph
+from ..integer import IntegerGraph
+from ..quantize import QuantizationOptions, quantize
+from .lowering import lower
 
-__all__ = [
-    "Pass",
-    "apply",
-    "as_chain",
-    "fed",
-    "fold_pooling",
-    "lower",
-    "narrow_convs",
-    "relay_shortcuts",
-    "round_graph",
-    "without_readout",
-]
+__all__ = ["Pass", "apply", "lower", "round_graph"]
 
-Pass = Callable[[Any], Any]
+Pass = Callable[..., Any]
 
 
 def apply(passes: Iterable[Pass], graph: Any) -> Any:
@@ -36,7 +20,14 @@ def apply(passes: Iterable[Pass], graph: Any) -> Any:
     return graph
 
 
-def lower(graph: Graph) -> Graph:
-    """A trained graph as a bundle holds it, and as every target's own passes take it."""
-    folding = fold_after_conv, move_linear_last, fold_before_conv
-    return apply((drop_dropout, dense_as_conv, *folding, fuse_layers), graph)
+def round_graph(
+    graph: Graph | IntegerGraph, options: QuantizationOptions | None = None
+) -> IntegerGraph:
+    """Quantize a lowered graph without samples.
+
+    As a target's first pass, it stands for the bundle's own calibrated integer network.
+    """
+    if isinstance(graph, IntegerGraph):
+        return graph
+    options = options or QuantizationOptions()
+    return quantize(graph, number_formats(graph, options), options).graph

@@ -12,13 +12,14 @@ import numpy as np
 from staer_datasets import Split
 from staer_datasets.progress import log
 from staer_export import CheckFailed, ExportError
+from staer_export.backends import number_formats
 from staer_export.graph import Graph
 from staer_export.integer import IntegerGraph
-from staer_export.passes.rounding import RoundingOptions, sharing
+from staer_export.quantize import QuantizationOptions
 
-from ..runtimes import Runtime
-from ..runtimes.integer import IntegerRuntime
-from . import Rounded, calibrated, spread
+from ..backends.integer.runtime import IntegerRuntime
+from ..runtime import Runtime
+from . import Quantized, quantize_on_samples, spread
 
 _TO_CHECK = 256, 1 << 29  # at most so many samples, and so many updates of a neuron
 _NOTICED = 0.5  # points, past which better options are tried
@@ -120,28 +121,30 @@ class Check:
 
 def checked(
     graph: Graph,
-    options: RoundingOptions,
+    options: QuantizationOptions,
     check: Check,
-    is_taken: Callable[[Rounded], bool],
-    stored: Rounded | None = None,
-) -> Rounded:
+    is_taken: Callable[[Quantized], bool],
+    stored: Quantized | None = None,
+) -> Quantized:
     """The first quantization that loses nothing noticeable, or else the one that loses least.
 
     `is_taken` says whether the export's targets take one. `stored` is an earlier export's. It has
     been scored, so it stays unless it fails the check, or loses noticeably where another doesn't.
     """
 
-    def candidates() -> Iterator[Rounded]:
+    def candidates() -> Iterator[Quantized]:
         if stored:
             yield stored
-        yield calibrated(graph, options, check.samples, check.reference)
-        if options.by is None and sharing(graph, options).by == "layer":
+        yield quantize_on_samples(graph, options, check.samples, check.reference)
+        if options.by is None and number_formats(graph, options)[0].by == "layer":
             with suppress(ExportError):
                 finer = replace(options, by="channel")
-                if is_taken(rounded := calibrated(graph, finer, check.samples, check.reference)):
+                if is_taken(
+                    rounded := quantize_on_samples(graph, finer, check.samples, check.reference)
+                ):
                     yield rounded
 
-    tried: list[tuple[Loss, Rounded]] = []
+    tried: list[tuple[Loss, Quantized]] = []
     for rounded in candidates():
         tried.append((check.loss(integer_logits(rounded.graph)), rounded))
         if not tried[-1][0].exceeds(_NOTICED):
@@ -158,10 +161,10 @@ def integer_logits(graph: IntegerGraph) -> LogitsOf:
     return lambda samples: runtime.run(samples).logits
 
 
-def _cause(costs: list[dict[str, Any]], options: RoundingOptions, tried_more: bool) -> str:
+def _cause(costs: list[dict[str, Any]], options: QuantizationOptions, tried_more: bool) -> str:
     remedies = {
         "raise `weight_bits`": options.bits < 8,
-        'set `round_by = "channel"`, which Lava doesn\'t take': options.by != "channel"
+        'set `round_by = "channel"`, which not every chip takes': options.by != "channel"
         and not tried_more,
         "train with `train_rounded`": True,
     }

@@ -8,18 +8,19 @@ import numpy as np
 
 from staer_datasets.frames import steps_between
 from staer_export.graph import INPUT, Graph, Pool
-from staer_export.integer import MAX_SENT, MAX_STATE, IntegerGraph
-from staer_export.passes.rounding import Rounding
-from staer_export.passes.rounding.network import origin_of
+from staer_export.integer import MAX_ACTIVATION, MAX_STATE, IntegerGraph
+from staer_export.quantize import Quantization
 
-from ..runtimes.integer import IntegerRuntime
+from ..backends.integer.runtime import IntegerRuntime
 from .observing import histogram_of
 
 Row = dict[str, Any]
 Measured = tuple[IntegerGraph, np.ndarray, dict[str, np.ndarray]]  # with samples, and float spikes
 
 
-def costs_of(rounding: Rounding, graph: Graph, measured: Measured | None = None) -> list[Row]:
+def quantization_report(
+    rounding: Quantization, graph: Graph, measured: Measured | None = None
+) -> list[Row]:
     """Rates are spikes a neuron a step, and the rest are shares. None was not measured."""
     floats: dict[str, float] = {}
     integers: dict[str, float] = {}
@@ -51,10 +52,10 @@ def _in_integers(
     runtime = IntegerRuntime(integer, threads=1)
     pools = (node.name for node in graph.nodes if isinstance(node, Pool))
     # Where integers stop counting and floats don't.
-    caps = {name: MAX_SENT for name in pools if not origin_of(name, graph).is_input}
+    caps = {name: MAX_ACTIVATION for name in pools if not graph.types[name].is_input}
     for name in graph.firing:
-        if integer.peaks[name] < getattr(graph.neurons[name], "max_spikes", 1):
-            caps[name] = integer.peaks[name]
+        if integer.max_values[name] < graph.types[name].peak:
+            caps[name] = integer.max_values[name]
     spikes, at_cap, active = Counter[str](), Counter[str](), Counter[str]()
     for _, sent in runtime.activity_in_chunks(samples):
         spikes.update({name: int(sent[name].sum()) for name in graph.firing})
@@ -65,7 +66,7 @@ def _in_integers(
     cut[INPUT] = histogram[integer.input_limit + 1 :].sum() / (histogram[1:].sum() or 1)
 
     def cut_before(name: str) -> float:
-        return cut[INPUT] if origin_of(name, graph).is_input else cut.get(name, 0.0)
+        return cut[INPUT] if graph.types[name].is_input else cut.get(name, 0.0)
 
     saturated, updates = _saturated(runtime, samples), len(samples) * graph.steps
     rates = {name: spikes[name] / updates / math.prod(graph.shapes[name]) for name in graph.firing}

@@ -8,40 +8,40 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_datasets.frames import steps_between
 from staer_export.graph import Conv, Graph, Layer, Lif, Readout
-from staer_export.integer import MAX_SENT
-from staer_export.passes.rounding import Observed, Rounding
-from staer_export.passes.rounding.bias import sees_background
-from staer_export.passes.rounding.options import Moments
+from staer_export.integer import MAX_ACTIVATION
+from staer_export.quantize import Calibration, Quantization
+from staer_export.quantize.layers import sees_background
+from staer_export.quantize.options import Moments
 
-from ..runtimes.base import CHUNK_STEPS, chunks
-from ..runtimes.integer import IntegerRuntime
+from ..backends.integer.runtime import IntegerRuntime
+from ..runtime import CHUNK_STEPS, chunks
 
 _BLOCK = 512  # inputs whose moments are kept together: memory grows with its square
 _PATCHES = 8192  # about so many of a convolution's are looked at
 
 
 def histogram_of(samples: np.ndarray, steps: int) -> np.ndarray:
-    counts = np.zeros(MAX_SENT + 1)
+    counts = np.zeros(MAX_ACTIVATION + 1)
     for sample in samples:
         frames = steps_between(sample[None], steps, 0, steps)
         counts += np.bincount(frames.ravel(), minlength=len(counts))
     return counts / counts.sum()
 
 
-def input_statistics(samples: np.ndarray, steps: int) -> Observed:
+def input_statistics(samples: np.ndarray, steps: int) -> Calibration:
     """The background is each channel's median: most of a faint image or a recording is that."""
     frames = steps_between(samples, steps, 0, steps)
     background = np.quantile(frames, 0.5, axis=(0, 1, 3, 4), method="lower").astype(np.int64)
     powers = [np.square(each - background[:, None, None]).mean() for each in frames]
-    return Observed(histogram_of(samples, steps), background, math.sqrt(np.mean(powers)))
+    return Calibration(histogram_of(samples, steps), background, math.sqrt(np.mean(powers)))
 
 
 def observe(
-    rounding: Rounding, graph: Graph, samples: np.ndarray, background: np.ndarray
+    rounding: Quantization, graph: Graph, samples: np.ndarray, background: np.ndarray
 ) -> tuple[dict[str, Moments], dict[str, int]]:
     """By layer, its inputs' second moments, and the most spikes that it sent in a step."""
     runtime, rng = IntegerRuntime(rounding.graph, threads=1), np.random.default_rng(0)
-    level = rounding.graph.quantise_input(background)
+    level = rounding.graph.quantize_input(background)
     watched = {
         (layer.name, index): _Inputs(
             conv, _span(layer), level if sees_background(layer, conv) else 0

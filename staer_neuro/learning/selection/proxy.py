@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from staer_hardware.prediction import softmax
+from staer_hardware.predict import softmax
 
 _DEPTH = 2
 _MAX_NEWTON_STEPS = 30

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from staer_hardware.compiler import aligned_bytes, load_library
+from staer_hardware.toolchain import aligned_bytes, load_library
 
 WORD = 16  # spikes that are packed together
 

@@ -59,17 +59,17 @@ def record(tape: Tape, out: Tensor, input: Tensor, *rest: Any) -> tuple[Signal, 
             "Give it one step at a time, and constants that fit its input.",
         )
     if weights:
-        x = tape.add(Dense("input", x.name, array(weights[0])), x.step, weights[0])
-    shape = tape.shapes[x.name]
+        x = tape.record(Dense("input", x.name, array(weights[0])), x.step, weights[0])
+    shape = tape.shape_of(x.name)
     gain, neuron, at_rest = _neuron(p, dt, partial(tape.constant, like=out, shape=shape))
     if is_recurrent := len(weights) == 2:
         # It reads the cell's input until the neurons that it really reads have a name.
-        before = tape.add(Delay("delay", x.name, shape), x.step)
-        back = tape.add(Dense("recurrent", before.name, array(weights[1])), x.step, weights[1])
-        x = tape.add(Add("add", (x.name, back.name)), x.step)
+        before = tape.record(Delay("delay", x.name, shape), x.step)
+        back = tape.record(Dense("recurrent", before.name, array(weights[1])), x.step, weights[1])
+        x = tape.record(Add("add", (x.name, back.name)), x.step)
     x = scaled(tape, "gain", x, gain)
     is_cell = hasattr(tape.module, "activation") or isinstance(tape.module, LILinearCell)
-    neurons = tape.add(Neurons("" if is_cell else "neurons", x.name, neuron), x.step, None)
+    neurons = tape.record(Neurons("" if is_cell else "neurons", x.name, neuron), x.step, None)
     if is_recurrent:
         tape.nodes[before.name] = tape.nodes[before.name].reading(neurons.name)
     return neurons, scaled(

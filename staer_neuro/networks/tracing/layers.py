@@ -47,7 +47,7 @@ def _conv(
         (rows, columns),
         groups,
     )
-    signal = tape.add(node, x.step, weight, bias)
+    signal = tape.record(node, x.step, weight, bias)
     if kernel.shape[2:] != size:
         tape.notes[signal.name] = (
             f"becomes a kernel of {kernel.shape[2:]} with zeros where it has no weights. "
@@ -59,7 +59,7 @@ def _conv(
 def _linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Signal:
     x = vector(tape, input)
     node = Dense(tape.role("linear"), x.name, array(weight), _optional(bias))
-    return tape.add(node, x.step, weight, bias)
+    return tape.record(node, x.step, weight, bias)
 
 
 def vector(tape: Tape, x: Tensor) -> Signal:
@@ -91,7 +91,7 @@ def _batch_norm(
     shift = running_mean.new_zeros(len(running_mean)) if bias is None else bias
     arrays = array(gain), array(shift), array(running_mean), array(running_var)
     node = Norm(tape.role("norm"), x.name, *arrays, eps)
-    return tape.add(node, x.step, weight, bias, running_mean)
+    return tape.record(node, x.step, weight, bias, running_mean)
 
 
 def _max_pool(
@@ -127,7 +127,7 @@ def _avg_pool(
     x = _pool(kind, axes, tape, input, kernel_size, stride, padding, ceil_mode)
     if divisor_override in (None, 1):
         return x
-    return tape.add(Scale("divisor", x.name, 1 / (divisor_override or 1)), x.step)
+    return tape.record(Scale("divisor", x.name, 1 / (divisor_override or 1)), x.step)
 
 
 def _pool(
@@ -142,10 +142,10 @@ def _pool(
 ) -> Signal:
     x, on_map = _map(tape, input, axes)
     window = on_map(size, 1), on_map(stride or size, 1), on_map(padding, 0)
-    spare = np.add(tape.shapes[x.name][1:], np.multiply(2, window[2])) - window[0]
+    spare = np.add(tape.shape_of(x.name)[1:], np.multiply(2, window[2])) - window[0]
     if ceil_mode and np.any(spare % window[1]):
         raise Lacking("pools windows that stick out of the map", "Leave `ceil_mode` out.")
-    return tape.add(Pool(tape.role("pool"), x.name, kind, *window), x.step)
+    return tape.record(Pool(tape.role("pool"), x.name, kind, *window), x.step)
 
 
 def _adaptive_pool(
@@ -176,12 +176,12 @@ def _pad(
             "pads with other values than zeros, or one side more than its opposite",
             "Pad opposite sides alike, with zeros.",
         )
-    return tape.add(Pad(tape.role("pad"), x.name, on_map(starts[::-1], 0)), x.step)
+    return tape.record(Pad(tape.role("pad"), x.name, on_map(starts[::-1], 0)), x.step)
 
 
 def _dropout(whole: bool, tape: Tape, input: Tensor, p: float = 0.5, *_: Any, **__: Any) -> Signal:
     x = tape.read(input)
-    return tape.add(Dropout(tape.role("dropout"), x.name, p, whole), x.step) if p else x
+    return tape.record(Dropout(tape.role("dropout"), x.name, p, whole), x.step) if p else x
 
 
 def _map(tape: Tape, x: Tensor, axes: int) -> tuple[Signal, Callable[[Any, int], Pair]]:
@@ -192,8 +192,8 @@ def _map(tape: Tape, x: Tensor, axes: int) -> tuple[Signal, Callable[[Any, int],
             "Give 2d layers `[batch, channels, height, width]`, and 1d layers one axis less.",
         )
     signal = tape.read(x)
-    is_column = tape.shapes[signal.name][1] > 1
-    if axes == 2 and x.shape[2:] != tape.shapes[signal.name][1:]:
+    is_column = tape.shape_of(signal.name)[1] > 1
+    if axes == 2 and x.shape[2:] != tape.shape_of(signal.name)[1:]:
         raise Lacking("reads a row as a column", "Keep the axes in the input's order.")
 
     def on_map(setting: Any, neutral: int) -> Pair:

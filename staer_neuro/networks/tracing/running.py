@@ -103,7 +103,7 @@ def _finished(tape: Tape, outputs: list[Any]) -> Run:
     forms: list[list[int | None]] = [[*range(STEPS)], [None], [STEPS - 1]]
     if signals not in [[Signal(name, step) for step in steps] for steps in forms]:
         raise RecipeError(f"{who} doesn't return the same layer's output at every step. {ONE_STEP}")
-    return Run(tape, name, torch.stack(outputs).reshape(-1, BATCH, *tape.shapes[name]))
+    return Run(tape, name, torch.stack(outputs).reshape(-1, BATCH, *tape.shape_of(name)))
 
 
 class _Detaching(TorchFunctionMode):

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from staer_export.graph import INPUT, Constant, Flatten, Node, Shape, constant
+from staer_export.graph import Constant, Flatten, Node, Shape, constant
+from staer_export.graph.builder import GraphBuilder
 
 from .loading import users_line
 from .refusals import ONE_STEP, Lacking, refusal
@@ -35,10 +36,9 @@ class Refused:
     message: str
 
 
-class Tape:
+class Tape(GraphBuilder):
     def __init__(self, module: nn.Module, input_shape: Shape) -> None:
-        self.shapes = {INPUT: input_shape}
-        self.nodes: dict[str, Node] = {}
+        super().__init__(input_shape)
         self.tags = WeakIdKeyDictionary()  # a Signal or a Refused for what comes from the input
         self.notes: dict[str, str] = {}  # warnings, by node
         self.stack: list[nn.Module] = []  # the modules that are being called
@@ -49,7 +49,7 @@ class Tape:
         self._names: dict[tuple, str] = {}
         self._owners: dict[int, tuple[str, Tensor]] = {}
 
-    def add(self, node: Node, step: int | None, *weights: Tensor | None) -> Signal:
+    def record(self, node: Node, step: int | None, *weights: Tensor | None) -> Signal:
         """A call that an earlier step made too is the node that it was then.
 
         The node's name says only what it is to the module being called: "" is the module itself.
@@ -62,13 +62,9 @@ class Tape:
         if key not in self._names:
             node = replace(node, name=self._unused(node.name))
             self._own(node.name, weights)
-            self.insert(node)
+            self.add(node)
             self._names[key] = node.name
         return Signal(self._names[key], step)
-
-    def insert(self, node: Node) -> None:
-        self.shapes[node.name] = node.output_shape(*map(self.shapes.__getitem__, node.inputs))
-        self.nodes[node.name] = node
 
     @property
     def module(self) -> nn.Module:
@@ -90,11 +86,11 @@ class Tape:
     def read(self, x: Tensor) -> Signal:
         """The node that has the axes of `x`, which may be a view of another."""
         signal, (channels, *sides) = self.signal(x), self.features(x) or (1,)
-        shape = self.shapes[signal.name]
+        shape = self.shape_of(signal.name)
         if channels == shape[0] and _long(sides) == _long(shape[1:]):
             return signal
         if not _long(sides):
-            return self.add(Flatten(self.role("flatten"), signal.name), signal.step)
+            return self.record(Flatten(self.role("flatten"), signal.name), signal.step)
         raise Lacking(
             f"reads values of shape {shape} rearranged as {(channels, *sides)}",
             "Keep channels and positions as they are, or flatten them to a vector.",
@@ -118,7 +114,7 @@ class Tape:
     def _unused(self, role: str) -> str:
         path = self.paths[self.module]
         name = ".".join(filter(None, (path, role))) or type(self.module).__name__.lower()
-        taken = {*self.shapes, *self.paths.values()} - ({path} - set(self.shapes))
+        taken = {*self.types, *self.paths.values()} - ({path} - set(self.types))
         return next(n for i in count(1) if (n := f"{name}_{i}" if i > 1 else name) not in taken)
 
     def _own(self, name: str, weights: tuple[Tensor | None, ...]) -> None:

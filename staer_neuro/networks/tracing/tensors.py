@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from staer_export.graph import Add, Constant, Dropout, Flatten, Lif, Neurons, Pad, Pool, Scale
+from staer_export.graph import Add, Constant, Pool, Scale
 
 from .layers import Kind
 from .refusals import ONE_STEP, Lacking, unknown
@@ -35,7 +35,7 @@ def _add(sign: int, tape: Tape, _: Tensor, input: Any, other: Any, alpha: float 
             f"adds values of shapes {tape.features(input)} and {tape.features(other)}",
             "Give both branches the same shape.",
         )
-    return tape.add(Add("add", (first.name, second.name)), first.step)
+    return tape.record(Add("add", (first.name, second.name)), first.step)
 
 
 def _multiply(tape: Tape, _: Tensor, input: Any, other: Any) -> Signal:
@@ -55,14 +55,14 @@ def _scaled(tape: Tape, role: str, x: Tensor, *constants: Tensor | float) -> Sig
     signal = tape.read(x)
     if any(torch.broadcast_shapes(x.shape, np.shape(each)) != x.shape for each in constants):
         raise Lacking("spreads a value over a larger constant", "Give both the same shape.")
-    gain, shift = (tape.constant(each, x, tape.shapes[signal.name]) for each in constants)
+    gain, shift = (tape.constant(each, x, tape.shape_of(signal.name)) for each in constants)
     return scaled(tape, role, signal, gain, shift)
 
 
 def scaled(tape: Tape, role: str, x: Signal, gain: Constant, shift: Constant = 0.0) -> Signal:
     if np.all(gain == 1) and not np.any(shift):
         return x
-    return tape.add(Scale(role, x.name, gain, shift), x.step)
+    return tape.record(Scale(role, x.name, gain, shift), x.step)
 
 
 def _fixed(value: Any) -> Any:
@@ -90,44 +90,23 @@ def _over_positions(
             "Take it over positions alone. Return every step, and our head decodes them.",
         )
     x = tape.signal(input)
-    channels, height, width = tape.shapes[x.name]
+    channels, height, width = tape.shape_of(x.name)
     if len(axes) < len(sides) and tape.features(input) == (channels, height, width):
         height, width = (height, 1) if sides[0] in axes else (1, width)
     elif len(axes) < len(sides) or tape.features(input)[0] != channels:
         raise Lacking(f"takes the {kind} of a rearranged map", "Use AvgPool2d or MaxPool2d.")
-    return tape.add(Pool(kind, x.name, kind, (height, width), (height, width)), x.step)
+    return tape.record(Pool(kind, x.name, kind, (height, width), (height, width)), x.step)
 
 
 def _rectify(name: str, tape: Tape, _: Tensor, input: Tensor, *args: Any, **named: Any) -> Signal:
     """A function that changes nothing between two bounds is no node, if its input stays there."""
     low, high = _UNCHANGED_WITHIN[name](*args, **named)
     signal = tape.signal(input)
-    peak = _peak(tape, signal.name)
-    is_inside = peak is not None and (high is None or peak <= high) and (low is None or low <= 0)
+    peak = tape.types[signal.name].largest
+    is_inside = math.isfinite(peak) and (high is None or peak <= high) and (low is None or low <= 0)
     if not is_inside:
         raise unknown(name)
     return signal
-
-
-def _peak(tape: Tape, name: str) -> float | None:
-    """The largest value of a node that is made of spikes, and so is never negative."""
-    node = tape.nodes.get(name)
-    if isinstance(node, Neurons):
-        return 1.0 if isinstance(node.neuron, Lif) else None
-    if not isinstance(node, Add | Dropout | Flatten | Pad | Pool | Scale):
-        return None
-    peaks = [_peak(tape, source) for source in node.inputs]
-    if None in peaks:
-        return None
-    peak = sum(filter(None, peaks))
-    if isinstance(node, Scale):
-        keeps_sign = min(np.min(node.gain), np.min(node.shift)) >= 0
-        return float(np.max(peak * node.gain + node.shift)) if keeps_sign else None
-    if isinstance(node, Dropout):  # which scales up what it keeps, in training
-        return peak / (1 - node.rate)
-    if isinstance(node, Pool) and node.kind == "sum":
-        return peak * math.prod(node.window[0])
-    return peak
 
 
 def _view(tape: Tape, result: Tensor, input: Tensor, *_: Any, **__: Any) -> Signal | None:

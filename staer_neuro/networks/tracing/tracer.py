@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from staer_datasets.progress import log
-from staer_export.graph import Dense, Graph, LinearHead, Neurons, Readout, Scale, Shape
+from staer_export.graph import Dense, Graph, Neurons, Readout, Scale, Shape
 
 from ...recipe.errors import RecipeError
 from .check import check
@@ -37,7 +37,7 @@ def _trace(module: nn.Module, input_shape: Shape, steps: int) -> Graph:
         except Untraceable as failure:
             failures.append(failure)
             continue
-        graph = _graph(traced, form.shape, steps)
+        graph = _graph(traced, steps)
         _check_numbers(graph)
         check(graph, module, form)
         for name in filter(graph.by_name.__contains__, traced.tape.notes):
@@ -57,11 +57,10 @@ def _forms(shape: Shape) -> Iterator[Form]:
             yield Form((channels, height * width), shape, all_steps)
 
 
-def _graph(traced: Run, input_shape: Shape, steps: int) -> Graph:
+def _graph(traced: Run, steps: int) -> Graph:
     tape, output = traced.tape, traced.output
-    nodes = tuple(tape.nodes.values())[: list(tape.nodes).index(output) + 1]
-    head = LinearHead(np.empty((0, tape.shapes[output][0]), np.float32))
-    return Graph(input_shape, steps, nodes, head, 1.0).rewritten(lambda node, _: node)
+    names = list(tape.nodes)
+    return tape.graph(names[: names.index(output) + 1], steps, 1.0).rewritten(lambda node, _: node)
 
 
 def _check_numbers(graph: Graph) -> None:

@@ -9,7 +9,7 @@ from learners import new_learner
 from reference import Reference
 from samples import TINY, write_npz
 from staer_datasets import Split
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 from staer_neuro.learning.heads import balanced_head
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.learning.memory import Memory

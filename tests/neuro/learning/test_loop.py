@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from learners import new_learner
+from learners import batch_of, new_learner
 from staer_datasets import Split
 from staer_neuro.learning.augment import augment
 from staer_neuro.learning.loop import learn_task
-from staer_neuro.methods import Batch
 from staer_neuro.recipe import ResolvedAugmentation
 
 NUMBERED = Split.of(np.arange(12, dtype="u1").repeat(16).reshape(12, 1, 1, 4, 4), list("ab") * 6)
@@ -85,7 +84,7 @@ def test_replayed_samples_can_be_spared_augmentation(replayed, views):
     settings = {"shift": 1, "flip": True, "replayed": replayed}
     method = new_learner(method="er", width=1, augment=settings).method
     samples = np.tile(np.arange(64, dtype=np.uint8).reshape(8, 8), (300, 1, 1, 1, 1))
-    batch = Batch(samples, np.zeros(300, int), np.random.default_rng(0), True, 1)
+    batch = batch_of(samples, np.zeros(300, int), np.random.default_rng(0), 1)
     new, old = np.split(method.augmented(batch, {"samples": samples}), 2)
     method.network = lambda shown: shown
     apart = method.respond_apart(batch, {"samples": samples})

@@ -7,11 +7,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from torch.nn import functional
 
-from learners import new_learner
+from learners import batch_of, new_learner
 from samples import patterns
 from staer_neuro.learning.selection.proxy import Proxy, tangent_kernel
 from staer_neuro.learning.selection.resnet_kernel import resnet_kernel
-from staer_neuro.methods import Batch
 from staer_neuro.methods.icarl import herd
 
 
@@ -22,7 +21,7 @@ def remembered(targets, seed=0, batch=10, **settings):
     rng = np.random.default_rng(seed)
     for i in range(0, len(targets), batch):
         part = slice(i, i + batch)
-        learner.method.remember(Batch(samples[part], np.array(targets[part]), rng, True, 1))
+        learner.method.remember(batch_of(samples[part], np.array(targets[part]), rng, 1))
     return learner.method.memory
 
 
@@ -172,7 +171,7 @@ def test_what_influence_keeps_between_steps_is_what_it_would_work_out_anew(kerne
     def offer(method, seed):
         rng = np.random.default_rng(seed)
         samples = rng.integers(0, 9, (9, 4, 2, 7, 5), "u1")
-        method.remember(Batch(samples, np.arange(9) % 3, rng, True, 1))
+        method.remember(batch_of(samples, np.arange(9) % 3, rng, 1))
 
     unbroken, resumed = method(), method()
     for seed in range(5):

@@ -5,11 +5,10 @@ import pytest
 import torch
 from tslearn.metrics import soft_dtw
 
-from learners import new_learner
+from learners import batch_of, new_learner
 from reference import Reference
 from staer_datasets import Split
 from staer_neuro.learning.loop import learn_task
-from staer_neuro.methods import Batch
 from staer_neuro.networks.norms import estimate_norms
 
 SETTINGS = {"width": 3, "steps": 2, "batch_size": 4, "buffer": 8, "init": "plain", "device": "cpu"}
@@ -34,7 +33,7 @@ def in_second_task(method, stored, **settings):
     learner.begin_task(4)
     draw = memory.draw
     memory.draw = lambda *given: draws.append(draw(*given)) or draws[-1]
-    return learner.method, Batch(images(4, 2), np.array([2, 3, 3, 2]), rng, True, 2), draws
+    return learner.method, batch_of(images(4, 2), np.array([2, 3, 3, 2]), rng, 2), draws
 
 
 def log_loss(logits, targets):

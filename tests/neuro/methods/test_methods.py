@@ -8,7 +8,7 @@ import pytest
 
 import staer_neuro as staer
 from samples import TINY, write_images, write_npz
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 from staer_export.graph import AlignedHead
 from staer_neuro.methods import METHODS
 from staer_neuro.networks.aligner import Aligner, fit_aligner
@@ -135,7 +135,7 @@ def test_domain_il_shares_its_classes(tmp_path, domains):
 def test_the_manuals_example_of_a_new_method(tmp_path, monkeypatch):
     page = (ROOT / "docs/adding-a-method.md").read_text().split("\n## ")[0]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(METHODS, "ace", None)  # so that it is taken out again
+    monkeypatch.setitem(METHODS._own, "ace", None)  # so that it is taken out again
     names = {}
     for code in re.findall(r"```python\n(.*?)```", page, re.S):
         exec(code, names)

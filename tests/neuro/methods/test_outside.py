@@ -10,7 +10,7 @@ import staer_neuro as staer
 from manual import code_in
 from processes import contents
 from samples import write_npz
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 from staer_neuro.learning.learner import Learner
 from staer_neuro.runs.formats import CHECKPOINT
 

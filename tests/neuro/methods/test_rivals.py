@@ -7,7 +7,7 @@ from scipy.optimize import minimize, minimize_scalar
 from torch.nn import functional
 
 import staer_neuro as staer
-from learners import new_learner
+from learners import batch_of, new_learner
 from samples import TINY, write_npz
 from staer_datasets import Split
 from staer_neuro.learning.loop import learn_task
@@ -106,7 +106,7 @@ class ThirdTask:
         """The gradient that was stepped on. `rest` is what else the task holds."""
         rest = rest or self.new
         course = Course(Split.of(*rest.values()), rest["targets"], step, of)
-        batch = Batch(*self.new.values(), np.random.default_rng(0), offered, 3, {}, course)
+        batch = Batch(*self.new.values(), np.random.default_rng(0), offered, 3, course=course)
         self.method.update(batch, self.learner.optimiser)
         self.notes = batch.notes
         return (self.copy.start - flat(self.learner.network)) / RATE
@@ -171,7 +171,7 @@ def test_gss_scores_a_sample_by_its_gradients_nearest_neighbour():
 def test_gss_replaces_the_most_redundant_and_only_for_a_sample_that_points_away():
     stored, rng = np.float32([1.5, 0.5, *[0] * 10]), np.random.default_rng(0)
     method = ThirdTask("gss", {"scores": stored}).method
-    batch = Batch(images(2, 0), np.zeros(2, int), rng, True, 3, {"scores": np.array([1.1, 0.5])})
+    batch = batch_of(images(2, 0), np.zeros(2, int), rng, 3, {"scores": np.array([1.1, 0.5])})
     choices = [method.slots_for(batch, 0) for _ in range(2000)]
     shares = [choices.count(each) / 2000 for each in ({0: 1}, {1: 1}, {})]
     np.testing.assert_allclose(shares, [0.75 * 0.75, 0.25 * 0.5, 0.3125], atol=0.03)

@@ -12,17 +12,18 @@ from samples import TINY, write_npz
 from staer_datasets import Split
 from staer_export.graph import LinearHead, Norm
 from staer_export.passes import lower
-from staer_export.passes.rounding import RoundingOptions, rounding_of
+from staer_export.quantize import QuantizationOptions
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.networks.build import graph_for, on_norse, weights_of
 from staer_neuro.networks.rounded import RoundedWeights
 from staer_neuro.recipe import NetworkSettings
+from unrounded import quantization_of
 
 
 @pytest.mark.parametrize("by", ["layer", "channel"])
 @pytest.mark.parametrize("name", ["convnet", "resnet18", "transformer"])
 def test_the_export_finds_the_weights_rounded_already(name, by):
-    rng, options = np.random.default_rng(0), RoundingOptions(4, by)
+    rng, options = np.random.default_rng(0), QuantizationOptions(4, by)
 
     def trained(node, _):
         if not isinstance(node, Norm):
@@ -33,9 +34,9 @@ def test_the_export_finds_the_weights_rounded_already(name, by):
     settings = NetworkSettings(network=name, width=3, mean=[9, 8, 7], std=[3, 5, 9])
     graph = graph_for(settings, (3, 8, 8)).rewritten(trained)
     network = on_norse(replace(graph, head=LinearHead(np.ones((2, graph.head.weight.shape[1])))))
-    plain = rounding_of(lower(network.graph()), options)
+    plain = quantization_of(lower(network.graph()), options)
     network.weights_through = RoundedWeights(graph, options)
-    exact = rounding_of(lower(network.graph()), options)
+    exact = quantization_of(lower(network.graph()), options)
     for layer, before in plain.layers.items():
         if not before.weight_error:  # it has no weights
             continue

@@ -17,9 +17,10 @@ from torch.nn import functional as F
 
 from manual import code_in
 from own_modules import Net
+from staer_export.backends.lava.support import refused_by_lava
 from staer_export.graph import Dropout
 from staer_export.passes import lower
-from staer_export.support import check_nodes, refused_by_lava
+from staer_export.support import check_nodes
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.tracing import cells, layers, module_from, trace
 from staer_neuro.recipe.errors import RecipeError

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from own_modules import Net
-from staer_hardware.speck.environment import sinabs_folder
+from staer_hardware.backends.speck.sinabs import SINABS_ENVIRONMENT
 from staer_neuro.networks.tracing import module_from, trace
 from staer_neuro.recipe.errors import RecipeError
 
@@ -173,7 +173,7 @@ for name in sys.argv[1:]:
 def test_a_sinabs_module_is_pointed_to_nir_however_it_fails(tmp_path):
     (tmp_path / "net.py").write_text(SINABS)
     command = [sys.executable, "-c", TRY_EACH, "squeezed", "by_batch_and_time", "converted"]
-    environment = os.environ | {"PYTHONPATH": str(sinabs_folder())}
+    environment = os.environ | {"PYTHONPATH": str(SINABS_ENVIRONMENT.install())}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     said = re.findall(r"^(.*) is Sinabs's.*--network MODEL.nir", done.stdout, re.M)
     assert said == ["Layer `2` (IAFSqueeze)", "Layer `2` (LIF)", "The network (Network)"], done

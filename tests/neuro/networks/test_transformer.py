@@ -17,7 +17,7 @@ from staer_datasets import Split
 from staer_datasets.frames import to_steps
 from staer_export.graph import LinearHead
 from staer_export.passes import lower, round_graph
-from staer_hardware.runtimes.integer import IntegerRuntime
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_neuro.learning.loop import learn_task
 from staer_neuro.methods import METHODS
 from staer_neuro.networks.build import graph_for, on_norse, weights_of
@@ -129,7 +129,7 @@ def test_integer_differs_from_torch_by_its_rounding_alone(reset):
 def test_any_input_becomes_few_enough_tokens_for_a_byte_to_count(shape, tokens):
     graph = graph_for(NetworkSettings(**SMALL), shape)
     assert graph.shapes[graph.output] == tokens
-    assert round_graph(lower(replace(graph, head=LinearHead(np.ones((2, 8)))))).streams
+    assert round_graph(lower(replace(graph, head=LinearHead(np.ones((2, 8)))))).residuals
 
 
 def test_freezing_counts_neurons_and_not_the_stream():

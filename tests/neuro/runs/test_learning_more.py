@@ -12,7 +12,7 @@ import pytest
 import staer_neuro as staer
 from processes import contents
 from samples import TINY, patterns, write_npz
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 from staer_neuro.runs.formats import CHECKPOINT
 
 

@@ -13,7 +13,7 @@ import staer_neuro as staer
 from conftest import made_once
 from processes import contents, start
 from samples import TINY, patterns, write_npz
-from staer_export.manifest import write_manifest
+from staer_export.bundle.manifest import write_manifest
 
 RACES = int(os.environ.get("STAER_TEST_RACES", "2"))
 SMALL = TINY | {"network": "convnet", "deploy": "none"}

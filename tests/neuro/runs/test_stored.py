@@ -50,7 +50,7 @@ from safetensors import safe_open
 import staer_neuro as staer
 from firmware import Library
 from samples import write_npz, write_recordings
-from staer_export.manifest import write_manifest
+from staer_export.bundle.manifest import write_manifest
 from staer_neuro.methods import METHODS
 
 ROOT = Path(__file__).parents[3]
@@ -236,7 +236,7 @@ def test_an_imported_bundle_answers_as_then(tmp_path):
 def test_released_c_still_runs_and_its_firmware_takes_todays_weights(
     tmp_path, sources, archive, name
 ):
-    """It fails where the C has changed and `formats.C_SOURCES` has not."""
+    """It fails where the C has changed and its `SOURCES_VERSION` has not."""
     bundle = unpacked(sources, tmp_path / "sources") / f"{name}.bundle"
     with np.load(unpacked(archive, tmp_path) / "logits.npz") as then:
         samples, expected = then[f"{name}/samples"], then[f"{name}/integer"]

@@ -17,9 +17,9 @@ from processes import contents
 from samples import TINY, gesture, write_npz
 from staer_datasets import Split
 from staer_export import formats
-from staer_export.files import Format, read_tensors
-from staer_hardware.teaching.discriminant import Discriminant
-from staer_hardware.teaching.features import Features
+from staer_export.formats import Format, read_tensors
+from staer_hardware.teach.head import Discriminant
+from staer_hardware.teach.statistics import Features
 
 
 @pytest.fixture(scope="module")

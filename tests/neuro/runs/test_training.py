@@ -13,7 +13,7 @@ import torch
 import staer_neuro as staer
 from processes import contents, start, wait_for
 from samples import TINY, write_images, write_npz
-from staer_export.files import read_tensors
+from staer_export.formats import read_tensors
 from staer_neuro.methods.staer import Staer
 from staer_neuro.runs.formats import CHECKPOINT
 from staer_neuro.runs.store import locked
@@ -158,7 +158,7 @@ def test_a_learn_that_diverges_can_be_tried_again(data, tmp_path):
 
 def test_a_runtime_can_be_given_up_on_resuming(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(staer.ExportError, match="stem"):
-        limit = "staer_export.passes.rounding.room.MAX_BIAS"  # only the trained network is past it
+        limit = "staer_export.quantize.headroom.MAX_BIAS"  # only the trained network is past it
         patch.setattr(Staer, "end_task", lambda *_: patch.setattr(limit, 0))
         staer.train(data, tmp_path / "run", **TINY)
     metrics = staer.train(data, tmp_path / "run", **TINY, deploy="onnx")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import ExportError
 from ...graph import Graph
-from .ending import take_head
+from .draft import take_head
 from .file import AGAIN, read_file
 from .idioms import in_thresholds, recognise_idioms
 from .libraries import LIBRARIES, PLAIN
@@ -65,7 +65,7 @@ def read_nir(
         head = take_head(draft)
         steps, size = stated.get("steps", 1), stated.get("input_rms", 1.0)
         try:
-            graph = Graph(draft.input_shape, steps, in_order(draft), head, size)
+            graph = draft.graph(in_order(draft), steps, size, head)
         except ValueError as error:
             raise ExportError(f"{error}. Correct the network, and export it again.") from None
     except ExportError as error:

@@ -5,30 +5,37 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...graph import INPUT, Constant, Node, Shape, constant
+from ...errors import ExportError
+from ...graph import (
+    INPUT,
+    Constant,
+    Delay,
+    Dense,
+    Flatten,
+    LinearHead,
+    Neurons,
+    Node,
+    Pool,
+    Readout,
+    Shape,
+    constant,
+)
 from ...graph.base import require
+from ...graph.builder import GraphBuilder
 from .file import MAX_NODES, MAX_VALUES, Part
 
 
-class Draft:
-    def __init__(self, input_shape: Shape, output: str, names: Iterable[str]) -> None:
-        self.input_shape, self.output = input_shape, output
-        self.nodes: dict[str, Node] = {}
-        self.shapes = {INPUT: input_shape}
-        self._taken = {INPUT, *names}
+class Draft(GraphBuilder):
+    """A graph whose nodes are in no order yet, with limits for a stranger's file."""
 
-    def unused_name(self, name: str) -> str:
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
-        return name
+    def __init__(self, input_shape: Shape, output: str, names: Iterable[str]) -> None:
+        super().__init__(input_shape, names)
+        self.output = output
 
     def add(self, node: Node, shape: Shape | None = None) -> str:
-        """It replaces a node of its name. Without a `shape`, its inputs must be there."""
-        shape = shape or node.output_shape(*(self.shapes[name] for name in node.inputs))
+        shape = self.shape_of(super().add(node, shape))
         require(math.prod(shape) <= MAX_VALUES, f"values of shape {shape} are too many")
-        require(len(self.nodes) <= MAX_NODES, f"it brings the graph over {MAX_NODES} nodes")
-        self.nodes[node.name], self.shapes[node.name] = node, shape
+        require(len(self.nodes) <= MAX_NODES + 1, f"it brings the graph over {MAX_NODES} nodes")
         return node.name
 
     def only_for(self, name: str) -> Node | None:
@@ -59,3 +66,42 @@ def laid_out(part: Part, key: str, shape: Shape, values: np.ndarray) -> np.ndarr
 def compact(values: np.ndarray, shape: Shape) -> Constant:
     small = constant(values, shape if values.shape[1:] != (1, 1) else (shape[0], 1, 1))
     return small.astype(np.float32) if isinstance(small, np.ndarray) else small
+
+
+def take_head(draft: Draft) -> LinearHead:
+    """A last Linear, or else the identity. The draft's output becomes what the head reads."""
+    last = draft.only_for(draft.output)
+    if isinstance(last, Dense) and last.bias is None and last.source != INPUT:
+        del draft.nodes[last.name]
+        draft.output = last.source
+        weight = last.weight * _take_pooling(draft)
+    elif (channels := draft.shape_of(draft.output)[0]) ** 2 <= MAX_VALUES:
+        weight = np.eye(channels, dtype=np.float32)
+    else:
+        raise ExportError(
+            f"node {draft.output} gives {channels} outputs, which are too many for classes. "
+            "End the network with a Linear node."
+        )
+    node = draft.nodes.get(draft.output)
+    while isinstance(node, Pool | Flatten | Delay) and draft.only_for(node.name):
+        node = draft.nodes.get(node.source)
+    if not isinstance(node, Neurons | Pool | Flatten | Delay | None):
+        # In integers, real values are the potentials of neurons that remember nothing.
+        name = draft.unused_name(f"{draft.output}_readout")
+        draft.output = draft.add(Neurons(name, draft.output, Readout(0.0)))
+    return LinearHead(weight)
+
+
+def _take_pooling(draft: Draft) -> int:
+    """A head takes the mean over positions itself. It returns what that must be multiplied by."""
+    flatten = draft.only_for(draft.output)
+    pool = draft.only_for(flatten.source) if isinstance(flatten, Flatten) else flatten
+    if not isinstance(pool, Pool) or pool.kind == "max" or pool.source == INPUT:
+        return 1
+    sides = draft.shape_of(pool.source)[1:]
+    if pool.window.size != sides or pool.window.padding != (0, 0):
+        return 1
+    for name in {draft.output, pool.name}:
+        del draft.nodes[name]
+    draft.output = pool.source
+    return math.prod(sides) if pool.kind == "sum" else 1

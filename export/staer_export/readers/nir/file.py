@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.nir import PRODUCER
 from ...errors import ExportError
 from ...graph.neurons import Reset
-from ...writers.nir import PRODUCER
 
 MAX_VALUES = 2**27  # in a file, and in what one node computes
 MAX_NODES = 4096

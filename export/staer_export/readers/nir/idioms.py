@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...graph import Add, Conv, Delay, Dense, Flatten, Lif, Neurons, Node, Pool, Readout, Scale
-from ...passes.synapses import placed
+from ...passes.weights import placed
 from .draft import Draft
 
 
@@ -96,8 +96,8 @@ def _copied(node: Node, draft: Draft) -> Node | None:
     """A Conv that gives each value a channel of its own is a Flatten."""
     if not isinstance(node, Conv) or node.bias is not None or node.groups > 1:
         return None
-    source, (top, left) = draft.shapes[node.source], node.window.padding
-    if draft.shapes[node.name] != (math.prod(source), 1, 1):
+    source, (top, left) = draft.shape_of(node.source), node.window.padding
+    if draft.shape_of(node.name) != (math.prod(source), 1, 1):
         return None
     weight = placed(node.weight, (-top, -left), source[1:]).reshape(len(node.weight), -1)
     return Flatten(node.name, node.source) if _is_identity(weight, weight) else None

@@ -9,7 +9,7 @@ from .settings import Settings
 
 
 def add_neurons(part: Part, source: str, draft: Draft, settings: Settings, file: NirFile) -> None:
-    shape = draft.shapes[source]
+    shape = draft.shape_of(source)
 
     def field(key: str, default: float | None = None, endless: bool = False) -> np.ndarray:
         return laid_out(part, key, shape, part.numbers(key, default, endless))
@@ -67,7 +67,7 @@ def add_neurons(part: Part, source: str, draft: Draft, settings: Settings, file:
 
 def add_threshold(part: Part, source: str, draft: Draft) -> None:
     """Neurons that remember nothing."""
-    shape = draft.shapes[source]
+    shape = draft.shape_of(source)
     threshold = laid_out(part, "threshold", shape, part.numbers("threshold"))
     if threshold.min() <= 0:
         lift = 1 - threshold.min().item()

@@ -35,7 +35,7 @@ def translated(file: NirFile, settings: Settings) -> Draft:
     draft.output = names.get(file.output, file.output)
     for part in parts[1:]:
         terms = tuple(names.get(name, name) for name in sources[part.name])
-        shape = next(draft.shapes[name] for name in terms if name in draft.shapes)
+        shape = next(draft.shape_of(name) for name in terms if name in draft.types)
         part = replace(part, name=names.get(part.name, part.name))
         try:
             if part.kind in ("Input", "Output"):
@@ -76,7 +76,7 @@ def _input_shape(parts: list[Part]) -> Shape:
 
 
 def _add(part: Part, source: str, draft: Draft, settings: Settings, file: NirFile) -> None:
-    name, shape = part.name, draft.shapes[source]
+    name, shape = part.name, draft.shape_of(source)
     match part.kind:
         case "Conv1d" | "Conv2d":
             draft.add(_conv(part, source, shape))
@@ -159,7 +159,7 @@ def _bias(part: Part) -> np.ndarray | None:
 
 def _add_delay(part: Part, source: str, draft: Draft, dt: float) -> None:
     """One Delay for each length, with a mask for the values that have it."""
-    shape = draft.shapes[source]
+    shape = draft.shape_of(source)
     steps = np.rint(laid_out(part, "delay", shape, part.numbers("delay")) / dt)
     lengths, terms = np.unique(steps), []
     if lengths[0] < 0 or lengths[-1] > MAX_DELAY:

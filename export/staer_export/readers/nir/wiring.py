@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ...graph import INPUT, Delay, Neurons, Node, Pool
+from ...graph import INPUT, Delay, Neurons, Pool
 from .draft import Draft
 
 Links = Mapping[str, Sequence[str]]
@@ -44,13 +44,13 @@ def close_cycles(draft: Draft) -> None:
             source, reader = node.inputs[0], source
         if source not in delays:
             name = draft.unused_name(f"{source}_before")
-            delays[source] = draft.add(Delay(name, source, draft.shapes[source]))
+            delays[source] = draft.add(Delay(name, source, draft.shape_of(source)))
         node = draft.nodes[reader]
         inputs = (delays[source] if name == source else name for name in node.inputs)
         draft.nodes[reader] = node.reading(*inputs)
 
 
-def in_order(draft: Draft) -> tuple[Node, ...]:
+def in_order(draft: Draft) -> list[str]:
     """With the output last, and each cycle as late as can be, since it runs a step at a time."""
     sources, readers = _links(draft)
     depths = reached(INPUT, readers)
@@ -59,10 +59,10 @@ def in_order(draft: Draft) -> tuple[Node, ...]:
         if isinstance(node, Delay) and node.source in reached(node.name, readers):
             before[node.name] = []
     order = _depth_first([INPUT, *reached(draft.output, sources)], before)[0]
-    nodes = [draft.nodes[name] for name in order[1:]]
     if draft.output != INPUT and not any(draft.output in before[name] for name in order):
-        return tuple(sorted(nodes, key=lambda node: node.name == draft.output))
-    return *nodes, Pool(draft.unused_name("output"), draft.output, "sum", 1, 1)  # hands it on
+        return sorted(order[1:], key=lambda name: name == draft.output)
+    copy = Pool(draft.unused_name("output"), draft.output, "sum", 1, 1)
+    return [*order[1:], draft.add(copy, draft.shape_of(draft.output))]
 
 
 def _links(draft: Draft) -> tuple[Links, Links]:

@@ -1,0 +1,107 @@
+"""The folder `c/`: the files of `library/` under the user's prefix, and this network's tables."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from staer_files import write_file
+
+from ...errors import ExportError
+from ...graph import AlignedHead, Node, Topology
+from ...integer import IntegerGraph
+from ...support import check_nodes, refused_by_integer
+from . import tables
+from .blob import blob_of
+from .layout import Layout, layout_of
+from .settings import Camera, CSettings
+
+__all__ = ["BLOB", "FOLDER", "LIBRARY", "SIZES", "CModel", "CSettings", "Camera"]
+
+FOLDER = "c"
+BLOB = "weights.bin"
+LIBRARY = Path(__file__).with_name("library")
+SIZES = "/* MODEL */"  # their place in staer.h
+
+_MAX_BYTES = 1 << 30  # so that every offset fits 31 bits
+_MAX_WINDOW_US = 2**31 - 1  # times wrap around at 32 bits, and half of those lie in the past
+_MAX_SHARES = 2**16 - 1
+
+
+@dataclass(frozen=True)
+class CLibrary:
+    graph: IntegerGraph
+    classes: list[str]
+    camera: Camera | None = None
+    settings: CSettings = field(default_factory=CSettings)
+    takes_images: bool = False
+
+    def __post_init__(self) -> None:
+        check_nodes(self.graph, refused_by_c)
+        if len(self.classes) > self.class_limit:
+            raise ExportError(
+                f"The network has {len(self.classes)} classes, and `c.max_classes` is "
+                f"{self.class_limit}. Raise it."
+            )
+        if self.camera:
+            _check_camera(self.camera, *self.graph.input_shape[1:])
+
+    @property
+    def class_limit(self) -> int:
+        return self.settings.class_limit(len(self.classes))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.graph, self.settings.schedule)
+
+    @property
+    def sizes(self) -> str:
+        return tables.sizes(self.layout, self.camera, self.class_limit, self.takes_images)
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        blob = blob_of(self.graph, self.classes, self.camera)
+        if max(len(blob), self.layout.arena_bytes) > _MAX_BYTES:
+            raise ExportError(
+                f"The C library's weights or arena would pass {_MAX_BYTES >> 30} GiB. "
+                "Make the network smaller, or deploy on integer or onnx."
+            )
+        texts = {path.name: path.read_text(encoding="utf-8") for path in LIBRARY.glob("[!.]*")}
+        texts["staer.h"] = texts["staer.h"].replace(SIZES, self.sizes)
+        texts["staer_tables.h"] = tables.tables(self.layout, self.camera)
+        texts["staer_weights.c"] = tables.weights(blob)
+        named = {self.prefixed(name): self.prefixed(text).encode() for name, text in texts.items()}
+        return named | {BLOB: blob}
+
+    def prefixed(self, text: str) -> str:
+        prefix = self.settings.prefix
+        return re.sub(r"staer(?=[_.])", prefix, text).replace("STAER_", f"{prefix.upper()}_")
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in self.files.items():
+            write_file(folder / name, content)
+
+
+def _check_camera(camera: Camera, height: int, width: int) -> None:
+    if camera.window_us > _MAX_WINDOW_US or camera.shares > _MAX_SHARES:
+        raise ExportError(
+            f"The C library takes a window of up to {_MAX_WINDOW_US // 60_000_000} minutes, or "
+            f"recordings cut into up to {_MAX_SHARES} frames. Train with a shorter `window`."
+        )
+    sides = zip(camera.crop[2:], (width, height), strict=True)
+    if any(seen > side * camera.downscale for seen, side in sides):
+        raise ExportError(
+            f"The sensor's {camera.crop[2]}×{camera.crop[3]} pixels, downscaled by "
+            f"{camera.downscale}, don't fit the network's input. Export the run again."
+        )
+
+
+def refused_by_c(node: Node, graph: Topology) -> str | None:
+    if node.name == graph.output and isinstance(graph.head, AlignedHead):
+        return (
+            "is read by an aligned head, which needs floating point, and the C library has none. "
+            "Train with `--method influence`, which is `elastic` without its aligner, or deploy "
+            "on integer or onnx."
+        )
+    return refused_by_integer(node, graph)

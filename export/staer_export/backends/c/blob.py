@@ -1,0 +1,136 @@
+"""weights.bin: all that a task changes, as staer_blob.h reads it."""
+
+import hashlib
+import json
+import math
+import struct
+import zlib
+from dataclasses import astuple
+
+import numpy as np
+
+from ...arithmetic import Constants, rests
+from ...errors import ExportError
+from ...graph import Conv, Delay, Layer, Node, Pool, Skip, Window
+from ...integer import IntegerGraph, IntegerHead, neuron_of
+from .layout import Shapes, operation_of
+from .releases import WEIGHTS_VERSION
+from .settings import Camera
+
+_START = struct.Struct("<4sIII")  # up to the checksum
+_REST = struct.Struct("<QiiiiqI")
+_SPARE_BYTES = 96  # as many weights as a kernel reads at once
+_FOR_LAYER, _BY_CHANNEL, _BY_NEURON = range(3)
+_NAME_ROOM = 64
+ONE_TO_ONE = Window.of(1, 1, 0)
+
+
+def geometry_of(synapses: Conv | Skip) -> tuple[Window, int]:
+    """Its window and its groups. A shortcut has none, even where rounding made it a convolution."""
+    if isinstance(synapses, Skip):
+        return ONE_TO_ONE, 0
+    is_shortcut = synapses.weight.size == synapses.groups and synapses.window == ONE_TO_ONE
+    return synapses.window, 0 if is_shortcut else synapses.groups
+
+
+def topology_of(graph: IntegerGraph, camera: Camera | None) -> int:
+    """A hash of what firmware fixes. Whatever rounding chooses anew for each task is left out."""
+    numbers = {name: number for number, name in enumerate(graph.shapes)}
+
+    def fixed(node: Node) -> object:
+        if isinstance(node, Layer):
+            neuron = neuron_of(node)
+            c, windows = Constants.of(neuron), list(map(geometry_of, node.synapses))
+            return c.kind, c.max_spikes, neuron.keeps_current, windows
+        if isinstance(node, Pool):
+            return node.kind, node.window
+        return node.steps if isinstance(node, Delay) else operation_of(node).lower()
+
+    nodes = [([numbers[name] for name in node.inputs], fixed(node)) for node in graph.nodes]
+    facts = graph.steps, list(graph.shapes.values()), nodes, camera and astuple(camera)
+    digest = hashlib.sha256(json.dumps(facts, default=int).encode()).digest()
+    return int.from_bytes(digest[:8], "little")
+
+
+def blob_of(graph: IntegerGraph, classes: list[str], camera: Camera | None) -> bytes:
+    head = graph.head
+    assert isinstance(head, IntegerHead)
+    weights = head.weight.T.astype("<i2")
+    is_whole = np.array_equal(weights, head.weight.T) and math.isfinite(head.scale)
+    if not is_whole or len(classes) != len(head.weight):
+        raise ExportError("The head is not 16-bit weights for each class. Export the run again.")
+    layers = b"".join(_layer(layer, graph) for layer in graph.layers)
+    fraction, exponent = math.frexp(head.scale)
+    summed = _REST.pack(
+        topology_of(graph, camera),
+        len(classes),
+        _START.size + _REST.size + len(layers),
+        graph.input_limit,
+        graph.input_shift,
+        int(fraction * 2**53),
+        (exponent - 53) % 2**32,
+    )
+    summed += layers + weights.tobytes() + _names(classes)
+    summed += bytes(_SPARE_BYTES + -len(summed) % 4)
+    length = _START.size + len(summed)
+    return _START.pack(b"STAR", WEIGHTS_VERSION, length, zlib.crc32(summed)) + summed
+
+
+def blob_bytes(graph: IntegerGraph, shapes: Shapes, classes: list[str]) -> int:
+    """The length of `blob_of`, if the nodes had these shapes."""
+    layers = sum(layer_bytes(layer, graph, shapes) for layer in graph.layers)
+    head = 2 * len(classes) * shapes[graph.output][0] + len(_names(classes))
+    return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + _SPARE_BYTES
+
+
+def blob_room(graph: IntegerGraph, classes: int) -> int:
+    """Enough for a later task's, which may have been rounded by channel."""
+    shapes = graph.shapes
+    grown = (
+        layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes)
+        for each in graph.layers
+    )
+    return blob_bytes(graph, shapes, ["x" * (_NAME_ROOM - 1)] * classes) + sum(grown)
+
+
+def layer_bytes(layer: Layer, graph: IntegerGraph, shapes: Shapes, least_form: int = 0) -> int:
+    shape, form = shapes[layer.name], max(least_form, _form(layer, graph))
+    words = 1 + 5 * (1, shape[0], math.prod(shape))[form] + shape[0]
+    return 4 * words + sum(weight_bytes(each, shape[0], shapes) for each in layer.synapses)
+
+
+def weight_bytes(synapses: Conv | Skip, outputs: int, shapes: Shapes) -> int:
+    window, groups = geometry_of(synapses)
+    return outputs * (window.area * -(-shapes[synapses.source][0] // groups) if groups else 1)
+
+
+def _form(layer: Layer, graph: IntegerGraph) -> int:
+    c = Constants.of(neuron_of(layer))
+    if c.is_plain and not graph.is_wide(layer):
+        return _FOR_LAYER
+    return _BY_CHANNEL if all(each.shape[:2] == (1, 1) for each in c.arrays) else _BY_NEURON
+
+
+def _layer(layer: Layer, graph: IntegerGraph) -> bytes:
+    c, (channels, height, width) = Constants.of(neuron_of(layer)), graph.shapes[layer.name]
+    form = _form(layer, graph)
+    shape = [(1, 1, 1), (1, 1, channels), (width, height, channels)][form]
+    parts = [bytes([graph.is_wide(layer) | rests(layer, c) << 1, form, 0, 0])]
+    parts += [
+        np.broadcast_to(each.swapaxes(0, 1), shape).astype("<i4").tobytes() for each in c.arrays
+    ]
+    parts.append(layer.bias.astype("<i4").tobytes())
+    for synapses in layer.synapses:
+        if isinstance(synapses, Skip):
+            rows = np.full(channels, synapses.gain)
+        else:
+            grouped = synapses.weight.reshape(synapses.groups, -1, *synapses.weight.shape[1:])
+            rows = grouped.transpose(4, 0, 2, 3, 1)[:, :, :, ::-1]
+        parts.append((rows // 2 + 128).astype(np.uint8).tobytes())
+    return b"".join(parts)
+
+
+def _names(classes: list[str]) -> bytes:
+    """As data, no name can be read as C. Only a zero needs escaping, since it ends a name."""
+    escaped = (name.replace("\0", "\\0") + "\0" for name in classes)
+    return "".join(escaped).encode(errors="backslashreplace")

@@ -1,0 +1,182 @@
+/* The interface, and the order in which nodes take their steps. */
+
+/* The flash and stack that we state are those of -O2. An IDE's debug build would take four times as
+ * much, so GCC gets that level on a Cortex-M, unless -Os or STAER_KEEP_FLAGS is asked for. */
+#if defined __GNUC__ && !defined __clang__ && defined __ARM_ARCH_PROFILE
+#if __ARM_ARCH_PROFILE == 'M' && !defined __OPTIMIZE_SIZE__ && !defined STAER_KEEP_FLAGS
+#pragma GCC optimize("O2")
+#endif
+#endif
+
+#include "staer.h"
+
+#include "staer_nodes.h"
+#include "staer_tables.h"
+
+/* A test may define this, to see each node's frames, and then the logits as node NODE_COUNT. */
+#ifndef WATCH
+#define WATCH(net, node, step) ((void)0)
+#endif
+
+static int32_t stated(const staer_net *net, int32_t word) {
+    return net->weights ? word_at(net->weights, word) : 0;
+}
+
+staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes) {
+    const uint8_t *blob = weights;
+    const uint32_t unsummed = 4 * (CHECKSUM + 1);
+    if (!blob || bytes < unsummed || word_at(blob, MAGIC) != MAGIC_WORD) return STAER_NO_WEIGHTS;
+    if (word_at(blob, BLOB_VERSION) != STAER_WEIGHTS_VERSION) return STAER_WRONG_VERSION;
+    const uint32_t length = (uint32_t)word_at(blob, LENGTH);
+    if (length > bytes || length < 4 * HEADER_WORDS) return STAER_DAMAGED;
+    if (checksum(blob + unsummed, length - unsummed) != (uint32_t)word_at(blob, CHECKSUM))
+        return STAER_DAMAGED;
+    uint64_t topology;
+    memcpy(&topology, blob + 4 * TOPOLOGY_LOW, 8);
+    if (topology != STAER_TOPOLOGY) return STAER_WRONG_NETWORK;
+    if ((uint32_t)word_at(blob, CLASSES) > STAER_MAX_CLASSES) return STAER_TOO_MANY_CLASSES;
+    net->weights = blob;
+    staer_reset(net);
+    return STAER_OK;
+}
+
+int32_t staer_class_count(const staer_net *net) { return stated(net, CLASSES); }
+
+const char *staer_class_name(const staer_net *net, int32_t index) {
+    const int32_t classes = staer_class_count(net);
+    if (index == STAER_NOTHING) return "nothing";
+    if (index < 0 || index >= classes) return NULL;
+    const char *name = (const char *)net->weights + stated(net, HEAD_AT);
+    for (name += 2 * classes * LAST->shape.channels; index; name++) index -= !*name;
+    return name;
+}
+
+void staer_logit_scale(const staer_net *net, int64_t *mantissa, int32_t *exponent) {
+    *mantissa = stated(net, SCALE_HIGH) * (INT64_C(1) << 32) + (uint32_t)stated(net, SCALE_LOW);
+    *exponent = stated(net, SCALE_EXPONENT);
+}
+
+void staer_reset(staer_net *net) {
+    const uint8_t *weights = net->weights;
+    memset(net, 0, sizeof *net);
+    net->weights = weights;
+}
+
+static int64_t *logits_of(staer_net *net) { return net->sums + 1; }
+
+/* Brings the logits up to the steps that have been taken. */
+static void compute(staer_net *net) {
+    if (net->computed == net->steps) return;
+    const int32_t start = STAER_BY_LAYER ? 0 : net->computed, stop = net->steps;
+    const uint8_t *next = net->weights + 4 * HEADER_WORDS;
+    for (int32_t n = 0; n < NODE_COUNT; n++) {
+        const Node *node = NODES + n;
+        for (int32_t step = start; step < stop; step++) clear_frame(net->arena, node->output, step);
+        if (node->operation == LAYER) {
+            Layer layer;
+            next = read_layer(node, next, &layer);
+            run_layer(net->arena, node, &layer, start, stop);
+        }
+        for (int32_t step = start; step < stop; step++) {
+            run_routing(net->arena, node, step);
+            WATCH(net, n, step);
+        }
+    }
+    if (!start) memset(net->sums, 0, sizeof net->sums);
+    for (int32_t step = start; step < stop; step++) {
+        const uint8_t *frame = frame_of(net->arena, LAST, step);
+        run_head(LAST, frame, next, stated(net, CLASSES), logits_of(net));
+        WATCH(net, NODE_COUNT, step);
+    }
+    net->computed = stop;
+}
+
+const int64_t *staer_logits(staer_net *net) {
+    compute(net);
+    return logits_of(net);
+}
+
+int32_t staer_class(staer_net *net) {
+    if (!net->has_input) return STAER_NOTHING; /* the logits would be the biases' alone */
+    const int64_t *logits = staer_logits(net);
+    int32_t best = 0;
+    for (int32_t k = 1; k < staer_class_count(net); k++)
+        if (logits[k] > logits[best]) best = k;
+    return best;
+}
+
+/* Why the net can take no more input, or STAER_OK. */
+static staer_status refusal(const staer_net *net) {
+    return !net->weights ? STAER_NO_WEIGHTS : net->steps < STAER_STEPS ? STAER_OK : STAER_OVER;
+}
+
+/* The open step has only counts. Its bits are set when it ends. */
+INLINE void count_in(uint8_t *frame, int32_t channel, int32_t y, int32_t x, uint8_t more) {
+    uint8_t *count = frame + y * FIRST->row_bytes + FIRST->bit_bytes + x * STAER_CHANNELS + channel;
+    const uint8_t room = (uint8_t)(255 - *count);
+    *count = (uint8_t)(*count + LEAST(more, room));
+}
+
+/* Whether a frame has no counts, or a picture only one colour. A single pixel is no picture. */
+static int is_blank(const uint8_t *frame) {
+    const int32_t area = STAER_HEIGHT * STAER_WIDTH;
+    for (int32_t c = 0; c < STAER_CHANNELS; c++, frame += area)
+        for (int32_t i = 0; i < area; i++)
+            if (frame[i] != (STAER_TAKES_IMAGES && area > 1 ? *frame : 0)) return 0;
+    return 1;
+}
+
+staer_status staer_add_frame(staer_net *net, const uint8_t *frame) {
+    if (refusal(net) != STAER_OK) return refusal(net);
+    net->is_filled = net->is_filled || !is_blank(frame);
+    uint8_t *restrict open = frame_of(net->arena, FIRST, net->steps);
+    for (int32_t y = 0; y < STAER_HEIGHT; y++)
+        for (int32_t x = 0; x < STAER_WIDTH; x++)
+            for (int32_t c = 0; c < STAER_CHANNELS; c++)
+                count_in(open, c, y, x, frame[(c * STAER_HEIGHT + y) * STAER_WIDTH + x]);
+    return STAER_OK;
+}
+
+/* Counts are cut off and rounded to fewer bits, which leaves more bits for the weights. */
+static void round_input(staer_net *net) {
+    const int32_t limit = stated(net, INPUT_LIMIT), shift = stated(net, INPUT_SHIFT);
+    uint8_t *row = frame_of(net->arena, FIRST, net->steps);
+    for (int32_t y = 0; y < STAER_HEIGHT; y++, row += FIRST->row_bytes) {
+        uint8_t *counts = row + FIRST->bit_bytes;
+        for (int32_t i = 0; i < 8 * FIRST->bit_bytes; i++)
+            counts[i] = (uint8_t)((LEAST(counts[i], limit) + (1 << shift >> 1)) >> shift);
+        pack_bits(counts, row, FIRST->bit_bytes);
+    }
+}
+
+staer_status staer_step(staer_net *net) {
+    if (refusal(net) != STAER_OK) return refusal(net);
+    round_input(net);
+    net->steps++, net->has_input = net->is_filled;
+    net->closes_us = 0; /* the next event works out the new step's times */
+    if (!STAER_BY_LAYER || net->steps == STAER_STEPS) compute(net);
+    if (!STAER_BY_LAYER) clear_frame(net->arena, FIRST, net->steps);
+    return STAER_OK;
+}
+
+staer_status staer_finish(staer_net *net) {
+    while (staer_step(net) == STAER_OK) continue;
+    return net->weights ? STAER_OK : STAER_NO_WEIGHTS;
+}
+
+staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames) {
+    const int32_t size = STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH;
+    const int32_t each = frames == 2 * STAER_STEPS ? 2 : 1;
+    if (frames != 1 && frames != each * STAER_STEPS) return STAER_WRONG_FRAMES;
+    staer_reset(net);
+    while (refusal(net) == STAER_OK) {
+        for (int32_t k = 0; k < each; k++, sample += frames > 1 ? size : 0)
+            staer_add_frame(net, sample);
+        staer_step(net);
+    }
+    return staer_finish(net);
+}
+
+#if STAER_TAKES_EVENTS
+#include "staer_events.h"
+#endif

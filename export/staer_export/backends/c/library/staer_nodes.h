@@ -1,0 +1,179 @@
+/* Each kind of node. It writes into frames that have been cleared. */
+#ifndef STAER_NODES_H
+#define STAER_NODES_H
+
+#include "staer.h"
+#include "staer_neurons.h"
+#include "staer_synapses.h"
+
+typedef enum { LAYER, SUM_POOL, MAX_POOL, FLATTEN, PRODUCT } Operation;
+
+/* Puts a column in its frame. `sent` has room for its bits after it. */
+APART void send_column(const Frames *f, uint8_t *row, int32_t x, uint8_t *sent) {
+    const Frames out = *f;
+    const int32_t channels = out.shape.channels, count = out.shape.height * channels;
+    const int32_t at = x * channels;
+    uint8_t *bits = sent + (count + 7) / 8 * 8;
+    pack_bits(sent, bits, (count + 7) / 8);
+    for (int32_t i = 0; i < count; i += channels, row += out.row_bytes) {
+        copy_bits(bits, i, channels, row, at);
+        if (has_counts(&out)) memcpy(row + out.bit_bytes + at, sent + i, (size_t)channels);
+    }
+}
+
+/* A column's state ends with a byte for each position, which says whether it is due. */
+static void run_column(int32_t *arena, const Node *node, const Layer *layer, int32_t x,
+                       int32_t step, int32_t *state) {
+    const Frames *out = node->output;
+    const int32_t channels = out->shape.channels, count = out->shape.height * channels;
+    int32_t *sums = arena + node->scratch;
+    uint8_t *sent = (uint8_t *)(sums + count), *is_due = NULL;
+    if (layer->flags & RESTS) is_due = (uint8_t *)(state + node->state_words) - out->shape.height;
+
+    memcpy(sums, layer->bias, 4 * (size_t)channels); /* and then to every position, by doubling */
+    for (int32_t done = channels; done < count; done *= 2)
+        memcpy(sums + done, sums, 4 * (size_t)LEAST(done, count - done));
+    const uint8_t *weights = layer->weights;
+    for (const Input *in = node->inputs; in < node->inputs + node->input_count; in++) {
+        const uint8_t *source = frame_of(arena, in->source, step);
+        if (!in->source->bit_bytes) add_stream(in->source, source, x, sums, is_due);
+        else if (!in->groups) pass_on(in->source, source, x, weights, sums, is_due);
+        else convolve(in, source, x, weights, layer->flags & IS_WIDE, out->shape, sums, is_due);
+        weights += in->weight_bytes;
+    }
+    update_column(node, layer, x, state, sums, is_due, sent);
+
+    uint8_t *row = frame_of(arena, out, step);
+    if (node->kind != READOUT) {
+        send_column(out, row, x, sent);
+        return;
+    }
+    for (int32_t i = 0; i < count; i += channels, row += out->row_bytes)
+        memcpy(row + 4 * x * channels, state + i, 4 * (size_t)channels);
+}
+
+/* Where a column takes all its steps at once, one column's state serves the whole layer. */
+static void run_layer(int32_t *arena, const Node *node, const Layer *layer, int32_t start,
+                      int32_t stop) {
+    for (int32_t x = 0; x < node->output->shape.width; x++) {
+        int32_t *state = arena + node->state + (STAER_BY_LAYER ? 0 : x * node->state_words);
+        if (STAER_BY_LAYER) memset(state, 0, 4 * (size_t)node->state_words);
+        for (int32_t step = start; step < stop; step++)
+            run_column(arena, node, layer, x, step, state);
+    }
+}
+
+/* Values are never negative, so a maximum can start from 0 as a sum does. A sum stops at 255. */
+INLINE void pool_counts(const Frames *f, const uint8_t *frame, Patch p, int is_max,
+                        uint8_t *restrict held) {
+    const int32_t channels = f->shape.channels;
+    for (int32_t y = p.y0; y < p.y1; y++) {
+        const uint8_t *row = frame + y * f->row_bytes;
+        for (int32_t at = p.x0 * channels; at < p.x1 * channels; at += channels) {
+            if (is_silent(row, at, at + channels)) continue;
+            const uint8_t *more = row + f->bit_bytes + at;
+            for (int32_t c = 0; c < channels; c++) {
+                const int32_t sum = LEAST(held[c] + more[c], 255);
+                held[c] = (uint8_t)(is_max ? MOST(held[c], more[c]) : sum);
+            }
+        }
+    }
+}
+
+/* Four spikes become four bytes, whose sums never pass 255. */
+INLINE uint32_t pooled(uint32_t held, Bits bits, int is_max) {
+    const uint32_t more = (uint32_t)(bits & 15) * 0x00204081 & 0x01010101;
+    return is_max ? held | more : held + more;
+}
+
+/* Sixteen channels at a time, so `held` has as many bytes to spare. */
+INLINE void pool_spikes(const Frames *f, const uint8_t *frame, Patch p, int is_max, uint8_t *held) {
+    const int32_t channels = f->shape.channels;
+    for (int32_t c = 0; c < channels; c += 16) {
+        const int32_t count = LEAST(channels - c, 16);
+        uint32_t w[4] = {0};
+        for (int32_t y = p.y0; y < p.y1; y++)
+            for (int32_t at = p.x0 * channels + c; at < p.x1 * channels; at += channels) {
+                const Bits bits = bits_at(frame + y * f->row_bytes, at, at + count);
+                w[0] = pooled(w[0], bits, is_max), w[1] = pooled(w[1], bits >> 4, is_max);
+                w[2] = pooled(w[2], bits >> 8, is_max), w[3] = pooled(w[3], bits >> 12, is_max);
+            }
+        memcpy(held + c, w, sizeof w);
+    }
+}
+
+APART void run_pool(int32_t *arena, const Node *node, int32_t step) {
+    const Frames in = *node->inputs->source, out = *node->output;
+    const Window window = node->inputs->window;
+    const int is_max = node->operation == MAX_POOL;
+    const uint8_t *frame = frame_of(arena, &in, step);
+    uint8_t *row = frame_of(arena, &out, step), *sent = (uint8_t *)(arena + node->scratch);
+    for (int32_t y = 0; y < out.shape.height; y++, row += out.row_bytes) {
+        memset(sent, 0, 8 * (size_t)out.bit_bytes);
+        for (int32_t x = 0; x < out.shape.width; x++) {
+            const Patch p = patch_at(&window, &in.shape, y, x);
+            uint8_t *held = sent + x * in.shape.channels;
+            if (has_counts(&in)) pool_counts(&in, frame, p, is_max, held);
+            else if (is_max) pool_spikes(&in, frame, p, 1, held);
+            else pool_spikes(&in, frame, p, 0, held);
+        }
+        pack_bits(sent, row, out.bit_bytes);
+        if (has_counts(&out)) memcpy(row + out.bit_bytes, sent, 8 * (size_t)out.bit_bytes);
+    }
+}
+
+/* To a vector, channel after channel. */
+static void run_flatten(int32_t *arena, const Node *node, int32_t step) {
+    const Frames *in = node->inputs->source, *out = node->output;
+    const Shape s = in->shape;
+    const uint8_t *row = frame_of(arena, in, step);
+    uint8_t *to = frame_of(arena, out, step);
+    for (int32_t y = 0; y < s.height; y++, row += in->row_bytes)
+        EACH_SENT(i, row, 0, row_length(in)) {
+            const int32_t place = (i % s.channels * s.height + y) * s.width + i / s.channels;
+            to[place >> 3] |= (uint8_t)(1 << (place & 7));
+            if (has_counts(out)) to[out->bit_bytes + place] = row[in->bit_bytes + i];
+        }
+}
+
+/* Spikes that a mask lets by. A mask of one position acts at all. */
+APART void run_product(int32_t *arena, const Node *node, int32_t step) {
+    const Frames *in = node->inputs[0].source, *by = node->inputs[1].source;
+    const uint8_t *row = frame_of(arena, in, step), *mask = frame_of(arena, by, step);
+    const int32_t period = row_length(by), down = by->shape.height > 1 ? by->row_bytes : 0;
+    uint8_t *to = frame_of(arena, node->output, step);
+    for (int32_t y = 0; y < in->shape.height; y++) {
+        EACH_SENT(i, row, 0, row_length(in))
+            to[i >> 3] |= (uint8_t)(value_at(by, mask, i % period) << (i & 7));
+        row += in->row_bytes, mask += down, to += node->output->row_bytes;
+    }
+}
+
+/* One step of a node without neurons. There is no default, so a compiler names a missing case. */
+INLINE void run_routing(int32_t *arena, const Node *node, int32_t step) {
+    switch ((Operation)node->operation) {
+    case SUM_POOL:
+    case MAX_POOL: run_pool(arena, node, step); break;
+    case FLATTEN: run_flatten(arena, node, step); break;
+    case PRODUCT: run_product(arena, node, step); break;
+    case LAYER: break; /* run_layer takes all its steps at once */
+    }
+}
+
+/* Each channel's sum over its positions, times its weights. */
+static void run_head(const Frames *f, const uint8_t *frame, const uint8_t *weights,
+                     int32_t classes, int64_t *logits) {
+    for (int32_t channel = 0; channel < f->shape.channels; channel++, weights += 2 * classes) {
+        int64_t sum = 0;
+        for (int32_t y = 0; y < f->shape.height; y++)
+            for (int32_t i = channel; i < row_length(f); i += f->shape.channels)
+                sum += value_at(f, frame + y * f->row_bytes, i);
+        for (int32_t k = 0; sum && k < classes; k++) {
+            int16_t weight;
+            memcpy(&weight, weights + 2 * k, 2);
+            logits[k] += sum * weight;
+        }
+    }
+}
+
+#endif

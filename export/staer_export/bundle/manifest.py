@@ -1,0 +1,110 @@
+"""`manifest.json`: what a bundle's network means, and what its files must hash to."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from .. import formats
+from ..errors import BundleError, IncompleteBundleError, explain_problem
+from ..formats import write_json
+from .statistics import Statistics
+
+MANIFEST = "manifest.json"
+
+
+class FileRecord(BaseModel):
+    size: int
+    sha256: str
+
+
+class Teaching(BaseModel):
+    """How a bundle's head came to differ from the one in its weights."""
+
+    trained_classes: list[str]  # the rows of that one
+    trained_with_lda: bool = False  # so that one was never deployed
+    forgotten: list[str] = []
+    ancestors: list[str] = []  # the hashes of the bundles that it was taught from, oldest first
+
+    def deploys(self, statistics: Statistics) -> bool:
+        """Whether the head is fitted on them. With nothing taught, the network's own serves."""
+        return self.trained_with_lda or bool(statistics.taught)
+
+
+class Description(BaseModel):
+    """What the trainer knows about a network, and its graph doesn't."""
+
+    classes: list[str]  # in logit order
+    tasks: list[list[str]]
+    domains: list[str]  # one for each task; empty outside Domain-IL
+    steps: int
+    input: dict[str, Any]  # how a file becomes a sample
+    split: dict[str, Any]  # how test samples were held out, so that scoring finds the same ones
+    network: dict[str, Any]  # what it takes to build the torch network again
+    method: str
+    previous: str | None  # the hash of the bundle before
+    assumed: list[str] = []  # what a NIR file left open, and was guessed
+    target_settings: dict[str, dict[str, Any]] = {}  # by target, what `export` was given
+    teaching: Teaching | None = None
+
+
+class Manifest(Description):
+    targets: list[str] | None = None  # whose files it holds; early bundles don't say
+    dt: float | None = None  # a step's length, as those were told it
+    loihi: dict[str, Any] | None = None  # what a loader of the integer network must be told
+    rounding: list[dict[str, Any]] = []  # by layer, what rounding to integers cost
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")], FileRecord]
+    hash: str
+
+    @property
+    def description(self) -> Description:
+        return Description(**self.model_dump(include=set(Description.model_fields)))
+
+    @property
+    def history(self) -> Teaching:
+        """`teaching`, or an empty record where there has been none."""
+        return self.teaching or Teaching(trained_classes=self.classes)
+
+
+def file_record(path: Path) -> FileRecord:
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return FileRecord(size=path.stat().st_size, sha256=sha256)
+
+
+def write_manifest(folder: Path, content: dict[str, Any]) -> None:
+    """Record every file now in `folder`, and seal the whole with its hash."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    names = sorted({path.relative_to(folder).as_posix() for path in paths} - {MANIFEST})
+    files = {name: file_record(folder / name).model_dump() for name in names}
+    content = {"format": formats.MANIFEST.number, **content, "files": files}
+    write_json(folder / MANIFEST, formats.MANIFEST, {**content, "hash": _hash(content)})
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise IncompleteBundleError(
+            f"{folder}: has no {MANIFEST}. Give a bundle, such as one in RUN/bundles."
+        )
+    data = path.read_bytes()
+    try:
+        content = json.loads(data)
+    except ValueError as error:
+        kind = BundleError if data.endswith(b"\n}\n") else IncompleteBundleError
+        raise kind(f"{path}: is cut short or damaged. Copy the bundle again.") from error
+    formats.MANIFEST.check(path, content)
+    if content.get("hash") != _hash(content):
+        raise BundleError(f"{path}: doesn't match its own hash. Copy the bundle again.")
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        problem = explain_problem(error.errors()[0])
+        raise BundleError(f"{path}: {problem} Export the bundle again.") from error
+
+
+def _hash(content: dict[str, Any]) -> str:
+    sealed = {key: value for key, value in content.items() if key != "hash"}
+    return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()

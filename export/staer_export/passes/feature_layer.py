@@ -1,0 +1,121 @@
+"""A network that ends at one of its layers, with a head on that layer's spikes in a grid of cells.
+
+The cells are a sum pool and a Flatten, and the head is the usual one. So whatever took the whole
+network takes this one, with no part of it left to a host.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import ExportError
+from ..graph import Flatten, Graph, LinearHead, Node, Pool, Topology
+from ..graph.graph import needed_by
+from ..integer import MAX_ACTIVATION, IntegerGraph, IntegerHead
+from ..quantize.network import quantize_head
+
+MAX_FEATURES = 4096  # their covariance is stored, and inverted
+_USUAL_FEATURES = 2048
+_USUAL_GRID, _FINE_GRID = 4, 12
+_EARLY_LAYERS = 3  # a ResNet's stem and first block
+_MAX_CELL_SIDE = math.isqrt(MAX_ACTIVATION)  # so that a cell's count fits a byte
+
+
+class Graphs(NamedTuple):
+    """One network, in both forms."""
+
+    floats: Graph
+    integer: IntegerGraph
+
+
+@dataclass(frozen=True)
+class FeatureLayer:
+    layer: str
+    grid: int  # cells a side; fewer where equal cells don't divide it, more where they are huge
+
+    def nodes(self, graph: Topology) -> list[Node]:
+        """What follows the layer."""
+        sides = graph.shapes[self.layer][1:]
+        rows, columns = (min(-(-side // self.grid), _MAX_CELL_SIDE) for side in sides)
+        flat = Flatten(graph.unused_name("features"), self.layer)
+        if rows == columns == 1:
+            return [flat]
+        padding = (-sides[0] % rows + 1) // 2, (-sides[1] % columns + 1) // 2
+        size = rows, columns
+        pool = Pool(graph.unused_name("cells"), self.layer, "sum", size, size, padding)
+        return [pool, flat.reading(pool.name)]
+
+    def features(self, graph: Topology) -> int:
+        shape = graph.shapes[self.layer]
+        for node in self.nodes(graph):
+            shape = node.output_shape(shape)
+        return shape[0]
+
+
+def choose_feature_layer(
+    graph: Topology, layer: str | None = None, grid: int | None = None
+) -> FeatureLayer:
+    """With what is left open chosen. It raises ExportError where there is none."""
+    if not graph.firing:
+        raise ExportError("The network has no spiking layer for a head to learn from.")
+    if layer is not None and layer not in graph.firing:
+        raise ExportError(
+            f"`head_layer` can't be {layer!r}. Choose from {', '.join(graph.firing)}."
+        )
+    layer = layer or _usual_layer(graph)
+    tap = FeatureLayer(layer, grid or _finest_grid(graph, layer, _USUAL_GRID))
+    if (features := tap.features(graph)) > MAX_FEATURES:
+        raise ExportError(
+            f"Layer {layer} gives a head {features} features, and the most is {MAX_FEATURES}. "
+            "Set a smaller `head_grid`, or another `head_layer`."
+        )
+    return tap
+
+
+def early_feature_layer(graph: Topology) -> FeatureLayer:
+    """For a network that few samples have taught little: a fine grid, close to the input."""
+    first = graph.firing[:_EARLY_LAYERS]
+    layer = max(reversed(first), key=lambda name: math.prod(graph.shapes[name][1:]))
+    return FeatureLayer(layer, _finest_grid(graph, layer, _FINE_GRID))
+
+
+def _finest_grid(graph: Topology, layer: str, most: int) -> int:
+    fitting = (
+        g for g in range(most, 1, -1) if FeatureLayer(layer, g).features(graph) <= _USUAL_FEATURES
+    )
+    return next(fitting, 1)
+
+
+def _usual_layer(graph: Topology) -> str:
+    """The last stage has dropped what the trained classes don't need, so the one before is read.
+
+    Where all layers have maps of one size, as dense ones do, it is the widest.
+    """
+    areas = {name: math.prod(graph.shapes[name][1:]) for name in reversed(graph.firing)}
+    earlier = (name for name, area in areas.items() if area > areas[graph.firing[-1]])
+    return next(earlier, max(areas, key=lambda name: graph.shapes[name][0]))
+
+
+def features_graph(graph: IntegerGraph, tap: FeatureLayer) -> IntegerGraph:
+    """Its last node sends the features. Its head stands for no class."""
+    head = IntegerHead(np.zeros((1, tap.features(graph)), np.int16), 1.0)
+    return replace(graph, nodes=_ending_at(graph, tap), head=head, output_unit=1.0)
+
+
+def with_feature_head(graphs: Graphs, tap: FeatureLayer, weight: np.ndarray) -> Graphs:
+    """`weight` is `[classes, features]`, for the features of one step."""
+    head = LinearHead(weight.astype(np.float32))
+    integer = features_graph(graphs.integer, tap)
+    rounded = quantize_head(
+        head, integer.shapes[integer.output], integer.max_values[integer.output]
+    )
+    return Graphs(
+        replace(graphs.floats, nodes=_ending_at(graphs.floats, tap), head=head),
+        replace(integer, head=rounded),
+    )
+
+
+def _ending_at(graph: Topology, tap: FeatureLayer) -> tuple[Node, ...]:
+    return *needed_by(tap.layer, graph.by_name), *tap.nodes(graph)

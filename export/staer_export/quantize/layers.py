@@ -1,0 +1,252 @@
+"""One layer to integers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import ExportError
+from ..graph import (
+    INPUT,
+    Conv,
+    IntegerLif,
+    IntegerReadout,
+    Layer,
+    Lif,
+    Readout,
+    Residual,
+    Skip,
+    Topology,
+)
+from ..integer import MAX_BIAS, MAX_LEVEL, MAX_WEIGHT
+from .compensation import effect_of, levels_of
+from .headroom import TINY, Headroom, by_channel, leaks_of, rows_of
+from .options import Moments
+from .scales import Scales, Scaling, top_level
+
+# Of the largest weight: with few bits, cutting off a few large ones serves the many small ones.
+_SHARES = np.array([1, 0.85, 0.7, 0.55, 0.4])
+
+
+@dataclass(frozen=True)
+class QuantizedLayer:
+    layer: Layer
+    scale: np.ndarray  # one, or one for each channel
+    errors: list[np.ndarray]  # for each of its synapses, what rounding added: `[channels, n]`
+    weight_error: float  # their size against the weights'
+    weights_clipped: float  # the share that were beyond the largest integer
+
+
+def quantize_layer(layer: Layer, bits: int, limits: Headroom, moments: Moments) -> QuantizedLayer:
+    """`layer`'s weights are for what the integer nodes before it send."""
+    neuron, channels = layer.neuron, len(layer.bias)
+    assert isinstance(neuron, Lif | Readout)
+    weights = [rows_of(each, channels) for each in layer.synapses]
+    if not all(np.isfinite(each).all() for each in (layer.bias, *weights)):
+        raise ExportError(
+            f"Layer {layer.name} can't be quantized: its weights are NaN or "
+            "infinite. Train it again with a lower learning rate."
+        )
+    if moments and all(moments) and isinstance(neuron, Readout):
+        typical = np.sqrt(_effect(weights, moments).clip(min=0)) + np.abs(layer.bias)
+        limits = replace(limits, typical_input=typical.max())
+    scaling = Scaling(layer, neuron, bits, limits)
+
+    def within_limits(scales: Scales | None, moments: Moments) -> QuantizedLayer | None:
+        while scales and (scales.units > 0).all():
+            rounded = _rounded(layer, scales, bits, moments, limits)
+            if np.min(getattr(rounded.layer.neuron, "threshold", 1)) < 1:
+                break
+            room = limits.sum_room(rounded.layer, neuron)  # rounding up can push a sum over
+            if limits.typical_input if isinstance(neuron, Readout) else limits.format.saturates:
+                del room["state"]
+            if not (over := np.min(list(room.values()), axis=0) < 1).any():
+                return rounded
+            scales = scales.lowered(over if len(scales.units) > 1 else over.any(keepdims=True))
+        return None
+
+    def effect(share: np.ndarray) -> np.ndarray:
+        if not (rounded := within_limits(scaling.fitting(share), moments)):
+            return np.full(channels, np.inf)
+        return _effect(rounded.errors, moments)
+
+    if rounded := within_limits(scaling.exact(), []):
+        return rounded
+    share = _SHARES[:1]
+    if any(moments) and bits < 8:
+        effects = np.array([effect(each) for each in _SHARES[:, None]])
+        effects = effects if scaling.is_by_channel else effects.sum(axis=1, keepdims=True)
+        share = _SHARES[effects.argmin(axis=0)]
+    if rounded := within_limits(scaling.fitting(share), moments):
+        return rounded
+    remedy = ' Or leave out `round_by = "layer"`.' if limits.format.by == "layer" else ""
+    raise ExportError(
+        f"Layer {layer.name} can't be quantized: at a scale that fits its "
+        f"{scaling.tightest()}, its threshold is below 1. Deploy it on onnx, or train it again "
+        f"with a lower learning rate or a higher threshold.{remedy}"
+    )
+
+
+def scaled(synapses: Conv | Skip, factor: float) -> Conv | Skip:
+    if isinstance(synapses, Skip):
+        return replace(synapses, gain=synapses.gain * factor)
+    return replace(synapses, weight=synapses.weight.astype(np.float64) * factor)
+
+
+def _effect(weights: list[np.ndarray], moments: Moments) -> np.ndarray:
+    pairs = zip(weights, moments, strict=True)
+    return np.sum([effect_of(rows, blocks) for rows, blocks in pairs if blocks], axis=0)
+
+
+def _rounded(
+    layer: Layer, scales: Scales, bits: int, moments: Moments, limits: Headroom
+) -> QuantizedLayer:
+    assert isinstance(layer.neuron, Lif | Readout)
+    scale, channels = scales.of_neurons, len(layer.bias)
+    synapses, errors, clipped, power = [], [], 0, 0.0
+    for index, each in enumerate(layer.synapses):
+        rows = rows_of(each, channels)
+        if isinstance(each, Conv):
+            own, step, top = scales.of_convs[:, None], scales.step[:, None], top_level(bits)
+        else:  # a shortcut's one gain keeps its 8 bits
+            own, step, top = scale[:, None], np.array(2), MAX_WEIGHT // 2
+        wanted = rows * own / step
+        weight = step * levels_of(wanted, top, moments[index] if moments else [])
+        synapses.append(_with_weight(each, weight.astype(np.int16)))
+        errors.append(weight / scale[:, None] - rows)
+        clipped += int((np.abs(wanted) > top + 0.5).sum())
+        power += np.square(rows).sum()
+    neuron = integer_neuron(layer.neuron, scale)
+    bias = quantize_bias(layer, tuple(synapses), scale, limits)
+    return QuantizedLayer(
+        Layer(layer.name, tuple(synapses), bias, neuron),
+        scale,
+        errors,
+        float(np.sqrt(sum(np.square(each).sum() for each in errors) / (power + TINY))),
+        clipped / sum(each.size for each in errors),
+    )
+
+
+def _with_weight(synapses: Conv | Skip, rows: np.ndarray) -> Conv | Skip:
+    if isinstance(synapses, Conv):
+        return replace(synapses, weight=rows.reshape(synapses.weight.shape))
+    if (rows == rows[0]).all():
+        return replace(synapses, gain=int(rows[0, 0]))
+    return Conv(synapses.source, synapses.source, rows[..., None, None], groups=len(rows))
+
+
+def integer_neuron(neuron: Lif | Readout, scale: np.ndarray) -> IntegerLif | IntegerReadout:
+    leak, current_leak = map(_whole, leaks_of(neuron))
+    if isinstance(neuron, Readout):
+        return IntegerReadout(leak, current_leak)
+    factor = scale[:, None, None] if len(scale) > 1 else scale.item()
+
+    def level(value: Any) -> Any:
+        return _whole(np.clip(factor * value, -MAX_LEVEL, MAX_LEVEL)) if np.any(value) else 0
+
+    threshold, floor = level(neuron.threshold), neuron.floor
+    floor = None if floor is None else level(floor)
+    settings = current_leak, neuron.max_spikes, floor, level(neuron.reset_to)
+    return IntegerLif(leak, threshold, neuron.reset, *settings)
+
+
+def _whole(value: Any) -> Any:
+    return np.rint(value).astype(np.int32) if np.ndim(value) else int(np.rint(value))
+
+
+_MOST_STEPS = 8  # that are looked at: by then a leaky potential has all but settled
+
+
+def sees_background(layer: Layer, synapses: Conv | Skip) -> bool:
+    """Whether they read the input, so that the bias can correct their current on its background."""
+    is_plain = isinstance(synapses, Conv) and synapses.groups == 1
+    return is_plain and synapses.source == INPUT and bool(layer.bias.any())
+
+
+def quantize_bias(
+    layer: Layer, synapses: tuple[Conv | Skip, ...], scale: np.ndarray, limits: Headroom
+) -> np.ndarray:
+    """The bias that, with the rounded `synapses`, gives the background its current in floats.
+
+    The weights' errors are multiplied by the background's brightness, and on a faint image they
+    would outweigh the picture. The result may be past `MAX_BIAS` by what they add.
+    """
+    exact = rounded = np.zeros(len(layer.bias))
+    for floats, integers in zip(layer.synapses, synapses, strict=True):
+        if limits.background and sees_background(layer, floats):
+            assert isinstance(floats, Conv) and isinstance(integers, Conv)
+            exact = exact + floats.weight.sum(axis=(2, 3)) @ limits.background[0]
+            rounded = rounded + integers.weight.sum(axis=(2, 3)) @ limits.background[1]
+    bias = _keeping_first_spike(layer, (layer.bias + exact) * scale, scale, limits.steps) - rounded
+    most = 2 * MAX_BIAS if exact.any() else MAX_BIAS
+    return bias.clip(-most, most).astype(np.int16)
+
+
+def _keeping_first_spike(
+    layer: Layer, wanted: np.ndarray, scale: np.ndarray, steps: int
+) -> np.ndarray:
+    """The nearest whole current, unless that moves the first spike that the background gives.
+
+    Most of an image or a recording may be background, and there a whole channel fires or doesn't.
+    """
+    nearest, neuron = np.rint(wanted), layer.neuron
+    if INPUT not in layer.inputs or not isinstance(neuron, Lif) or neuron.keeps_current:
+        return nearest
+    decay, threshold = (by_channel(x, len(wanted))[:, :1] for x in (neuron.decay, neuron.threshold))
+    gains = np.cumsum(decay ** np.arange(min(steps, _MOST_STEPS)), axis=1)
+    threshold = threshold * scale[:, None]
+
+    def fires_alike(whole: np.ndarray) -> np.ndarray:
+        # A tie is neither, since some neurons fire on it and others don't.
+        sides = np.sign(whole[:, None] * gains - np.rint(threshold))
+        return (sides == np.sign(wanted[:, None] * gains - threshold)).all(axis=1)
+
+    other = nearest + np.sign(np.round(wanted - nearest, 3))  # one that is whole already stays
+    return np.where(fires_alike(other) & ~fires_alike(nearest), other, nearest)
+
+
+def tied_layers(graph: Topology) -> dict[str, list[Layer]]:
+    """For each layer that adds to a stream or reads one, all that do so, in order."""
+    tied = {name: {name} for name in graph.residuals}
+    for layer in graph.layers:
+        for source in graph.residuals.intersection(layer.inputs):
+            joined = tied[source] | tied.get(layer.name, {layer.name})
+            tied |= dict.fromkeys(joined, joined)
+    return {name: [each for each in graph.layers if each.name in tied[name]] for name in tied}
+
+
+def quantize_residual_path(
+    layers: list[Layer], bits: int, limits: Headroom, moments: dict[str, Moments]
+) -> dict[str, QuantizedLayer]:
+    """The scale is that of one layer with all their synapses, and their highest threshold."""
+    places = {layer.name for layer in layers if isinstance(layer.neuron, Residual)}
+    branches = [
+        (synapses, moments[layer.name][index] if moments[layer.name] else [])
+        for layer in layers
+        for index, synapses in enumerate(layer.synapses)
+        if synapses.source not in places
+    ]
+    neurons = (layer.neuron for layer in layers if isinstance(layer.neuron, Lif))
+    merged = Layer(
+        layers[0].name,
+        tuple(synapses for synapses, _ in branches),
+        np.abs([layer.bias for layer in layers]).max(axis=0),
+        max(neurons, key=lambda lif: np.max(lif.threshold)),
+    )
+    whole = quantize_layer(merged, bits, limits, [seen for _, seen in branches])
+    rounded, exact = zip(whole.layer.synapses, whole.errors, strict=True), np.zeros((1, 1))
+
+    def part(layer: Layer) -> QuantizedLayer:
+        own = [(Skip(s, 1), exact) if s in places else next(rounded) for s in layer.inputs]
+        synapses, errors = zip(*own, strict=True)
+        neuron = layer.neuron
+        if isinstance(neuron, Lif):
+            neuron = integer_neuron(neuron, whole.scale)
+        integer = Layer(
+            layer.name, synapses, quantize_bias(layer, synapses, whole.scale, limits), neuron
+        )
+        if places.issuperset(layer.inputs):  # it has no weights
+            return QuantizedLayer(integer, whole.scale, list(errors), 0.0, 0.0)
+        return replace(whole, layer=integer, errors=list(errors))
+
+    return {layer.name: part(layer) for layer in layers}

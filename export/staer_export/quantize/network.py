@@ -1,0 +1,178 @@
+"""A whole graph's rounding: what passes between its layers, and on to its head."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from ..errors import ExportError
+from ..graph import (
+    INPUT,
+    AlignedHead,
+    Graph,
+    Layer,
+    LinearHead,
+    Node,
+    Pool,
+    Readout,
+    Shape,
+)
+from ..graph.graph import infer_types
+from ..integer import (
+    FRACTION_BITS,
+    MAX_ACTIVATION,
+    MAX_STATE,
+    MAX_WEIGHT,
+    IntegerGraph,
+    IntegerHead,
+    largest_sum,
+    max_values_of,
+)
+from .headroom import TINY, Headroom, rows_of
+from .layers import (
+    QuantizedLayer,
+    quantize_layer,
+    quantize_residual_path,
+    scaled,
+    sees_background,
+    tied_layers,
+)
+from .options import Calibration, Moments, NumberFormat
+from .scales import exact_scale
+
+
+class Quantization:
+    """One graph in one number format, with a given limit and shift for its input."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        number_format: NumberFormat,
+        bits: int,
+        input_range: tuple[int, int],
+        calibration: Calibration,
+    ) -> None:
+        self.format, self._bits, self._graph, self._observed = (
+            number_format,
+            bits,
+            graph,
+            calibration,
+        )
+        self._limit, self._shift = input_range
+        types = infer_types(graph, int(self._sent(np.array(MAX_ACTIVATION))))
+        self._max_values = max_values_of(graph, types)
+        self._relaying = {a.name for a, b in pairwise(graph.layers) if b.shortcut}
+        self._tied, self._on_streams = tied_layers(graph), dict[str, QuantizedLayer]()
+        self._graded = {name for name, value in types.items() if value.is_input}
+        # By node, the real value that its integer 1 stands for.
+        self.units = {n: 2.0 ** (self._shift * t.is_input) / t.divisor for n, t in types.items()}
+
+    def input_noise(self) -> float:
+        """The variance that rounding adds to the first layers, as a share of their signal's."""
+        if max(self._max_values[name] for name in self._graded) > MAX_ACTIVATION:
+            return math.inf
+        power = varying = self._graph.input_rms**2
+        lost = (4**self._shift - 1) / 12
+        if (shares := self._observed.histogram) is not None:
+            values = np.arange(len(shares))
+            power, varying = shares @ values**2, self._observed.contrast**2
+            lost = shares @ (values - (self._sent(values) << self._shift)) ** 2
+        noise, signal = 0.0, TINY
+        for layer in self._graph.layers:
+            if self._graded.isdisjoint(layer.inputs):
+                continue
+            try:
+                rounded = self._layer(layer)
+            except ExportError:
+                return math.inf
+            for synapses, error in zip(layer.synapses, rounded.errors, strict=True):
+                if synapses.source in self._graded:
+                    size = varying if sees_background(layer, synapses) else power
+                    weights = np.square(rows_of(synapses, len(error))).sum()
+                    noise += np.square(error / self.units[synapses.source]).sum() * size
+                    noise, signal = noise + weights * lost, signal + weights * size
+        return noise / signal
+
+    @cached_property
+    def layers(self) -> dict[str, QuantizedLayer]:
+        return {layer.name: self._layer(layer) for layer in self._graph.layers}
+
+    @cached_property
+    def graph(self) -> IntegerGraph:
+        graph = self._graph
+        counting = {n.name: self._counting(n) for n in graph.nodes if not isinstance(n, Layer)}
+        nodes = tuple(counting.get(name) or self.layers[name].layer for name in graph.by_name)
+        unit = self.units[graph.output]
+        if isinstance(graph.neurons.get(graph.output), Readout):
+            unit = 1 / (self.layers[graph.output].scale.item() * 2**FRACTION_BITS)
+        settings = self._head(unit), self._limit, self._shift, unit
+        try:
+            return IntegerGraph(graph.input_shape, graph.steps, nodes, *settings)
+        except ValueError as error:
+            raise ExportError(
+                f"The network has no integer form: {error}. Make it smaller, or deploy on onnx."
+            ) from error
+
+    def _sent(self, values: np.ndarray) -> np.ndarray:
+        return (np.minimum(values, self._limit) + (1 << self._shift >> 1)) >> self._shift
+
+    def _counting(self, node: Node) -> Node:
+        """An average becomes a sum, since what reads it has taken over the division."""
+        if self._max_values[node.name] > MAX_ACTIVATION:
+            raise ExportError(
+                f"Node {node.name} counts up to {self._max_values[node.name]}, and an integer "
+                f"layer is sent at most {MAX_ACTIVATION}. Pool over fewer positions, "
+                "or deploy on onnx."
+            )
+        return replace(node, kind="sum") if isinstance(node, Pool) and node.kind != "max" else node
+
+    def _layer(self, layer: Layer) -> QuantizedLayer:
+        name, bits = layer.name, self._bits
+        if name in self._on_streams:
+            return self._on_streams[name]
+        limits = Headroom(self._max_values, self._graph.steps, self.format, name in self._relaying)
+        if (usual := self._observed.background) is not None:
+            limits = replace(limits, background=(usual / self.units[INPUT], self._sent(usual)))
+        if tied := self._tied.get(name):
+            moments = {each.name: self._moments(each) for each in tied}
+            layers = [self._for_units(each) for each in tied]
+            self._on_streams |= quantize_residual_path(layers, bits, limits, moments)
+            return self._on_streams[name]
+        return quantize_layer(self._for_units(layer), bits, limits, self._moments(layer))
+
+    def _for_units(self, layer: Layer) -> Layer:
+        synapses = (scaled(each, self.units[each.source]) for each in layer.synapses)
+        return replace(layer, synapses=tuple(synapses))
+
+    def _moments(self, layer: Layer) -> Moments:
+        seen = zip(self._observed.moments.get(layer.name, ()), layer.inputs, strict=False)
+        return [[block / self.units[source] ** 2 for block in blocks] for blocks, source in seen]
+
+    def _head(self, unit: float) -> IntegerHead | AlignedHead:
+        head, output = self._graph.head, self._graph.output
+        if isinstance(head, AlignedHead):
+            return head
+        shape, max_sum = self._graph.shapes[output], self.format.max_head_sum
+        return quantize_head(head, shape, self._max_values[output], unit, max_sum)
+
+
+def quantize_head(
+    head: LinearHead, source: Shape, peak: int, unit: float = 1.0, max_sum: float = MAX_STATE
+) -> IntegerHead:
+    """The head reads integers up to `peak`, each worth `unit`. No class's sum exceeds `max_sum`."""
+    channels, height, width = source
+    # Rounding may add 1 to each weight, so that much room is left in the readout's sum.
+    room = max_sum / (height * width * peak) - channels
+    if room <= 0:
+        raise ExportError(
+            "The head can't be quantized: it sums too many neurons. "
+            "Scale the input down, or set `stem_stride`."
+        )
+    weight = head.weight.astype(np.float64)
+    largest = float(np.abs(weight).max())
+    scale = min(MAX_WEIGHT / (largest + TINY), room / (largest_sum(weight) + TINY))
+    scale = exact_scale(weight.ravel(), 2, scale, np.empty(0)) or scale
+    even = (2 * np.rint(weight * scale / 2)).astype(np.int16)
+    return IntegerHead(even, unit / (scale * height * width))

@@ -1,0 +1,43 @@
+"""The C library, and the microcontrollers that it is measured against."""
+
+from functools import partial
+
+from staer_datasets import Split
+from staer_export import Bundle
+from staer_export.backends.c import FOLDER, CLibrary, CSettings, refused_by_c
+from staer_export.passes import round_graph
+
+from ...target import SAME_SPIKES, Fit, Readiness, Target
+from ..integer import INTEGER, runs_like_integer
+from .build import GET_ARM_TOOLS, HOST, SETTING, chosen_machine, has_arm_tools
+from .fit import PARTS, fit_on_part
+from .runtime import CRuntime, from_bundle, model_for, model_in
+
+
+def _readiness() -> Readiness:
+    machine = chosen_machine()
+    if not runs_like_integer(lambda graph: CRuntime(CLibrary(graph, ["a"]), machine)):
+        return Readiness("unavailable", "it gives wrong spikes", "Name another compiler in CC.")
+    if machine.name != HOST:
+        return Readiness("ready", f"{machine.name}, in QEMU")
+    remedy = f"To run it on an emulated Cortex-M, set {SETTING}=cortex-m4."
+    return Readiness("ready", HOST, remedy if has_arm_tools() else GET_ARM_TOOLS)
+
+
+def _fit(chip: str, bundle: Bundle, split: Split | None) -> Fit:
+    return fit_on_part(model_in(bundle), chip)
+
+
+C = Target(
+    name=CRuntime.name,
+    refusal=refused_by_c,
+    passes=(round_graph,),
+    write=lambda graph, to: model_for(graph, to.description).write(to.folder / FOLDER),
+    settings=CSettings,
+    runtime=from_bundle,
+    reference=INTEGER.name,
+    criterion=SAME_SPIKES,
+    readiness=_readiness,
+    set_up=lambda: chosen_machine().check_tools(),
+    chips={chip: partial(_fit, chip) for chip in PARTS},
+)

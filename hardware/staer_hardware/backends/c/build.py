@@ -1,0 +1,192 @@
+"""Compiling the C library and running it, on this machine or on an emulated Cortex-M."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from staer_export.backends.c import CLibrary
+
+from ...runtime import RuntimeFailure
+from ...toolchain import host_compiler
+from .replay import Replay
+
+SETTING = "STAER_C_TARGET"
+HOST = "host"
+_BOARDS = {"cortex-m4": "mps2-an386", "cortex-m7": "mps2-an500"}
+_ARM_TOOLS = "arm-none-eabi-gcc", "qemu-system-arm"
+GET_ARM_TOOLS = (
+    "To run it on an emulated Cortex-M, install the Arm compiler and QEMU (on Debian: apt install "
+    f"gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm), and set {SETTING}=cortex-m4."
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    compiler: tuple[str, ...]  # with its flags
+    # The command that a program's path is added to. With none, the library is loaded here.
+    runner: tuple[str, ...] | None = None
+
+    def check_tools(self) -> None:
+        for command in (self.compiler, self.runner):
+            if command and not shutil.which(command[0]):
+                remedy = "Install a C compiler, or name one in CC."
+                raise RuntimeFailure(
+                    f"The `c` runtime on {self.name} needs {shlex.quote(command[0])}, which is not "
+                    f"on PATH. {GET_ARM_TOOLS if self.name in _BOARDS else remedy}"
+                )
+
+
+def machine_named(name: str) -> Machine:
+    if name == HOST:
+        return Machine(name, (*host_compiler(), "-fPIC", "-shared"))
+    if name not in _BOARDS:
+        choices = ", ".join([HOST, *_BOARDS])
+        raise RuntimeFailure(f"{SETTING} can't be {name!r}. Choose from {choices}.")
+    compiler, emulator = _ARM_TOOLS
+    linking = "--specs=rdimon.specs", "-T", str(Path(__file__).with_name("board.ld"))
+    board = "-machine", _BOARDS[name], "-icount", "shift=0", "-semihosting"
+    bare = "-display", "none", "-monitor", "none", "-serial", "none"
+    return Machine(
+        name,
+        (compiler, f"-mcpu={name}", "-mthumb", "-O2", *linking),
+        (emulator, *board, *bare, "-kernel"),
+    )
+
+
+def chosen_machine() -> Machine:
+    return machine_named(os.environ.get(SETTING) or HOST)
+
+
+def has_arm_tools() -> bool:
+    return all(map(shutil.which, _ARM_TOOLS))
+
+
+_TIMEOUT_A_SAMPLE = 600  # seconds
+
+
+class Loaded:
+    """In this process."""
+
+    def __init__(self, model: CLibrary, files: Mapping[str, bytes], machine: Machine) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="staer-c-", ignore_cleanup_errors=True)
+        library = ctypes.CDLL(str(_built(model, files, machine, self._folder.name, "probe.c")))
+        pointer, word, time = ctypes.c_void_p, ctypes.c_int32, ctypes.c_uint32
+        library.probe_bytes.restype = ctypes.c_int64
+        library.probe_start.argtypes = (pointer,)
+        library.probe_open.argtypes = library.probe_sample.argtypes = pointer, pointer, word
+        if model.camera:
+            library.probe_first.argtypes = pointer, time, time
+            library.probe_events.argtypes = pointer, pointer, word
+            library.probe_last.argtypes = pointer, time
+        self._library, self._lock = library, threading.Lock()
+        self._probe = np.zeros(-(-library.probe_bytes() // 8), np.int64)
+        self._address = self._probe.ctypes.data
+        _check(library.probe_start(self._address))
+
+    def reports(self, samples: np.ndarray, size: int, spikes: bool) -> np.ndarray:
+        reports = np.zeros((len(samples), size), np.uint8)
+        at, frames = reports.ctypes.data, samples.shape[1]
+        with self._lock:
+            for n in range(len(samples)):
+                self._library.probe_open(self._address, at + n * size, spikes)
+                _check(self._library.probe_sample(self._address, samples[n].tobytes(), frames))
+        return reports
+
+    def replayed(self, replays: Iterable[Replay], count: int, size: int) -> np.ndarray:
+        reports, library = np.zeros((count, size), np.uint8), self._library
+        with self._lock:
+            for report, (first, last, events, _) in zip(reports, replays, strict=True):
+                library.probe_open(self._address, report.ctypes.data, True)
+                library.probe_first(self._address, first, last)
+                library.probe_events(self._address, events.tobytes(), len(events))
+                library.probe_last(self._address, last)
+        return reports
+
+
+class Program:
+    """In a process of its own, which may be an emulator."""
+
+    def __init__(self, model: CLibrary, files: Mapping[str, bytes], machine: Machine) -> None:
+        assert machine.runner is not None
+        self._folder = tempfile.TemporaryDirectory(prefix="staer-c-")
+        program = _built(model, files, machine, self._folder.name, "program.c")
+        self._command, self._name = [*machine.runner, str(program)], machine.name
+
+    def reports(
+        self, samples: np.ndarray, size: int, spikes: bool, counted: bool = False
+    ) -> np.ndarray:
+        job = samples.shape[1], spikes, counted
+        return self._run(job, [samples.tobytes()], len(samples), size)
+
+    def replayed(self, replays: Iterable[Replay], count: int, size: int) -> np.ndarray:
+        parts = (
+            np.array([first, last, len(events)], "<u4").tobytes() + events.tobytes()
+            for first, last, events, _ in replays
+        )
+        return self._run((0, True, False), parts, count, size)
+
+    def _run(
+        self, job: tuple[int, bool, bool], parts: Iterable[bytes], count: int, size: int
+    ) -> np.ndarray:
+        with tempfile.TemporaryDirectory(prefix="staer-c-") as folder:
+            with Path(folder, "samples").open("wb") as file:
+                file.write(np.array([*job, size], "<i4").tobytes())
+                file.writelines(parts)
+            what = f"The C library stopped on {self._name}"
+            _call(self._command, folder, what, _TIMEOUT_A_SAMPLE * count)
+            written = Path(folder, "reports").read_bytes()
+        # A step that never ended leaves the last report short, and is then found to differ.
+        return np.frombuffer(written.ljust(count * size, b"\0"), np.uint8).reshape(count, size)
+
+
+def _built(
+    model: CLibrary, files: Mapping[str, bytes], machine: Machine, place: str, main: str
+) -> Path:
+    """From `files` as they were checked, and not from a folder that may have changed since."""
+    machine.check_tools()
+    folder = Path(place)
+    (folder / "c").mkdir()
+    for name, content in files.items():
+        (folder / "c" / name).write_bytes(content)
+    for name in ("probe.c", "program.c"):
+        text = Path(__file__).with_name(name).read_text(encoding="utf-8")
+        (folder / name).write_text(model.prefixed(text), encoding="utf-8")
+    command = [*machine.compiler, "-std=c99", main, model.prefixed("c/staer_weights.c")]
+    _call([*command, "-o", "built"], folder, f"The C library can't be built for {machine.name}")
+    return folder / "built"
+
+
+def _call(command: list[str], folder: Path | str, failure: str, timeout: int | None = None) -> None:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise RuntimeFailure(f"{failure}: no answer in {timeout} s. Run it on the host.") from None
+    if done.returncode:
+        said = done.stderr.strip()[-2000:] or f"exit status {done.returncode}"
+        if "region `" in said:
+            said = "it passes the emulated board's 4 MB of flash or of RAM. Run it on the host."
+        raise RuntimeFailure(f"{failure}: {said}")
+
+
+def _check(status: int) -> None:
+    if status:
+        raise RuntimeFailure(
+            f"The C library gave status {status}, which its header explains. Export it again."
+        )

@@ -1,0 +1,106 @@
+"""The C library's flash and RAM against a microcontroller's, with no compiler."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from staer_export.backends.c import CLibrary
+from staer_export.backends.c.blob import blob_bytes, layer_bytes
+from staer_export.backends.c.layout import Layout, layout_of
+from staer_export.backends.c.tables import table_bytes
+
+from ...target import Fit
+
+
+class Part(NamedTuple):
+    """In KB."""
+
+    flash: int
+    ram: int
+    bank: int  # the largest run of RAM at contiguous addresses: a `staer_net` is one object
+
+
+PARTS = {
+    "stm32f746": Part(1024, 320, 320),
+    "stm32h743": Part(2048, 1024, 512),
+    "nrf52840": Part(1024, 256, 256),
+}
+STACK_BYTES = 1024  # a bound on the library's deepest call
+# Bounds on what GCC 12 gave for a Cortex-M4 and M7 at any level, with newlib's memcpy and memset.
+_CODE_BYTES = 9700
+_EVENT_CODE_BYTES = 640
+_FIELD_BYTES = 40  # of a `staer_net`, beside its logits and its arena
+_NOTE = (
+    "The library alone, with one copy of the weights: your own code and a later task's weights "
+    "come on top. Its RAM must be contiguous, and leave 1 KB for its stack. No board was used."
+)
+
+
+@dataclass(frozen=True)
+class LayerSize:
+    name: str
+    neurons: int
+    flash_bytes: int
+
+
+def fit_on_part(model: CLibrary, chip: str) -> Fit:
+    graph, part = model.graph, PARTS[chip]
+    width = len(graph.layers[0].bias) if graph.layers else 1
+    needs = _needs(model, model.layout)
+    problems = _problems(part, *needs)
+
+    def is_too_wide(tried: int) -> bool:
+        return bool(_problems(part, *_needs(model, _narrowed(model, tried, width))))
+
+    fitting = bisect_left(range(1, width), True, key=is_too_wide) if problems else width
+    if problems:
+        problems.append(
+            f"it would fit at a width of {fitting}, where it has {width}"
+            if fitting
+            else "no width fits: use `downscale`, `crop` or fewer `steps`"
+        )
+    shapes = graph.shapes
+    totals = {
+        "flash_bytes": needs[0],
+        "flash_limit": part.flash << 10,
+        "ram_bytes": needs[1],
+        "ram_limit": part.bank << 10,
+        "schedule": "layers" if model.layout.by_layer else "steps",
+        "width": width,  # the first layer's channels
+        "width_that_fits": fitting or None,  # with the other layers narrowed in proportion
+    }
+    layers = [
+        LayerSize(layer.name, math.prod(shapes[layer.name]), layer_bytes(layer, graph, shapes))
+        for layer in graph.layers
+    ]
+    return Fit(chip, not problems, problems, totals, layers, _NOTE)
+
+
+def _problems(part: Part, flash: int, ram: int) -> list[str]:
+    checks = [(flash, "flash, and the part has", part.flash)]
+    if part.bank < part.ram:  # the stack can lie in another bank
+        checks.append((ram, "RAM in one piece, and the part's largest bank has", part.bank))
+    else:
+        checks.append((ram + STACK_BYTES, "RAM with its stack, and the part has", part.ram))
+    return [
+        f"it needs {math.ceil(needed / 1024):,} KB of {what} {limit:,}"
+        for needed, what, limit in checks
+        if needed > limit << 10
+    ]
+
+
+def _needs(model: CLibrary, layout: Layout) -> tuple[int, int]:
+    """Bytes of flash and of RAM."""
+    fixed = _CODE_BYTES + _EVENT_CODE_BYTES * bool(model.camera) + table_bytes(layout, model.camera)
+    state = layout.arena_bytes + 8 * model.class_limit + _FIELD_BYTES
+    return fixed + blob_bytes(model.graph, layout.shapes, model.classes), -(-state // 8) * 8
+
+
+def _narrowed(model: CLibrary, tried: int, width: int) -> Layout:
+    graph = model.graph
+    shapes = {
+        name: (c if graph.types[name].is_input else -(-c * tried // width), h, w)
+        for name, (c, h, w) in graph.shapes.items()
+    }
+    return layout_of(graph, model.settings.schedule, shapes)

@@ -1,0 +1,201 @@
+"""The bundle's C library, compiled as its user would compile it."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from staer_datasets.preparation import EventInput, ImageInput, Preparation, parse_preparation
+from staer_datasets.progress import log
+from staer_export import Bundle, BundleError, ExportError
+from staer_export.backends.c import BLOB, FOLDER, SIZES, Camera, CLibrary, CSettings, refused_by_c
+from staer_export.backends.c.releases import ANSWERS_NOTHING, DIGESTS, SOURCES_VERSION, digest_of
+from staer_export.bundle.manifest import Description
+from staer_export.integer import IntegerGraph
+from staer_export.support import check_nodes
+
+from ...runtime import FirmwareRuntime, Output, are_blank, batch_size_for
+from .build import Loaded, Machine, Program, chosen_machine
+from .replay import Replay, Replayer
+
+_CLASS, _INSTRUCTIONS, _HEADER_WORDS = 2, 3, 4  # of a report: see probe.c
+
+
+class Shipped(NamedTuple):
+    files: Mapping[str, bytes]  # to be compiled
+    refusal: str | None = None  # for `verify`, where these stand in for the bundle's own
+
+
+class CRuntime(FirmwareRuntime):
+    name = "c"
+
+    def __init__(
+        self,
+        model: CLibrary,
+        machine: Machine | None = None,
+        shipped: Shipped | None = None,
+        how: Preparation | None = None,
+    ) -> None:
+        graph, machine = model.graph, machine or chosen_machine()
+        files, self._refusal = shipped or Shipped(model.files)
+        self._model, self._how = model, how
+        self._answers_nothing = (stated_release(files, model) or 0) >= ANSWERS_NOTHING
+        self.steps, self.input_shape = graph.steps, graph.input_shape
+        self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
+        self._built = (Loaded if machine.runner is None else Program)(model, files, machine)
+        self._frames = {name: model.layout.frames[name] for name in graph.firing}
+        self._spike_bytes = [self.steps * f.shape[1] * f.row_bytes for f in self._frames.values()]
+        self._logit_bytes = 8 * (_HEADER_WORDS + self.steps * len(model.classes))
+
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output:
+        size = self._logit_bytes + (sum(self._spike_bytes) if spikes else 0)
+        return self._output(samples, self._built.reports(samples, size, spikes), spikes)
+
+    def check_is_shipped(self) -> None:
+        if self._refusal:
+            raise BundleError(self._refusal)
+
+    def run_from_sensor(self, samples: np.ndarray) -> tuple[np.ndarray, Output] | None:
+        if not self._model.camera or not isinstance(self._how, EventInput):
+            return None
+        replayer, binned = Replayer(self._how, self._model.camera.shares), []
+
+        def replays() -> Iterator[Replay]:  # one at a time, since events outweigh their frames
+            for sample in self._checked(samples):
+                binned.append((replay := replayer.of(sample)).sample)
+                yield replay
+
+        size = self._logit_bytes + sum(self._spike_bytes)
+        reports = self._built.replayed(replays(), len(samples), size)
+        return (frames := np.stack(binned)), self._output(frames, reports, True)
+
+    def _output(self, samples: np.ndarray, reports: np.ndarray, spikes: bool) -> Output:
+        words = reports[:, : self._logit_bytes].view("<i8")
+        sums = words[:, _HEADER_WORDS:].reshape(len(samples), self.steps, -1)
+        logits = (sums * math.ldexp(words.item(0), words.item(1))).astype(np.float32)
+        classes = sums.sum(axis=1).argmax(axis=1)
+        if self._answers_nothing:
+            classes[are_blank(samples, self._model.takes_images)] = -1
+        fired = dict(self._spikes(reports)) if spikes else {}
+        return Output(logits, fired, int((words[:, _CLASS] != classes).sum()))
+
+    def _spikes(self, reports: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        parts = np.split(
+            reports[:, self._logit_bytes :], np.cumsum(self._spike_bytes, dtype=int), 1
+        )
+        for (name, frames), part in zip(self._frames.items(), parts, strict=False):
+            channels, height, width = frames.shape
+            rows = part.reshape(len(part), self.steps, height, -1)
+            sent = rows[..., frames.bit_bytes :][..., : channels * width]
+            if not sent.size:
+                sent = np.unpackbits(rows, -1, channels * width, "little").view(bool)
+            yield name, np.moveaxis(sent.reshape(*rows.shape[:3], width, channels), 4, 2)
+
+    def instructions(self, samples: np.ndarray) -> np.ndarray:
+        """What `run` takes for each sample on an emulated board, to the nearest 40."""
+        assert isinstance(self._built, Program)
+        reports = self._built.reports(self._checked(samples), self._logit_bytes, False, True)
+        return reports.view("<i8")[:, _INSTRUCTIONS]
+
+
+def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
+    try:
+        settings = CSettings.model_validate(description.target_settings.get(CRuntime.name, {}))
+    except ValidationError:
+        raise ExportError(
+            "The bundle's settings for C are not this version's. Upgrade staer-neuro."
+        ) from None
+    how = parse_preparation(description.input)
+    return CLibrary(
+        graph, description.classes, camera_of(how), settings, isinstance(how, ImageInput)
+    )
+
+
+def model_in(bundle: Bundle) -> CLibrary:
+    check_nodes(bundle.graph, refused_by_c)  # the cause may lie before rounding
+    return model_for(bundle.integer_graph, bundle.manifest)
+
+
+def from_bundle(bundle: Bundle, threads: int | None) -> CRuntime:
+    model, how = model_in(bundle), parse_preparation(bundle.manifest.input)
+    return CRuntime(model, shipped=_shipped(bundle, model), how=how)
+
+
+def _shipped(bundle: Bundle, model: CLibrary) -> Shipped:
+    """A stranger's C is never run. The bundle's is compiled once it is seen to be ours."""
+    folder = bundle.path / FOLDER
+    inside = (name.partition("/") for name in bundle.manifest.files)
+    if not (names := {name for first, _, name in inside if first == FOLDER}):
+        log.info(f"{bundle.path} has no {FOLDER}/: running one written from its integer graph.")
+        return Shipped(model.files)
+    held = {name: (folder / name).read_bytes() for name in names}
+    release = stated_release(held, model)
+    remedy = f"Write it anew with `staer export {bundle.path} --to {CRuntime.name} --out NEW`"
+    if is_ours(held, model):
+        if (release or 0) < ANSWERS_NOTHING:
+            log.warning(
+                f"{folder}: is from an earlier version of staer-neuro, which gives blank input a "
+                f"class, and stops answering when a camera's clock jumps. {remedy}."
+            )
+        return Shipped(held)
+    if release in (None, SOURCES_VERSION):
+        name = min(n for n in {*held, *model.files} if held.get(n) != model.files.get(n))
+        raise BundleError(
+            f"{folder / name}: is not what this bundle's network gives, and no other C is ever "
+            f"run. {remedy}."
+        )
+    cause = f"{folder}: is from another version of staer-neuro, and is not C that this one knows"
+    log.warning(f"{cause}, so this version's C runs in its place.")
+    return Shipped(model.files, f"{cause}. It is never run, so it can't be verified. {remedy}.")
+
+
+def camera_of(how: Preparation) -> Camera | None:
+    if not isinstance(how, EventInput) or how.channels != 2:
+        return None
+    shares = how.steps if how.window else how.source_bins or how.steps
+    hot_pixels = tuple(sorted(how.hot_pixels))
+    return Camera(
+        how.sensor, how.area, how.downscale, hot_pixels, how.window_us or 0, how.stride_us, shares
+    )
+
+
+def stated_release(files: Mapping[str, bytes], model: CLibrary) -> int | None:
+    found = re.search(rb"_SOURCES_VERSION (\d{1,9})\b", files.get(model.prefixed("staer.h"), b""))
+    return int(found[1]) if found else None
+
+
+def is_ours(files: Mapping[str, bytes], model: CLibrary) -> bool:
+    """Every byte is accounted for: by what `model` generates today, or by a release's digest."""
+    if files == model.files:
+        return True
+    release, generated = stated_release(files, model), set(map(model.prefixed, _GENERATED))
+    if release not in DIGESTS or any(files.get(name) != model.files[name] for name in generated):
+        return False
+    library = {
+        _unprefixed(name, model): _unprefixed(files[name].decode("latin-1"), model)
+        for name in files.keys() - generated
+    }
+    again = {model.prefixed(name): model.prefixed(text).encode() for name, text in library.items()}
+    header, sizes = library.get("staer.h", ""), _sizes_in(release, model)
+    return (
+        again == {name: files[name] for name in files.keys() - generated}
+        and sizes in header
+        and digest_of(library | {"staer.h": header.replace(sizes, SIZES)}) == DIGESTS[release]
+    )
+
+
+def _sizes_in(release: int, model: CLibrary) -> str:
+    sizes = re.sub(r"(?<=SOURCES_VERSION )\d+", str(release), model.sizes)
+    return re.sub(r".*TAKES_IMAGES.*\n", "", sizes) if release < ANSWERS_NOTHING else sizes
+
+
+def _unprefixed(text: str, model: CLibrary) -> str:
+    prefix = model.settings.prefix
+    text = re.sub(rf"(?:\b|(?<=lib)){prefix}(?=[_.])", "staer", text)
+    return re.sub(rf"(?:\b|(?<=-D)){prefix.upper()}_", "STAER_", text)
+
+
+_GENERATED = "staer_tables.h", "staer_weights.c", BLOB

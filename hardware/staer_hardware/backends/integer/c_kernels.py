@@ -1,0 +1,157 @@
+"""Layers and pools as calls to `kernels.c`, whose structures these mirror."""
+
+import ctypes
+from ctypes import POINTER, c_int, c_long, c_void_p
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from staer_export.arithmetic import Constants, Kind, rests
+from staer_export.backends.c import LIBRARY
+from staer_export.graph import Conv, Layer, Pool, Skip
+from staer_export.integer import IntegerGraph, neuron_of
+
+from ...toolchain import aligned_bytes, load_library
+
+_Shape, _Window = c_int * 3, c_int * 6
+
+
+def _integers(names: str) -> list[tuple[str, Any]]:
+    return [(name, c_int) for name in names.split()]
+
+
+class _Synapses(ctypes.Structure):
+    _fields_ = (
+        ("weight", c_void_p),
+        ("places", c_void_p),
+        ("source", _Shape),
+        ("window", _Window),
+        *_integers("outputs groups gain graded is_stream"),
+    )
+
+
+class _Layer(ctypes.Structure):
+    _fields_ = (
+        ("synapses", POINTER(_Synapses)),
+        ("bias", c_void_p),
+        ("constants", c_void_p),
+        ("constants_stride", c_long),
+        ("shape", _Shape),
+        *_integers("count kind max_spikes lasting plain rests"),
+    )
+
+
+class _Input(ctypes.Structure):
+    _fields_ = (("values", c_void_p), ("frames", c_int))
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = (("source", _Shape), ("shape", _Shape), ("window", _Window), ("is_max", c_int))
+
+
+@cache
+def _library(wide: bool = False) -> Any:
+    source, header = Path(__file__).with_name("kernels.c"), LIBRARY / "staer_arithmetic.h"
+    library = load_library(source, f"-DWIDE={wide:d}", header=header)
+    if library is not None:
+        library.run_layer.argtypes = POINTER(_Layer), c_void_p, c_long, c_int, c_void_p, c_void_p
+        library.run_pool.argtypes = POINTER(_Pool), c_void_p, c_long, c_void_p
+    return library
+
+
+def is_available() -> bool:
+    return _library() is not None
+
+
+class NativeLayer:
+    def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
+        neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
+        self._shape, count = (height, width, channels), len(layer.synapses)
+        c, wide = Constants.of(neuron), graph.is_wide(layer)
+        library = _library(True) if wide else _library()
+        self._run, self._lanes = library.run_layer, c_int.in_dll(library, "lanes").value
+        self._sum = np.int32 if wide else np.int16
+        self._sent = np.int32 if c.kind == Kind.READOUT else np.uint8
+        self._inputs: Any = _Input * count
+        arrays = c.arrays
+        table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
+        for place, array in enumerate(arrays):
+            table[:, place] = array
+        self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # C points into them
+        self._layer = _Layer(
+            synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
+            bias=self._arrays[0].ctypes.data,
+            constants=table.ctypes.data,
+            constants_stride=table[0].size if len(table) > 1 else 0,
+            shape=(channels, height, width),
+            count=count,
+            kind=c.kind,
+            max_spikes=c.max_spikes,
+            lasting=neuron.keeps_current,
+            plain=c.is_plain,
+            rests=rests(layer, c),
+        )
+
+    def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
+        source = graph.shapes[synapses.source]
+        if isinstance(synapses, Skip):
+            is_stream = synapses.source in graph.residuals
+            return _Synapses(source=source, gain=int(synapses.gain), is_stream=is_stream)
+        (rows, _), (down, _), _ = synapses.window
+        order = sorted(range(rows), key=lambda row: (row % down, -row))
+        weight = _laid_out(synapses, order, np.dtype(self._sum), self._lanes)
+        self._arrays += [weight, places := np.argsort(order).astype(np.int32)]
+        return _Synapses(
+            weight=weight.ctypes.data,
+            places=places.ctypes.data,
+            source=source,
+            window=tuple(chain(*synapses.window)),
+            outputs=weight.shape[1],
+            groups=synapses.groups,
+            graded=graph.max_values[synapses.source] > 1,
+        )
+
+    def __call__(
+        self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
+    ) -> np.ndarray:
+        inputs = self._inputs(*[(_address(source), source.shape[1]) for source in sources])
+        sent = np.empty((len(sources[0]), steps, *self._shape), self._sent)
+        address = None if state is None else _address(state)
+        if self._run(self._layer, inputs, len(sent), steps, address, _address(sent)):
+            raise MemoryError
+        return sent
+
+
+class NativePool:
+    def __init__(self, pool: Pool, graph: IntegerGraph) -> None:
+        channels, height, width = shape = graph.shapes[pool.name]
+        self._shape, window = (height, width, channels), tuple(chain(*pool.window))
+        self._pool = _Pool(graph.shapes[pool.source], shape, window, pool.kind == "max")
+
+    def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
+        samples, frames = sources[0].shape[:2]
+        sent = np.empty((samples, frames, *self._shape), np.uint8)
+        _library().run_pool(self._pool, _address(sources[0]), samples * frames, _address(sent))
+        return sent
+
+
+def _address(array: np.ndarray) -> int:
+    """Faster than `array.ctypes.data`, which shows at batch 1."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+
+
+def _laid_out(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.ndarray:
+    """By column, input and row, in that `order`: a group's outputs, or without groups, pairs."""
+    outputs = len(conv.weight) // conv.groups
+    grouped = conv.weight[:, :, order].reshape(conv.groups, outputs, *conv.weight.shape[1:])
+    rows = grouped.transpose(4, 0, 2, 3, 1).reshape(-1, outputs).astype(dtype, order="C")
+    if conv.groups > 1:
+        return rows
+    raised = np.pad(rows, [(0, 0), (0, -outputs % (2 * lanes))]) // 2 + 128
+    low, high = raised.reshape(-1, 2, lanes).swapaxes(0, 1)
+    aligned = aligned_bytes(low.nbytes).view(dtype)
+    aligned[:] = (high << 4 * dtype.itemsize | low).ravel()
+    return aligned.reshape(len(rows), -1)

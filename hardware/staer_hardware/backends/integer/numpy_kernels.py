@@ -1,0 +1,104 @@
+"""Each kind of node in numpy. Its float32 products are exact, since every sum fits in 24 bits.
+
+A kernel takes uint8 activity `[N, T, H, W, C]`, whose T may be 1 to stand for every step, and
+returns its own in that layout: spikes, counts, or a readout's int32 potentials. A layer's state is
+int32 `[N, 2 or 3, H, W, C]`: the v, r and i of `arithmetic.py`. A delay's is uint8
+`[N, its steps, H, W, C]`, the oldest first. A kernel changes the state that it is given, and a
+layer that is given none starts at rest.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from staer_export.arithmetic import Constants, Kind, planes_of, step
+from staer_export.graph import Conv, Layer, Pool, Skip, Window
+from staer_export.integer import FRACTION_BITS, MAX_ACTIVATION, IntegerGraph, neuron_of
+
+Kernel = Callable[[list[np.ndarray], int, np.ndarray | None], np.ndarray]  # sources, steps, state
+
+
+class PortableLayer:
+    def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
+        self._layer, self._constants = layer, Constants.of(neuron_of(layer))
+        self._weights = [_laid_out(s, s.source in graph.residuals) for s in layer.synapses]
+        self._planes = planes_of(layer)
+
+    def __call__(
+        self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
+    ) -> np.ndarray:
+        total = reduce(np.add, map(_weighted, sources, self._layer.synapses, self._weights))
+        summed = total.astype(np.int32) + self._layer.bias.astype(np.int32)
+        dtype = np.int32 if self._constants.kind == Kind.READOUT else np.uint8
+        output = np.empty((len(summed), steps, *summed.shape[2:]), dtype)
+        kept = list(
+            np.zeros((self._planes, 1), np.int32) if state is None else state.swapaxes(0, 1)
+        )
+        for t in range(steps):
+            output[:, t] = step(self._constants, summed[:, t % summed.shape[1]], kept)
+        if state is not None:
+            for plane, value in zip(state.swapaxes(0, 1), kept, strict=True):
+                plane[...] = value
+        return output
+
+
+class PortablePool:
+    def __init__(self, pool: Pool) -> None:
+        self._window, self._combine = pool.window, np.maximum if pool.kind == "max" else _counted
+
+    def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
+        windows = windows_of(sources[0], self._window)
+        taps = (windows[..., y, x] for y, x in np.ndindex(self._window.size))
+        return np.ascontiguousarray(reduce(self._combine, taps))
+
+
+def flatten(sources: list[np.ndarray], *_: object) -> np.ndarray:
+    """Only a change of order, so it serves the C kernels too."""
+    by_channel = np.ascontiguousarray(sources[0].transpose(0, 1, 4, 2, 3))
+    return by_channel.reshape(*by_channel.shape[:2], 1, 1, -1)
+
+
+def product(sources: list[np.ndarray], *_: object) -> np.ndarray:
+    return np.bitwise_and(*sources, order="C")
+
+
+def delay(sources: list[np.ndarray], steps: int, state: np.ndarray | None) -> np.ndarray:
+    """It too serves both kinds of kernel."""
+    assert state is not None
+    arriving = np.broadcast_to(sources[0], (len(state), steps, *state.shape[2:]))
+    line = np.concatenate([state, arriving], axis=1)
+    state[...] = line[:, steps:]
+    return np.ascontiguousarray(line[:, :steps])
+
+
+def _counted(count: np.ndarray, more: np.ndarray) -> np.ndarray:
+    return count + np.minimum(more, MAX_ACTIVATION - count)
+
+
+def _laid_out(synapses: Conv | Skip, reads_potentials: bool) -> np.ndarray:
+    """A gain, or a matrix for each group, `[groups, rows · columns · in, out]`."""
+    if isinstance(synapses, Skip):
+        return np.array(2.0**-FRACTION_BITS if reads_potentials else synapses.gain, np.float32)
+    grouped = synapses.weight.reshape(synapses.groups, -1, *synapses.weight.shape[1:])
+    matrices = grouped.transpose(0, 3, 4, 2, 1).astype(np.float32, order="C")
+    return matrices.reshape(len(grouped), -1, grouped.shape[1])
+
+
+def _weighted(activity: np.ndarray, synapses: Conv | Skip, weight: np.ndarray) -> np.ndarray:
+    if isinstance(synapses, Skip):
+        return np.trunc(activity * weight)  # only potentials have a fraction to drop
+    windows, groups = windows_of(activity, synapses.window), synapses.groups
+    places = windows.shape[:4]
+    patches = windows.reshape(*places, groups, -1, *synapses.window.size)
+    columns = patches.transpose(4, 0, 1, 2, 3, 6, 7, 5).astype(np.float32, order="C")
+    sums = columns.reshape(groups, -1, weight.shape[1]) @ weight
+    return sums.swapaxes(0, 1).reshape(*places, -1)
+
+
+def windows_of(activity: np.ndarray, window: Window) -> np.ndarray:
+    """`[N, T, H, W, C, rows, columns]`. Activity is never negative, so zeros pad a maximum too."""
+    size, (down, across), (rows, columns) = window
+    padded = np.pad(activity, [(0, 0), (0, 0), (rows, rows), (columns, columns), (0, 0)])
+    return sliding_window_view(padded, size, axis=(2, 3))[:, :, ::down, ::across]

@@ -1,0 +1,191 @@
+"""The 8-bit network on this machine's processor, fast enough for whole test sets."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from staer_datasets.frames import steps_between
+from staer_export import Bundle
+from staer_export.arithmetic import planes_of
+from staer_export.errors import ExportError
+from staer_export.graph import INPUT, Delay, Flatten, Layer, Node, Pool, Product
+from staer_export.integer import IntegerGraph
+from staer_export.support import unknown_node
+
+from ...runtime import CHUNK_STEPS, Output, State, StreamingRuntime, batch_size_for, chunks
+from . import c_kernels, numpy_kernels
+from .numpy_kernels import Kernel
+
+Sent = dict[str, np.ndarray]  # by node, `[N, T, H, W, C]` as the kernels have it
+
+
+class IntegerRuntime(StreamingRuntime):
+    name = "integer"
+
+    def __init__(
+        self, graph: IntegerGraph, threads: int | None = None, compiled: bool = True
+    ) -> None:
+        self.graph, self.steps, self.input_shape = graph, graph.steps, graph.input_shape
+        compiled = compiled and c_kernels.is_available()
+        self._stretches = [_Stretch(nodes, graph, compiled) for nodes in graph.stretches]
+        readers = {name: each for each in self._stretches for name in each.outside - {graph.output}}
+        self._last_uses = [[n for n in s.outside if readers.get(n) is s] for s in self._stretches]
+        self._states = list(_states(graph))
+        # numpy's matrix product has threads of its own.
+        self._threads = (threads or os.cpu_count() or 1) if compiled else 1
+        self._pool = ThreadPoolExecutor(self._threads)
+        self.batch_size = batch_size_for(graph.shapes.values(), graph.steps) * self._threads
+
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output:
+        graph, leading = self.graph, (len(samples), self.steps)
+        output = Output(np.empty((*leading, len(graph.head.weight)), np.float32))
+        for name in graph.firing if spikes else ():
+            channels, height, width = graph.shapes[name]
+            dtype = np.uint8 if graph.max_values[name] > 1 else bool
+            sent = np.empty((*leading, height, width, channels), dtype)
+            output.spikes[name] = _channels_first(sent)
+
+        def run_part(part: slice) -> None:
+            for start, stop, sent in self._chunks(samples[part], keeps_all=spikes):
+                output.logits[part, start:stop] = self._logits(sent)
+                for name, kept in output.spikes.items():
+                    kept[part, start:stop] = _channels_first(sent[name].view(kept.dtype))
+
+        count = min(self._threads, len(samples))
+        parts = [
+            slice(i * len(samples) // count, (i + 1) * len(samples) // count) for i in range(count)
+        ]
+        list((map if count == 1 else self._pool.map)(run_part, parts))
+        return output
+
+    def initial_state(self, batch: int = 1) -> State:
+        return {name: np.zeros((batch, *shape), dtype) for name, shape, dtype in self._states}
+
+    def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        state = {name: np.array(state[name], dtype, order="C") for name, _, dtype in self._states}
+        return self._logits(self._advance(frames[:, None], 1, state))[:, 0], state
+
+    def activity(self, samples: np.ndarray) -> dict[str, np.ndarray]:
+        """What the input and each node send, `[N, T, C, H, W]`. An image's T is 1 until neurons."""
+        samples = self._checked(samples)
+        frames = steps_between(samples, self.steps, 0, self.steps)
+        sent = self._advance(frames, self.steps, self.initial_state(len(samples)))
+        return {name: _channels_first(values) for name, values in sent.items()}
+
+    def activity_in_chunks(
+        self, samples: np.ndarray
+    ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        """`activity` for a few steps at a time, each with the count of its steps."""
+        for start, stop, sent in self._chunks(self._checked(samples)):
+            yield stop - start, {name: _channels_first(values) for name, values in sent.items()}
+
+    def _chunks(
+        self, samples: np.ndarray, keeps_all: bool = True
+    ) -> Iterator[tuple[int, int, Sent]]:
+        # Where each layer takes all its steps at once, its potentials need never be stored.
+        at_once = self.steps <= CHUNK_STEPS and not self.graph.delays
+        state = {} if at_once else self.initial_state(len(samples))
+        for start, stop in chunks(self.steps):
+            frames = steps_between(samples, self.steps, start, stop)
+            yield start, stop, self._advance(frames, stop - start, state, keeps_all)
+
+    def _advance(
+        self, frames: np.ndarray, steps: int, state: State, keeps_all: bool = True
+    ) -> Sent:
+        """Unless it keeps all, each node's memory serves a later one, and is still in the cache."""
+        sent = {INPUT: _channels_last(self.graph.quantize_input(frames))}
+        for stretch, last_uses in zip(self._stretches, self._last_uses, strict=True):
+            stretch.advance(sent, steps, state)
+            for name in () if keeps_all else last_uses:
+                del sent[name]
+        return sent
+
+    def _logits(self, sent: Sent) -> np.ndarray:
+        return self.graph.logits(sent[self.graph.output].sum(axis=(2, 3), dtype=np.int64))
+
+
+class _Stretch:
+    """One node, or the nodes of a cycle, which go as many steps at a time as its delays allow."""
+
+    def __init__(self, nodes: tuple[Node, ...], graph: IntegerGraph, compiled: bool) -> None:
+        places = {node.name: place for place, node in enumerate(nodes)}
+        delays = (node for node in nodes if isinstance(node, Delay))
+        self._closing = [d for d in delays if places.get(d.source, -1) >= places[d.name]]
+        self._stride = min((delay.steps for delay in self._closing), default=0)
+        self._names = list(places)
+        self.outside = {name for node in nodes for name in node.inputs} - set(places)
+        others = (node for node in nodes if not any(node is delay for delay in self._closing))
+        self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in others]
+
+    def advance(self, sent: Sent, steps: int, state: State) -> None:
+        """Add to `sent` what its nodes send in the next steps."""
+        if not self._closing:
+            self._pass(sent, steps, state)
+            return
+        parts = []
+        for start in range(0, steps, self._stride):
+            count = min(self._stride, steps - start)
+            part = {name: _between(sent[name], start, count) for name in self.outside}
+            part |= {delay.name: state[delay.name][:, :count].copy() for delay in self._closing}
+            self._pass(part, count, state)
+            for delay in self._closing:
+                numpy_kernels.delay([part[delay.source]], count, state[delay.name])
+            parts.append((count, part))
+        for name in self._names:
+            spread = [p[name] if p[name].shape[1] == n else p[name].repeat(n, 1) for n, p in parts]
+            sent[name] = np.concatenate(spread, axis=1)
+
+    def _pass(self, sent: Sent, steps: int, state: State) -> None:
+        for name, sources, kernel in self._kernels:
+            sent[name] = kernel([sent[source] for source in sources], steps, state.get(name))
+
+
+def _states(graph: IntegerGraph) -> Iterator[tuple[str, tuple[int, ...], type]]:
+    """What each node keeps for one sample: its shape and its type."""
+    for node in graph.nodes:
+        channels, height, width = graph.shapes[node.name]
+        if isinstance(node, Layer):
+            yield node.name, (planes_of(node), height, width, channels), np.int32
+        elif isinstance(node, Delay):
+            yield node.name, (node.steps, height, width, channels), np.uint8
+
+
+def _between(sent: np.ndarray, start: int, count: int) -> np.ndarray:
+    return sent if sent.shape[1] == 1 else np.ascontiguousarray(sent[:, start : start + count])
+
+
+def _channels_first(sent: np.ndarray) -> np.ndarray:
+    return sent.transpose(0, 1, 4, 2, 3)
+
+
+def _channels_last(frames: np.ndarray) -> np.ndarray:
+    moved = frames.transpose(0, 1, 3, 4, 2)
+    if not 1 < moved.shape[4] < moved.shape[3]:
+        return np.ascontiguousarray(moved)
+    copy = np.empty(moved.shape, np.uint8)
+    for channel in range(moved.shape[4]):  # numpy is slow to copy along a short axis
+        copy[..., channel] = moved[..., channel]
+    return copy
+
+
+def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
+    match node:
+        case Layer():
+            return (c_kernels.NativeLayer if compiled else numpy_kernels.PortableLayer)(node, graph)
+        case Pool():
+            return (
+                c_kernels.NativePool(node, graph) if compiled else numpy_kernels.PortablePool(node)
+            )
+        case Flatten():
+            return numpy_kernels.flatten
+        case Delay():
+            return numpy_kernels.delay
+        case Product():
+            return numpy_kernels.product
+    raise ExportError(f"Node {node.name} {unknown_node(node, 'the integer runtime')}.")
+
+
+def from_bundle(bundle: Bundle, threads: int | None) -> IntegerRuntime:
+    return IntegerRuntime(bundle.integer_graph, threads)

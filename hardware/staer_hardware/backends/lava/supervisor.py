@@ -1,0 +1,86 @@
+"""Runs the worker under a watchdog: when one of Lava's processes raises, the rest wait for ever."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from staer_datasets.progress import track
+
+from ...runtime import RuntimeFailure
+
+WORKER = Path(__file__).with_name("worker.py")
+_GRACE_SECONDS = 10
+_TRACEBACK_SECONDS = 1
+
+
+def supervise(command: list[str], timeout: float, steps: int, description: str) -> None:
+    """Run a worker to its end. However that comes, none of its processes outlives this call."""
+    # Lava makes a process of each layer already; BLAS threads in each would only compete.
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,  # the worker ends when this closes, should we be killed
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        start_new_session=True,
+    ) as worker:
+        try:
+            deque(track(_follow(worker, timeout), description, steps), maxlen=0)
+        finally:
+            _end(worker)
+
+
+def _follow(worker: "subprocess.Popen[bytes]", timeout: float) -> Iterator[None]:
+    """Yields at each of Lava's steps."""
+    stage, last_words, raised = "starting", "", False
+    deadline = time.monotonic() + timeout
+    while (output := _read(worker, deadline)) is not None:
+        if not output:
+            cause = f"ended early ({last_words or 'with no message'})"
+            break
+        # Marks are written whole, and are far shorter than what a pipe holds.
+        for line in output.decode(errors="replace").splitlines():
+            if line.startswith("Traceback") and not raised:
+                raised, deadline = True, time.monotonic() + _TRACEBACK_SECONDS
+            if not line.startswith("@") or raised:
+                last_words = line.strip() if line[:1].isalpha() else last_words
+            elif line == "@done":
+                return
+            else:
+                deadline = time.monotonic() + timeout
+                if line == "@step":
+                    yield
+                else:
+                    stage = line[1:]
+    else:
+        cause = f"timed out after {timeout:g} s (set STAER_LAVA_TIMEOUT to wait longer)"
+    if raised:
+        cause = f"failed ({last_words})"
+    raise RuntimeFailure(f"Lava's worker {cause} while {stage}. `staer doctor` checks the set-up.")
+
+
+def _read(worker: "subprocess.Popen[bytes]", deadline: float) -> bytes | None:
+    """None at the deadline, and nothing once every process of the worker has ended."""
+    assert worker.stdout is not None
+    with selectors.DefaultSelector() as selector:
+        selector.register(worker.stdout, selectors.EVENT_READ)
+        if time.monotonic() > deadline or not selector.select(deadline - time.monotonic()):
+            return None
+    return os.read(worker.stdout.fileno(), 1 << 20)
+
+
+def _end(worker: "subprocess.Popen[bytes]") -> None:
+    # Python's resource tracker ignores SIGTERM, and frees the shared memory once it is alone.
+    for sign in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(worker.pid, sign)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while _read(worker, deadline):
+            pass

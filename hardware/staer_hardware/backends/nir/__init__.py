@@ -1,0 +1,12 @@
+"""NIR: a format for other tools to run."""
+
+from staer_export.backends.nir import PASSES, refused_by_nir, write_nir
+
+from ...target import Target
+
+NIR = Target(
+    name="nir",
+    refusal=refused_by_nir,
+    passes=PASSES,
+    write=lambda graph, to: write_nir(graph, to.folder, to.dt, to.description),
+)

@@ -1,0 +1,28 @@
+"""ONNX, which takes every graph as it is. Its libraries load only when they are used."""
+
+from staer_export import Bundle
+from staer_export.graph import Graph
+
+from ...runtime import Runtime
+from ...target import SAME_PREDICTIONS, Destination, Target, installed
+
+
+def _write(graph: Graph, to: Destination) -> None:
+    from staer_export.backends.onnx import write_onnx
+
+    write_onnx(graph, to.folder)
+
+
+def _runtime(bundle: Bundle, threads: int | None) -> Runtime:
+    from .runtime import from_bundle
+
+    return from_bundle(bundle, threads)
+
+
+ONNX = Target(
+    name="onnx",
+    write=_write,
+    runtime=_runtime,
+    criterion=SAME_PREDICTIONS,
+    readiness=lambda: installed("onnxruntime", remedy="Run: pip install onnxruntime"),
+)

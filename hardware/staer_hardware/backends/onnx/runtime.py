@@ -1,0 +1,120 @@
+"""The bundle's `model.onnx` on ONNX Runtime."""
+
+from functools import cached_property
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from staer_datasets.frames import steps_between
+from staer_export import Bundle, BundleError
+from staer_export.graph import Graph
+
+from ...runtime import (
+    CHUNK_STEPS,
+    Output,
+    State,
+    StreamingRuntime,
+    batch_size_for,
+    chunks,
+    empty_spikes,
+)
+
+
+def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    # Idle threads that spin would take the cores from whatever runs between two calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 3  # it warns of constants that an input can replace
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        raise BundleError(
+            f"ONNX Runtime can't load the model ({error}). Export it again."
+        ) from error
+
+
+class OnnxRuntime(StreamingRuntime):
+    name = "onnx"
+
+    def __init__(
+        self, model: bytes, step_model: bytes, graph: Graph, threads: int | None = None
+    ) -> None:
+        self._model, self._step_model, self._threads = model, step_model, threads
+        self._graph, self._states = graph, graph.state_shapes
+        self.steps, self.input_shape = graph.steps, graph.input_shape
+        self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
+        self._sessions: dict[bool, onnxruntime.InferenceSession] = {}
+
+    def _session(self, spikes: bool) -> onnxruntime.InferenceSession:
+        if spikes not in self._sessions:
+            model = self._model
+            if spikes or self.steps > CHUNK_STEPS:
+                model = with_more_ports(model, self._graph, spikes)
+            self._sessions[spikes] = start_session(model, self._threads)
+        return self._sessions[spikes]
+
+    @cached_property
+    def _step_session(self) -> onnxruntime.InferenceSession:
+        return start_session(self._step_model, self._threads)
+
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output:
+        session, count = self._session(spikes), len(samples)
+        is_loop = session.get_inputs()[0].shape[1] != self.steps
+        carried = [f"first_state.{name}" for name in self._states] if is_loop else []
+        by_layer = empty_spikes(self._graph, count, self.steps) if spikes else {}
+        logits: list[np.ndarray] = []
+        state: State = {}
+        for start, stop in chunks(self.steps) if is_loop else [(0, self.steps)]:
+            frames = np.empty((count, stop - start, *self.input_shape), np.float32)
+            frames[:] = steps_between(samples, self.steps, start, stop)
+            found, *more = session.run(None, {"frames": frames, **state})
+            logits.append(found)
+            state, probed = dict(zip(carried, more, strict=False)), more[len(carried) :]
+            for kept, sent in zip(by_layer.values(), probed, strict=True):
+                kept[:, start:stop] = sent.reshape(-1, count, *kept.shape[2:]).swapaxes(0, 1)
+        return Output(np.concatenate(logits, axis=1), by_layer)
+
+    def initial_state(self, batch: int = 1) -> State:
+        return {name: np.zeros((batch, *shape), np.float32) for name, shape in self._states.items()}
+
+    def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        feed = {f"state.{name}": np.asarray(value, np.float32) for name, value in state.items()}
+        logits, *after = self._step_session.run(None, {"frame": frames.astype(np.float32), **feed})
+        return logits, dict(zip(self._states, after, strict=True))
+
+
+def from_bundle(bundle: Bundle, threads: int | None) -> OnnxRuntime:
+    model, step_model = (bundle.file(name).read_bytes() for name in ("model.onnx", "step.onnx"))
+    return OnnxRuntime(model, step_model, bundle.graph, threads)
+
+
+def with_more_ports(serialised: bytes, graph: Graph, spikes: bool) -> bytes:
+    """After the logits it gives a loop's last state, and then each layer's spikes, step after step.
+
+    A loop also takes its first state, so that a long sample can go through it in parts.
+    """
+    try:
+        model = onnx.load_from_string(serialised)
+    except DecodeError:
+        return serialised  # ONNX Runtime says what is wrong with it
+    main = model.graph
+    scan = next((node for node in main.node if node.op_type == "Scan"), None)
+    for name, shape in graph.state_shapes.items() if scan else ():
+        sides = [None] * (1 + len(shape))
+        main.input.append(
+            helper.make_tensor_value_info(f"first_state.{name}", onnx.TensorProto.FLOAT, sides)
+        )
+        main.output.add().name = f"last_state.{name}"
+    for layer in graph.firing if spikes else ():
+        port = main.output.add().name = f"train.{layer}"
+        if scan:
+            helper.get_node_attr_value(scan, "body").output.add().name = f"spikes.{layer}.0"
+            scan.output.append(port)
+        else:
+            by_step = [f"spikes.{layer}.{step}" for step in range(graph.steps)]
+            main.node.append(helper.make_node("Concat", by_step, [port], axis=0))
+    return model.SerializeToString()

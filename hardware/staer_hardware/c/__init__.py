@@ -1,1 +1,0 @@
-"""Building and running the C library: on this computer, or on an emulated Cortex-M."""

@@ -1,0 +1,123 @@
+"""From a lowered graph to a bundle with each target's files."""
+
+import inspect
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from staer_export import Bundle, formats, open_bundle
+from staer_export.backends import NUMBER_FORMATS
+from staer_export.bundle import GRAPH, PROBES
+from staer_export.bundle.manifest import Description, write_manifest
+from staer_export.bundle.writing import Kept, check_is_bundle, check_nothing_lost
+from staer_export.errors import ExportError
+from staer_export.formats import write_tensors
+from staer_export.graph import Graph
+from staer_export.passes import Pass, round_graph
+from staer_export.quantize import QuantizationOptions
+from staer_export.storage import save_graph
+from staer_export.support import check_nodes
+from staer_files import locked, new_folder, recover
+
+from .backends import BUILT_IN, IN_EVERY_BUNDLE
+from .backends.integer import INTEGER
+from .calibration import Quantized
+from .self_check import own_logits
+from .target import Destination, Lowered, Target
+from .targets import TORCH, target_named
+
+
+@dataclass(frozen=True)
+class TargetGraphs:
+    """One network in the form that each of its targets writes."""
+
+    graph: Graph
+    by_target: dict[str, Lowered]
+    report: list[dict[str, Any]]  # by layer, what quantization cost
+
+
+def with_number_formats(options: QuantizationOptions, names: Iterable[str]) -> QuantizationOptions:
+    """Add the formats that the named targets declare, unless the quantizer tries them anyway."""
+    declared = (target_named(name).number_format for name in names)
+    return replace(options, formats=tuple(f for f in declared if f and f not in NUMBER_FORMATS))
+
+
+def lower_for_targets(
+    graph: Graph,
+    names: Iterable[str],
+    quantized: Quantized | QuantizationOptions | None = None,
+    samples: np.ndarray | None = None,
+) -> TargetGraphs:
+    """Run the passes of each named target and of its reference, or raise ExportError.
+
+    The targets that are in every bundle are added if they take the graph. Targets that share the
+    integer network get the `quantized` one, or else one that is quantized with those options.
+    A pass that has a parameter named `samples` is given the calibration samples.
+    """
+    # The keys are the passes that made each graph, so what targets share is done only once.
+    graphs: dict[tuple[Pass, ...], Lowered] = {(): graph}
+    if isinstance(quantized, Quantized):
+        graphs[round_graph,] = quantized.graph
+
+    def lowered(target: Target) -> Lowered:
+        check_nodes(graph, target.refusal)
+        if target.shares_integers:
+            if (round_graph,) not in graphs and not isinstance(quantized, Quantized):
+                graphs[round_graph,] = round_graph(graph, quantized)
+            check_nodes(graphs[round_graph,], target.refusal)
+        for count, each in enumerate(target.passes, 1):
+            if (done := target.passes[:count]) not in graphs:
+                more = (
+                    {"samples": samples} if "samples" in inspect.signature(each).parameters else {}
+                )
+                graphs[done] = each(graphs[done[:-1]], **more)
+        return graphs[target.passes]
+
+    asked = [target_named(name) for name in names]
+    asked += [target_named(target.reference) for target in asked if target.reference != TORCH]
+    by_target = {target.name: lowered(target) for target in asked}
+    for target in IN_EVERY_BUNDLE:
+        with suppress(ExportError):
+            by_target[target.name] = lowered(target)
+    return TargetGraphs(
+        graph, by_target, quantized.costs if isinstance(quantized, Quantized) else []
+    )
+
+
+def write_bundle(
+    path: Path,
+    graphs: TargetGraphs,
+    description: Description,
+    *,
+    probes: dict[str, np.ndarray],
+    kept: Kept,
+    dt: float,
+) -> Bundle:
+    """Write the bundle whole or not at all.
+
+    `probes` holds the `samples` that the bundle checks itself by, and their float `logits`.
+    A bundle that can't be made again is replaced only within `replacing(path, True)`.
+    """
+    manifest = description.model_dump()
+    manifest |= {"targets": sorted(graphs.by_target), "dt": dt, "rounding": graphs.report}
+    if integer := graphs.by_target.get(INTEGER.name):
+        for target in BUILT_IN.values():
+            manifest |= target.manifest_entries(integer)
+    probes = probes | own_logits(graphs.by_target, probes["samples"])
+    with locked(path):
+        recover(path)
+        check_is_bundle(path)
+        with new_folder(path) as folder:
+            kept.write(folder)
+            write_tensors(folder / PROBES, formats.PROBES, probes)
+            save_graph(graphs.graph, folder / GRAPH)
+            for name, lowered in graphs.by_target.items():
+                target_named(name).write(lowered, Destination(folder, description, dt))
+            write_manifest(folder, manifest)
+            # Opened before it is moved into place, so a faulty writer can't cost the old bundle.
+            check_nothing_lost(path, open_bundle(folder))
+        return open_bundle(path)

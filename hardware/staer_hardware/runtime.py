@@ -1,0 +1,157 @@
+"""The interface of a runtime, its errors, and the helpers that runtimes share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from staer_datasets import DataError
+from staer_export.graph import Topology
+from staer_export.graph.types import ValueKind
+from staer_export.integer import CHUNK_STEPS as CHUNK_STEPS
+
+# Activations of one batch at one layer: few enough to stay in the processor's cache.
+_BATCH_NEURONS = 1 << 19
+_BATCH_BYTES = 1 << 26  # of its samples
+
+State = dict[str, np.ndarray]  # by node
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: np.ndarray  # float32 [N, T, classes]
+    # By layer, [N, T, C, H, W]: bool, or counts where neurons send several spikes a step.
+    spikes: dict[str, np.ndarray] = field(default_factory=dict)
+    wrong_classes: int = 0  # samples whose class, where firmware picks it, belies their logits
+
+
+class Runtime(ABC):
+    """Samples in, logits at each step out. No state is kept between calls."""
+
+    name: str
+    steps: int
+    input_shape: tuple[int, ...]
+    batch_size: int  # how many samples it best takes at once
+
+    def run(self, samples: np.ndarray, spikes: bool = False) -> Output:
+        """Run integers 0-255 of shape `[N, F, C, H, W]`: F is 1 for images, 2T for recordings.
+
+        With F = T, each step gets its frame as it is.
+        """
+        return self._run(self._checked(samples), spikes)
+
+    def _checked(self, samples: np.ndarray) -> np.ndarray:
+        samples = np.asarray(samples)
+        shapes = [(frames, *self.input_shape) for frames in (1, 2 * self.steps, self.steps)]
+        if samples.shape[1:] not in shapes or not len(samples):
+            raise DataError(
+                f"Samples of shape {samples.shape} don't fit this model. Give one or more, "
+                f"each {shapes[0]} for an image or {shapes[1]} for a recording, "
+                f"or {shapes[2]} with a frame for each step."
+            )
+        return as_bytes(samples)
+
+    @abstractmethod
+    def _run(self, samples: np.ndarray, spikes: bool) -> Output: ...
+
+
+class StreamingRuntime(Runtime):
+    """A runtime that can also take one step at a time, with its state held by the caller."""
+
+    @abstractmethod
+    def initial_state(self, batch: int = 1) -> State: ...
+
+    def step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        """Logits `[N, classes]` for one step's `[N, C, H, W]`, and the next state."""
+        frames = np.asarray(frames)
+        if frames.shape[1:] != self.input_shape or not len(frames):
+            raise DataError(f"A frame of shape {frames.shape[1:]} is not {self.input_shape}.")
+        wanted = {name: (len(frames), *v.shape[1:]) for name, v in self.initial_state(0).items()}
+        if {name: value.shape for name, value in state.items()} != wanted:
+            raise DataError("This state is not this model's. Start from `initial_state(batch)`.")
+        return self._step(as_bytes(frames), state)
+
+    @abstractmethod
+    def _step(self, frames: np.ndarray, state: State) -> tuple[np.ndarray, State]: ...
+
+
+class EventRuntime(Runtime):
+    """A runtime for a chip with no clock. `eval` also gives it recordings one event at a time."""
+
+    @abstractmethod
+    def run_events(self, events: np.ndarray) -> Output:
+        """One sample's events in order of time, each a place in the flat `[C, H, W]` input.
+
+        The output has one step, with all spikes, and logits of the size of `run`'s time-mean.
+        """
+
+
+class FirmwareRuntime(Runtime):
+    """Sources that a user ships. `verify` also proves how they take a sensor's input."""
+
+    @abstractmethod
+    def check_is_shipped(self) -> None:
+        """Raise if other sources run in place of the bundle's own."""
+
+    @abstractmethod
+    def run_from_sensor(self, samples: np.ndarray) -> tuple[np.ndarray, Output] | None:
+        """Run raw input like that of `samples`. None where the samples are that input already.
+
+        It returns the samples that training makes of that input, and the output with its spikes.
+        """
+
+
+def finite(logits: np.ndarray, runtime: Runtime) -> np.ndarray:
+    """`logits`, once they are seen to be fit for a prediction."""
+    if not np.isfinite(logits).all():
+        raise NonFiniteLogits(
+            f"The model gives NaN or infinite logits on {runtime.name}, so it predicts nothing. "
+            "Export it again; if that doesn't help, train it with a lower `learning_rate`."
+        )
+    return logits
+
+
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    if values.dtype != np.uint8 and not np.isin(values, np.arange(256)).all():
+        raise DataError("Input must be whole numbers from 0 to 255: plain pixels or counts.")
+    return values.astype(np.uint8, copy=False)
+
+
+def batch_size_for(shapes: Iterable[tuple[int, ...]], steps: int = 1) -> int:
+    """From the shapes of a graph's values, of which the input's is the first."""
+    sizes = list(map(math.prod, shapes))
+    return max(1, min(256, _BATCH_NEURONS // max(sizes), _BATCH_BYTES // (2 * steps * sizes[0])))
+
+
+def chunks(steps: int) -> list[tuple[int, int]]:
+    """Where each run of steps that is held at once starts and stops."""
+    return [(start, min(start + CHUNK_STEPS, steps)) for start in range(0, steps, CHUNK_STEPS)]
+
+
+class RuntimeFailure(RuntimeError):
+    """A runtime can't run here, or stopped. The message names the cause and the remedy."""
+
+
+class NonFiniteLogits(RuntimeFailure):
+    """NaN or infinity, whose argmax would pass for a prediction."""
+
+
+def empty_spikes(graph: Topology, samples: int, steps: int) -> dict[str, np.ndarray]:
+    """Arrays for the spikes that a runtime reports, which it fills a few steps at a time."""
+
+    def dtype(name: str) -> type:
+        return np.bool_ if graph.types[name].kind == ValueKind.SPIKES else np.uint8
+
+    return {n: np.empty((samples, steps, *graph.shapes[n]), dtype(n)) for n in graph.firing}
+
+
+# The label of a blank sample, whose logits come from the biases alone. Its confidence is 0.
+NOTHING = "nothing"
+
+
+def are_blank(samples: np.ndarray, are_images: bool) -> np.ndarray:
+    """Which of `[N, F, C, H, W]` have no counts, or are pictures of one colour. staer.c agrees."""
+    is_picture = are_images and samples.shape[3:] != (1, 1)
+    return (samples == (samples[..., :1, :1] if is_picture else 0)).all(axis=(1, 2, 3, 4))

@@ -1,0 +1,184 @@
+"""A target's record: everything that the commands know about a format or a runtime."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from staer_datasets import Split
+from staer_export import Bundle
+from staer_export.bundle.manifest import Description
+from staer_export.integer import IntegerGraph
+from staer_export.passes import Pass, round_graph
+from staer_export.quantize.options import NumberFormat
+from staer_export.support import Refusal
+
+from .runtime import Runtime
+
+# The trained network itself. It is no target, and only staer_neuro can run it.
+TORCH = "torch"
+
+Lowered = Any  # the graph after a target's passes, which decide its type
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    layer: str
+    step: int  # counted from 0
+
+
+@dataclass(frozen=True)
+class Verification:
+    runtime: str
+    reference: str
+    samples: int
+    agreement: float  # percent of predictions
+    spike_mismatches: int
+    first_mismatch: Mismatch | None
+    max_logit_difference: float  # infinite where a logit of either runtime is not finite
+    accuracy: float
+    reference_accuracy: float
+    criterion: str
+    passed: bool
+
+
+_MIN_AGREEMENT = 99.5  # percent of predictions
+_MAX_LOSS = 1.0  # points of accuracy
+_LOW_AGREEMENT = 95.0  # percent: rounding leaves a well-trained network above it
+
+
+@dataclass(frozen=True)
+class Criterion:
+    words: str  # as `verify` prints it
+    holds: Callable[[Verification], bool]
+    by_spikes: bool = False  # and not by predictions
+    caveat: Callable[[Verification], str | None] = lambda found: None
+
+
+def _low_agreement(found: Verification) -> str | None:
+    if found.agreement >= _LOW_AGREEMENT:
+        return None
+    return (
+        f"Low agreement: only {found.agreement:.1f}% of {found.runtime}'s predictions equal "
+        f"{found.reference}'s, however near their accuracies are. Quantization "
+        "changes a weakly trained network's answers. Train it with more `epochs` or a "
+        f"larger `width`, and judge this one by `staer eval --runtime {found.runtime}`."
+    )
+
+
+SAME_SPIKES = Criterion(
+    "every spike and logit is equal",
+    lambda found: not found.spike_mismatches and not found.max_logit_difference,
+    by_spikes=True,
+)
+
+
+SAME_PREDICTIONS = Criterion(
+    f"{_MIN_AGREEMENT}% of predictions are equal",
+    lambda found: found.agreement >= _MIN_AGREEMENT,
+)
+
+
+SAME_ACCURACY = Criterion(
+    f"accuracy is within {_MAX_LOSS:g} point",
+    lambda found: round(abs(found.accuracy - found.reference_accuracy), 9) <= _MAX_LOSS,
+    caveat=_low_agreement,
+)
+
+
+INSTALL_ALL = 'In the staer-neuro source folder, run: pip install ".[all]"'
+
+
+class Readiness(NamedTuple):
+    state: Literal["ready", "on first use", "unavailable"]
+    detail: str = ""
+    remedy: str = ""
+
+
+def installed(*packages: str, remedy: str = INSTALL_ALL) -> Readiness:
+    try:
+        return Readiness("ready", ", ".join(f"{name} {version(name)}" for name in packages))
+    except PackageNotFoundError as error:
+        return Readiness("unavailable", f"{error.name} is not installed", remedy)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Whether a network fits a chip, and what it needs there.
+
+    Each chip has figures of its own. Its `totals` can be read as attributes, as in `fit.cores`.
+    """
+
+    chip: str
+    fits: bool
+    problems: list[str]
+    totals: dict[str, Any] = field(default_factory=dict)
+    layers: Sequence[Any] = ()  # a dataclass for each layer, with its `name` and its figures
+    note: str = ""  # where the chip's limits come from, and what is only estimated
+
+    @classmethod
+    def of(cls, chip: str, result: Any) -> "Fit":
+        """From the result of a chip's function, which may be any dataclass."""
+        if isinstance(result, Fit):
+            return result
+        totals = {"chip": chip, **vars(result)}
+        shared = {f.name: totals.pop(f.name) for f in fields(cls) if f.name in totals}
+        return cls(totals=totals, **shared)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("totals", ()):
+            raise AttributeError(name)
+        return self.totals[name]
+
+    def as_json(self) -> dict[str, Any]:
+        content = asdict(self)
+        totals = content.pop("totals")
+        return content | totals
+
+
+# The function gets samples if the user gave data.
+FitOnChip = Callable[[Bundle, Split | None], Any]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a writer writes, and what the graph doesn't tell it."""
+
+    folder: Path
+    description: Description  # the classes, and how a file becomes a sample
+    dt: float  # a step's length, in seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A format, a runtime or both. docs/adding-a-target.md explains each field."""
+
+    name: str
+
+    refusal: Refusal = lambda node, graph: None
+    number_format: NumberFormat | None = None
+    passes: tuple[Pass, ...] = ()
+    write: Callable[[Lowered, Destination], object] = lambda graph, destination: None
+    settings: type[BaseModel] | None = None
+    # For built-in targets: entries for the manifest of every bundle that has an integer network.
+    manifest_entries: Callable[[IntegerGraph], dict[str, Any]] = lambda graph: {}
+
+    runtime: Callable[[Bundle, int | None], Runtime] | None = None
+    reference: str = TORCH
+    criterion: Criterion = SAME_PREDICTIONS
+    own_logits: Callable[[Lowered, np.ndarray], np.ndarray] | None = None
+    slow: bool = False
+
+    readiness: Callable[[], Readiness] = lambda: Readiness("ready")
+    set_up: Callable[[], object] = lambda: None
+
+    chips: Mapping[str, FitOnChip] = field(default_factory=dict)
+
+    @property
+    def shares_integers(self) -> bool:
+        """Whether the target starts from the bundle's calibrated integer network."""
+        return self.passes[:1] == (round_graph,)

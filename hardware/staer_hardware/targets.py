@@ -1,0 +1,111 @@
+"""Finding a target, a runtime or a chip by its name, and checking a target's settings.
+
+This imports numpy, so the command line asks for the names only when it prints a command's help.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from staer_datasets import Split
+from staer_export import Bundle, ExportError
+from staer_export.bundle.manifest import Description
+from staer_export.errors import explain_invalid
+from staer_export.registry import Registry
+
+from .backends import BUILT_IN
+from .runtime import Runtime, RuntimeFailure
+from .target import TORCH, Fit, Target
+
+
+def _fault(name: str, target: object) -> str | None:
+    if name in (TORCH, "none"):
+        return "staer-neuro has that name already"
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        return "a name is a small letter, and then small letters, digits, - and _"
+    if not isinstance(target, Target) or target.name != name:
+        return f"it is not a Target named `{name}`"
+    return None
+
+
+TARGETS = Registry("target", "staer_neuro.targets", BUILT_IN, ExportError, _fault)
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        names = ", ".join(target.name for target in TARGETS.usable())
+        raise ExportError(f"No such target: {name}. Choose from {names}.")
+    return TARGETS[name]
+
+
+def runtime_names() -> list[str]:
+    return [target.name for target in TARGETS.usable() if target.runtime]
+
+
+def runnable_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise RuntimeFailure(f"No such runtime: {name}. Choose from {', '.join(runtime_names())}.")
+    if not (target := target_named(name)).runtime:
+        raise RuntimeFailure(
+            f"{name} is a format with no runtime. Write it with `--to {name}`, and run one of "
+            f"{', '.join(runtime_names())}."
+        )
+    return target
+
+
+def is_slow(name: str) -> bool:
+    return name != TORCH and target_named(name).slow
+
+
+def open_runtime(name: str, bundle: Bundle, threads: int | None = None) -> Runtime:
+    start = runnable_target(name).runtime
+    assert start is not None
+    runtime = start(bundle, threads)
+    runtime.name = name  # it is judged as this target, even if its class is another's
+    return runtime
+
+
+def chip_names() -> list[str]:
+    return [chip for target in TARGETS.usable() for chip in target.chips]
+
+
+def fit_for(chip: str) -> Callable[[Bundle, Split | None], Fit]:
+    fit = next((target.chips[chip] for target in TARGETS.usable() if chip in target.chips), None)
+    if fit is None:
+        raise RuntimeFailure(f"No such chip: {chip}. Choose from {', '.join(chip_names())}.")
+    return lambda bundle, split: Fit.of(chip, fit(bundle, split))
+
+
+TargetSettings = Mapping[str, Mapping[str, Any]]
+
+
+def checked_settings(dotted: Mapping[str, Any], names: Collection[str]) -> TargetSettings:
+    """By target. Each must be one of those that are written."""
+    known = {
+        f"{name}.{key}"
+        for name in names
+        for key in getattr(target_named(name).settings, "model_fields", ())
+    }
+    by_target: dict[str, dict[str, Any]] = {}
+    for key, value in dotted.items():
+        if key not in known:
+            others = f"They have {', '.join(sorted(known))}." if known else "They have none."
+            raise ExportError(f"`{key}` is not a setting of the formats in `--to`. {others}")
+        name, _, inner = key.partition(".")
+        by_target.setdefault(name, {})[inner] = value
+    for name, given in by_target.items():
+        settings = target_named(name).settings
+        assert settings is not None
+        try:
+            settings.model_validate(given)
+        except ValidationError as error:
+            raise ExportError(explain_invalid(error, prefix=f"{name}.")) from None
+    return by_target
+
+
+def with_settings(description: Description, settings: TargetSettings) -> Description:
+    kept = description.target_settings
+    given = {name: {**kept.get(name, {}), **values} for name, values in settings.items()}
+    return description.model_copy(update={"target_settings": kept | given})

@@ -1,0 +1,94 @@
+"""The bundle that follows another, once its statistics have changed."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from staer_export import Bundle
+from staer_export.bundle.manifest import Description
+from staer_export.bundle.statistics import Statistics
+from staer_export.bundle.writing import Kept
+from staer_export.graph import Graph
+from staer_export.migrations import targets_among
+from staer_export.passes.feature_layer import Graphs
+
+from ..calibration import Quantized
+from ..evaluate import LEARNT_WHOLE
+from ..exporting import lower_for_targets, write_bundle
+from ..self_check import stored_probes
+from .head import Discriminant
+
+
+def write_successor(
+    source: Bundle,
+    out: Path,
+    statistics: Statistics | None,
+    taught: list[str],
+    forgotten: list[str],
+    unscored: list[str],
+    dt: float,
+) -> Bundle:
+    """Of the `taught` classes, the data had no test sample for the `unscored`."""
+    manifest, trained, before = source.manifest, source.trained, source.manifest.history
+    gone = [label for label in [*before.forgotten, *forgotten] if label not in taught]
+    teaching = before.model_copy(
+        update={"forgotten": gone, "ancestors": [*before.ancestors, manifest.hash]}
+    )
+    if statistics and teaching.deploys(statistics):
+        ordered = dict.fromkeys([*manifest.classes, *taught])  # a known class keeps its place
+        classes = [label for label in ordered if label in statistics.classes]
+        deployed = Discriminant(statistics).deployed(trained, classes)
+    else:
+        # A class that was forgotten and taught again has its samples in `taught`, so isn't here.
+        classes = [label for label in teaching.trained_classes if label not in gone]
+        deployed = _with_rows(trained, [teaching.trained_classes.index(c) for c in classes])
+
+    whole = sorted({*manifest.split.get(LEARNT_WHOLE, ()), *unscored}.intersection(classes))
+    split = {key: value for key, value in manifest.split.items() if key != LEARNT_WHOLE}
+    changes: dict[str, Any] = {
+        "classes": classes,
+        **_tasks(manifest, classes, taught, forgotten),
+        "split": split | ({LEARNT_WHOLE: whole} if whole else {}),
+        "previous": manifest.hash,
+        "teaching": teaching,
+    }
+    samples = stored_probes(source)["samples"]
+    targets = manifest.targets or targets_among(manifest.files)
+    return write_bundle(
+        out,
+        lower_for_targets(deployed.floats, targets, Quantized(deployed.integer, manifest.rounding)),
+        manifest.description.model_copy(update=changes),
+        probes={"samples": samples, "logits": _float_logits(deployed.floats, samples)},
+        kept=Kept(source.weights(), source.network, statistics, trained),
+        dt=dt,
+    )
+
+
+def _with_rows(graphs: Graphs, rows: list[int]) -> Graphs:
+    def chosen(graph: Any) -> Any:
+        return replace(graph, head=replace(graph.head, weight=graph.head.weight[rows]))
+
+    return Graphs(*map(chosen, graphs))
+
+
+def _tasks(
+    before: Description, classes: list[str], taught: list[str], forgotten: list[str]
+) -> dict[str, Any]:
+    """What is taught is one more task. A task that has no class left is dropped."""
+    staying = set(classes) - set(forgotten)
+    tasks = [[label for label in task if label in staying] for task in before.tasks] + [taught]
+    regained = [label for label in classes if not any(label in task for task in tasks)]
+    pairs = zip([regained, *tasks], ["", *before.domains, ""], strict=True)
+    left = [(task, domain) for task, domain in pairs if task]
+    return {"tasks": [task for task, _ in left], "domains": [domain for _, domain in left]}
+
+
+def _float_logits(graph: Graph, samples: np.ndarray) -> np.ndarray:
+    """A device has no torch, so ONNX Runtime gives what the bundle checks itself by."""
+    from staer_export.backends.onnx import sequence_model
+
+    from ..backends.onnx.runtime import OnnxRuntime
+
+    return OnnxRuntime(sequence_model(graph).SerializeToString(), b"", graph, 1).run(samples).logits

@@ -1,0 +1,88 @@
+"""Whether a sample is far from every class."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from staer_datasets import DataError, Split
+from staer_datasets.notes import some
+from staer_datasets.progress import log
+from staer_export import Bundle, BundleError
+from staer_export.bundle.statistics import Statistics
+
+from .head import Discriminant
+from .statistics import Features
+
+UNKNOWN = "unknown"
+_USUAL_FALSE_ALARMS = 5.0  # percent
+
+
+class UnknownDetector:
+    """It reads the `integer` network, which the statistics are of, whatever runtime labels."""
+
+    def __init__(self, bundle: Bundle, false_alarms: float | None = None) -> None:
+        false_alarms = _USUAL_FALSE_ALARMS if false_alarms is None else false_alarms
+        if not 0 < false_alarms < 100:
+            raise DataError(
+                f"`false_alarms` can't be {false_alarms}. Give a percentage, such as 5."
+            )
+        graph, statistics = bundle.trained.integer, bundle.statistics
+        held = statistics.classes if statistics else []
+        if missing := [label for label in bundle.manifest.classes if label not in held]:
+            raise BundleError(
+                f"{bundle.path}: holds no statistics of {some(map(repr, missing))}, so it can't "
+                "tell what is unknown. Give it samples of every class with `staer teach`."
+            )
+        assert statistics is not None
+        self._features = Features(graph, statistics.tap)
+        self._thresholds = _thresholds(bundle, statistics, false_alarms / 100)
+        self._heads = [Discriminant(statistics)]
+        # Teaching changes the covariance, but what the trained classes took for known stays so.
+        if statistics.taught and statistics.calibrates_alone:
+            self._heads.append(Discriminant(replace(statistics, taught={})))
+
+    def of(self, split: Split) -> np.ndarray:
+        """`[2, N]`: each sample's novelty, and the most that its nearest class allows."""
+        features = self._features.of(split)[:, 0]
+        first, *others = (self._judged(head, features) for head in self._heads)
+        for other in others:
+            first = np.where(other[0] / other[1] < first[0] / first[1], other, first)
+        return first
+
+    def _judged(self, head: Discriminant, features: np.ndarray) -> np.ndarray:
+        distances = head.distances(features)
+        limits = np.array([self._thresholds[label] for label in head.classes])
+        return np.stack([head.novelty(distances), limits[distances.argmin(axis=1)]])
+
+
+def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str, float]:
+    """One for all, but a taught class may need more: the network has not learnt to gather it."""
+    classes, taught = statistics.classes, statistics.taught
+    sums = (
+        statistics.trained.values() if statistics.calibrates_alone else map(statistics.of, classes)
+    )
+    stored = [each.novelties for each in sums if len(each.novelties)]
+    if len(classes) < 2 or not stored:
+        raise BundleError(
+            f"{bundle.path}: needs two classes, and two samples of one, to tell what is unknown. "
+            "Give it more with `staer teach`."
+        )
+    if (count := sum(map(len, stored))) * rate < 1:
+        log.warning(
+            f"{bundle.path} was calibrated on {count} samples, too few for false alarms as rare as "
+            f"{100 * rate:g}%. Expect about {100 / (count + 1):.1f}%."
+        )
+    shared = _threshold(stored, rate)
+    own = {
+        c: _threshold([each.novelties], rate) for c, each in taught.items() if len(each.novelties)
+    }
+    return {label: max(shared, own.get(label, 0)) for label in classes}
+
+
+def _threshold(by_class: list[np.ndarray], rate: float) -> float:
+    # Each class counts once, however many of its samples were scored.
+    weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in by_class])
+    # A standard error to spare: the samples are few, and the network may have been trained on them.
+    error = np.sqrt(rate * (1 - rate) * (weights @ weights)) / weights.sum()
+    level, novelties = min(1, 1 - rate + error), np.concatenate(by_class)
+    return float(np.quantile(novelties, level, weights=weights, method="inverted_cdf"))

@@ -1,0 +1,118 @@
+"""Tools that are set up on first use: compiled C kernels, and side environments."""
+
+import ctypes
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from staer_datasets.locations import cache_folder
+from staer_datasets.progress import log
+from staer_files import new_file
+
+from .runtime import RuntimeFailure
+
+_FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fPIC")
+_CACHE_LINE = 64
+
+
+def host_compiler() -> list[str]:
+    return [*shlex.split(os.environ.get("CC") or "cc"), "-O3", "-march=native"]
+
+
+def load_library(source: Path, *flags: str, header: Path | None = None) -> ctypes.CDLL | None:
+    """`source` built for this processor, or None where that can't be done."""
+    command = [*host_compiler(), *_FLAGS, *flags, *([f"-I{header.parent}"] if header else [])]
+    try:
+        # The macros name the compiler and the instruction set: a cache may be shared by machines.
+        macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull])
+    except (OSError, subprocess.CalledProcessError) as error:
+        log.debug(f"No compiler for {source.name}: {error}")
+        return None
+    try:
+        read = source, header, *sorted(source.parent.glob("*.h"))
+        text = b"".join(path.read_bytes() for path in read if path)
+        key = hashlib.sha256(macros + text + shlex.join(command).encode())
+        library = cache_folder() / "kernels" / f"{source.stem}-{key.hexdigest()[:16]}.so"
+        if not library.exists():
+            library.parent.mkdir(parents=True, exist_ok=True)
+            with new_file(library, shared=True) as partial:
+                _run([*command, "-shared", str(source), "-o", str(partial), "-lm"])
+        return ctypes.CDLL(str(library))
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
+        log.warning(f"{source.name} can't be built, so a slower path takes its place: {cause}")
+        return None
+
+
+def aligned_bytes(count: int) -> np.ndarray:
+    """Unfilled, and starting on a cache line, so that no vector of a kernel lies across two."""
+    block = np.empty(count + _CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % _CACHE_LINE :][:count]
+
+
+def _run(command: list[str]) -> bytes:
+    return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+@dataclass(frozen=True)
+class SideEnvironment:
+    """Packages that conflict with ours, installed once in the cache without their dependencies.
+
+    With `has_own_python` the folder is a virtual environment. Otherwise it goes on the PYTHONPATH
+    of a process that runs our own Python.
+    """
+
+    title: str
+    folder_name: str
+    packages: tuple[str, ...]
+    remedy: str  # for when installing fails
+    has_own_python: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return cache_folder() / self.folder_name
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python" if self.has_own_python else Path(sys.executable)
+
+    @property
+    def is_ready(self) -> bool:
+        # A virtual environment's Python is a link, which breaks if its original is removed.
+        return (self.folder / "ready").is_file() and self.python.exists()
+
+    def install(self, base_python: Path | str = sys.executable) -> Path:
+        """Return the folder, after filling it if that has not been done yet."""
+        if self.is_ready:
+            return self.folder
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.folder}.lock"):
+            if not self.is_ready:  # another process may have installed it meanwhile
+                log.info(f"Installing {self.title} in {self.folder}. This is done once.")
+                shutil.rmtree(self.folder, ignore_errors=True)  # left by an interrupted attempt
+                if self.has_own_python:
+                    self._uv("venv", "--no-project", "--python", base_python, self.folder)
+                place = (
+                    ["--compile-bytecode"] if self.has_own_python else [f"--target={self.folder}"]
+                )
+                self._uv(
+                    "pip", "install", "--no-deps", "--python", self.python, *place, *self.packages
+                )
+                (self.folder / "ready").touch()
+        return self.folder
+
+    def _uv(self, *arguments: Path | str) -> None:
+        from uv import find_uv_bin
+
+        done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)
+        if done.returncode:
+            said = " ".join(done.stderr.split())[-400:]
+            raise RuntimeFailure(f"{self.title} can't be installed: {said} {self.remedy}")

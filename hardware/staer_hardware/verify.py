@@ -1,0 +1,176 @@
+"""Whether a runtime runs the same network as its reference, spike by spike."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from staer_datasets import Split
+from staer_datasets.progress import log
+
+from .evaluate import batches, percent
+from .runtime import CHUNK_STEPS, FirmwareRuntime, Output, Runtime, RuntimeFailure
+from .target import Mismatch, Verification
+from .targets import target_named
+
+
+class Comparison:
+    """Differences between two runtimes, gathered batch by batch."""
+
+    def __init__(self) -> None:
+        self.max_logit_difference = 0.0
+        self.wrong_classes = 0
+        self.missing: dict[str, None] = {}  # layers whose spikes the runtime doesn't give
+        self._differing: dict[str, np.ndarray] = {}  # by layer, in order: a count for each step
+
+    def add(self, output: Output, expected: Output) -> None:
+        difference = math.inf  # NaN would lose every comparison, and so count as no difference
+        if np.isfinite([output.logits, expected.logits]).all():
+            difference = float(np.abs(output.logits - expected.logits).max())
+        self.max_logit_difference = max(self.max_logit_difference, difference)
+        self.wrong_classes += output.wrong_classes
+        for layer, spikes in expected.spikes.items():
+            if layer not in output.spikes:
+                self.missing[layer] = None
+                continue
+            differing = output.spikes[layer] != spikes
+            counts = [np.count_nonzero(step) for step in differing.swapaxes(0, 1)]
+            self._differing[layer] = self._differing.get(layer, 0) + np.array(counts)
+
+    @property
+    def spike_mismatches(self) -> int:
+        return sum(int(counts.sum()) for counts in self._differing.values())
+
+    @property
+    def first_mismatch(self) -> Mismatch | None:
+        """The earliest layer that differs, since later ones only inherit its differences."""
+        for layer, counts in self._differing.items():
+            if counts.any():
+                return Mismatch(layer, int(np.flatnonzero(counts)[0]))
+        return None
+
+
+def compare(
+    runtime: Runtime, reference: Runtime, split: Split, classes: list[str]
+) -> tuple[Verification, np.ndarray]:
+    """The verdict by the runtime's own criterion, and its time-mean logits."""
+    criterion = target_named(runtime.name).criterion
+    if isinstance(runtime, FirmwareRuntime):
+        runtime.check_is_shipped()
+    comparison, evidence = Comparison(), Evidence(reference)
+    logits, expected_predictions = [], []
+    # Every step's spikes are held, so long samples go in smaller batches.
+    size = max(1, runtime.batch_size * CHUNK_STEPS // max(runtime.steps, CHUNK_STEPS))
+    for batch in batches(split, size, f"Verifying {runtime.name}"):
+        output, expected = runtime.run(batch, spikes=True), reference.run(batch, spikes=True)
+        comparison.add(output, expected)
+        evidence.add(batch, expected)
+        if isinstance(runtime, FirmwareRuntime) and (sensed := runtime.run_from_sensor(batch)):
+            binned, output = sensed  # the accuracy is then that from the sensor on
+            expected = reference.run(binned, spikes=True)
+            comparison.add(output, expected)
+        logits.append(output.logits.mean(axis=1))
+        expected_predictions.append(expected.logits.mean(axis=1).argmax(axis=1))
+    scores, wanted = np.concatenate(logits), np.concatenate(expected_predictions)
+    predicted, targets = scores.argmax(axis=1), split.targets(classes)
+    found = Verification(
+        runtime=runtime.name,
+        reference=reference.name,
+        samples=len(split),
+        agreement=percent(predicted == wanted),
+        spike_mismatches=comparison.spike_mismatches,
+        first_mismatch=comparison.first_mismatch,
+        max_logit_difference=comparison.max_logit_difference,
+        accuracy=percent(predicted == targets),
+        reference_accuracy=percent(wanted == targets),
+        criterion=criterion.words,
+        passed=False,
+    )
+    if comparison.missing:
+        silence = f"{runtime.name} gives no spikes for {', '.join(comparison.missing)}"
+        if criterion.by_spikes:
+            raise RuntimeFailure(
+                f"{silence}, so it can't be held to every spike. Its runtime must return them, "
+                "or its target name another criterion."
+            )
+        log.warning(f"{silence}, so they are not compared.")
+    if math.isinf(found.max_logit_difference):
+        return replace(found, criterion="every logit is finite"), scores
+    if gap := evidence.gap():
+        log.warning(
+            f"{runtime.name} is not verified, since equalling {reference.name} would prove "
+            f"nothing here. {gap.cause}"
+        )
+        return replace(found, criterion=gap.criterion), scores
+
+    found = replace(found, passed=criterion.holds(found))
+    if found.passed and comparison.wrong_classes:
+        words = "the class has the largest logit, and a blank sample has none"
+        return replace(found, criterion=words, passed=False), scores
+    if caveat := criterion.caveat(found):
+        log.warning(caveat)
+    has_one_answer = len(set(wanted)) == 1 and (len(classes) == 1 or len(set(targets)) > 1)
+    if found.passed and has_one_answer and not criterion.by_spikes:
+        cause = "knows only one class" if len(classes) == 1 else "gives every sample one label"
+        log.warning(
+            f"The network {cause}, {classes[wanted[0]]!r}, so equal predictions prove little. "
+            "Go by the spikes and logits, or verify it once it tells two classes apart."
+        )
+    return found, scores
+
+
+TRAIN_AGAIN = (
+    "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
+    "more `epochs` or, in a built-in network, a lower `threshold`. For a NIR file, check `dt`."
+)
+
+
+class Gap(NamedTuple):
+    criterion: str  # what would have to hold
+    cause: str  # with the remedy
+
+
+class Evidence:
+    """What the reference did with the samples, gathered batch by batch."""
+
+    def __init__(self, reference: Runtime) -> None:
+        self._reference = reference
+        self._fired: dict[str, bool] = {}  # by layer, in order; an ANN has none
+        self._first: tuple[np.ndarray, np.ndarray] | None = None  # a sample, and its logits
+        self._count = 0
+        self._samples_vary = self._logits_vary = False
+
+    def add(self, samples: np.ndarray, output: Output) -> None:
+        self._first = sample, logits = self._first or (samples[0].copy(), output.logits[0].copy())
+        self._count += len(samples)
+        self._samples_vary |= bool((samples != sample).any())
+        self._logits_vary |= _differ(output.logits, logits)
+        for layer, spikes in output.spikes.items():
+            self._fired[layer] = self._fired.get(layer) or bool(spikes.any())
+
+    def gap(self) -> Gap | None:
+        """Why agreeing with the reference on these samples proves nothing, if it doesn't."""
+        assert self._first is not None
+        sample, logits = self._first
+        if self._logits_vary:
+            return None
+        if not self._samples_vary and (self._count > 1 or not sample.any()):
+            what = "the same" if sample.any() else "blank"
+            cause = f"Every sample is {what}. Give data whose samples differ."
+            return Gap("the samples differ", cause)
+        if self._fired and not any(self._fired.values()):
+            return Gap("the network fires", f"No layer fires a single spike. {TRAIN_AGAIN}")
+        if self._count == 1:
+            blank = self._reference.run(np.zeros_like(sample)[None])
+            if _differ(blank.logits, logits):
+                return None
+        silent = [layer for layer, fired in self._fired.items() if not fired]
+        where = f": no spike comes from {', '.join(silent)}" if silent else ""
+        cause = f"The logits don't depend on the input{where}. {TRAIN_AGAIN}"
+        return Gap("the logits depend on the input", cause)
+
+
+def _differ(logits: np.ndarray, others: np.ndarray) -> bool:
+    """By more than a sample's place in its batch can explain."""
+    return not np.allclose(logits, others, rtol=1e-5, atol=1e-6)
