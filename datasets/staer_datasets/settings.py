@@ -89,41 +89,50 @@ class PreparationSettings(Settings):
     """How a file becomes a sample."""
 
     image_size: Size | None = setting(
-        None, "`[width, height]`", "fixed", chosen="the commonest, at most 64 a side"
+        None,
+        "The size that images are resized to, as `[width, height]`",
+        "fixed",
+        chosen="the commonest, at most 64 per side",
     )
-    channels: Literal[1, 3] | None = setting(None, "Of images", "fixed", chosen="the images' own")
+    channels: Literal[1, 3] | None = setting(
+        None, "The images' colour channels", "fixed", chosen="the images' own"
+    )
     sensor_size: Size | None = setting(
         None,
-        "Width and height, where recordings don't say",
+        "The sensor's width and height",
         "fixed",
+        chosen="from the files, or their largest coordinates",
         flag_on="train inspect",
         metavar="WxH",
     )
     crop: tuple[NonNegativeInt, NonNegativeInt, Side, Side] | None = setting(
-        None, "`[x, y, width, height]`", "fixed"
+        None, "The part of the sensor to keep, as `[x, y, width, height]`", "fixed"
     )
     downscale: PositiveInt | None = setting(
         None,
-        "So many pixels a side are added together, in ready-made frames too",
+        "Sum blocks of this many pixels per side",
         "fixed",
-        chosen="enough for 64 a side",
+        chosen="enough for at most 64 per side",
     )
     window: Milliseconds | None = setting(
         None,
-        "Cut recordings into samples of so many ms",
+        "Cut recordings into samples of this many milliseconds",
         "fixed",
         flag_on="train inspect",
         metavar="MS",
     )
     stride: Milliseconds | None = setting(
         None,
-        "From one window to the next, in ms",
+        "Milliseconds from one window's start to the next",
         chosen="the window",
         flag_on="train inspect",
         metavar="MS",
     )
     hot_pixels: float | None = setting(
-        None, "Ignore pixels with this many times the events of the busiest 1%", "fixed", gt=1
+        None,
+        "Ignore pixels with this many times the events of the 99th-percentile active pixel",
+        "fixed",
+        gt=1,
     )
 
 
@@ -131,17 +140,21 @@ class ReadingSettings(Settings):
     """What a recording doesn't say about itself."""
 
     columns: Annotated[str, AfterValidator(_column_order)] | None = setting(
-        None, 'The order of a table of events, as "x,y,p,t"', flag_on="train inspect predict teach"
+        None,
+        'The order of the columns in a table of events, such as "x,y,p,t"',
+        flag_on="train inspect predict teach",
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = setting(
-        None, "Of a table of events", flag_on="train inspect predict teach"
+        None, "The time unit in a table of events", flag_on="train inspect predict teach"
     )
     one_based: bool | None = setting(None, "Whether x and y count from 1")
-    decimal_mark: Literal[".", ","] | None = setting(None, "In text; the other groups thousands")
-    array: str | None = setting(None, "Which events, where a file holds several sets")
-    address_layout: Literal["dvs128", "davis", "dvs640"] | None = setting(None, "Of AEDAT 2.0")
+    decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark in text files")
+    array: str | None = setting(None, "Which events to read from a file with several sets")
+    address_layout: Literal["dvs128", "davis", "dvs640"] | None = setting(
+        None, "The address layout of AEDAT 2.0 files"
+    )
     encoding: Literal["nmnist", "evt2", "evt21", "evt3"] | None = setting(
-        None, "Of a `.bin` or `.raw` file", chosen="from its header or its first bytes"
+        None, "The encoding of `.bin` and `.raw` files", chosen="detected"
     )
 
     @property
@@ -152,35 +165,37 @@ class ReadingSettings(Settings):
 class DataSettings(PreparationSettings, ReadingSettings):
     limit: PositiveInt | None = setting(
         None,
-        "At most this many training samples a class, the first ones",
+        "Use only the first N training samples of each class",
         flag_on="train learn teach",
     )
     test_limit: PositiveInt | None = setting(
-        None, "At most this many test samples a class", flag_on="train learn"
+        None, "Use at most N test samples of each class", flag_on="train learn"
     )
     holdout: float = setting(
-        0.2, "The share held out of each class that has no test samples", "split", gt=0, lt=1
+        0.2, "The share held out of a class that has no test samples", "split", gt=0, lt=1
     )
     min_train: PositiveInt | None = setting(
         None,
-        "Nothing is held out of a class that would be left with fewer recordings or images",
+        "Hold nothing out of a class if fewer training samples would remain",
         chosen="none; 20 in `learn`",
     )
     validation: float = setting(
-        0.0, "Score on this share of the training data, and leave the test split alone", ge=0, lt=1
+        0.0, "Score on this share of the training data instead of the test split", ge=0, lt=1
     )
     split_seed: int = setting(
-        0, "Apart from `seed`, so that runs of different seeds share test samples", "split", ge=0
+        0, "The seed for held-out samples, which `seed` does not affect", "split", ge=0
     )
     classes_per_task: PositiveInt | None = setting(
         None,
-        "How many classes arrive together, in natural order: 2 before 10",
+        "Classes per task, taken in natural order (2 before 10)",
         "tasks",
-        chosen="2, or enough for ten tasks",
+        chosen="2, or more to stay within ten tasks",
         flag_on="train learn",
     )
     tasks: list[Annotated[list[Label], Field(min_length=1)]] | None = setting(
-        None, "Lists of labels, in place of `classes_per_task`", "tasks", min_length=1
+        None, "Each task's labels, in place of `classes_per_task`", "tasks", min_length=1
     )
-    domains: Literal["rotated", "permuted", "folders"] | None = setting(None, "Domain-IL", "split")
-    domain_count: int = setting(5, "Of rotations or permutations", "split", ge=1, le=100)
+    domains: Literal["rotated", "permuted", "folders"] | None = setting(
+        None, "The kind of Domain-IL", "split"
+    )
+    domain_count: int = setting(5, "The number of rotations or permutations", "split", ge=1, le=100)

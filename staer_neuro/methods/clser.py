@@ -21,8 +21,8 @@ from ..recipe.errors import RecipeError
 
 
 class ClsErSettings(Settings):
-    weight: NonNegativeFloat = setting(0.1, "Of the distance from the teachers' logits")
-    fast: PositiveFloat = setting(0.1, "How far back the fast teacher reaches, in tasks")
+    weight: NonNegativeFloat = setting(0.1, "The weight of the loss on the teachers' logits")
+    fast: PositiveFloat = setting(0.1, "The span of the fast teacher's moving average, in tasks")
 
 
 class ClsEr(Method):

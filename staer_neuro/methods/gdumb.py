@@ -20,7 +20,9 @@ from ..recipe.errors import RecipeError
 
 
 class GdumbSettings(Settings):
-    cutmix: NonNegativeFloat = setting(1.0, "CutMix's α, for half of the steps; 0 is off")
+    cutmix: NonNegativeFloat = setting(
+        1.0, "CutMix's α, used in half of the training steps; 0 turns it off"
+    )
 
 
 class Gdumb(Method):

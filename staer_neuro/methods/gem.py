@@ -14,8 +14,10 @@ from .agem import AveragedGem
 
 
 class GemSettings(Settings):
-    margin: NonNegativeFloat = setting(0.5, "The least of each old gradient in a projected step")
-    samples: PositiveInt = setting(64, "Of each earlier task, at most, for its gradient")
+    margin: NonNegativeFloat = setting(
+        0.5, "The least weight of each earlier task's gradient in a projected step"
+    )
+    samples: PositiveInt = setting(64, "The most samples used for each earlier task's gradient")
 
 
 class Gem(AveragedGem):

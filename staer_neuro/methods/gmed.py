@@ -14,8 +14,10 @@ from .er import Er
 
 
 class GmedSettings(Settings):
-    stride: NonNegativeFloat = setting(0.1, "Of an edit, on inputs with a spread of 1")
-    regulariser: NonNegativeFloat = setting(0.01, "Keeps an edit from raising the present loss")
+    stride: NonNegativeFloat = setting(0.1, "The step size of an edit, on standardized input")
+    regulariser: NonNegativeFloat = setting(
+        0.01, "The penalty on edits that raise the current loss"
+    )
 
 
 class Gmed(Er):

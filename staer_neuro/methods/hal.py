@@ -34,10 +34,12 @@ _TINY = 1e-30
 
 
 class HalSettings(Settings):
-    weight: NonNegativeFloat = setting(0.2, "λ: of the change in the anchors' logits")
-    closeness: NonNegativeFloat = setting(0.1, "γ: of an anchor's distance from the mean latent")
-    anchor_steps: NonNegativeInt = setting(100, "Of learning the anchors, after each task")
-    anchor_rate: PositiveFloat = setting(0.03, "Of each, on inputs with a spread of 1")
+    weight: NonNegativeFloat = setting(0.2, "λ, the weight of the drift in the anchors' logits")
+    closeness: NonNegativeFloat = setting(
+        0.1, "γ, the weight of an anchor's distance from the mean features"
+    )
+    anchor_steps: NonNegativeInt = setting(100, "Steps of learning the anchors after each task")
+    anchor_rate: PositiveFloat = setting(0.03, "The anchors' learning rate, on standardized input")
 
 
 class Hal(Er):

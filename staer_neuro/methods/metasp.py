@@ -22,8 +22,12 @@ from .er import Er
 
 
 class MetaSpSettings(Settings):
-    start: float = setting(0.9, "The share of a task's steps that are plain ER", ge=0, le=1)
-    validation: float = setting(0.1, "Each validation draw, as a share of `buffer`", gt=0, le=1)
+    start: float = setting(
+        0.9, "The share of a task's training steps that are plain ER", ge=0, le=1
+    )
+    validation: float = setting(
+        0.1, "The size of a validation batch, as a share of `buffer`", gt=0, le=1
+    )
 
 
 class MetaSp(Er):

@@ -12,7 +12,7 @@ from .er import Er
 
 
 class MirSettings(Settings):
-    pool: PositiveInt = setting(5, "Candidates that are drawn for each replayed sample")
+    pool: PositiveInt = setting(5, "Candidates drawn for each replayed sample")
 
 
 class Mir(Er):

@@ -47,66 +47,82 @@ class NetworkSettings(Settings):
 
     network: Place = setting(
         "resnet19",
-        "`resnet19`, `resnet18`, `convnet`, `speck` or `transformer`; or your own, as `MODEL.nir` "
-        "or `FILE.py:FUNCTION`",
+        "The network: `resnet19`, `resnet18`, `convnet`, `speck`, `transformer`, or your own as "
+        "`MODEL.nir` or `FILE.py:FUNCTION`",
         flag_on="train",
     )
-    ann: bool = setting(False, "The ANN twin: ReLU, and no time", flag_on="train")
+    ann: bool = setting(
+        False, "Build the network with ReLU units and no time steps", flag_on="train"
+    )
     width: int = setting(16, "Channels in the first stage", flag_on="train", ge=1, le=512)
     depth: int | None = setting(
-        None, "Blocks in `transformer`", chosen="2", flag_on="train", ge=1, le=32
+        None, "Blocks in the transformer", chosen="2", flag_on="train", ge=1, le=32
     )
     steps: int | None = setting(
         None,
-        "Time steps, T",
+        "Time steps per sample, T",
         chosen="2 for images, 4 for events; 8 for your own module",
         flag_on="train",
         ge=1,
         le=MAX_STEPS,
     )
-    stem_stride: int = setting(1, "For large input", ge=1, le=8)
+    stem_stride: int = setting(1, "The first layer's stride; raise it for large input", ge=1, le=8)
     stem_padding: bool | None = setting(
-        None, "Pad the input with zeros", chosen="yes, unless the background is far from black"
+        None, "Pad the input with zeros", chosen="true, unless the background is bright"
     )
     reset: Literal["hard", "soft", "subtract"] = setting(
-        "hard", "After a spike (in `speck`, `subtract` by default)", flag_on="train"
+        "hard", "The reset after a spike (`speck` defaults to `subtract`)", flag_on="train"
     )
     max_spikes: int | None = setting(
-        None, "Of a neuron in one step", chosen="1; 255 in `speck`", ge=1, le=255
+        None,
+        "The most spikes that a neuron sends per step",
+        chosen="1; 255 in `speck`",
+        ge=1,
+        le=255,
     )
     floor: NonPositiveFloat | None = setting(
         None, "The lowest potential, in thresholds", chosen="none; −1 in `speck`"
     )
     dt: PositiveFloat | None = setting(
-        None, "The step of a NIR file's equations, in seconds", chosen="from the file"
+        None, "The time step of a NIR file, in seconds", chosen="from the file"
     )
-    library: LibraryName | None = setting(None, "Which wrote a NIR file", chosen="from the file")
-    decay: float = setting(0.5, "Of the neuron", gt=0, lt=1)
-    threshold: PositiveFloat = setting(1.0, "Of the neuron")
+    library: LibraryName | None = setting(
+        None, "The library that wrote a NIR file", chosen="from the file"
+    )
+    decay: float = setting(
+        0.5, "The share of a neuron's potential that remains after a step", gt=0, lt=1
+    )
+    threshold: PositiveFloat = setting(1.0, "The potential above which a neuron spikes")
     surrogate: Literal["arctan", "sigmoid", "triangle", "straight-through"] = setting(
-        "arctan", "A spike's gradient"
+        "arctan", "The surrogate gradient of a spike"
     )
     surrogate_slope: PositiveFloat | None = setting(
-        None, "Its steepness", chosen="2 for `arctan`, 4 for `sigmoid`, 1 for `triangle`"
+        None,
+        "The surrogate gradient's steepness",
+        chosen="2 for `arctan`, 4 for `sigmoid`, 1 for `triangle`",
     )
     init: Place = setting(
         "identity",
-        "A run or a bundle to start from. Else `identity`: a ResNet's block starts by passing its "
-        "shortcut on, which learns short tasks much sooner; or `plain`: torch's default",
+        "The initial weights: a run, a bundle, `identity` (residual blocks start by passing "
+        "their input on) or `plain` (torch's default)",
         flag_on="train",
     )
     mean: list[float] | None = setting(
-        None, "For each channel, in pixel values 0–255 or counts", chosen="from the first task"
+        None,
+        "Each input channel's mean, in pixel values 0–255 or counts",
+        chosen="from the first task",
     )
-    std: list[PositiveFloat] | None = setting(None, "Likewise", chosen="from the first task")
+    std: list[PositiveFloat] | None = setting(
+        None, "Each input channel's standard deviation", chosen="from the first task"
+    )
     freeze: NonNegativeInt | None = setting(
-        None, "So many layers, from the first on, keep their weights", chosen="none"
+        None, "How many of the first layers keep their weights", chosen="none"
     )
-    weight_bits: int | None = setting(None, "Of the integer network", chosen="8", ge=2, le=8)
+    weight_bits: int | None = setting(None, "Bits per quantized weight", chosen="8", ge=2, le=8)
     round_by: Literal["layer", "channel"] | None = setting(
-        None, "What shares a scale in integers", chosen="`layer` where Lava takes the network"
+        None, "What shares a quantization scale", chosen="`layer` if Lava supports the network"
     )
-    train_rounded: bool | None = setting(None, "Train with weights rounded so", chosen="no")
+    train_rounded: bool | None = setting(None, "Use quantization-aware training", chosen="false")
 
     @property
     def is_own(self) -> bool:
@@ -149,11 +165,11 @@ class NetworkSettings(Settings):
 
 
 class LearningSettings(Settings):
-    method: str = setting("staer", "The method of continual learning", "fixed", flag_on="train")
-    seed: int = setting(0, "Fixes everything random", "fixed", flag_on="train", ge=0, lt=2**63)
-    buffer: NonNegativeInt = setting(200, "Samples in the memory", "fixed", flag_on="train")
+    method: str = setting("staer", "The continual learning method", "fixed", flag_on="train")
+    seed: int = setting(0, "The random seed", "fixed", flag_on="train", ge=0, lt=2**63)
+    buffer: NonNegativeInt = setting(200, "Samples in the replay memory", "fixed", flag_on="train")
     selection: SelectionName | None = setting(
-        None, "Which samples the memory keeps", chosen="the method's"
+        None, "How the memory chooses its samples", chosen="the method's"
     )
     admit: Literal["last-epoch", "every-epoch"] = setting(
         "last-epoch", "When samples are offered to the memory"
@@ -161,37 +177,47 @@ class LearningSettings(Settings):
     epochs: PositiveInt | None = setting(
         None,
         "Passes over each task",
-        chosen="about 250 steps a task, in 1 to 30 epochs",
+        chosen="1 to 30, for about 250 training steps",
         flag_on="train learn",
     )
     min_steps: PositiveInt | None = setting(
         None,
-        "A task with few samples gets more epochs, to reach this many steps",
+        "Add epochs until each task has this many training steps",
         chosen="none; 250 in `learn`",
     )
-    batch_size: PositiveInt = setting(10, "New samples in each step", flag_on="train learn")
+    batch_size: PositiveInt = setting(10, "New samples per training step", flag_on="train learn")
     replay_batch_size: PositiveInt | None = setting(
-        None, "Samples in each draw from the memory", chosen="`batch_size`"
+        None, "Samples per draw from the memory", chosen="`batch_size`"
     )
-    optimiser: Literal["adam", "sgd"] = setting("adam", "Made anew for each task")
-    learning_rate: PositiveFloat = setting(3e-3, "At the start of each task")
-    schedule: Literal["cosine", "constant"] = setting("cosine", "Stepped by epoch")
+    optimiser: Literal["adam", "sgd"] = setting(
+        "adam", "The optimiser, which restarts for each task"
+    )
+    learning_rate: PositiveFloat = setting(3e-3, "The learning rate at the start of each task")
+    schedule: Literal["cosine", "constant"] = setting(
+        "cosine", "The learning rate's schedule, updated once per epoch"
+    )
     synops_penalty: NonNegativeFloat | None = setting(
-        None, "Added to the loss for each million synaptic operations of a sample", chosen="none"
+        None, "The loss added per million synaptic operations of a sample", chosen="none"
     )
     average: NonNegativeFloat = setting(
-        0.5, "How far back the deployed moving average of the weights reaches, in tasks; 0 is off"
+        0.5, "The span of the deployed weights' moving average, in tasks; 0 turns it off"
     )
     head: Literal["balanced", "trained", "lda"] | None = setting(
         None,
-        "What is deployed: refitted on the memory, as it is, or `teach`'s",
-        chosen="`balanced`, or `lda` on an early layer with few samples",
+        "The deployed head",
+        chosen="`balanced`; `lda` with few samples",
     )
     head_layer: str | None = setting(
-        None, "The layer that `teach`'s head reads", chosen="the end of the last stage but one"
+        None,
+        "The feature layer that `teach`'s head reads",
+        chosen="the end of the second-last stage",
     )
     head_grid: int | None = setting(
-        None, "In so many cells a side", chosen="4, or fewer for 2,048 features", ge=1, le=64
+        None,
+        "Cells per side into which the feature layer is pooled",
+        chosen="at most 4",
+        ge=1,
+        le=64,
     )
 
     augment: Augmentation = Augmentation()
@@ -211,45 +237,62 @@ SHARED_TABLES = {
 class RunningSettings(Settings):
     deploy: TargetNames | None = setting(
         None,
-        "Runtimes to score after each task beside `torch`, or `none`",
-        chosen="`onnx` and `integer`, where they take the network",
+        "Runtimes to score after each task besides `torch`, or `none`",
+        chosen="`onnx` and `integer`, where possible",
         flag_on="train learn",
     )
     to: TargetNames | None = setting(
-        None, "Formats to write into each task's bundle, unscored", "free", flag_on="train learn"
+        None,
+        "Formats to write into each task's bundle, without scoring them",
+        "free",
+        flag_on="train learn",
     )
     max_quantization_loss: NonNegativeFloat = setting(
-        MAX_QUANTIZATION_LOSS, "Points of accuracy past which an export fails", "free"
+        MAX_QUANTIZATION_LOSS, "The points of accuracy that quantization may cost", "free"
     )
     lava_samples: PositiveInt = setting(
-        20, "What slow runtimes such as `lava` and `netx` score, taken from each class in turn"
+        20, "Samples scored on slow runtimes such as `lava`, taken from each class in turn"
     )
     keep_test: NonNegativeInt = setting(
         100,
-        "Test samples a class that the run keeps for `learn`; 0 also keeps no training sample",
+        "Test samples per class that the run keeps for `learn`; also caps the training samples "
+        "kept for `teach`",
     )
     tensorboard: bool = setting(
         False, "Log to `RUN/tensorboard`; needs the `tensorboard` extra", "free"
     )
-    checkpoint_minutes: NonNegativeFloat = setting(3.0, "Between checkpoints in a task", "free")
+    checkpoint_minutes: NonNegativeFloat = setting(
+        3.0, "Minutes between checkpoints within a task", "free"
+    )
     # A stored recipe without it keeps them all.
     keep_checkpoints: PositiveInt | None = setting(
-        None, "The latest ones; two more may stay", "free", chosen="10"
+        None, "How many of the latest checkpoints are kept", "free", chosen="10"
     )
     device: str = setting(
         "auto",
-        "`auto`, `cpu`, `cuda` or `cuda:N`",
+        "Where to train: `auto`, `cpu`, `cuda` or `cuda:N`",
         "free",
         flag_on="train learn",
         pattern=r"^(auto|cpu|cuda(:\d+)?)$",
     )
     kernel: Literal["auto", "plain", "fast"] = setting(
-        "auto", "The neuron's code; `plain` is Norse's cell", "chosen once", flag_on="train"
+        "auto",
+        "The neuron's implementation (`plain` is Norse's cell)",
+        "chosen once",
+        flag_on="train",
     )
     compiled: bool | None = setting(
-        None, "Use the C kernels", "chosen once", chosen="for a long spiking run on a CPU"
+        None,
+        "Train with the C kernels",
+        "chosen once",
+        chosen="true for long spiking runs on a CPU",
     )
-    precision: Literal["auto", "fp32", "bf16"] = setting("auto", "Of training", "chosen once")
+    precision: Literal["auto", "fp32", "bf16"] = setting(
+        "auto", "The number format for training", "chosen once"
+    )
     threads: PositiveInt | None = setting(
-        None, "Of torch and the runtimes", "free", chosen="torch's, or 1 where a step is tiny"
+        None,
+        "Threads for torch and the runtimes",
+        "free",
+        chosen="torch's count; 1 for tiny training steps",
     )

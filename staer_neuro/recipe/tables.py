@@ -12,50 +12,66 @@ from staer_datasets.settings import Settings, setting
 
 
 class Augmentation(Settings):
-    shift: NonNegativeInt | None = setting(None, "In pixels", chosen="a 14th of the side")
+    shift: NonNegativeInt | None = setting(
+        None, "The largest random shift, in pixels", chosen="1/14 of the side"
+    )
     rotate: float | None = setting(
-        None, "In degrees", chosen="10 for images, 0 for events", ge=0, le=180
+        None,
+        "The largest random rotation, in degrees",
+        chosen="10 for images, 0 for events",
+        ge=0,
+        le=180,
     )
     zoom: float | None = setting(
-        None, "As a share of the side", chosen="0.1 for images, 0 for events", ge=0, lt=1
+        None,
+        "The largest random zoom, as a share of the side",
+        chosen="0.1 for images, 0 for events",
+        ge=0,
+        lt=1,
     )
-    flip: bool = setting(False, "Left to right, where that keeps the class")
+    flip: bool = setting(False, "Randomly mirror samples left to right")
     drop: float | None = setting(
-        None, "Up to this share of a sample's events", chosen="0.3 for events", ge=0, lt=1
+        None, "The largest share of a sample's events to drop", chosen="0.3 for events", ge=0, lt=1
     )
     replayed: Literal["flip", "none"] | None = setting(
-        None, "Less of all this for replayed samples", chosen="as for new ones"
+        None, "Limit the augmentation of replayed samples", chosen="same as new samples"
     )
 
 
 class StaerSettings(Settings):
-    beta: NonNegativeFloat = setting(0.01, "The alignment's weight; the thesis has 0.0001")
-    alpha_contract: NonNegativeFloat = setting(0.5, "That of the trace at T/2 steps, within it")
-    alpha_expand: NonNegativeFloat = setting(0.5, "That of the trace at 2T steps")
+    beta: NonNegativeFloat = setting(0.01, "β, the weight of the alignment loss")
+    alpha_contract: NonNegativeFloat = setting(0.5, "α₁, the weight of the trace with T/2 steps")
+    alpha_expand: NonNegativeFloat = setting(0.5, "α₂, the weight of the trace with 2T steps")
     gamma: PositiveFloat = setting(1.0, "Soft-DTW's smoothing")
 
 
 class DerSettings(Settings):
-    alpha: NonNegativeFloat = setting(0.2, "The weight of the stored logits")
-    beta: NonNegativeFloat = setting(1.0, "The weight of the replayed labels, in `derpp`")
+    alpha: NonNegativeFloat = setting(0.2, "The weight of the loss on stored logits")
+    beta: NonNegativeFloat = setting(1.0, "The weight of the loss on replayed labels, in `derpp`")
 
 
 class InfluenceSettings(Settings):
-    nu: NonNegativeFloat = setting(0.01, "The weight of second-order influence; 0 leaves it out")
-    mu: NonNegativeFloat = setting(0.5, "The paper's μ, within that term")
-    ridge: PositiveFloat = setting(1e-3, "Of the proxy's fit")
+    nu: NonNegativeFloat = setting(
+        0.01, "The weight of second-order influence; 0 gives the paper's vanilla form"
+    )
+    mu: NonNegativeFloat = setting(0.5, "The paper's μ, within the second-order term")
+    ridge: PositiveFloat = setting(1e-3, "The proxy model's ridge penalty")
     new_weight: Literal["equal", "share", "authors"] = setting(
-        "authors", "Of new samples in that fit"
+        "authors", "How the proxy model weights new samples"
     )
     kernel: Literal["dense", "resnet"] | None = setting(
-        None, "Whose tangent kernel it uses", chosen="`dense`"
+        None, "The proxy model's neural tangent kernel", chosen="`dense`"
     )
 
 
 class AlignerSettings(Settings):
-    iterations: NonNegativeInt = setting(1500, "Of the aligner's training, after each task")
-    batch_size: PositiveInt = setting(128, "Latents in each")
-    learning_rate: PositiveFloat = setting(1e-4, "Of that training")
-    descent_steps: int = setting(30, "Steps down the energy, to align a latent", ge=0, le=1000)
-    step_size: PositiveFloat = setting(0.1, "Of each")
-    average_decay: float = setting(0.89, "Of the moving average of its weights", ge=0, lt=1)
+    iterations: NonNegativeInt = setting(1500, "The aligner's training steps after each task")
+    batch_size: PositiveInt = setting(128, "Feature vectors per training step")
+    learning_rate: PositiveFloat = setting(1e-4, "The aligner's learning rate")
+    descent_steps: int = setting(
+        30, "Steps of energy descent that align a feature vector", ge=0, le=1000
+    )
+    step_size: PositiveFloat = setting(0.1, "The size of each descent step")
+    average_decay: float = setting(
+        0.89, "The decay of the moving average of the aligner's weights", ge=0, lt=1
+    )
