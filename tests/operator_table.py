@@ -82,14 +82,14 @@ ROWS = {
         Pool("b", INPUT, "sum", 2, 2),
         *layer("a", "b"),
     ],
-    "the same, in windows that overlap": [Pool("b", INPUT, "sum", 2, 1), *layer("a", "b")],
+    "such a pool with overlapping windows": [Pool("b", INPUT, "sum", 2, 1), *layer("a", "b")],
     "max pool of the input or of counts": [Pool("b", INPUT, "max", 2, 2), *layer("a", "b")],
     "a shortcut of spikes past one layer": after_spikes(
         *layer("b", "a"), conv("c", "b"), Add("d", ("c", "a"))
     ),
     "any other fan-in": after_spikes(conv("b", "a"), conv("c", INPUT), Add("d", ("b", "c"))),
     "a product of spikes, as in attention": after_spikes(*layer("b", "a"), Product("c", "a", "b")),
-    "a residual stream of potentials": after_spikes(
+    "a residual potential": after_spikes(
         *layer("b", "a", Stream()), Neurons("c", "b", IF), conv("d", "c"), Add("e", ("b", "d"))
     ),
     "a delay": after_spikes(Delay("b", "a", SHAPE, 2), conv("c", "b")),
@@ -97,7 +97,7 @@ ROWS = {
     "IF neurons with a hard reset": of(IF),
     "LIF neurons with a hard reset": of(Lif(0.5, 1.0, "hard")),
     "a synaptic current (CubaLIF, Norse's `LIFCell`)": of(Lif(0.9, 1.0, "hard", 0.8)),
-    "the same, with a bias or BN": of(Lif(0.9, 1.0, "hard", 0.8), bias=ONES),
+    "a synaptic current with a bias or BN": of(Lif(0.9, 1.0, "hard", 0.8), bias=ONES),
     "a `soft` reset at a decay of 0.5": of(Lif(0.5, 1.0, "soft")),
     "a `soft` or `subtract` reset of IF neurons": of(Lif(1.0, 1.0, "subtract")),
     "any other `soft` or `subtract` reset": of(Lif(0.9, 1.0, "subtract")),
@@ -105,14 +105,14 @@ ROWS = {
     "constants that differ by neuron": of(
         Lif(np.linspace(0.5, 0.9, 32).reshape(SHAPE), 1.0, "hard")
     ),
-    "several spikes a step": of(Lif(1.0, 1.0, "hard", max_spikes=8)),
-    "a lowest potential": of(Lif(1.0, 1.0, "hard", floor=-1.0)),
+    "several spikes per step": of(Lif(1.0, 1.0, "hard", max_spikes=8)),
+    "a floor on the potential": of(Lif(1.0, 1.0, "hard", floor=-1.0)),
     "a leaky readout (LI, CubaLI, I) as the last node": [
         *layer("a", INPUT),
         *layer("b", "a", Readout(0.9)),
     ],
     "a leaky readout before other layers": [*of(Readout(0.9)), *layer("b", "a")],
-    "ReLU, in the ANN twin": of(Relu()),
+    "ReLU, as in an ANN": of(Relu()),
 }
 
 

@@ -10,8 +10,10 @@ import typer
 from staer_neuro.cli import app
 
 ROOT = Path(__file__).parents[1]
+BESIDE = ("README.md", "CHANGELOG.md", "results/README.md", "benchmarks/README.md")
 PAGES = {
-    page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    page: page.read_text(encoding="utf-8")
+    for page in (*(ROOT / name for name in BESIDE), *ROOT.glob("docs/*.md"))
 }
 
 
