@@ -14,10 +14,27 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_export.arithmetic import Constants, Kind, planes_of, step
-from staer_export.graph import Conv, Layer, Pool, Skip, Window
+from staer_export.errors import ExportError
+from staer_export.graph import Conv, Delay, Flatten, Layer, Node, Pool, Product, Skip, Window
 from staer_export.integer import FRACTION_BITS, MAX_ACTIVATION, IntegerGraph, neuron_of
+from staer_export.support import unknown_node
 
 Kernel = Callable[[list[np.ndarray], int, np.ndarray | None], np.ndarray]  # sources, steps, state
+
+
+def kernel_for(node: Node, graph: IntegerGraph) -> Kernel:
+    match node:
+        case Layer():
+            return PortableLayer(node, graph)
+        case Pool():
+            return PortablePool(node)
+        case Flatten():
+            return flatten
+        case Delay():
+            return delay
+        case Product():
+            return product
+    raise ExportError(f"Node {node.name} {unknown_node(node, 'the integer runtime')}.")
 
 
 class PortableLayer:

@@ -9,10 +9,8 @@ import numpy as np
 from staer_datasets.frames import steps_between
 from staer_export import Bundle
 from staer_export.arithmetic import planes_of
-from staer_export.errors import ExportError
-from staer_export.graph import INPUT, Delay, Flatten, Layer, Node, Pool, Product
+from staer_export.graph import INPUT, Delay, Layer, Node, Pool
 from staer_export.integer import IntegerGraph
-from staer_export.support import unknown_node
 
 from ...runtime import CHUNK_STEPS, Output, State, StreamingRuntime, batch_size_for, chunks
 from . import c_kernels, numpy_kernels
@@ -171,20 +169,12 @@ def _channels_last(frames: np.ndarray) -> np.ndarray:
 
 
 def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
-    match node:
-        case Layer():
-            return (c_kernels.NativeLayer if compiled else numpy_kernels.PortableLayer)(node, graph)
-        case Pool():
-            return (
-                c_kernels.NativePool(node, graph) if compiled else numpy_kernels.PortablePool(node)
-            )
-        case Flatten():
-            return numpy_kernels.flatten
-        case Delay():
-            return numpy_kernels.delay
-        case Product():
-            return numpy_kernels.product
-    raise ExportError(f"Node {node.name} {unknown_node(node, 'the integer runtime')}.")
+    """Nodes that only move values are fast enough in numpy."""
+    if compiled and isinstance(node, Layer):
+        return c_kernels.NativeLayer(node, graph)
+    if compiled and isinstance(node, Pool):
+        return c_kernels.NativePool(node, graph)
+    return numpy_kernels.kernel_for(node, graph)
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> IntegerRuntime:
