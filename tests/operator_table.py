@@ -29,6 +29,7 @@ from staer_export.graph import (
     Residual,
     Scale,
 )
+from staer_export.graph.routing import Concat
 from staer_export.passes import lower
 from staer_hardware.backends import BUILT_IN
 from staer_hardware.exporting import lower_for_targets
@@ -89,6 +90,9 @@ ROWS = {
         *layer("b", "a"), conv("c", "b"), Add("d", ("c", "a"))
     ),
     "any other fan-in": after_spikes(conv("b", "a"), conv("c", INPUT), Add("d", ("b", "c"))),
+    "a concatenation of spikes, by channel": after_spikes(
+        *layer("b", "a"), Concat("c", ("a", "b")), Conv("d", "c", np.full((2, 4, 1, 1), 0.5, "f4"))
+    ),
     "a product of spikes, as in attention": after_spikes(*layer("b", "a"), Product("c", "a", "b")),
     "a residual potential": after_spikes(
         *layer("b", "a", Residual()), Neurons("c", "b", IF), conv("d", "c"), Add("e", ("b", "d"))

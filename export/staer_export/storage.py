@@ -22,6 +22,7 @@ _CLASSES: dict[str, type] = {
     "flatten": g.Flatten,
     "pad": g.Pad,
     "add": g.Add,
+    "concat": g.Concat,
     "product": g.Product,
     "delay": g.Delay,
     "scale": g.Scale,
@@ -43,7 +44,7 @@ _CLASSES: dict[str, type] = {
     "integer-head": IntegerHead,
 }
 # Formats 3 and later only add kinds of node.
-GRAPH_FORMAT = Format(5, {1: graph_from_1} | dict.fromkeys(range(2, 5), unchanged))
+GRAPH_FORMAT = Format(6, {1: graph_from_1} | dict.fromkeys(range(2, 6), unchanged))
 _WORDS = {kind: word for word, kind in _CLASSES.items()}
 
 Stored = TypeVar("Stored")

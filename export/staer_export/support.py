@@ -29,11 +29,12 @@ from .graph import (
     Standardise,
     Topology,
 )
+from .graph.routing import Concat
 from .graph.types import ValueKind
 
 Refusal = Callable[[Node, Topology], str | None]
 # The nodes without neurons that an integer graph may have.
-INTEGER_ROUTING = (Pool, Flatten, Delay, Product)
+INTEGER_ROUTING = (Pool, Flatten, Delay, Product, Concat)
 _NAMED = 3  # of the nodes that share a cause
 
 
@@ -68,6 +69,11 @@ def refused_by_integer(node: Node, graph: Topology) -> str | None:
         return (
             "multiplies more than spikes, and in integers a product is an AND. "
             "Give it neurons that send one spike a step, or deploy on onnx."
+        )
+    if isinstance(node, Concat) and not graph.types[node.name].is_whole:
+        return (
+            "concatenates values of different scales, such as the input, spikes and averages, and "
+            "in integers a value has one scale. End each part with neurons, or deploy on onnx."
         )
     if isinstance(node, INTEGER_ROUTING):
         return None

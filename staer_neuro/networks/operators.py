@@ -24,6 +24,7 @@ from staer_export.graph import (
     Standardise,
 )
 from staer_export.graph.base import pair
+from staer_export.graph.routing import Concat
 
 from .kernels import convolution
 from .kernels.neuron import normalise
@@ -57,6 +58,8 @@ def module_for(node: Node, dtype: torch.dtype, compiled: bool = False) -> nn.Mod
             return nn.Sequential(nn.Flatten(), nn.Unflatten(1, (-1, 1, 1)))
         case Add():
             return _Combined(torch.add)
+        case Concat():
+            return _Combined(lambda first, second: torch.cat([first, second], dim=1))
         case Product():
             return _Combined(torch.mul)
     raise ValueError(f"node {node.name} is in a lowered form, which can't be trained")

@@ -3,7 +3,7 @@
 from .base import Constant, Node, Pair, Window, constant
 from .graph import AlignedHead, Graph, Head, LinearHead, Topology
 from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu, Residual
-from .routing import Add, Delay, Flatten, Pad, Pool, Product
+from .routing import Add, Concat, Delay, Flatten, Pad, Pool, Product
 from .scaling import Dropout, LevelNorm, Norm, Scale, Standardise
 from .synapses import Conv, Dense, Layer, Skip
 from .types import INPUT, Shape
@@ -12,6 +12,7 @@ __all__ = [
     "INPUT",
     "Add",
     "AlignedHead",
+    "Concat",
     "Constant",
     "Conv",
     "Delay",

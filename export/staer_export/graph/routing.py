@@ -82,6 +82,35 @@ class Add(Node):
 
 
 @dataclass(frozen=True)
+class Concat(Node):
+    """The channels of its parts, one part after another. The parts have maps of one size."""
+
+    parts: tuple[str, ...]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.parts
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        fits = len({shape[1:] for shape in inputs}) == 1
+        require(fits, f"values of shapes {inputs} can't be concatenated by channel")
+        return sum(shape[0] for shape in inputs), *inputs[0][1:]
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        joined, divisor = super().output_type(*inputs), inputs[0].divisor
+        # The channels of a value share one scale, and the input has a scale of its own.
+        scales = {(each.divisor, each.is_input) for each in inputs}
+        if len(scales) > 1 or not all(each.is_whole for each in inputs):
+            return replace(joined, peak=max(each.largest for each in inputs))
+        are_spikes = all(each.kind == ValueKind.SPIKES for each in inputs)
+        kind = ValueKind.SPIKES if are_spikes else ValueKind.COUNTS
+        return replace(joined, kind=kind, peak=max(each.peak for each in inputs), divisor=divisor)
+
+    def reading(self, *inputs: str) -> Self:
+        return replace(self, parts=inputs)
+
+
+@dataclass(frozen=True)
 class Product(Node):
     """Value by value, which for spikes is their AND. A vector `mask` acts at every position."""
 

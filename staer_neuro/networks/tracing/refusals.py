@@ -30,7 +30,7 @@ _FUNCTIONS = {
         "Put spiking neurons in its place, such as Norse's LIFCell."
     ),
     r"^(gt|ge|lt|le|heaviside|where|sign)$": f"Make spikes with Norse's {CELLS}.",
-    r"cat|stack": "Give each branch a Conv2d or Linear of its own, and add what they give.",
+    "stack": "Join the branches with `torch.cat` along the channels, or add them.",
     r"_norm$|normalize": "Use BatchNorm2d or BatchNorm1d.",
     r"matmul|mm$|einsum": "Use nn.Linear.",
     r"conv|interpolate|upsample": "Use Conv2d or Conv1d.",

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from staer_export.graph import Add, Constant, Pool, Scale
+from staer_export.graph.routing import Concat
 
 from .layers import Kind
 from .refusals import ONE_STEP, Lacking, unknown
@@ -146,6 +147,27 @@ def _stack(tape: Tape, _: Tensor, tensors: Sequence[Tensor], dim: int = 0) -> Si
     return Signal(signals[0].name, None)
 
 
+def _concat(
+    tape: Tape, result: Tensor, tensors: Sequence[Tensor], dim: int = 0, **named: int
+) -> Signal:
+    if not all(_is_traced(tape, each) for each in tensors):
+        raise Lacking("concatenates a constant", "Give the next layer a bias instead.")
+    parts = [tape.read(each) for each in tensors]
+    if len({part.step for part in parts}) > 1:
+        raise Lacking(
+            "concatenates values of different steps",
+            "Use LIFRecurrentCell for feedback, and `torch.stack` to return every step.",
+        )
+    channel_axis = result.ndim - len(tape.features(tensors[0]))
+    sides = {tape.shape_of(part.name)[1:] for part in parts}
+    if named.get("axis", dim) % result.ndim != channel_axis or len(sides) > 1:
+        raise Lacking(
+            "concatenates along another axis than the channels",
+            "Concatenate the channels of equal maps, or flatten each part first.",
+        )
+    return tape.record(Concat("cat", tuple(part.name for part in parts)), parts[0].step)
+
+
 def _set_item(tape: Tape, _: None, input: Tensor, index: Any, value: Any) -> Signal:
     """`outputs[t] = z`. The check finds a step that was left out."""
     first, *rest = index if isinstance(index, tuple) else (index,)
@@ -196,4 +218,5 @@ RULES: dict[str, Rule] = {
     "setitem": _set_item,
     "unbind": _unbind,
     "stack": _stack,
+    **dict.fromkeys(("cat", "concat", "concatenate"), _concat),
 }

@@ -110,7 +110,8 @@ def with_a_clock(self, x):
 @pytest.mark.parametrize(
     ("step", "says"),
     [
-        (lambda m, x: torch.cat([m.conv(x), x], 1), r"refusals.py:\d+: .* calls `cat`.*add what"),
+        (lambda m, x: torch.cat([m.conv(x), x], 2), r"refusals.py:\d+: .* another axis than"),
+        (lambda m, x: torch.cat([m.conv(x), torch.ones_like(x)], 1), "concatenates a constant"),
         (lambda m, x: m.conv(x) * x, "multiplies two branches"),
         (lambda m, x: x / x.max(), "our head|divides"),
         (lambda m, x: m.conv(x) + x.mean((2, 3), keepdim=True), "the same shape"),

@@ -17,6 +17,7 @@ from ...graph import (
     Shape,
 )
 from ...graph.graph import infer_types
+from ...graph.routing import Concat
 from ...graph.types import ValueKind
 from ...integer import MAX_ACTIVATION, IntegerGraph, max_values_of, neuron_of
 from ...support import unknown_node
@@ -155,6 +156,6 @@ def operation_of(node: Node) -> str:
     match node:
         case Pool():
             return "MAX_POOL" if node.kind == "max" else "SUM_POOL"
-        case Layer() | Flatten() | Product():
+        case Layer() | Flatten() | Product() | Concat():
             return type(node).__name__.upper()
     raise ExportError(f"Node {node.name} {unknown_node(node, 'the C library')}.")

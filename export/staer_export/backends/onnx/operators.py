@@ -35,6 +35,7 @@ from ...graph import (
 )
 from ...graph.base import pair
 from ...graph.graph import CURRENT
+from ...graph.routing import Concat
 from ...passes.lowering import as_scale
 from ...support import unknown_node
 
@@ -133,6 +134,8 @@ class Step:
                 return self._vector(build.op("Flatten", x))
             case Add():
                 return self._sum([self._values[term] for term in node.terms])
+            case Concat():
+                return build.op("Concat", *(self._values[part] for part in node.parts), axis=1)
             case Product():
                 return build.op("Mul", x, self._values[node.mask])
             case Pad():

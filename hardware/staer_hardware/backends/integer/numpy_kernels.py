@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from staer_export.arithmetic import Constants, Kind, planes_of, step
 from staer_export.errors import ExportError
 from staer_export.graph import Conv, Delay, Flatten, Layer, Node, Pool, Product, Skip, Window
+from staer_export.graph.routing import Concat
 from staer_export.integer import FRACTION_BITS, MAX_ACTIVATION, IntegerGraph, neuron_of
 from staer_export.support import unknown_node
 
@@ -34,6 +35,8 @@ def kernel_for(node: Node, graph: IntegerGraph) -> Kernel:
             return delay
         case Product():
             return product
+        case Concat():
+            return concat
     raise ExportError(f"Node {node.name} {unknown_node(node, 'the integer runtime')}.")
 
 
@@ -79,6 +82,12 @@ def flatten(sources: list[np.ndarray], *_: object) -> np.ndarray:
 
 def product(sources: list[np.ndarray], *_: object) -> np.ndarray:
     return np.bitwise_and(*sources, order="C")
+
+
+def concat(sources: list[np.ndarray], *_: object) -> np.ndarray:
+    leading = np.broadcast_shapes(*(each.shape[:4] for each in sources))
+    parts = [np.broadcast_to(each, (*leading, each.shape[4])) for each in sources]
+    return np.ascontiguousarray(np.concatenate(parts, axis=4))
 
 
 def delay(sources: list[np.ndarray], steps: int, state: np.ndarray | None) -> np.ndarray:

@@ -6,7 +6,7 @@
 #include "staer_neurons.h"
 #include "staer_synapses.h"
 
-typedef enum { LAYER, SUM_POOL, MAX_POOL, FLATTEN, PRODUCT } Operation;
+typedef enum { LAYER, SUM_POOL, MAX_POOL, FLATTEN, PRODUCT, CONCAT } Operation;
 
 /* Puts a column in its frame. `sent` has room for its bits after it. */
 APART void send_column(const Frames *f, uint8_t *row, int32_t x, uint8_t *sent) {
@@ -149,6 +149,25 @@ APART void run_product(int32_t *arena, const Node *node, int32_t step) {
     }
 }
 
+/* At each position, the channels of each input follow those of the inputs before it. */
+APART void run_concat(int32_t *arena, const Node *node, int32_t step) {
+    const Frames *out = node->output;
+    int32_t first = 0;
+    for (int32_t k = 0; k < node->input_count; k++) {
+        const Frames *in = node->inputs[k].source;
+        const int32_t channels = in->shape.channels;
+        const uint8_t *row = frame_of(arena, in, step);
+        uint8_t *to = frame_of(arena, out, step);
+        for (int32_t y = 0; y < in->shape.height; y++, row += in->row_bytes, to += out->row_bytes)
+            EACH_SENT(i, row, 0, row_length(in)) {
+                const int32_t place = i / channels * out->shape.channels + first + i % channels;
+                to[place >> 3] |= (uint8_t)(1 << (place & 7));
+                if (has_counts(out)) to[out->bit_bytes + place] = (uint8_t)value_at(in, row, i);
+            }
+        first += channels;
+    }
+}
+
 /* One step of a node without neurons. There is no default, so a compiler names a missing case. */
 INLINE void run_routing(int32_t *arena, const Node *node, int32_t step) {
     switch ((Operation)node->operation) {
@@ -156,6 +175,7 @@ INLINE void run_routing(int32_t *arena, const Node *node, int32_t step) {
     case MAX_POOL: run_pool(arena, node, step); break;
     case FLATTEN: run_flatten(arena, node, step); break;
     case PRODUCT: run_product(arena, node, step); break;
+    case CONCAT: run_concat(arena, node, step); break;
     case LAYER: break; /* run_layer takes all its steps at once */
     }
 }
