@@ -11,6 +11,7 @@ import pytest
 import staer_neuro as staer
 from manual import code_in
 from samples import TINY, write_npz
+from staer_export.integer import largest_input
 from staer_export.passes.lowering import lower
 from staer_neuro.runs.deploying import check_deployable
 
@@ -273,3 +274,36 @@ def test_the_registry_loads_no_heavy_library():
     code = "import sys, staer_hardware.targets as t; list(t.TARGETS.usable()); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "onnx", "onnxruntime", "h5py", "nir"} & set(loaded)
+
+
+NARROW = """
+from staer_export.passes import round_graph
+from staer_export.quantize import NumberFormat
+
+def with_brightest(graph, samples):
+    return graph, None if samples is None else int(samples.max())
+
+def write(lowered, to):
+    (to.folder / "brightest.txt").write_text(str(lowered[1]))
+
+NARROW = Target(
+    name="narrow",
+    number_format=NumberFormat(by="layer", max_sum=2000),
+    passes=(round_graph, with_brightest),
+    write=write,
+)
+"""
+
+
+def test_a_target_gets_its_number_format_and_its_pass_the_calibration_samples(
+    install, data, tmp_path
+):
+    def largest_sum(run):
+        graph = staer.open_bundle(run / "bundles/task-02").integer_graph
+        return max(largest_input(layer, graph.max_values) for layer in graph.layers)
+
+    install("staer_narrow", PRELUDE + NARROW, narrow="NARROW")
+    staer.train(data, usual := tmp_path / "usual", **TINY)
+    staer.train(data, narrow := tmp_path / "narrow", **TINY, to="narrow")
+    assert largest_sum(narrow) <= 2000 < largest_sum(usual)
+    assert 190 <= int((narrow / "bundles/task-02/brightest.txt").read_text()) < 250
