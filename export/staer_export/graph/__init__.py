@@ -1,12 +1,13 @@
 """The graph of typed nodes that defines a network, before training and after every pass."""
 
 from .base import Constant, Node, Pair, Window, constant
-from .graph import AlignedHead, Graph, Head, LinearHead, Topology
+from .builder import GraphBuilder
+from .graph import AlignedHead, Graph, Head, LinearHead, Topology, infer_types
 from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu, Residual
 from .routing import Add, Concat, Delay, Flatten, Pad, Pool, Product
 from .scaling import Dropout, LevelNorm, Norm, Scale, Standardise
 from .synapses import Conv, Dense, Layer, Skip
-from .types import INPUT, Shape
+from .types import INPUT, Shape, ValueKind, ValueType
 
 __all__ = [
     "INPUT",
