@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from .labels import in_order
-from .preparation import Preparation
+from .preprocessing import Preparation
 from .progress import log
 
 

@@ -1,2 +1,51 @@
+"""Input past these limits is refused before it is decoded."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+MAX_SIDE = 4096
+MAX_STEPS = 4096
+MAX_UNPACKED_BYTES = 8 << 30
+_TO_PICTURES = "Convert them to JPEG or PNG"
+_TO_TABLE = "as CSV, with the columns t, x, y and p"
+_FORMATS = {
+    ".heic .heif .hif": f"HEIC photos are not read. {_TO_PICTURES}, as `heif-convert` does.",
+    ".dng .cr2 .cr3 .nef .arw .raf .orf": f"A camera's raw photos are not read. {_TO_PICTURES}.",
+    ".jxl .jp2 .exr .psd .svg .dcm": f"Pictures in that format are not read. {_TO_PICTURES}.",
+    ".mp4 .mov .avi .mkv .webm": (
+        "Videos are not read. Save their frames as PNG, or simulate events from them with v2e."
+    ),
+    ".bag .db3 .mcap": (
+        f"ROS bags are not read. Save the events of the camera's topic {_TO_TABLE}; the Python "
+        "package `rosbags` opens a bag without ROS."
+    ),
+    ".xlsx .xls .ods .parquet .feather": f"Such tables are not read. Save them {_TO_TABLE}.",
+    ".pt .pth .pkl .pickle": (
+        "Pickles are not read, since opening one can run code. Save their arrays as .npy or .npz."
+    ),
+}
+
+
 class DataError(ValueError):
     """Data that can't be used. The message names the file, the cause and the remedy."""
+
+
+def check_unpacked_size(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise DataError(
+            f"{path}: unpacks to {size / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_UNPACKED_BYTES >> 30} GiB. Split it into smaller files."
+        )
+
+
+def why_unread(paths: Iterable[Path]) -> str:
+    """Sentences to follow another, each with a space before it. Empty if no format is known."""
+    suffixes = {path.suffix.lower() for path in paths}
+    return "".join(f" {why}" for known, why in _FORMATS.items() if suffixes & set(known.split()))
+
+
+def why_unopened(picture: Path) -> str:
+    """As `why_unread`. Phones and chat programs give HEIC photos the name of a JPEG."""
+    with picture.open("rb") as file:
+        is_heic = file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")
+    return why_unread([picture.with_suffix(".heic") if is_heic else picture])

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from .progress import log
+
 
 def label_text(label: object) -> str:
     """The same label gives the same text, as 3 or 3.0, and as macOS or Linux spells "Été"."""
@@ -23,3 +25,15 @@ def natural_key(text: str) -> tuple[list[int | str], str]:
 
 def in_order(labels: Iterable[str]) -> list[str]:
     return sorted({str(label) for label in labels}, key=natural_key)
+
+
+def warn_of_labels_alike(name: str, labels: Iterable[str]) -> None:
+    """Typed into span files, "wave", "Wave" and "wave." become three classes."""
+    alike: dict[str, list[str]] = {}
+    for label in sorted(set(labels)):
+        alike.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(
+            label
+        )
+    groups = [group for key, group in alike.items() if len(group) > 1 and len(key) > 1]
+    if said := "; ".join(" and ".join(map(repr, group)) for group in groups[:3]):
+        log.warning(f"{name}: {said} are separate classes. If they are one, spell them alike.")

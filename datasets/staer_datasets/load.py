@@ -6,20 +6,41 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from . import domains, images
 from .dataset import Dataset
-from .errors import DataError
-from .events import formats
+from .errors import DataError, why_unread
+from .events.formats import RECORDING_SUFFIXES
+from .images.files import IMAGE_SUFFIXES
 from .network_input import NetworkInput
-from .preparation import Preparation
+from .preprocessing import Preparation
 from .progress import log
 from .settings import DataSettings
-from .sources import cifar, digits, folders, idx, miniimagenet, npz, objects, simulated, tonic_sets
+from .sources import Request
+from .sources.arrays import load_npz
+from .sources.event_sets import (
+    TONIC_SETS,
+    load_simulated_digits,
+    load_tonic,
+    load_tonic_folder,
+    tonic_name_of,
+)
+from .sources.folders import load_folder
+from .sources.image_sets import (
+    holds_cifar,
+    holds_idx,
+    holds_miniimagenet,
+    load_cifar,
+    load_cifar_folder,
+    load_digits,
+    load_idx,
+    load_miniimagenet,
+    load_miniimagenet_lists,
+    load_mnist,
+)
 from .sources.layout import several_data_sets
 from .sources.listing import TEXT_SUFFIXES, Folder, printable
-from .sources.request import Request
-from .splitting import divide
-from .unread import why_unread
+from .sources.objects import load_object, name_of
+from .splits import divide
+from .tasks import domains_from_folders, transformed_domains
 
 Loader = Callable[[Path, Request], Dataset]
 _WRAPPERS = 3  # how deep a published layout is looked for
@@ -35,14 +56,14 @@ class Items(Protocol):
 Source = str | os.PathLike[str] | Items | Sequence[Any] | Mapping[str, Any]
 
 NAMED = {
-    "digits": digits.load,
-    "mnist": idx.load_named,
-    "fashion-mnist": idx.load_named,
-    "cifar10": cifar.load_named,
-    "cifar100": cifar.load_named,
-    "miniimagenet": miniimagenet.load_named,
-    "simulated-digits": simulated.load,
-    **dict.fromkeys(tonic_sets.PUBLISHED, tonic_sets.load_named),
+    "digits": load_digits,
+    "mnist": load_mnist,
+    "fashion-mnist": load_mnist,
+    "cifar10": load_cifar,
+    "cifar100": load_cifar,
+    "miniimagenet": load_miniimagenet,
+    "simulated-digits": load_simulated_digits,
+    **dict.fromkeys(TONIC_SETS, load_tonic),
 }
 
 
@@ -69,16 +90,16 @@ def load_for_network(source: Source, settings: DataSettings, network: NetworkInp
 
 
 def _name(source: Source) -> str:
-    return printable(source) if isinstance(source, str | os.PathLike) else objects.name_of(source)
+    return printable(source) if isinstance(source, str | os.PathLike) else name_of(source)
 
 
 def _requested(source: Source, request: Request) -> Dataset:
     if request.settings.domains == "folders":
         if not isinstance(source, str | os.PathLike):
             raise DataError(f'{request.name}: `domains = "folders"` needs a folder. Give its path.')
-        return domains.from_folders(Path(source).expanduser(), request, _load)
+        return domains_from_folders(Path(source).expanduser(), request, _load)
     dataset = _load(source, request)
-    return domains.transformed(dataset, request.settings) if request.settings.domains else dataset
+    return transformed_domains(dataset, request.settings) if request.settings.domains else dataset
 
 
 def _load(source: Source, request: Request) -> Dataset:
@@ -104,7 +125,7 @@ def check_exists(source: Source) -> None:
 
 def _read(source: Source, request: Request) -> Dataset:
     if not isinstance(source, str | os.PathLike):
-        return objects.load(source, request)
+        return load_object(source, request)
     path = Path(source).expanduser()
     if request.name in NAMED and not path.exists():
         return NAMED[request.name](request)
@@ -112,7 +133,7 @@ def _read(source: Source, request: Request) -> Dataset:
         return _read_folder(path, request)
     check_exists(source)
     if path.suffix.lower() == ".npz":
-        return npz.load(path, request)
+        return load_npz(path, request)
     raise DataError(
         f"{path}: a single file is a data set only as an .npz. Unpack archives, and give the "
         "folder that holds train/<class>/ and test/<class>/, or the idx files." + why_unread([path])
@@ -124,12 +145,12 @@ def _read_folder(path: Path, request: Request) -> Dataset:
         return load(path, request)
     root = Folder.read(path)
     if not (found := _published_under(root, _WRAPPERS)):
-        return folders.load(root, request)
+        return load_folder(root, request)
     # Beside a user's own classes, a published set is only something else that they keep there.
-    others = root.keeping((images.SUFFIXES | formats.SUFFIXES) - TEXT_SUFFIXES)
+    others = root.keeping((IMAGE_SUFFIXES | RECORDING_SUFFIXES) - TEXT_SUFFIXES)
     elsewhere = (f for f in others.files if f.parent != path and found.keys().isdisjoint(f.parents))
     if any(elsewhere):
-        return folders.load(root, request)
+        return load_folder(root, request)
     if len(found) > 1:
         raise several_data_sets(path, list(found))
     ((place, load),) = found.items()
@@ -146,8 +167,11 @@ def _published_under(root: Folder, depth: int) -> dict[Path, Loader]:
 
 
 def _published_layout(folder: Path) -> Loader | None:
-    for source in (idx, cifar, miniimagenet):
-        if source.holds(folder):
-            return source.load
-    name = tonic_sets.name_of(folder)
-    return partial(tonic_sets.load, name=name) if name else None
+    if holds_idx(folder):
+        return load_idx
+    if holds_cifar(folder):
+        return load_cifar_folder
+    if holds_miniimagenet(folder):
+        return load_miniimagenet_lists
+    name = tonic_name_of(folder)
+    return partial(load_tonic_folder, name=name) if name else None

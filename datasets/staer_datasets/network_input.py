@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from operator import le
 from typing import Any
 
-from .errors import DataError
+from .errors import MAX_STEPS, DataError
 from .frames import MAX_COUNT
-from .limits import MAX_STEPS
-from .preparation import EventInput, ImageInput, Preparation
+from .preprocessing import EventInput, ImageInput, Preparation
 from .settings import DataSettings
 
 Shape = tuple[int, int, int]

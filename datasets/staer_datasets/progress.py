@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import TypeVar
 
 from rich.console import Console
@@ -24,6 +25,8 @@ _bars = Progress(
     redirect_stdout=False,
     refresh_per_second=2,
 )
+_SHOWN = 5
+_NAMED_FILES = 3
 
 
 @contextmanager
@@ -51,3 +54,37 @@ def track(items: Iterable[Item], description: str, total: int, done: int = 0) ->
         _bars.remove_task(bar)
         if not _bars.tasks:
             _bars.stop()
+
+
+def some(names: Iterable[object], shown: int = 4) -> str:
+    """The first few, and a count of the rest."""
+    every = list(map(str, names))
+    more = f" and {len(every) - shown} more" if len(every) > shown else ""
+    return ", ".join(every[:shown]) + more
+
+
+@contextmanager
+def few_warnings() -> Iterator[None]:
+    """The first few are shown, and the rest are counted."""
+    numbers = count()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING or next(numbers) < _SHOWN
+
+    log.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_shown)
+    if (hidden := next(numbers) - _SHOWN) > 0:
+        log.warning(f"{hidden} more warnings about samples are not shown.")
+
+
+def warn_by_name(notes: Iterable[tuple[str, list[str]]]) -> None:
+    """One line for each note, however many files have it."""
+    files: dict[str, list[str]] = {}
+    for name, found in notes:
+        for note in found:
+            files.setdefault(note, []).append(name)
+    for note, names in files.items():
+        log.warning(f"{some(names, _NAMED_FILES)}: {note}.")

@@ -13,8 +13,8 @@ from pydantic import (
     PositiveInt,
 )
 
+from .errors import MAX_SIDE
 from .labels import label_text
-from .limits import MAX_SIDE
 
 Label = Annotated[str, BeforeValidator(label_text)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]

@@ -2,12 +2,22 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from .dataset import Dataset, Split
 from .errors import DataError
 from .progress import log
 from .settings import DataSettings
+from .sources import Request
+from .sources.listing import children, label_of, printable
+
+Change = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,3 +58,72 @@ def make_tasks(dataset: Dataset, settings: DataSettings) -> list[Task]:
 def _domain_task(dataset: Dataset, domain: str) -> Task:
     train, test = (split.select(split.domains == domain) for split in (dataset.train, dataset.test))
     return Task(train.classes, train, test.of_classes(train.classes), str(domain))
+
+
+@dataclass(frozen=True)
+class _Changed:
+    """A split's samples, changed as they are read."""
+
+    split: Split
+    change: Change
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.change(self.split.read(rows))
+
+
+def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """The data once for each domain: turned evenly through 180°, or with its pixels shuffled.
+
+    The first domain is the data as it is.
+    """
+    area = dataset.preparation.height * dataset.preparation.width
+    parts = {}
+    for k in range(settings.domain_count):
+        change: Change
+        if settings.domains == "rotated":
+            angle = 180 * k / settings.domain_count
+            name, change = f"{angle:.4g}°", partial(_rotate, angle=angle)
+        else:
+            order = np.random.default_rng([settings.split_seed, k]).permutation(area)
+            name, change = f"order {k}", partial(_permute, order=order if k else np.arange(area))
+        train, test = (
+            Split.of(_Changed(s, change), s.labels, s.origins)
+            for s in (dataset.train, dataset.test)
+        )
+        parts[name] = replace(dataset, train=train, test=test)
+    return _join_domains(dataset.name, parts)
+
+
+def domains_from_folders(
+    root: Path, request: Request, load: Callable[[Path, Request], Dataset]
+) -> Dataset:
+    """A data set in each folder of `root`. The first one decides how samples are prepared."""
+    parts = {}
+    for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):
+        domain = label_of(folder)
+        part = parts[domain] = load(folder, replace(request, name=printable(folder)))
+        request = replace(request, preparation=part.preparation)
+    if not parts:
+        raise DataError(f"{root}: has no domains. Lay them out as <domain>/train/<class>/<file>.")
+    return _join_domains(request.name, parts)
+
+
+def _join_domains(name: str, parts: dict[str, Dataset]) -> Dataset:
+    def join(splits: list[Split]) -> Split:
+        return replace(Split.joined(splits), domains=np.repeat(list(parts), list(map(len, splits))))
+
+    first, *_ = datasets = list(parts.values())
+    train, test = join([d.train for d in datasets]), join([d.test for d in datasets])
+    return replace(first, name=name, train=train, test=test)
+
+
+def _rotate(samples: np.ndarray, angle: float) -> np.ndarray:
+    # Event counts are moved, not blended.
+    mode = Image.Resampling.BILINEAR if samples.shape[1] == 1 else Image.Resampling.NEAREST
+    planes = samples.reshape(-1, *samples.shape[3:])
+    turned = [np.asarray(Image.fromarray(plane).rotate(angle, mode)) for plane in planes]
+    return np.array(turned, np.uint8).reshape(samples.shape)
+
+
+def _permute(samples: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return samples.reshape(*samples.shape[:3], len(order))[..., order].reshape(samples.shape)

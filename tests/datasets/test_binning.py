@@ -4,10 +4,10 @@ import pytest
 from samples import events_of, random_events
 from staer_datasets import DataError, DataSettings, load_dataset
 from staer_datasets.events.binning import bin_events
-from staer_datasets.events.spans import Span
 from staer_datasets.frames import to_steps
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
 from staer_datasets.samples import read_samples
+from staer_datasets.spans import Span
 
 
 @pytest.fixture

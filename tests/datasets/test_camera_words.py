@@ -77,7 +77,7 @@ def test_real_raw_files_equal_faerys_decoding(real_data, name):
 def test_state_is_carried_from_chunk_to_chunk(tmp_path, monkeypatch, version):
     import faery
 
-    monkeypatch.setattr("staer_datasets.events.formats.evt._WORDS_AT_ONCE", 7)
+    monkeypatch.setattr("staer_datasets.events.formats.prophesee._WORDS_AT_ONCE", 7)
     lit = np.argwhere(np.random.default_rng(0).random((9, 2, 2, 70)) < 0.6)  # rows of vectors
     events = np.zeros(len(lit), faery.EVENTS_DTYPE)
     events["t"], events["y"], events["on"], events["x"] = 77 + lit[:, 0] * 3_000_001, *lit.T[1:]

@@ -12,7 +12,7 @@ from PIL import Image
 from idx_files import write_idx
 from samples import patterns, write_images, write_npz
 from staer_datasets import DataError, DataSettings, load_dataset
-from staer_datasets.sources import idx
+from staer_datasets.sources import image_sets
 from staer_datasets.tasks import make_tasks
 
 
@@ -40,7 +40,9 @@ def test_a_named_set_is_downloaded_once(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/"
-        monkeypatch.setattr(idx, "URLS", {"mnist": address, "fashion-mnist": f"{address}gone/"})
+        monkeypatch.setattr(
+            image_sets, "MNIST_URLS", {"mnist": address, "fashion-mnist": f"{address}gone/"}
+        )
         monkeypatch.setenv("STAER_DATA", str(tmp_path / "data"))
         assert len(load_dataset("mnist").train) == 6
         with pytest.raises(DataError, match="Put train-images"):

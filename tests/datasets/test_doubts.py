@@ -5,7 +5,7 @@ import pytest
 
 from samples import events_of, sweep
 from staer_datasets import DataSettings, load_dataset
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
 from staer_datasets.samples import read_each, read_samples
 
 T, X, Y, P = sweep(40, 30)

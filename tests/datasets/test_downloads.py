@@ -15,8 +15,8 @@ from rich.console import Console
 from tonic.datasets import CIFAR10DVS, DVSGesture
 
 from staer_datasets import DataError, load_dataset, progress
-from staer_datasets.sources import tonic_sets
-from staer_datasets.sources.download import download
+from staer_datasets.sources import event_sets
+from staer_datasets.storage import download
 
 PACKED = gzip.compress(b"samples")
 
@@ -46,14 +46,14 @@ def serve(tmp_path, monkeypatch):
     """Makes the local server's path stand for figshare's address for programs."""
     (tmp_path / "site").mkdir()
     monkeypatch.setenv("STAER_DATA", str(tmp_path / "data"))
-    tonics = tonic_sets.FIGSHARE[0]
+    tonics = event_sets.FIGSHARE[0]
     for url in (DVSGesture.train_url, DVSGesture.test_url, CIFAR10DVS.url):
         assert url.startswith(tonics)
     handler = partial(Figshare, directory=tmp_path / "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/"
-        yield lambda path: monkeypatch.setattr(tonic_sets, "FIGSHARE", (tonics, address + path))
+        yield lambda path: monkeypatch.setattr(event_sets, "FIGSHARE", (tonics, address + path))
         server.shutdown()
 
 
@@ -73,7 +73,7 @@ def test_a_download_is_saved_as_it_was_sent_under_a_bar(tmp_path, serve, monkeyp
     monkeypatch.setattr(progress, "console", terminal)
     monkeypatch.setattr(progress._bars.live, "console", terminal)
     serve("encoded/")
-    download(tonic_sets.FIGSHARE[1], saved := tmp_path / "data/a.gz", "a.gz")
+    download(event_sets.FIGSHARE[1], saved := tmp_path / "data/a.gz", "a.gz")
     (ordinary := tmp_path / "ordinary").touch()
     assert (saved.read_bytes(), saved.stat().st_mode) == (PACKED, ordinary.stat().st_mode)
     assert "Downloading a.gz" in terminal.file.getvalue() and not progress._bars.tasks
@@ -83,7 +83,7 @@ def test_a_download_is_saved_as_it_was_sent_under_a_bar(tmp_path, serve, monkeyp
 def test_a_failed_download_names_its_cause_and_leaves_nothing(tmp_path, serve, path, cause):
     serve(path)
     with pytest.raises(DataError, match=f"{cause}.*Put a.gz in"):
-        download(tonic_sets.FIGSHARE[1], tmp_path / "data/a.gz", "a.gz")
+        download(event_sets.FIGSHARE[1], tmp_path / "data/a.gz", "a.gz")
     assert not list((tmp_path / "data").iterdir())
 
 

@@ -193,7 +193,7 @@ def test_mnist_loads_as_torchvision_saves_it(tmp_path, monkeypatch):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
     theirs = MNIST(tmp_path, download=False)
     monkeypatch.setenv("STAER_DATA", str(tmp_path))
-    monkeypatch.setattr("staer_datasets.sources.idx.URLS", {})
+    monkeypatch.setattr("staer_datasets.sources.image_sets.MNIST_URLS", {})
     for source in (raw, raw.parent, tmp_path, "mnist", (theirs, MNIST(tmp_path, train=False))):
         train = load_dataset(source).train
         np.testing.assert_array_equal(train.read()[:, 0, 0], theirs.data)

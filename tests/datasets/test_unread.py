@@ -4,8 +4,8 @@ import pytest
 
 from samples import write_images
 from staer_datasets import DataError, load_dataset
-from staer_datasets.inputs import read_in_groups
-from staer_datasets.preparation import ImageInput
+from staer_datasets.preprocessing import ImageInput
+from staer_datasets.samples import read_in_groups
 from staer_datasets.settings import ReadingSettings
 
 HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"

@@ -12,7 +12,7 @@ from scipy.io import savemat
 import staer_neuro as staer
 from samples import gesture, read_events, sweep
 from staer_datasets import DataError, DataSettings, load_dataset
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preparation
 from staer_datasets.samples import read_samples
 from staer_datasets.settings import ReadingSettings
 

@@ -1,16 +1,19 @@
 """Events to frames of counts. Every event of a span lands in exactly one bin of each window."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import MAX_UNPACKED_BYTES, DataError
 from ..frames import MAX_COUNT
-from ..limits import MAX_UNPACKED_BYTES
-from ..preparation import EventInput
-from .recording import Events, check_coordinates
-from .spans import Span, count_windows
+from ..preprocessing import DEFAULT_MAX_SIDE, EventInput
+from ..settings import DataSettings
+from ..spans import Span
+from .recording import MIN_EVENTS_TO_CHECK, Events, Recording, Summary, check_coordinates
+
+_MAX_SAMPLE_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -120,3 +123,115 @@ def _frames(
         offset = elapsed - index * stride
         inside = (index >= 0) & (index < count) & (offset < window)
         yield (index * bins + offset * bins // window)[inside], inside
+
+
+def whole(summary: Summary, label: str = "") -> Span:
+    return Span(summary.t_first_us, summary.t_last_us, label)
+
+
+def count_windows(span: Span, preparation: EventInput, keep_last: bool) -> int:
+    """Enough to reach the span's end; without `keep_last`, not one that is mostly past it."""
+    if preparation.window_us is None or preparation.takes_first_window:
+        return 1
+    window, stride, length = preparation.window_us, preparation.stride_us, span.end - span.start + 1
+    count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
+    mostly_empty = length - (count - 1) * stride < window / 2
+    return count - (count > 1 and mostly_empty and not keep_last)
+
+
+def sampled_windows(spans: Iterable[Span], preparation: EventInput) -> list[Span]:
+    """For each sample of a data set, from its window's start to the end of its span."""
+    return [
+        Span(span.start + number * preparation.stride_us, span.end)
+        for span in spans
+        for number in range(count_windows(span, preparation, keep_last=False))
+    ]
+
+
+def choose_event_preparation(
+    name: str, summaries: list[Summary], settings: DataSettings, steps: int
+) -> EventInput:
+    sensor = settings.sensor_size or (
+        max(summary.width for summary in summaries),
+        max(summary.height for summary in summaries),
+    )
+    left, top, width, height = settings.crop or (0, 0, *sensor)
+    if left + width > sensor[0] or top + height > sensor[1]:
+        raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
+    if settings.stride and not settings.window:
+        raise DataError("`stride` is the time from one window to the next. Give `window` too.")
+    reading = settings.reading
+    if all(summary.columns_are_named for summary in summaries):  # a model's are for unnamed ones
+        reading = reading.model_copy(update={"columns": None})
+    downscale = settings.downscale or math.ceil(max(width, height) / DEFAULT_MAX_SIDE)
+    preparation = EventInput(
+        height=math.ceil(height / downscale),
+        width=math.ceil(width / downscale),
+        bins=2 * steps,
+        sensor_size=sensor,
+        sensor_is_stated=not settings.sensor_size and all(s.size_is_stated for s in summaries),
+        crop=settings.crop,
+        downscale=downscale,
+        window=settings.window,
+        stride=settings.stride,
+        reading=reading,
+    )
+    if math.prod(preparation.sample_shape) > _MAX_SAMPLE_BYTES:
+        raise DataError(
+            f"{name}: a sample of shape {preparation.sample_shape} is past the limit of "
+            f"{_MAX_SAMPLE_BYTES >> 20} MiB. Raise `downscale`, or lower `steps`."
+        )
+    return preparation
+
+
+def find_hot_pixels(
+    recordings: Iterable[Recording], sensor: tuple[int, int], factor: float
+) -> list[tuple[int, int]]:
+    """Pixels with `factor` times the events that 99% of the active pixels stay within."""
+    counts = np.zeros(sensor[::-1], np.int64)
+    for recording in recordings:
+        for events in recording:
+            check_coordinates(recording.name, events, sensor)
+            np.add.at(counts, (events.y, events.x), 1)
+    limit = factor * np.percentile(counts[counts > 0], 99, method="lower")
+    return [(int(x), int(y)) for y, x in np.argwhere(counts > limit)]
+
+
+def check_sensor(name: str, summary: Summary, preparation: EventInput) -> None:
+    size = summary.width, summary.height
+    if preparation.sensor_is_stated and summary.size_is_stated and size != preparation.sensor:
+        raise DataError(
+            f"{name}: is from a sensor of {size[0]}×{size[1]}, and the training data from one of "
+            f"{preparation.sensor[0]}×{preparation.sensor[1]}. Use one camera, or train with "
+            "`sensor_size` set."
+        )
+
+
+def check_not_empty(name: str, summary: Summary) -> None:
+    if not summary.events:
+        raise DataError(f"{name}: has a header but no events. Replace it or remove it.")
+
+
+def binning_doubts(events: int, binned: int, longest_us: int, how: EventInput) -> list[str]:
+    """`binned` of a recording's `events` fell in samples, cut from stretches up to `longest_us`."""
+    if not binned:
+        return ["no event is left in the samples. Check `crop`, and the times of any labels"]
+    if events >= MIN_EVENTS_TO_CHECK and longest_us * how.bins <= (how.window_us or 0):
+        return [
+            "all events of a sample fall in one bin, the window's first. Check `time_unit` and "
+            "`window`, and the unit of any labels"
+        ]
+    return []
+
+
+def stepping_doubts(is_clipped: bool, longest_us: int, how: EventInput) -> list[str]:
+    """Whether a network's fixed steps suit a recording."""
+    notes = []
+    if is_clipped:
+        notes.append("events are lost to counts that stop at 255. A shorter `dt` would keep them")
+    if how.takes_first_window and longest_us > 2 * (how.window_us or 0):
+        notes.append(
+            f"only the first {how.window:g} ms are used, which is less than half. More `steps` or "
+            "a longer `window` would take in more"
+        )
+    return notes

@@ -10,7 +10,7 @@ import numpy as np
 
 from staer_files import write_file
 
-from ..locations import cache_folder
+from ..storage import cache_folder
 from .binning import Binned
 from .recording import Summary
 

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
-from ..limits import MAX_SIDE
-from ..settings import ReadingSettings
-from .doubts import Survey
+from ..errors import MAX_SIDE, DataError
 
 CHUNK = 1 << 18  # events
-MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _LONGEST_GAP_AT_A_WRAP = 1 << 26  # µs: about a minute
+MIN_EVENTS_TO_CHECK = 30  # fewer can look like anything
+_SAMPLED_TIMES = 512
 
 
 class Events(NamedTuple):
@@ -24,13 +22,6 @@ class Events(NamedTuple):
 
     def select(self, which: np.ndarray) -> "Events":
         return Events(*(column[which] for column in self))
-
-
-class Reading(NamedTuple):
-    """What is known of a file from outside it."""
-
-    asked: ReadingSettings  # for this file: it overrides what the file says
-    trained: ReadingSettings = ReadingSettings()  # of a model's data: it only fills the gaps
 
 
 @dataclass(frozen=True)
@@ -132,3 +123,51 @@ class Clock:
 def unwrapped(chunks: Iterator[Events], bits: int, start_us: int = 0) -> Iterator[Events]:
     clock = Clock(bits)
     return (events._replace(t=clock.unwrap(events.t) + start_us) for events in chunks)
+
+
+class Survey:
+    """The extremes of a recording, and an even sample of its times."""
+
+    def __init__(self) -> None:
+        self.count = self.first = self.last = 0
+        self.left = self.top = self.right = self.bottom = -1
+        self._times, self._every = np.zeros(0, np.int64), 1
+
+    def add(self, t: np.ndarray, x: np.ndarray, y: np.ndarray, right: int, bottom: int) -> None:
+        first, last, left, top = int(t.min()), int(t.max()), int(x.min()), int(y.min())
+        if self.count:
+            first, last = min(first, self.first), max(last, self.last)
+            left, top = min(left, self.left), min(top, self.top)
+        self.first, self.last, self.left, self.top = first, last, left, top
+        self.right, self.bottom = max(right, self.right), max(bottom, self.bottom)
+        self._times = np.concatenate([self._times, t[-self.count % self._every :: self._every]])
+        while len(self._times) > _SAMPLED_TIMES:
+            self._times, self._every = self._times[::2], 2 * self._every
+        self.count += len(t)
+
+    def doubts(self, stated_size: tuple[int, int] | None) -> list[str]:
+        if self.count < MIN_EVENTS_TO_CHECK:
+            return []
+        width, height = stated_size or (None, None)
+        found = [
+            f"all events lie in one {line} of pixels. Check the file, and the settings that read it"
+            for line, is_one, side in (
+                ("row", self.top == self.bottom, height),
+                ("column", self.left == self.right, width),
+            )
+            if is_one and side != 1
+        ]
+        length, steps = self.last - self.first, np.diff(self._times)
+        ordered, spare = np.sort(self._times), len(self._times) // 20
+        if (ordered[len(ordered) - 1 - spare :] - ordered[: spare + 1]).min() <= length / 10:
+            found.append(
+                "nearly all events come within a tenth of the time, and crowd into one bin. "
+                "Check for stray times"
+            )
+        # Times in no order fall at every other step, and are binned as well as any.
+        elif np.count_nonzero(steps < 0) <= 3 and -steps.min() > length / 4:
+            found.append(
+                "the clock falls back, so later events are laid over earlier ones. If it was "
+                "reset, split the file there"
+            )
+        return found

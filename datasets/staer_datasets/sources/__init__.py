@@ -1,1 +1,75 @@
 """One file per kind of data set."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ..errors import DataError
+from ..images.pixels import choose_image_preparation
+from ..network_input import NetworkInput, Shape, fits
+from ..preprocessing import EventInput, ImageInput, Preparation
+from ..settings import DataSettings
+
+Kind = TypeVar("Kind", ImageInput, EventInput)
+_HOLDS = {ImageInput: "images", EventInput: "event recordings"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every source is told about the samples wanted of it."""
+
+    name: str
+    settings: DataSettings
+    steps: int
+    preparation: Preparation | None
+    network: NetworkInput | None = None  # which guides the choice of a preparation
+
+    @property
+    def is_by_step(self) -> bool:
+        return self.preparation.kind == "steps" if self.preparation else bool(self.network)
+
+    def are_steps(self, sample: tuple[int, ...]) -> bool:
+        """Whether a sample of this shape is a sequence, such as `[T, features]`, and no image."""
+        if not self.is_by_step or len(sample) not in (2, 3):
+            return False
+        is_picture = not self.preparation and len(sample) == 3 and min(sample[1:]) > 1
+        return fits(sample[1:], self._step_shape) and not (is_picture and sample[0] in (1, 3))
+
+    def as_frames(self, samples: np.ndarray) -> np.ndarray:
+        """Sequences as `[N, T, C, H, W]`, and anything else as it is."""
+        if not self.are_steps(samples.shape[1:]):
+            return samples
+        return samples.reshape(*samples.shape[:2], *self._step_shape)
+
+    @property
+    def _step_shape(self) -> Shape:
+        if self.preparation:
+            return self.preparation.sample_shape[1:]
+        assert self.network
+        return self.network.shape
+
+    def for_images(self, width: int, height: int, channels: int) -> ImageInput:
+        if self.network:
+            return self.network.for_images(self.name, (width, height), channels, self.settings)
+        return choose_image_preparation(width, height, channels, self.settings)
+
+    def with_defaults(self, known: dict[str, Any]) -> Self:
+        """`known` stands in for the settings that the user left out."""
+        unset = {key: value for key, value in known.items() if getattr(self.settings, key) is None}
+        return replace(self, settings=self.settings.model_copy(update=unset))
+
+    def fixed_preparation(self, kind: type[Kind]) -> Kind | None:
+        """A trained model's preparation, if there is one; it must be for this kind of data."""
+        if self.preparation is None or isinstance(self.preparation, kind):
+            return self.preparation
+        if self.is_by_step:
+            raise DataError(
+                f"{self.name}: holds images, or sequences of another size, but the model takes "
+                f"{self._step_shape} at each step. Give recordings or [N, T, ...] of that size, or "
+                "import the model again with this as `--data`."
+            )
+        raise DataError(
+            f"{self.name}: holds {_HOLDS[kind]}, but the model was trained on "
+            f"{_HOLDS[type(self.preparation)]}. Give it data of that kind."
+        )

@@ -1,22 +1,31 @@
 """Arrays of images or event frames, with labels, to a data set."""
 
 import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .. import images
 from ..dataset import Dataset, Split
 from ..errors import DataError
+from ..events.formats.arrays import array_names, read_arrays
 from ..frames import MAX_COUNT, merge_bins
+from ..images.pixels import are_flat, channels_first, is_strip, resize_images
 from ..labels import label_text
 from ..network_input import fits
-from ..preparation import EventInput, ImageInput, Preparation
-from ..progress import log
-from .request import Request
+from ..preprocessing import EventInput, ImageInput, Preparation
+from ..progress import few_warnings, log, track
+from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
+from . import Request
 
 Labelled = tuple[np.ndarray, np.ndarray]
 _CHUNK = 256
 _CHUNK_VALUES = 1 << 24
+# The earlier word wins: scikit-learn has `images`, and the same pixels in rows as `data`.
+_WORDS = {"x": ("x", "images", "frames", "data"), "y": ("y", "labels", "targets", "target")}
 
 
 def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dataset:
@@ -44,7 +53,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
     else:
         if request.is_by_step:  # sequences of the wrong size must not get the advice for images
             request.fixed_preparation(ImageInput)
-        given = _channels_first(request.name, given)
+        given = channels_first(request.name, given)
         _check_are_pictures(request, *given[0].shape[2:])
         preparation, frames = _images(request, _as_bytes(request.name, given))
     splits = [
@@ -78,24 +87,10 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
     return [np.rint(np.minimum(array, np.float32(MAX_COUNT))).astype(np.uint8) for array in arrays]
 
 
-def _channels_first(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
-    shape = arrays[0].shape
-    if len(shape) == 3:
-        return [array[:, None] for array in arrays]
-    if shape[3] in (1, 3) or (shape[3] == 4 and shape[1] > 4):  # the fourth is opacity
-        return [array.transpose(0, 3, 1, 2) for array in arrays]
-    if shape[1] not in (1, 3):
-        raise DataError(
-            f"{name}: images of shape {shape[1:]} have neither 1 nor 3 channels. "
-            "Event frames need a time axis: [N, F, C, H, W]."
-        )
-    return arrays
-
-
 def _check_are_pictures(request: Request, height: int, width: int) -> None:
     """An array doesn't say what it holds. A model that exists, or `image_size`, settles that."""
     is_settled = request.preparation or request.network or request.settings.image_size
-    if not is_settled and images.is_strip(width, height):
+    if not is_settled and is_strip(width, height):
         raise DataError(
             f"{request.name}: samples of {height} by {width} values look like a sensor's channels "
             "over time, and as pictures they would be resized. To pass them to the network "
@@ -108,12 +103,12 @@ def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, lis
     preparation = request.fixed_preparation(ImageInput) or request.for_images(
         width, height, min(channels, 3)
     )
-    samples = [images.conform(array, preparation) for array in arrays]
+    samples = [resize_images(array, preparation) for array in arrays]
     for name, part in zip((request.name, f"{request.name} (test)"), samples, strict=True):
         if min(height, width) == 1 < min(preparation.height, preparation.width) and len(part):
             log.warning(f"{name}: is one line of pixels, {width}×{height}.")
         else:
-            _warn_of(name, images.are_flat(part), "one flat colour, with no picture in it")
+            _warn_of(name, are_flat(part), "one flat colour, with no picture in it")
     return preparation, samples
 
 
@@ -220,3 +215,73 @@ def label_texts(name: str, labels: np.ndarray, count: int) -> list[str]:
             f"{name}: some labels are NaN or None. Label those samples, or remove them."
         )
     return list(map(label_text, values))
+
+
+def from_frame_sequences(
+    request: Request, named: Iterable[tuple[str, np.ndarray]], labels: list[str], trained: int
+) -> Dataset:
+    """One at a time, since their lengths may differ. The first `trained` are for training."""
+    lengths, counted = set(), 0.0
+    with few_warnings():
+        for row, (name, frames) in enumerate(track(named, "Reading frames", len(labels))):
+            if not row:
+                preparation = frames_preparation(request, frames.shape)
+                samples = np.empty((len(labels), *preparation.sample_shape), np.uint8)
+            samples[row] = prepare_frames(name, frames[None], preparation)[0]
+            lengths.add(len(frames))
+            counted += frames_used(frames[None], preparation).sum(dtype=np.float64)
+    if len(lengths) > 1 and not request.preparation:
+        preparation = preparation.model_copy(update={"source_bins": None})
+    every = Split.of(samples, labels)
+    clipped = clipped_share(counted, samples.sum(dtype=np.float64))
+    train, test = every.select(slice(trained)), every.select(slice(trained, None))
+    return Dataset(request.name, preparation, train, test, clipped=clipped)
+
+
+def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
+    """The training pair, the pair to score on or None, and what that one is called."""
+    keys = keys_by_role(arrays)
+    splits = {split: arrays[key] for key in arrays if (split := split_called(str(key)))}
+    for split in (TRAIN, TEST, VALIDATION):
+        if split == VALIDATION and TEST in splits:
+            break
+        found = [keys[split, role] for role in "xy" if (split, role) in keys]
+        if len(found) == 2:
+            splits[split] = arrays[found[0]], arrays[found[1]]
+        elif found or TRAIN not in splits:
+            raise DataError(
+                f"{name}: holds {sorted(map(str, arrays))}. A data set needs x_train and y_train, "
+                "and may have x_test with y_test."
+            )
+    scored_on = VALIDATION if VALIDATION in splits and TEST not in splits else TEST
+    if scored_on == VALIDATION:
+        log.info(f"{name}: has no test split, and is scored on its validation split.")
+    return splits[TRAIN], splits.get(scored_on), scored_on
+
+
+def keys_by_role(keys: Iterable[Any]) -> dict[tuple[str, str], Any]:
+    """By split, and by "x" or "y". A key that names no split is for training."""
+    found = []
+    for key in keys:
+        words = re.split("[ _-]", str(key).lower())
+        splits = [split for word in words if (split := split_called(word))]
+        rest = " ".join(word for word in words if not split_called(word))
+        for role, names in _WORDS.items():
+            if rest in names and len(splits) < 2:
+                rank = not splits, names.index(rest)
+                found.append((rank, (splits[0] if splits else TRAIN, role), key))
+    return {place: key for _, place, key in sorted(found, key=lambda f: f[0], reverse=True)}
+
+
+def is_npz_dataset(path: Path) -> bool:
+    """As opposed to one recording, which has a `t` or a table of events."""
+    names = array_names(path)
+    is_a_pair = len(names) == len(keys_by_role(names)) == 2
+    return is_a_pair or any(map(split_mentioned, names))
+
+
+def load_npz(path: Path, request: Request) -> Dataset:
+    train, test, scored_on = named_splits(request.name, read_arrays(path))
+    if not isinstance(train, tuple) or not isinstance(test, tuple | None):
+        raise DataError(f"{path}: has no labels. Save x_train and y_train, x_test and y_test.")
+    return replace(from_arrays(request, train, test), scored_on=scored_on)

@@ -1,32 +1,32 @@
 """Folders of images, recordings or frames."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from .. import images
 from ..dataset import Dataset, Split
-from ..events import formats
-from ..notes import few_warnings
-from ..preparation import ImageInput
-from ..progress import track
-from . import frame_files
-from .entries import FileEntry
-from .file_lists import LabelledFiles
+from ..errors import DataError
+from ..events.formats import RECORDING_SUFFIXES
+from ..events.formats.arrays import array_names, load_npy, read_arrays
+from ..images.files import IMAGE_SUFFIXES, read_image, survey_images
+from ..preprocessing import ImageInput
+from ..progress import few_warnings, track
+from . import Request
+from .arrays import from_frame_sequences
 from .layout import Layout, find_layout
-from .listing import TEXT_SUFFIXES, Folder
-from .recordings import from_recordings
-from .request import Request
+from .listing import TEXT_SUFFIXES, Folder, LabelledFiles
+from .recordings import FileEntry, from_recordings
 
 
-def load(root: Folder, request: Request) -> Dataset:
+def load_folder(root: Folder, request: Request) -> Dataset:
     are_recordings = _holds_recordings(root)
-    layout = find_layout(root, formats.SUFFIXES if are_recordings else images.SUFFIXES)
+    layout = find_layout(root, RECORDING_SUFFIXES if are_recordings else IMAGE_SUFFIXES)
     first, _ = (layout.train or layout.test)[0]
     if not are_recordings:
         dataset = from_image_files(layout, request)
-    elif frame_files.holds_frames(first):
-        dataset = frame_files.load(layout, request)
+    elif holds_frames(first):
+        dataset = _from_frame_files(layout, request)
     else:
         train, test = ([FileEntry(*file) for file in part] for part in (layout.train, layout.test))
         dataset = from_recordings(request, train, test)
@@ -34,25 +34,50 @@ def load(root: Folder, request: Request) -> Dataset:
 
 
 def from_image_files(layout: Layout, request: Request) -> Dataset:
-    preparation = request.fixed_preparation(ImageInput) or images.survey(
+    preparation = request.fixed_preparation(ImageInput) or survey_images(
         [path for path, _ in layout.train or layout.test], request.for_images
     )
     with few_warnings():
-        train, test = _read(layout.train, preparation), _read(layout.test, preparation)
+        train, test = (
+            _read_images(layout.train, preparation),
+            _read_images(layout.test, preparation),
+        )
     return Dataset(request.name, preparation, train, test)
 
 
 def _holds_recordings(root: Folder) -> bool:
     """Images often have notes and tables beside them, and recordings previews."""
     suffixes = [path.suffix.lower() for path in root.files]
-    pictures = sum(suffix in images.SUFFIXES for suffix in suffixes)
+    pictures = sum(suffix in IMAGE_SUFFIXES for suffix in suffixes)
     texts = sum(suffix in (*TEXT_SUFFIXES, ".mat") for suffix in suffixes)
-    binary = sum(suffix in formats.SUFFIXES for suffix in suffixes) - texts
+    binary = sum(suffix in RECORDING_SUFFIXES for suffix in suffixes) - texts
     return binary >= max(pictures, 1) or texts > 2 * pictures
 
 
-def _read(files: LabelledFiles, preparation: ImageInput) -> Split:
+def _read_images(files: LabelledFiles, preparation: ImageInput) -> Split:
     samples = np.empty((len(files), *preparation.sample_shape), np.uint8)
     for row, (path, _) in enumerate(track(files, "Reading images", len(files))):
-        samples[row] = images.read_image(path, preparation)
+        samples[row] = read_image(path, preparation)
     return Split.of(samples, (label for _, label in files))
+
+
+def holds_frames(path: Path) -> bool:
+    if path.suffix.lower() == ".npy":
+        return path.stat().st_size > 0 and load_npy(path).ndim == 4
+    names = array_names(path)
+    return "frames" in names and not names & {"t", "events"}  # a DAVIS records both
+
+
+def read_frames(path: Path) -> np.ndarray:
+    if not holds_frames(path):
+        raise DataError(f"{path}: holds no frames, as the files beside it do. Keep to one kind.")
+    frames = load_npy(path) if path.suffix.lower() == ".npy" else read_arrays(path)["frames"]
+    if frames.ndim != 4 or not frames.size:
+        raise DataError(f"{path}: its frames have shape {frames.shape}. Save them as [F, 2, H, W].")
+    return frames
+
+
+def _from_frame_files(layout: Layout, request: Request) -> Dataset:
+    files = [*layout.train, *layout.test]
+    named = ((str(path), read_frames(path)) for path, _ in files)
+    return from_frame_sequences(request, named, [label for _, label in files], len(layout.train))

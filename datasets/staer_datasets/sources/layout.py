@@ -5,14 +5,19 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DataError
-from ..events.spans import labels_file
-from ..notes import some
-from ..progress import log
-from ..unread import why_unread
-from .file_lists import LabelledFiles, listed_splits, tabled_labels
-from .listing import TEXT_SUFFIXES, Folder, children, label_of
-from .split_names import TEST, TRAIN, VALIDATION, split_called, split_mentioned
+from ..errors import DataError, why_unread
+from ..progress import log, some
+from ..spans import labels_file
+from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
+from .listing import (
+    TEXT_SUFFIXES,
+    Folder,
+    LabelledFiles,
+    children,
+    label_of,
+    listed_splits,
+    tabled_labels,
+)
 
 # Folders that say what their files are, or when they were made, and not what they show.
 _CONTAINER = re.compile(

@@ -5,11 +5,15 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Self
 
 from ..errors import DataError
 from ..labels import label_text, natural_key
+from ..progress import log
+from ..spans import labels_file
+from ..splits import TEST, TRAIN, VALIDATION, split_mentioned
+from ..tables import fields_of, text_lines
 
 # What operating systems and people leave among their samples.
 _CLUTTER = re.compile(
@@ -18,6 +22,8 @@ _CLUTTER = re.compile(
     re.I,
 )
 TEXT_SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
+LabelledFiles = list[tuple[Path, str]]
+_LABEL_HEADING = re.compile(r"(label|class|category|target)s?([ _]?(id|name))?", re.I)
 
 
 @dataclass(frozen=True)
@@ -69,3 +75,93 @@ def label_of(folder: Path) -> str:
 def printable(path: str | os.PathLike[str]) -> str:
     """With escapes for bytes that are not UTF-8, which no file of ours could store."""
     return os.fspath(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, LabelledFiles]]:
+    """By lists such as DVS Gesture's `trials_to_train.txt`: each split's list and its files."""
+    tables = (path for path in _tables_in(root) if not labels_file(path))
+    lists = [(split_mentioned(path.stem), path) for path in tables]
+    if not any(split for split, _ in lists):
+        return {}
+    by_name = {
+        name: (path, label)
+        for path, label in files
+        for name in (path.relative_to(root).with_suffix(s).as_posix() for s in ("", path.suffix))
+    }
+    found: dict[str, tuple[Path, LabelledFiles]] = {}
+    for split, path in lists:
+        names = [PureWindowsPath(row[0]).as_posix() for row in _rows(path)] if split else []
+        if not split or not (members := {by_name[name] for name in names if name in by_name}):
+            continue
+        if split in found:
+            raise DataError(
+                f"{path}: lists {split} files, as {found[split][0].name} does. Keep one."
+            )
+        found[split] = path, [file for file in files if file in members]
+        if absent := [name for name in names if name not in by_name and "." in name]:
+            log.warning(
+                f"{root} is incomplete: it lacks {len(absent)} of the {len(names)} files in "
+                f"{path.name}, such as {absent[0]}, or their labels."
+            )
+    if TRAIN not in found or not {TEST, VALIDATION} & set(found):
+        return {}
+    listing, scored = found.get(TEST) or found[VALIDATION]
+    if both := set(found[TRAIN][1]).intersection(scored):
+        raise DataError(
+            f"{listing}: names {min(both)[0].name}, which {found[TRAIN][0].name} names too. "
+            "Keep each file to one list."
+        )
+    return found
+
+
+def tabled_labels(folder: Folder, split: str | None) -> LabelledFiles:
+    """The labels of `folder`'s files, from a table in it or beside it; none if there is none."""
+    inside = [
+        path
+        for path in _tables_in(folder.path)
+        if re.search("label|annotation", path.stem, re.I) or split_mentioned(path.stem)
+    ]
+    beside = [
+        p for p in _tables_in(folder.path.parent) if split and split_mentioned(p.stem) == split
+    ]
+    for table in (*inside, *beside):
+        if labels := _read_labels(table, folder.files):
+            log.info(f"{folder.path}: the labels are those in {table.name}.")
+            if unlisted := [path for path in folder.files if path not in labels and path != table]:
+                log.warning(
+                    f"{table}: gives no label to {len(unlisted)} files, such as "
+                    f"{unlisted[0].name}, and they are left out."
+                )
+            return [(path, labels[path]) for path in folder.files if path in labels]
+    return []
+
+
+def _read_labels(table: Path, files: list[Path]) -> dict[Path, str]:
+    """A file's name comes first and its label second, unless a header puts them elsewhere."""
+    by_name = {name: path for path in files for name in (path.stem, path.name)}
+    rows = _rows(table)
+    header = rows[0] if rows else []
+    headed = [i for i, heading in enumerate(header) if _LABEL_HEADING.fullmatch(heading)]
+    column = headed[0] if headed else 1
+    if len(header) > 2 and not headed and PureWindowsPath(header[0]).name not in by_name:
+        return {}  # a header that calls none of its columns the label
+    labels: dict[Path, str] = {}
+    for row in rows:
+        # Past the first column a name needs its suffix: a bare number may be a width.
+        names = [row[0], *(field for field in row[1:] if headed and "." in field)][column == 0 :]
+        path = next(filter(None, (by_name.get(PureWindowsPath(n).name) for n in names)), None)
+        label = label_text(row[column]) if column < len(row) else ""
+        if path and label and labels.setdefault(path, label) != label:
+            raise DataError(f"{table}: gives {path.name} two labels. Give each file one.")
+    return labels
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    paths = (path for path in folder.iterdir() if path.suffix.lower() in TEXT_SUFFIXES)
+    return sorted(path for path in paths if path.is_file() and not path.name.startswith("."))
+
+
+def _rows(table: Path) -> list[list[str]]:
+    lines = [line.strip() for line in text_lines(table) if line.strip()]
+    delimiter = next((mark for mark in "\t;," if lines and mark in lines[0]), " ")
+    return [row for line in lines if (row := fields_of(line, delimiter))]

@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .. import images
 from ..dataset import Dataset
 from ..errors import DataError
-from ..preparation import EventInput
-from . import frame_files
-from .arrays import from_arrays, label_texts
-from .entries import ArrayEntry, Entry
-from .named_arrays import named_splits
-from .recordings import from_recordings
-from .request import Request
-from .split_names import TEST
+from ..images.pixels import to_8_bit
+from ..preprocessing import EventInput
+from ..splits import TEST
+from . import Request
+from .arrays import from_arrays, from_frame_sequences, label_texts, named_splits
+from .recordings import ArrayEntry, Entry, from_recordings
 
 _FORMS = (
     "Give (x, y), ((x, y), (x_test, y_test)), a dict with x_train and y_train, or an object whose "
@@ -47,7 +44,7 @@ def name_of(source: Any) -> str:
 def as_array(name: str, value: Any) -> np.ndarray:
     """From an array, a tensor on any device, a Pillow image, lists, or a dict of event columns."""
     if isinstance(value, Image.Image):
-        return np.asarray(images.as_shown(name, value))
+        return np.asarray(to_8_bit(name, value))
     try:
         if isinstance(value, Mapping):
             columns = {str(key): as_array(name, column) for key, column in value.items()}
@@ -58,7 +55,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
         raise DataError(f"{name}: can't be made an array ({error}). Give a numpy array.") from error
 
 
-def load(source: Any, request: Request) -> Dataset:
+def load_object(source: Any, request: Request) -> Dataset:
     name, scored_on = request.name, TEST
     if isinstance(source, Mapping):
         train, test, scored_on = named_splits(name, source)
@@ -90,7 +87,7 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
     are_frames = first.ndim == 4 or request.are_steps(first.shape)
     if are_frames and any(callable(part.samples) for part in parts):
         named = ((name, request.as_frames(fetch()[None])[0]) for name, fetch in fetchers)
-        return frame_files.from_each(request, named, labels, parts[0].count)
+        return from_frame_sequences(request, named, labels, parts[0].count)
     train, *test = [(_stacked(name, part), part.labels) for part in parts]
     return from_arrays(request, train, test[0] if test else None)
 

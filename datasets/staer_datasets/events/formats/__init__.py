@@ -1,26 +1,21 @@
 """One file per family of formats."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from ...errors import DataError
+from ...errors import DataError, why_unread
+from ...preprocessing import Reading
 from ...settings import ReadingSettings
-from ...unread import why_unread
-from ..recording import Reading, Recording
-from . import aedat, arrays, dat, decoded, dumps, hdf5, matlab, text
+from ..recording import Recording
+from .aedat import read_aedat
+from .arrays import read_npy, read_npz
+from .binary import read_es, read_header
+from .hdf5 import read_hdf5, read_mat
+from .nmnist import is_nmnist, read_nmnist
+from .prophesee import fitting_encoding, read_dat, read_evt, stated_encoding
+from .text import read_text
 
-_READERS = {
-    ".bin": dumps.read,
-    ".dat": dat.read,
-    ".raw": dumps.read,
-    ".es": decoded.read_es,
-    **dict.fromkeys((".aedat", ".aedat2", ".aedat3", ".aedat4"), aedat.read),
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    **dict.fromkeys((".h5", ".hdf5"), hdf5.read),
-    ".mat": matlab.read,
-    **dict.fromkeys((".csv", ".tsv", ".txt"), text.read),
-}
-SUFFIXES = frozenset(_READERS)
+_HEAD_BYTES = 1 << 16
 
 
 def open_recording(
@@ -33,3 +28,43 @@ def open_recording(
     if not path.stat().st_size:
         raise DataError(f"{path}: is empty, with no events. Replace it or remove it.")
     return _READERS[path.suffix.lower()](path, Reading(settings, trained or ReadingSettings()))
+
+
+def _read_raw(path: Path, reading: Reading) -> Recording:
+    header, start = read_header(path, b"%")
+    is_bin, notes = path.suffix.lower() == ".bin", []
+    if is_bin and not header.startswith("% "):  # "%\n" is also an event at x = 37, y = 10
+        header, start = "", 0
+    encoding = reading.asked.encoding or stated_encoding(path, header)
+    if not encoding:
+        with path.open("rb") as file:
+            head = file.read(start + _HEAD_BYTES)
+        if is_bin and is_nmnist(head):
+            return read_nmnist(path)
+        encoding = fitting_encoding(head[start:]) or reading.trained.encoding
+        notes.append(f"no header names the encoding, so `encoding` is taken as {encoding}")
+    if not encoding:
+        raise DataError(
+            f"{path}: no header names its encoding, and its first bytes fit none that we read. If "
+            "it is one of them all the same, set `encoding` to nmnist, evt2, evt21 or evt3. "
+            "Otherwise convert it to a CSV file of t, x, y and p."
+        )
+    recording = (
+        read_nmnist(path) if encoding == "nmnist" else read_evt(path, encoding, header, start)
+    )
+    return replace(recording, notes=notes)
+
+
+_READERS = {
+    ".bin": _read_raw,
+    ".dat": read_dat,
+    ".raw": _read_raw,
+    ".es": read_es,
+    **dict.fromkeys((".aedat", ".aedat2", ".aedat3", ".aedat4"), read_aedat),
+    ".npy": read_npy,
+    ".npz": read_npz,
+    **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
+    ".mat": read_mat,
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_text),
+}
+RECORDING_SUFFIXES = frozenset(_READERS)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import DataError
-from ..recording import Events, Reading, Recording, unwrapped
-from .binary import cut_short, read_header, records
-from .decoded import read_aedat4
+from ...preprocessing import Reading
+from ..recording import Events, Recording, unwrapped
+from .binary import cut_short, read_aedat4, read_header, records
 
 _SENSORS = {
     "dvs128": (128, 128),
@@ -29,7 +29,7 @@ _POLARITY_PACKET = 1
 _V2E_NOISE = 1 << 10
 
 
-class Layout(NamedTuple):
+class _AddressLayout(NamedTuple):
     """The bits of an AEDAT 2.0 address."""
 
     x: int
@@ -39,14 +39,14 @@ class Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    "dvs128": Layout(x=127 << 1, y=127 << 8, on=1, not_an_event=1 << 15),
-    "dvs640": Layout(x=1023 << 1, y=1023 << 11, on=1, not_an_event=0),
-    "davis": Layout(x=1023 << 12, y=511 << 22, on=1 << 11, not_an_event=1 << 31 | 1 << 10),
+    "dvs128": _AddressLayout(x=127 << 1, y=127 << 8, on=1, not_an_event=1 << 15),
+    "dvs640": _AddressLayout(x=1023 << 1, y=1023 << 11, on=1, not_an_event=0),
+    "davis": _AddressLayout(x=1023 << 12, y=511 << 22, on=1 << 11, not_an_event=1 << 31 | 1 << 10),
 }
 _CHOOSE = f"Set `address_layout` to one of {', '.join(_LAYOUTS)}."
 
 
-def read(path: Path, reading: Reading) -> Recording:
+def read_aedat(path: Path, reading: Reading) -> Recording:
     header, start = read_header(path, b"#")
     version = header.removeprefix("#!AER-DAT")[:3]
     if version == "4.0":
@@ -92,7 +92,7 @@ def _layout_of_v2e(path: Path, start: int) -> tuple[str | None, tuple[int, int] 
     return None, None
 
 
-def _version_2(path: Path, start: int, layout: Layout) -> Iterator[Events]:
+def _version_2(path: Path, start: int, layout: _AddressLayout) -> Iterator[Events]:
     def part(address: np.ndarray, bits: int) -> np.ndarray:
         return (address & bits) // (bits & -bits)
 

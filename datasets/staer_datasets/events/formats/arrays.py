@@ -2,6 +2,9 @@
 
 import math
 import re
+import threading
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -10,25 +13,27 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DataError
-from ...limits import check_unpacked_size
-from ...notes import some
-from ...sources.npz import HEADER_LOCK, read_arrays
-from ..recording import CHUNK, Reading, Recording
-from .attributes import Attributes
-from .columns import Table
-from .order import Columns, roles_of, split_time_in
-from .split_times import read_table
+from ...errors import DataError, check_unpacked_size
+from ...preprocessing import Reading
+from ...progress import some
+from ...tables import size_in, units_in
+from ..columns import Columns, Table, read_table, roles_of, split_time_in
+from ..recording import CHUNK, Recording
 
 Arrays = Mapping[str, Any]  # anything with a shape that can be sliced
 _ONLY = "events"  # the key of an array that has no name
 _MVSEC = re.compile(r"davis/(left|right)/events")
+# numpy reads a header with `ast`, which two threads can corrupt in Python 3.11 and 3.12.
+_HEADER_LOCK = threading.Lock()
+_UNIT = ("time_unit", "time_units", "t_unit", "t_units", "ts_unit", "timestamp_unit")
+_SIZE = ("sensor_size", "geometry", "resolution", "sensor_resolution", "sensor_shape")
+_COMMENTS = ("description", "comment", "format")
 
 
 def load_npy(path: Path) -> np.ndarray:
     """Mapped, not read."""
     try:
-        with HEADER_LOCK:
+        with _HEADER_LOCK:
             return np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
         raise DataError(
@@ -38,15 +43,15 @@ def load_npy(path: Path) -> np.ndarray:
 
 def read_npy(path: Path, reading: Reading) -> Recording:
     load_npy(path)
-    return from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), reading)
+    return events_from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), reading)
 
 
 def read_npz(path: Path, reading: Reading) -> Recording:
     arrays = read_arrays(path)
-    return from_arrays(str(path), lambda: nullcontext(arrays), reading)
+    return events_from_arrays(str(path), lambda: nullcontext(arrays), reading)
 
 
-def from_arrays(
+def events_from_arrays(
     name: str,
     opened: Callable[[], AbstractContextManager[Arrays]],
     reading: Reading,
@@ -165,3 +170,88 @@ class _Remapped:
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         return np.array(load_npy(self._path)[rows])
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Every array of an .npz, by its name in lower case. Pickled objects are never loaded."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        with _HEADER_LOCK, np.load(path, allow_pickle=False) as stored:
+            return {name.lower(): np.asarray(stored[name]) for name in stored.files}
+    except DataError:
+        raise
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"{path}: can't be read ({error}). Save it again with numpy.savez, from arrays of "
+            "numbers or strings, not of objects."
+        ) from error
+
+
+def array_names(path: Path) -> set[str]:
+    """In lower case; none if the file is no .npz."""
+    if path.suffix.lower() != ".npz":
+        return set()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.lower().removesuffix(".npy") for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        return set()
+
+
+class Attributes:
+    """Those nearest to the times, at `key`, count first. Other arrays' own don't count."""
+
+    def __init__(self, name: str, arrays: Mapping[str, Any], key: str) -> None:
+        above = [PurePosixPath(key), *PurePosixPath(key).parents]
+        small = [
+            PurePosixPath(other)
+            for other, array in arrays.items()
+            if other != key and 0 < math.prod(array.shape) <= 3 and not array.dtype.names
+        ]
+        near = [place for parent in above for place in small if place.parent == parent]
+        # A group such as meta/ may describe the events too, but imu/units is the IMU's.
+        far = [p for p in small if str(p.parent) not in arrays and p.name.lower()[:4] != "unit"]
+        self._name, self._values = name, dict[str, list[Any]]()
+        for place in near + far:
+            if str(place) in arrays and place.name.lower() not in self._values:
+                values = np.ravel(arrays[str(place)][()]).tolist()
+                texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values]
+                self._values[place.name.lower()] = texts
+
+    def _among(self, keys: tuple[str, ...]) -> list[list[Any]]:
+        return [values for key, values in self._values.items() if key in keys]
+
+    def units(self) -> set[str]:
+        for text, *_ in self._among((*_UNIT, "units", "unit")):
+            if units := units_in(f"unit: {text}"):
+                return units
+        return units_in("\n".join(str(text) for text, *_ in self._among(_COMMENTS)))
+
+    def sizes(self) -> list[tuple[int, int]]:
+        """Two where the order is open: a `resolution` is often the height and then the width."""
+        apart = [self._among((side, f"sensor_{side}")) for side in ("width", "height")]
+        if all(apart):
+            return [(int(self._number(apart[0][0][0])), int(self._number(apart[1][0][0])))]
+        for key in _SIZE:
+            values = self._values.get(key, ())
+            if len(values) == 1 and (size := size_in(f"sensor_size {values[0]}")):
+                return [size]
+            if len(values) > 1:
+                size = int(self._number(values[0])), int(self._number(values[1]))
+                return sorted({size, size[::-1]}, reverse=True) if key != _SIZE[0] else [size]
+        return []
+
+    def offset(self) -> float:
+        """DSEC's `t_offset`, which is added to every time."""
+        return self._number(self._values.get("t_offset", [0])[0])
+
+    def _number(self, value: Any) -> float:
+        try:
+            if abs(number := float(value)) < 2**62:
+                return number
+        except (TypeError, ValueError):
+            pass
+        raise DataError(
+            f"{self._name}: has {value!r} as its sensor's size or t_offset. Save it with a number."
+        )

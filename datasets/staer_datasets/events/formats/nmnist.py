@@ -13,11 +13,11 @@ _OVERFLOW_ROW = 240  # not an event: it adds 2¹³ µs to all that follow
 _CLOCK_BITS = 23
 
 
-def read(path: Path) -> Recording:
+def read_nmnist(path: Path) -> Recording:
     return Recording(str(path), lambda: unwrapped(_decoded(records(path, 0, _RECORD)), _CLOCK_BITS))
 
 
-def fits(head: bytes) -> bool:
+def is_nmnist(head: bytes) -> bool:
     """Any five bytes make an event, but only true events come in the order of their times."""
     chunk = np.frombuffer(head, _RECORD, len(head) // _RECORD.itemsize)
     return mostly_rises(next(_decoded(iter([chunk]))).t, _CLOCK_BITS)

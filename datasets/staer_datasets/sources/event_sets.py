@@ -1,27 +1,36 @@
 """The sets that Tonic publishes. Once they are on disk, reading them needs no Tonic."""
 
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from ..dataset import Dataset
 from ..errors import DataError
-from ..locations import data_folder
 from ..progress import log
-from .download import download, has_md5
-from .entries import FileEntry
+from ..storage import data_folder, download, has_md5
+from . import Request
+from .image_sets import digit_images
 from .listing import children, label_of
-from .recordings import from_recordings
-from .request import Request
+from .recordings import ArrayEntry, FileEntry, from_recordings
 
 # Tonic 1.7 has the first address, which answers programs with no bytes. The second is figshare's
 # own for programs, and serves the same files by the same numbers.
 FIGSHARE = "https://figshare.com/ndownloader/files/", "https://api.figshare.com/v2/file/download/"
+_SIDE = 14
+_CORNERS = np.array([(-1, -1), (0, 1), (1, -1), (-1, -1)])
+_TICKS = 24
+_TICK_US = 5000
+_CONTRAST = 32  # the change of brightness that makes one event
+_EVENT = np.dtype([("t", "i8"), ("x", "u2"), ("y", "u2"), ("p", "?")])
 
 
 @dataclass(frozen=True)
-class Published:
+class _TonicSet:
     tonic_name: str
     patterns: tuple[str, ...]  # of the training files, and of the test files if there are any
     training_files: int
@@ -30,18 +39,18 @@ class Published:
     class_archives: tuple[str, ...] = ()
 
 
-PUBLISHED = {
-    "nmnist": Published(
+TONIC_SETS = {
+    "nmnist": _TonicSet(
         "NMNIST", ("Train/*/*.bin", "Test/*/*.bin"), 60_000, {"sensor_size": (34, 34)}
     ),
-    "dvsgesture": Published(
+    "dvsgesture": _TonicSet(
         "DVSGesture",
         ("ibmGestureTrain/*/*.npy", "ibmGestureTest/*/*.npy"),
         1077,
         {"sensor_size": (128, 128), "columns": "xypt", "time_unit": "ms"},
         label_is_stem=True,
     ),
-    "cifar10dvs": Published(
+    "cifar10dvs": _TonicSet(
         "CIFAR10DVS",
         ("*/*.aedat4",),
         10_000,
@@ -50,13 +59,13 @@ PUBLISHED = {
             *("dog", "frog", "horse", "ship", "truck"),
         ),
     ),
-    "ncaltech101": Published(
+    "ncaltech101": _TonicSet(
         "NCALTECH101", ("Caltech101/*/*.bin",), 8709, {"sensor_size": (240, 180)}
     ),
 }
 
 
-def name_of(folder: Path) -> str | None:
+def tonic_name_of(folder: Path) -> str | None:
     """Of the sets that class folders alone would misread.
 
     DVS Gesture has a folder for each person, and N-Caltech101 has outlines in `.bin` files too.
@@ -67,18 +76,18 @@ def name_of(folder: Path) -> str | None:
     return "ncaltech101" if has_outlines and _find(folder, "Caltech101/*/*.bin") else None
 
 
-def load_named(request: Request) -> Dataset:
-    published = PUBLISHED[request.name]
+def load_tonic(request: Request) -> Dataset:
+    published = TONIC_SETS[request.name]
     folder = data_folder() / published.tonic_name
     for place in (data_folder() / request.name, folder):
         if all(_find(place, pattern) for pattern in published.patterns):
-            return load(place, request, request.name)
+            return load_tonic_folder(place, request, request.name)
     _fetch(published, folder)
-    return load(folder, request, request.name)
+    return load_tonic_folder(folder, request, request.name)
 
 
-def load(folder: Path, request: Request, name: str) -> Dataset:
-    published = PUBLISHED[name]
+def load_tonic_folder(folder: Path, request: Request, name: str) -> Dataset:
+    published = TONIC_SETS[name]
     splits = [
         [
             FileEntry(path, label_of(Path(path.stem) if published.label_is_stem else path.parent))
@@ -90,7 +99,7 @@ def load(folder: Path, request: Request, name: str) -> Dataset:
     return from_recordings(request.with_defaults(published.settings), *[*splits, []][:2])
 
 
-def _check_complete(published: Published, folder: Path, train: list[FileEntry]) -> None:
+def _check_complete(published: _TonicSet, folder: Path, train: list[FileEntry]) -> None:
     if not train:
         raise DataError(f"{folder}: has no recordings. {_by_hand(published)}")
     expected = published.class_archives
@@ -117,7 +126,7 @@ def _find(folder: Path, pattern: str) -> list[Path]:
     return found
 
 
-def _fetch(published: Published, folder: Path) -> None:
+def _fetch(published: _TonicSet, folder: Path) -> None:
     """By Tonic's addresses and checksums. Its own download would overwrite a file with nothing."""
     from tonic import datasets
 
@@ -160,8 +169,34 @@ def _unpack(archive: Path, inner_archives: list[str]) -> None:
                 path.replace(archive.parent / path.name)
 
 
-def _by_hand(published: Published) -> str:
+def _by_hand(published: _TonicSet) -> str:
     return (
         f"By hand, unpack the data set there as {' and '.join(published.patterns)}, or set "
         "STAER_DATA to the folder that Tonic saved it in."
     )
+
+
+def simulate(digit: np.ndarray) -> np.ndarray:
+    canvas = Image.fromarray(np.pad(digit, 3))
+    path = np.linspace(0, 3, _TICKS + 1)
+    shifts = zip(*(np.interp(path, range(4), axis) * 0.8 for axis in _CORNERS.T), strict=True)
+    views = [
+        canvas.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, (2 + x, 2 + y, 12 + x, 12 + y))
+        for x, y in shifts
+    ]
+    changes = np.diff(np.array(views, np.int16) // _CONTRAST, axis=0)
+    cells = np.repeat(np.argwhere(changes), np.abs(changes[changes != 0]), axis=0)
+    events = np.empty(len(cells), _EVENT)
+    events["t"], events["y"], events["x"] = cells[:, 0] * _TICK_US, cells[:, 1], cells[:, 2]
+    events["p"] = changes[tuple(cells.T)] > 0
+    return events
+
+
+def load_simulated_digits(request: Request) -> Dataset:
+    log.warning("These recordings are simulated from images of digits; no camera made them.")
+    entries = [
+        ArrayEntry(f"digit {i}", partial(np.asarray, simulate(image)), str(label))
+        for i, (image, label) in enumerate(zip(*digit_images(), strict=True))
+    ]
+    settings = request.settings.model_copy(update={"sensor_size": (_SIDE, _SIDE)})
+    return from_recordings(replace(request, settings=settings), entries, [])

@@ -1,19 +1,80 @@
-"""Columns of numbers to events: which is which, the unit of time, and how polarity is written."""
+"""Which of a table's columns are t, x, y and p."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import DataError
-from ...settings import ReadingSettings
-from ..recording import MICROSECONDS, Events, Reading, Recording, unwrapped
-from .order import Columns, could_be_events, is_whole, positions_in, roles_of
-from .stated import unit_in
+from ..errors import MAX_SIDE, DataError
+from ..preprocessing import Reading
+from ..settings import ReadingSettings
+from ..tables import ANY_UNIT, MICROSECONDS, unit_in, unit_named
+from .recording import Events, Recording, unwrapped
 
+Columns = tuple[np.ndarray, ...]  # t, x, y, p
+
+_ROLES = {
+    "t": rf"(ts?|times?|timestamps?)((in)?({ANY_UNIT}))?",
+    "x": r"xs?|x(pos|position|coord|coordinate|addr|px|pixels?)|(pos|pixel)x|col|column",
+    "y": r"ys?|y(pos|position|coord|coordinate|addr|px|pixels?)|(pos|pixel)y|row",
+    "p": r"ps?|pols?|polarity|polarities|on|ison|isincrease",
+}
 OPENMV_ORDER = "p,s,ms,us,x,y"
 _LATEST_US = 2**62
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_OPENMV_TRIGGERS = (2, 3, 4, 5)  # in the place of a polarity
+
+
+def roles_of(names: Iterable[str]) -> dict[str, int]:
+    """The position of each of t, x, y and p that `names` has, in any case."""
+    found: dict[str, int] = {}
+    for position, name in enumerate(names):
+        letters = re.sub(r"[(\[@].*|[\W_]", "", name.lower())
+        for role, pattern in _ROLES.items():
+            if re.fullmatch(pattern, letters):
+                found.setdefault(role, position)
+    return found
+
+
+def split_time_in(names: Sequence[str]) -> dict[str, int]:
+    """The positions of x, y, p and, by unit, of the parts of a time, as in type,sec,ms,us,x,y.
+
+    It is empty unless the names have all of those.
+    """
+    parts: dict[str, int] = {}
+    for position, name in enumerate(names):
+        if unit := unit_named(name) or (roles_of([name]).keys() == {"t"} and unit_in(name)):
+            parts.setdefault(unit, position)
+    roles = roles_of("p" if name.lower() == "type" else "" for name in names) | roles_of(names)
+    roles.pop("t", None)
+    return parts | roles if len(parts) > 1 and len(roles) == 3 else {}
+
+
+def names_all(names: Sequence[str]) -> bool:
+    return len(roles_of(names)) == 4 or bool(split_time_in(names))
+
+
+def positions_in(order: str) -> dict[str, int]:
+    """As `roles_of`, for a setting such as "_xypt"."""
+    return {role: order.index(role) for role in "txyp"}
+
+
+def is_whole(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool(
+        (np.isfinite(values) & (values == np.rint(values))).all()
+    )
+
+
+def could_be_events(columns: Columns) -> bool:
+    def rises(values: np.ndarray) -> bool:
+        return bool((values[1:] >= values[:-1]).all() and values[-1] > values[0])
+
+    t, x, y, p = columns
+    coordinates = all(is_whole(c) and c.max() < MAX_SIDE for c in (x, y))
+    misplaced_time = len(t) >= 8 and not rises(t) and any(map(rises, (x, y))) and np.ptp(t) < 256
+    return coordinates and not misplaced_time and bool(np.isin(p, (-1, 0, 1, 2)).all())
 
 
 @dataclass(frozen=True)
@@ -181,3 +242,59 @@ def _is_on(name: str, p: np.ndarray, from_1: bool) -> np.ndarray:
             'If the columns are in another order, give it as `columns`, such as "x,y,p,t".'
         )
     return on
+
+
+def read_table(table: Table, reading: Reading) -> Recording:
+    """A table's events, whether its time is one column or the sum of several."""
+    asked, trained = ((settings.columns or "").split(",") for settings in reading)
+    if split_time_in(trained):  # which says nothing of a table with one time
+        reading = reading._replace(trained=ReadingSettings())
+    named, notes = table.names or [], []
+    if reading.asked.columns:
+        names = asked
+    elif names_all(named) or len(trained) != table.width:
+        names = named
+    else:
+        names, notes = trained, [f"the columns are taken as {' '.join(trained)}, as in training"]
+    if not (positions := split_time_in(names)):
+        return from_table(table, reading)
+    if len(names) > table.width:
+        raise DataError(f"{table.name}: has {table.width} columns, and `columns` names more.")
+
+    units = [unit for unit in _NANOSECONDS if unit in positions]
+    order = [positions[key] for key in (*units, *"xyp")]
+    has_triggers = names[positions["p"]].lower() == "type" or ",".join(names) == OPENMV_ORDER
+    if names is named and "t" in roles_of(names):  # t_s and t_us may each be the whole time
+        first = next(table.read(order, "us"), None)
+        if first is None or not _are_parts(first[:-3], units):
+            return from_table(table, reading)
+
+    def read(_: list[int], __: str | None) -> Iterator[Columns]:
+        for *parts, x, y, p in table.read(order, "us"):
+            if not _are_parts(tuple(parts), units):
+                raise DataError(
+                    f"{table.name}: its columns of {' and '.join(units)} can't be the parts of "
+                    "one time, which are whole numbers that stay below the next unit. Give their "
+                    "true order as `columns`."
+                )
+            nanoseconds = sum(
+                part.astype(np.int64) * _NANOSECONDS[unit]
+                for part, unit in zip(parts, units, strict=True)
+            )
+            kept = ~np.isin(p, _OPENMV_TRIGGERS if has_triggers else ())
+            if kept.any():
+                yield tuple(column[kept] for column in (np.asarray(nanoseconds), x, y, p))
+
+    summed = Table(table.name, 4, read, ["t_ns", *"xyp"], size=table.size)
+    recording = from_table(summed, Reading(ReadingSettings(one_based=reading.asked.one_based)))
+    return replace(
+        recording, time_unit="us", notes=notes + recording.notes, columns_are_named=names is named
+    )
+
+
+def _are_parts(parts: Columns, units: list[str]) -> bool:
+    steps = [_NANOSECONDS[unit] for unit in units]
+    return all(
+        part.dtype.kind in "uif" and is_whole(part) and ((part >= 0) & (part < above // step)).all()
+        for part, step, above in zip(parts, steps, [2**62, *steps], strict=False)
+    )

@@ -1,13 +1,17 @@
-"""`<name>_labels.csv`, whose lines give a stretch of a recording and its label."""
+"""Which stretches of a recording become samples."""
 
 import math
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import DataError
-from ..labels import label_text
-from ..tables import (
+from .errors import DataError
+from .events.recording import Summary
+from .labels import label_text
+from .preprocessing import Reading
+from .tables import (
+    ANY_UNIT,
+    MICROSECONDS,
     delimiter_of,
     fields_of,
     is_ambiguous,
@@ -16,12 +20,14 @@ from ..tables import (
     proven_mark,
     text_lines,
     two_readings,
+    unit_in,
+    unit_named,
+    units_in,
     usual_mark,
+    words_of,
 )
-from .formats.stated import ANY_UNIT, unit_in, unit_named, units_in, words_of
-from .recording import MICROSECONDS, Reading, Summary
-from .spans import Span
 
+LABELS_SUFFIX = "_labels.csv"
 _LABEL = (r"label|class|gesture|action|activity", r"name")
 _START = r"t?(start|begin)\w*|from|onset|t0"
 _END = r"t?(end|stop)(e|time\w*|" + ANY_UNIT + r")?|finish|to|until|offset|t1"
@@ -30,6 +36,17 @@ _OTHER_UNITS = r"frames?|samples?|index|idx|mins?|minutes?|h|hours?"
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 _FAILED_FORMULA = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 _NAME_THE_UNIT = "Use its clock, and name the unit in the header, as in start_ms."
+
+
+class Span(NamedTuple):
+    start: int  # µs
+    end: int  # the last µs that belongs to it
+    label: str = ""
+
+
+def labels_file(recording: Path) -> Path | None:
+    path = recording.with_name(recording.stem + LABELS_SUFFIX)
+    return path if path.is_file() else None
 
 
 class _Header(NamedTuple):

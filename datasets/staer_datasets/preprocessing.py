@@ -1,6 +1,6 @@
 """How a file becomes a sample. It is fixed by the first training data, and kept in bundles."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveInt, TypeAdapter
@@ -94,3 +94,10 @@ Preparation = Annotated[ImageInput | EventInput, Field(discriminator="kind")]
 
 def parse_preparation(stored: dict[str, Any]) -> ImageInput | EventInput:
     return TypeAdapter(Preparation).validate_python(stored)
+
+
+class Reading(NamedTuple):
+    """What is known of a file from outside it."""
+
+    asked: ReadingSettings  # for this file: it overrides what the file says
+    trained: ReadingSettings = ReadingSettings()  # of a model's data: it only fills the gaps

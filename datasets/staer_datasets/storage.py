@@ -1,18 +1,29 @@
-"""Fetching a published data set, once. pooch is imported late: most commands never need it."""
+"""Where downloads and derived files are kept."""
 
 import itertools
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from staer_files import new_file
 
-from ..errors import DataError
-from ..progress import track
+from .errors import DataError
+from .progress import track
 
 _BLOCK = 1 << 20
 _HEADERS = {"User-Agent": "staer-neuro", "Accept-Encoding": "identity"}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("STAER_CACHE") or user_cache_path("staer-neuro"))
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("STAER_DATA") or cache_folder() / "data")
 
 
 def download(url: str, target: Path, layout: str, md5: str | None = None) -> None:

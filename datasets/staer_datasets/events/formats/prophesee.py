@@ -1,8 +1,4 @@
-"""Prophesee's words: EVT 2.0, 2.1 and 3.0.
-
-A word's top four bits are its type. Events carry only the low bits of their time, so those that
-come before the first word with the high bits have no time and are dropped, as OpenEB does.
-"""
+"""Prophesee's `.dat`. faery refuses those of the older cameras, such as N-Cars'."""
 
 import re
 from collections.abc import Iterator
@@ -11,10 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import DataError
-from ..recording import Clock, Events, Recording
-from .binary import check_whole, mostly_rises, records, stated_start
-from .stated import size_in
+from ...preprocessing import Reading
+from ...tables import size_in
+from ..recording import Clock, Events, Recording, unwrapped
+from .binary import check_whole, mostly_rises, read_header, records
 
+_DAT_RECORD = np.dtype([("t", "<u4"), ("address", "<u4")])
+_DAT_PIXEL_EVENTS = (b"\x00\x08", b"\x0c\x08")  # the type and the size of "2D" and "CD" events
+_DAT_BITS = {"1": (9, 8), "2": (14, 14)}  # of x and y, by version
 _WORD_BYTES = {"evt2": 4, "evt21": 8, "evt3": 2}
 _TIME_HIGH = 8
 _EVT2_TYPES = (0, 1, _TIME_HIGH, 10, 14, 15)  # OFF, ON, time, trigger, other, continued
@@ -22,6 +22,36 @@ _ROW, _PIXEL, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0, 2, 4, 5, 6  # EVT3's types; 
 _NOT_IN_EVT3 = (1, 9, 11, 12, 13)
 _UNKNOWN = -1
 _WORDS_AT_ONCE = 1 << 15  # each may be 32 events
+
+
+def read_dat(path: Path, reading: Reading) -> Recording:
+    header, start = read_header(path, b"%")
+    with path.open("rb") as file:
+        file.seek(start)
+        kind = file.read(2)
+    version = re.search(r"%\s*version\s+(\d+)", header, re.I)
+    if (
+        not header
+        or kind not in (*_DAT_PIXEL_EVENTS, b"")
+        or (version and version[1] not in _DAT_BITS)
+    ):
+        raise DataError(f"{path}: is not a Prophesee .dat file of pixel events, or is cut short.")
+    x_bits, y_bits = _DAT_BITS[version[1] if version else "2"]
+    first_us = stated_start(header)
+
+    def chunks() -> Iterator[Events]:
+        for chunk in records(path, start + len(kind), _DAT_RECORD):
+            address = chunk["address"]
+            x, y = address & (1 << x_bits) - 1, address >> x_bits & (1 << y_bits) - 1
+            yield Events(chunk["t"].astype(np.int64), x, y, address >> x_bits + y_bits & 1 > 0)
+
+    return Recording(str(path), lambda: unwrapped(chunks(), 32, first_us), size_in(header))
+
+
+def stated_start(header: str) -> int:
+    """The µs that a Prophesee header says to add to every time, as faery writes it."""
+    stated = re.search(r"^%\s*t0\s+(\d{1,18})\s*$", header, re.I | re.M)
+    return int(stated[1]) if stated else 0
 
 
 def stated_encoding(path: Path, header: str) -> str | None:
@@ -59,7 +89,7 @@ def _are_version_2(words: np.ndarray) -> bool:
     return has_times and bool(np.isin(kinds, _EVT2_TYPES).all())
 
 
-def read(path: Path, encoding: str, header: str, start: int) -> Recording:
+def read_evt(path: Path, encoding: str, header: str, start: int) -> Recording:
     check_whole(path, start, _WORD_BYTES[encoding])
     first_us = stated_start(header)
 

@@ -1,0 +1,100 @@
+"""Image files and arrays to samples."""
+
+import numpy as np
+from PIL import Image
+
+from ..errors import DataError
+from ..frames import MAX_COUNT
+from ..preprocessing import DEFAULT_MAX_SIDE, ImageInput
+from ..progress import log
+from ..settings import DataSettings
+
+_WHITE_INK = 224  # and lighter
+_FLOAT_WHITE = 1.1  # resampling leaves a picture in 0…1 with values a little over 1
+WHITE_16 = (1 << 16) - 1
+
+
+def choose_image_preparation(
+    width: int, height: int, channels: int, given: DataSettings
+) -> ImageInput:
+    shrink = min(1.0, DEFAULT_MAX_SIDE / max(width, height))
+    width, height = given.image_size or (
+        max(1, round(width * shrink)),
+        max(1, round(height * shrink)),
+    )
+    return ImageInput(channels=given.channels or channels, height=height, width=width)
+
+
+def is_strip(width: int, height: int) -> bool:
+    """Too narrow for a picture, as 6 channels by 100 readings are. A line of text is not."""
+    short, long = sorted((width, height))
+    return long > short * min(max(2, short / 4), 8)
+
+
+def to_8_bit(name: str, image: Image.Image, white: int | None = None) -> Image.Image:
+    """In 8 bits, grey or RGB, with nothing transparent."""
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits, not scale them
+        return Image.fromarray(_scaled(name, np.asarray(image), white))
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        pixels = np.asarray(image)
+        ink = pixels[pixels[..., 3] == pixels[..., 3].max(), :3]
+        paper = "black" if ink.min() >= _WHITE_INK else "white"
+        image = Image.alpha_composite(Image.new("RGBA", image.size, paper), image)
+    return image if image.mode == "L" else image.convert("RGB")
+
+
+def are_flat(samples: np.ndarray) -> np.ndarray:
+    """Which of `[N, 1, C, H, W]` have the same colour in every pixel."""
+    return (samples.min(axis=(3, 4)) == samples.max(axis=(3, 4))).all(axis=(1, 2))
+
+
+def resize_images(images: np.ndarray, preparation: ImageInput) -> np.ndarray:
+    """uint8 `[N, C, H, W]` to samples of the prepared size and colour."""
+    if images.shape[1:] == preparation.sample_shape[1:]:
+        return images[:, None]
+    samples = np.empty((len(images), *preparation.sample_shape), np.uint8)
+    for sample, pixels in zip(samples, images, strict=True):
+        image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        sample[:] = image_to_sample(to_8_bit("", image), preparation)
+    return samples
+
+
+def _scaled(name: str, pixels: np.ndarray, white: int | None) -> np.ndarray:
+    are_floats, low, high = pixels.dtype.kind == "f", pixels.min(), pixels.max()
+    if not (low >= 0 and high <= (MAX_COUNT if are_floats else WHITE_16)):  # true of NaN too
+        raise DataError(
+            f"{name}: its pixels run from {low:g} to {high:g}. Save it with 8 or 16 bits, or as "
+            "floats from 0 to 1."
+        )
+    if white:
+        if high > white:
+            log.warning(f"{name}: reaches {high}, and all past {white} is white, as in training.")
+        return np.rint(np.minimum(pixels, white) * (MAX_COUNT / white)).astype(np.uint8)
+    if not are_floats:
+        return (pixels >> 8).astype(np.uint8)
+    if high <= _FLOAT_WHITE:
+        return np.rint(np.minimum(pixels, 1) * MAX_COUNT).astype(np.uint8)
+    if high < 16:
+        log.warning(f"{name}: its floats reach {high:g}, and are read as nearly black, of 255.")
+    return pixels.astype(np.uint8)
+
+
+def image_to_sample(image: Image.Image, preparation: ImageInput) -> np.ndarray:
+    image = image.convert("L" if preparation.channels == 1 else "RGB")
+    image = image.resize((preparation.width, preparation.height), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[None]
+
+
+def channels_first(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    shape = arrays[0].shape
+    if len(shape) == 3:
+        return [array[:, None] for array in arrays]
+    if shape[3] in (1, 3) or (shape[3] == 4 and shape[1] > 4):  # the fourth is opacity
+        return [array.transpose(0, 3, 1, 2) for array in arrays]
+    if shape[1] not in (1, 3):
+        raise DataError(
+            f"{name}: images of shape {shape[1:]} have neither 1 nor 3 channels. "
+            "Event frames need a time axis: [N, F, C, H, W]."
+        )
+    return arrays
