@@ -96,8 +96,8 @@ def parse_preparation(stored: dict[str, Any]) -> ImageInput | EventInput:
     return TypeAdapter(Preparation).validate_python(stored)
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """What is known of a file from outside it."""
 
-    asked: ReadingSettings  # for this file: it overrides what the file says
+    explicit: ReadingSettings  # for this file: it overrides what the file says
     trained: ReadingSettings = ReadingSettings()  # of a model's data: it only fills the gaps

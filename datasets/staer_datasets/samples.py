@@ -23,7 +23,7 @@ from .events.formats import RECORDING_SUFFIXES, open_recording
 from .events.formats.arrays import load_npy
 from .events.recording import Recording, summarise
 from .images.files import IMAGE_SUFFIXES, read_image
-from .preprocessing import EventInput, ImageInput, Preparation, Reading
+from .preprocessing import EventInput, ImageInput, Preparation, ReadOptions
 from .progress import few_warnings, log, track, warn_by_name
 from .settings import DataSettings, ReadingSettings
 from .sources import Request
@@ -233,5 +233,5 @@ def _has_frames(path: Path) -> bool:
 def _from_events(
     name: str, events: np.ndarray, preparation: EventInput, reading: ReadingSettings
 ) -> Samples:
-    recording = ArrayEntry(name, lambda: events, "").open(Reading(reading, preparation.reading))
+    recording = ArrayEntry(name, lambda: events, "").open(ReadOptions(reading, preparation.reading))
     return from_recording(recording, preparation)

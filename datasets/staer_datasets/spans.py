@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import DataError
-from .events.recording import Summary
 from .labels import label_text
-from .preprocessing import Reading
+from .preprocessing import ReadOptions
 from .tables import (
     ANY_UNIT,
     MICROSECONDS,
+    Line,
+    decimal_mark_of,
     delimiter_of,
-    fields_of,
     is_ambiguous,
     is_number,
     number,
-    proven_mark,
-    text_lines,
+    read_lines,
     two_readings,
     unit_in,
     unit_named,
@@ -62,15 +61,21 @@ class _Row(NamedTuple):
     times: tuple[str, str]
 
 
-def read_spans(path: Path, summary: Summary, reading: Reading) -> list[Span]:
+def read_spans(
+    path: Path, first_us: int, last_us: int, time_unit: str, options: ReadOptions
+) -> list[Span]:
     """Times are on the recording's clock, and in its unit unless the file or decimals say."""
     header, rows, delimiter, above = _read_rows(path)
-    said = units_in(above)
-    stated = header.units[0] or header.units[1] or (min(said) if len(said) == 1 else None)
+    comment_units = units_in(above)
+    stated = (
+        header.units[0]
+        or header.units[1]
+        or (min(comment_units) if len(comment_units) == 1 else None)
+    )
     times = [time for row in rows for time in row.times]
-    mark = reading.asked.decimal_mark or proven_mark(times) or reading.trained.decimal_mark
+    mark = decimal_mark_of(times, options)
     # Seconds often have three decimals. Finer units hardly do, but often have thousands.
-    in_seconds = stated == "s" or (not stated and delimiter == "," and summary.time_unit != "ms")
+    in_seconds = stated == "s" or (not stated and delimiter == "," and time_unit != "ms")
     unsure = [
         (row.line, time)
         for row in (rows if mark is None else ())
@@ -79,7 +84,7 @@ def read_spans(path: Path, summary: Summary, reading: Reading) -> list[Span]:
     ]
     mark = mark or (unsure[0][1][-4] if unsure else usual_mark(delimiter))
     decimals = any(mark in time or not number(time, mark).is_integer() for time in times)
-    unit = stated or ("s" if decimals and summary.time_unit == "us" else summary.time_unit)
+    unit = stated or ("s" if decimals and time_unit == "us" else time_unit)
 
     *summed, last = (number(row.times[1], mark) for row in rows)
     if _TOTAL.fullmatch(rows[-1].label) and summed and math.isclose(sum(summed), last):
@@ -92,10 +97,10 @@ def read_spans(path: Path, summary: Summary, reading: Reading) -> list[Span]:
             for time, own in zip(written, header.units, strict=True)
         )
         after += first if header.has_durations else 0
-        if after <= max(first, summary.t_first_us) or first > summary.t_last_us:
+        if after <= max(first, first_us) or first > last_us:
             raise DataError(
                 f"{path}: line {line}, read as {first} to {after} µs, holds nothing of the "
-                f"recording, which runs from {summary.t_first_us} to {summary.t_last_us} µs. "
+                f"recording, which runs from {first_us} to {last_us} µs. "
                 + (two_readings(unsure[0][1]) if unsure else _NAME_THE_UNIT)
             )
         spans.append(Span(first, after - 1, label))
@@ -103,10 +108,10 @@ def read_spans(path: Path, summary: Summary, reading: Reading) -> list[Span]:
         raise DataError(f"{path}: line {unsure[0][0]}: {two_readings(unsure[0][1])}")
     # The next unit is a thousand times more or less.
     end = max(span.end for span in spans) + 1
-    if not stated and not summary.t_last_us / 500 < end < 100 * max(1, summary.t_last_us):
+    if not stated and not last_us / 500 < end < 100 * max(1, last_us):
         raise DataError(
             f"{path}: read in {unit}, its labels end at {end} µs, and the recording at "
-            f"{summary.t_last_us} µs. {_NAME_THE_UNIT}"
+            f"{last_us} µs. {_NAME_THE_UNIT}"
         )
     return spans
 
@@ -116,28 +121,28 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
     header, delimiter = None, None
     rows: list[_Row] = []
     above: list[str] = []
-    lines = list(text_lines(path))
-    widths = {len(row) for row in map(fields_of, lines) if sum(map(is_number, row)) > 1}
-    for line, text in enumerate(lines, 1):
-        is_comment = text.lstrip().startswith(("#", "%"))
-        fields = fields_of(text.rstrip("\x1a"))
+    lines = list(read_lines(path))
+    widths = {len(line.fields) for line in lines if sum(map(is_number, line.fields)) > 1}
+    for line in lines:
+        text, fields, is_comment = line.text, line.fields, line.is_comment
+        place = f"{path}: line {line.number}"
         order, *_, width = header or _Header()
         label, start, end = (fields[i] if i < len(fields) else "" for i in order)
         is_row = label and is_number(start) and is_number(end)
         if is_row and not re.match(r"\s*#\s", text):  # "#1" may be a label
-            if text.count('"') % 2 or any(map(str.isdecimal, fields[width:])):
+            if line.has_open_quote or any(map(str.isdecimal, fields[width:])):
                 raise DataError(
-                    f"{path}: line {line} leaves a quote open, or has more than {width} columns. "
+                    f"{place} leaves a quote open, or has more than {width} columns. "
                     "Name each in a header, and write numbers with no separator in them."
                 )
-            rows.append(_Row(line, _label(f"{path}: line {line}", label), (start, end)))
+            rows.append(_Row(line.number, _label(place, label), (start, end)))
             delimiter = delimiter or delimiter_of(text)
-        elif text.count('"') % 2 and not is_comment:
-            raise DataError(f"{path}: line {line} leaves a quote open. Keep a label to one line.")
-        elif not (rows or (header and is_comment)) and (found := _header(path, text, widths)):
+        elif line.has_open_quote and not is_comment:
+            raise DataError(f"{place} leaves a quote open. Keep a label to one line.")
+        elif not (rows or (header and is_comment)) and (found := _header(path, line, widths)):
             header = found
         elif fields and not is_comment and (rows or _has_times(fields[1:3], header, start + end)):
-            raise DataError(f"{path}: line {line} is not a label, a start and an end. Mend it.")
+            raise DataError(f"{place} is not a label, a start and an end. Mend it.")
         elif not rows:
             above.append(text)
             if header and (units := [unit_named(f.strip("()[]")) for f in (start, end)])[0]:
@@ -160,30 +165,29 @@ def _has_times(fields: list[str], header: _Header | None, times: str) -> bool:
     return bool(re.search(r"\d", times)) if header else any(map(is_number, fields))
 
 
-def _header(path: Path, text: str, widths: set[int]) -> _Header | None:
+def _header(path: Path, line: Line, widths: set[int]) -> _Header | None:
     """`widths` are the rows'. A sentence may hold a header's words, but has another shape."""
-    is_comment, fields = text.lstrip().startswith(("#", "%")), fields_of(text)
-    fields = fields[1:] if fields[:1] in (["#"], ["%"]) else fields
+    fields = line.fields[1:] if line.fields[:1] in (["#"], ["%"]) else line.fields
     words = [words_of(field) for field in fields]
-    has_shape = len(fields) in widths and all(len(some) <= 3 for some in words)
-    if not has_shape and (is_comment or not delimiter_of(text)):
+    has_shape = len(fields) in widths and all(len(parts) <= 3 for parts in words)
+    if not has_shape and (line.is_comment or not delimiter_of(line.text)):
         return None
 
     def find(pattern: str) -> list[int]:
-        return [i for i, some in enumerate(words) if any(re.fullmatch(pattern, w) for w in some)]
+        return [i for i, parts in enumerate(words) if any(re.fullmatch(pattern, w) for w in parts)]
 
-    def timed(columns: list[int]) -> int:
+    def best_time(columns: list[int]) -> int:
         """Of start_frame and start_ms, the second."""
         return min(columns, key=lambda i: (i in find(_OTHER_UNITS), not unit_in(fields[i])))
 
     ends = find(_END) or find(_DURATION)
     starts = find(_START) or [i for i in find("t|time|timestamp") if i not in ends]
-    if not starts or not ends or (start := timed(starts)) == (end := timed(ends)):
+    if not starts or not ends or (start := best_time(starts)) == (end := best_time(ends)):
         return None
     others = [i for i in range(len(fields)) if i not in (*starts, *ends, *find(_DURATION))]
     labels = [i for pattern in _LABEL for i in others if re.search(pattern, fields[i], re.I)]
     labels = labels or (others if len(others) == 1 else [])
-    if not labels or (is_comment and find("is|are|and|the")):
+    if not labels or (line.is_comment and find("is|are|and|the")):
         return None
     if other := next((fields[i] for i in (start, end) if i in find(_OTHER_UNITS)), None):
         raise DataError(f"{path}: {other} is not in s, ms, us or ns. Give times in one of those.")

@@ -3,9 +3,16 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from .errors import DataError
+from .preprocessing import ReadOptions
 
 _PLAIN = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?", re.I)
 # Thousands are grouped with one mark, and any decimals follow another.
@@ -14,6 +21,8 @@ _GROUPED = re.compile(
 )
 _OTHER_MARK = {".": ",", ",": "."}
 _LONGEST_LINE = 10_000
+_BLOCK_LINES = 1 << 18
+_END_OF_FILE = "\x1a"  # Ctrl-Z, which some Windows programs append
 UNITS = {
     "s": r"s|secs?|seconds?",
     "ms": r"ms|msecs?|millis|millisec(?:ond)?s?",
@@ -36,9 +45,47 @@ _FORMS = [
 ]
 _STATEMENTS = [re.compile(rf"(?:{form})\.?(?:[\s,;|]+|$)", re.I) for form in _FORMS]
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_BOOLEANS = {"true": "1", "false": "0", "on": "1", "off": "0"}
+_BOOLEAN = re.compile(rf"\b({'|'.join(_BOOLEANS)})\b", re.I)
+# Not empty and not a comment. A spreadsheet's errors, such as #N/A, are not comments.
+_HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?]|#{3,}[,;\t])""")
 
 
-def text_lines(path: Path) -> Iterator[str]:
+@dataclass(frozen=True)
+class Line:
+    number: int  # counted from 1
+    text: str
+    delimiter: str | None = None  # None if the table has no fixed one, so the line's own is used
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return fields_of(self.text.rstrip(_END_OF_FILE), self.delimiter)
+
+    @property
+    def is_comment(self) -> bool:
+        return self.text.lstrip().startswith(("#", "%"))
+
+    @property
+    def has_content(self) -> bool:
+        return bool(_HAS_CONTENT.match(self.text))
+
+    @property
+    def has_open_quote(self) -> bool:
+        return self.text.count('"') % 2 == 1
+
+
+def read_lines(path: Path, delimiter: str | None = None) -> Iterator[Line]:
+    return (Line(i, text, delimiter) for i, text in enumerate(_text_lines(path), 1))
+
+
+def read_list(path: Path) -> list[list[str]]:
+    """The rows of a list of files. It may have under three columns, so one delimiter counts."""
+    texts = [text for line in read_lines(path) if (text := line.text.strip())]
+    delimiter = next((mark for mark in "\t;," if texts and mark in texts[0]), " ")
+    return [row for text in texts if (row := fields_of(text, delimiter))]
+
+
+def _text_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield from iter(lambda: file.readline(_LONGEST_LINE), "")
@@ -73,7 +120,12 @@ def is_ambiguous(field: str) -> bool:
     return bool(_GROUPED.fullmatch(field) and _PLAIN.fullmatch(field))
 
 
-def proven_mark(fields: Iterable[str]) -> str | None:
+def decimal_mark_of(fields: Iterable[str], options: ReadOptions) -> str | None:
+    """The mark that the user set, or that the numbers prove, or that the training data had."""
+    return options.explicit.decimal_mark or _proven_mark(fields) or options.trained.decimal_mark
+
+
+def _proven_mark(fields: Iterable[str]) -> str | None:
     """The decimal mark of the first number that can be read in only one way and shows it."""
     for field in fields:
         grouped, plain = _GROUPED.fullmatch(field), _PLAIN.fullmatch(field)
@@ -143,3 +195,94 @@ def unit_in(name: str) -> str | None:
     """As in "t_us", "time (ms)", "timems" and "startTimeMs", or a name that is only a unit."""
     words = words_of(re.sub(r"^(t|time|timestamp)([muµμn]s)$", r"\1 \2", name, flags=re.I))
     return next(filter(None, map(unit_named, words[1:] or words)), None)
+
+
+@dataclass
+class NumberRows:
+    """The numeric rows of a table whose first column in `order` is a time, read in blocks."""
+
+    path: Path
+    start: int  # the lines before the first event
+    delimiter: str | None
+    width: int
+    order: list[int]  # the positions of the columns to read
+    unit: str | None  # of the times, if it is known
+    options: ReadOptions
+    row_meaning: str  # what a row should hold, for error messages
+
+    def read(self) -> Iterator[tuple[np.ndarray, ...]]:
+        remaining, before = islice(_text_lines(self.path), self.start, None), self.start
+        while block := list(islice(remaining, _BLOCK_LINES)):
+            if any(map(_HAS_CONTENT.match, block)):
+                table = self._parse_block(block, before)
+                # A last number that lost its end is still a number, but a time goes back.
+                unfinished = not block[-1].endswith("\n")
+                rising = np.diff(table[:, 0]) >= 0
+                if len(rising) > 8 and rising[:-1].all() and not rising[-1] and unfinished:
+                    raise DataError(f"{self.path}: is cut short, in its last line. Copy it again.")
+                yield tuple(table.T)
+            before += len(block)
+
+    def _parse_block(self, block: list[str], before: int) -> np.ndarray:
+        with suppress(ValueError):
+            return self._parse_plain(list(filter(_HAS_CONTENT.match, block)))
+        lines = (Line(i, text, self.delimiter) for i, text in enumerate(block, before + 1))
+        rows = (self._parse_line(line) for line in lines if line.has_content)
+        return np.fromiter(rows, (float, len(self.order)))
+
+    def _parse_plain(self, rows: list[str]) -> np.ndarray:
+        """Rows of one length, with plain numbers. ValueError leaves any others to `_parse_line`."""
+        self._parse_line(Line(0, rows[0], self.delimiter))  # its DataError is a ValueError
+        lengths = {
+            row.count(self.delimiter) if self.delimiter else len(row.split()) for row in rows
+        }
+        text = "".join(rows).replace("−", "-")
+        if len(lengths) > 1 or ("." in text and self._decimal_mark != "."):
+            raise ValueError
+        if self.delimiter != "," and "," in text and self._decimal_mark == ",":
+            text = text.replace(",", ".")
+        if "e" in text or "E" in text or "o" in text or "O" in text:
+            text = _BOOLEAN.sub(lambda word: _BOOLEANS[word[0].lower()], text)
+        layout = {"delimiter": self.delimiter, "usecols": self.order, "quotechar": '"'}
+        table = np.loadtxt(text.split("\n"), comments=None, ndmin=2, **layout)  # type: ignore[call-overload]
+        if len(table) != len(rows):  # a quote left open takes the next lines with it
+            raise ValueError
+        return table
+
+    def _parse_line(self, line: Line) -> list[float]:
+        fields, text, place = line.fields, line.text, f"{self.path}: line {line.number}"
+        if any(map(is_number, fields[self.width :])):
+            raise DataError(
+                f"{place}, {text.strip()[:80]!r}, has more than {self.width} columns. Write "
+                "numbers with no separator in them, and name every column or give `columns`."
+            )
+        used = [_BOOLEANS.get(fields[i].lower(), fields[i]) for i in self.order if i < len(fields)]
+        if len(used) < len(self.order) or not all(map(is_number, used)) or line.has_open_quote:
+            raise DataError(
+                f"{place}, {text.strip()[:80]!r}, is cut short or is not {self.row_meaning} "
+                "in plain numbers. Mend it or remove it."
+            )
+        if not (unsure := next(filter(is_ambiguous, used), None)):
+            return [number(field) for field in used]
+        if not self._decimal_mark:
+            raise DataError(f"{place}: {two_readings(unsure)}")
+        return [number(field, self._decimal_mark) for field in used]
+
+    def _fields(self, order: list[int]) -> Iterator[str]:
+        for line in islice(read_lines(self.path, self.delimiter), self.start, None):
+            if line.has_content:
+                yield from (line.fields[i] for i in order if i < len(line.fields))
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        """None where 1.234 might be either. The first line usually settles it."""
+        if mark := decimal_mark_of(self._fields(self.order), self.options):
+            return mark
+        usual, (t, *others) = usual_mark(self.delimiter), self.order
+        if any(map(is_ambiguous, self._fields(others))):
+            return None
+        if self.unit == "s" or not any(map(is_ambiguous, self._fields([t]))):
+            return usual
+        # With a fixed count of decimals every time has the mark; with thousands, small ones don't.
+        is_fixed = self.unit in (None, "ms") and all(usual in time for time in self._fields([t]))
+        return usual if is_fixed else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import MAX_SIDE, DataError
-from ..preprocessing import Reading
+from ..preprocessing import ReadOptions
 from ..settings import ReadingSettings
 from ..tables import ANY_UNIT, MICROSECONDS, unit_in, unit_named
 from .recording import Events, Recording, unwrapped
@@ -99,11 +99,11 @@ class _Order(NamedTuple):
     notes: list[str]
 
 
-def from_table(table: Table, reading: Reading) -> Recording:
-    for order in _orders(table, reading):
+def from_table(table: Table, options: ReadOptions) -> Recording:
+    for order in _orders(table, options):
         positions = [order.positions[role] for role in "txyp"]
-        stated = _stated_unit(table, positions[0], reading.asked)
-        unit = reading.asked.time_unit or stated or order.trained.time_unit
+        stated = _stated_unit(table, positions[0], options.explicit)
+        unit = options.explicit.time_unit or stated or order.trained.time_unit
         first = next(table.read(positions, unit), None)
         if first is None or not len(first[0]):
             return Recording(table.name, lambda: iter(()), table.size)
@@ -114,8 +114,8 @@ def from_table(table: Table, reading: Reading) -> Recording:
     else:
         raise _unknown_order(table)
 
-    notes, one_based = order.notes, reading.asked.one_based
-    if unit and not (reading.asked.time_unit or stated):
+    notes, one_based = order.notes, options.explicit.one_based
+    if unit and not (options.explicit.time_unit or stated):
         notes.append(f"times are taken as {unit}, as in training (`time_unit` overrides that)")
     if one_based is None and min(first[1].min(), first[2].min()) >= 1:
         one_based = order.trained.one_based
@@ -142,12 +142,12 @@ def _unknown_order(table: Table) -> DataError:
     )
 
 
-def _orders(table: Table, reading: Reading) -> Iterator[_Order]:
+def _orders(table: Table, options: ReadOptions) -> Iterator[_Order]:
     """The one that is stated, or else those to try.
 
-    A model's `columns` describe tables with no names, and the rest of its reading goes with them.
+    A model's `columns` describe tables with no names, and the rest of its options goes with them.
     """
-    asked, trained, named = reading.asked.columns, reading.trained, roles_of(table.names or ())
+    asked, trained, named = options.explicit.columns, options.trained, roles_of(table.names or ())
     otherwise = ReadingSettings() if trained.columns else trained
     if asked:
         if len(asked) > table.width:
@@ -244,20 +244,20 @@ def _is_on(name: str, p: np.ndarray, from_1: bool) -> np.ndarray:
     return on
 
 
-def read_table(table: Table, reading: Reading) -> Recording:
+def table_to_recording(table: Table, options: ReadOptions) -> Recording:
     """A table's events, whether its time is one column or the sum of several."""
-    asked, trained = ((settings.columns or "").split(",") for settings in reading)
+    asked, trained = ((settings.columns or "").split(",") for settings in options)
     if split_time_in(trained):  # which says nothing of a table with one time
-        reading = reading._replace(trained=ReadingSettings())
+        options = options._replace(trained=ReadingSettings())
     named, notes = table.names or [], []
-    if reading.asked.columns:
+    if options.explicit.columns:
         names = asked
     elif names_all(named) or len(trained) != table.width:
         names = named
     else:
         names, notes = trained, [f"the columns are taken as {' '.join(trained)}, as in training"]
     if not (positions := split_time_in(names)):
-        return from_table(table, reading)
+        return from_table(table, options)
     if len(names) > table.width:
         raise DataError(f"{table.name}: has {table.width} columns, and `columns` names more.")
 
@@ -267,7 +267,7 @@ def read_table(table: Table, reading: Reading) -> Recording:
     if names is named and "t" in roles_of(names):  # t_s and t_us may each be the whole time
         first = next(table.read(order, "us"), None)
         if first is None or not _are_parts(first[:-3], units):
-            return from_table(table, reading)
+            return from_table(table, options)
 
     def read(_: list[int], __: str | None) -> Iterator[Columns]:
         for *parts, x, y, p in table.read(order, "us"):
@@ -286,7 +286,9 @@ def read_table(table: Table, reading: Reading) -> Recording:
                 yield tuple(column[kept] for column in (np.asarray(nanoseconds), x, y, p))
 
     summed = Table(table.name, 4, read, ["t_ns", *"xyp"], size=table.size)
-    recording = from_table(summed, Reading(ReadingSettings(one_based=reading.asked.one_based)))
+    recording = from_table(
+        summed, ReadOptions(ReadingSettings(one_based=options.explicit.one_based))
+    )
     return replace(
         recording, time_unit="us", notes=notes + recording.notes, columns_are_named=names is named
     )

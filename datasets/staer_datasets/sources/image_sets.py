@@ -1,6 +1,5 @@
 """The 8×8 digits of Alpaydin and Kaynak (1998), which scikit-learn ships."""
 
-import csv
 import gzip
 import math
 import re
@@ -16,7 +15,7 @@ from ..dataset import Dataset
 from ..errors import DataError, check_unpacked_size
 from ..labels import label_text
 from ..storage import data_folder, download
-from ..tables import text_lines
+from ..tables import read_lines
 from . import Request
 from .arrays import Labelled, from_arrays
 from .folders import from_image_files, load_folder
@@ -220,9 +219,9 @@ def load_miniimagenet(request: Request) -> Dataset:
 def load_miniimagenet_lists(folder: Path, request: Request) -> Dataset:
     files = []
     for listing in filter(Path.is_file, (folder / name for name in _MINIIMAGENET_LISTS)):
-        for line, row in enumerate(csv.reader(text_lines(listing)), 1):
-            if row and len(row) != 2:
-                raise DataError(f"{listing}: line {line} is not a file name and a label.")
+        for line in read_lines(listing, ","):
+            if (row := line.fields) and len(row) != 2:
+                raise DataError(f"{listing}: line {line.number} is not a file name and a label.")
             if row and row[0] != "filename":
                 files.append((folder / "images" / Path(row[0]).name, label_text(row[1])))
     if not files:

@@ -13,7 +13,7 @@ from ..labels import label_text, natural_key
 from ..progress import log
 from ..spans import labels_file
 from ..splits import TEST, TRAIN, VALIDATION, split_mentioned
-from ..tables import fields_of, text_lines
+from ..tables import read_list
 
 # What operating systems and people leave among their samples.
 _CLUTTER = re.compile(
@@ -90,7 +90,7 @@ def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, Lab
     }
     found: dict[str, tuple[Path, LabelledFiles]] = {}
     for split, path in lists:
-        names = [PureWindowsPath(row[0]).as_posix() for row in _rows(path)] if split else []
+        names = [PureWindowsPath(row[0]).as_posix() for row in read_list(path)] if split else []
         if not split or not (members := {by_name[name] for name in names if name in by_name}):
             continue
         if split in found:
@@ -139,7 +139,7 @@ def tabled_labels(folder: Folder, split: str | None) -> LabelledFiles:
 def _read_labels(table: Path, files: list[Path]) -> dict[Path, str]:
     """A file's name comes first and its label second, unless a header puts them elsewhere."""
     by_name = {name: path for path in files for name in (path.stem, path.name)}
-    rows = _rows(table)
+    rows = read_list(table)
     header = rows[0] if rows else []
     headed = [i for i, heading in enumerate(header) if _LABEL_HEADING.fullmatch(heading)]
     column = headed[0] if headed else 1
@@ -159,9 +159,3 @@ def _read_labels(table: Path, files: list[Path]) -> dict[Path, str]:
 def _tables_in(folder: Path) -> list[Path]:
     paths = (path for path in folder.iterdir() if path.suffix.lower() in TEXT_SUFFIXES)
     return sorted(path for path in paths if path.is_file() and not path.name.startswith("."))
-
-
-def _rows(table: Path) -> list[list[str]]:
-    lines = [line.strip() for line in text_lines(table) if line.strip()]
-    delimiter = next((mark for mark in "\t;," if lines and mark in lines[0]), " ")
-    return [row for line in lines if (row := fields_of(line, delimiter))]

@@ -34,7 +34,7 @@ from ..events.formats import open_recording
 from ..events.formats.arrays import events_from_arrays
 from ..events.recording import Recording, Summary, summarise
 from ..labels import warn_of_labels_alike
-from ..preprocessing import EventInput, Reading
+from ..preprocessing import EventInput, ReadOptions
 from ..progress import log, track, warn_by_name
 from ..spans import Span, labels_file, read_spans
 from . import Request
@@ -50,8 +50,8 @@ class Entry(Protocol):
     @property
     def has_spans(self) -> bool: ...  # with labels of their own
     def digest(self) -> str: ...
-    def open(self, reading: Reading) -> Recording: ...
-    def spans(self, summary: Summary, reading: Reading) -> list[Span]: ...
+    def open(self, reading: ReadOptions) -> Recording: ...
+    def spans(self, summary: Summary, reading: ReadOptions) -> list[Span]: ...
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,14 @@ class FileEntry:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() + self.path.suffix.lower()
 
-    def open(self, reading: Reading) -> Recording:
+    def open(self, reading: ReadOptions) -> Recording:
         return open_recording(self.path, *reading)
 
-    def spans(self, summary: Summary, reading: Reading) -> list[Span]:
+    def spans(self, summary: Summary, reading: ReadOptions) -> list[Span]:
         labels = labels_file(self.path)
-        return read_spans(labels, summary, reading) if labels else [whole(summary, self.label)]
+        if not labels:
+            return [whole(summary, self.label)]
+        return read_spans(labels, summary.t_first_us, summary.t_last_us, summary.time_unit, reading)
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,11 @@ class ArrayEntry:
         events = self.fetch()
         return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
 
-    def open(self, reading: Reading) -> Recording:
+    def open(self, reading: ReadOptions) -> Recording:
         arrays = {"events": self.fetch()}
         return events_from_arrays(self.name, lambda: nullcontext(arrays), reading)
 
-    def spans(self, summary: Summary, reading: Reading) -> list[Span]:
+    def spans(self, summary: Summary, reading: ReadOptions) -> list[Span]:
         return [whole(summary, self.label)]
 
 
@@ -103,7 +105,9 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     fixed = request.fixed_preparation(EventInput)
     if fixed:
         check_takes_events(request.name, fixed)
-    reading = Reading(settings.reading, fixed.reading) if fixed else Reading(settings.reading)
+    reading = (
+        ReadOptions(settings.reading, fixed.reading) if fixed else ReadOptions(settings.reading)
+    )
     read_as = [part.model_dump() for part in reading]
     sensor = fixed.set_sensor if fixed else settings.sensor_size
 
@@ -188,7 +192,7 @@ def from_recordings_by_step(
     request: Request,
     train: Sequence[Entry],
     test: Sequence[Entry],
-    reading: Reading,
+    reading: ReadOptions,
     survey: Callable[[Entry], Summary],
 ) -> Dataset:
     entries = [*train, *test]
@@ -215,7 +219,10 @@ def from_recordings_by_step(
 
 
 def _choose(
-    request: Request, entries: Sequence[Entry], reading: Reading, survey: Callable[[Entry], Summary]
+    request: Request,
+    entries: Sequence[Entry],
+    reading: ReadOptions,
+    survey: Callable[[Entry], Summary],
 ) -> EventInput:
     assert request.network
     few, settings = entries[:: -(-len(entries) // _SURVEYED)], request.settings
@@ -244,7 +251,7 @@ class _BinnedOnDemand:
         entries: list[Entry],
         origins: np.ndarray,
         preparation: EventInput,
-        reading: Reading,
+        reading: ReadOptions,
         survey: Callable[[Entry], Summary],
     ) -> None:
         self._entries, self._origins, self._preparation = entries, origins, preparation
@@ -278,7 +285,7 @@ class Player:
     entries: Sequence[Entry]
     origins: np.ndarray  # for each sample, its entry's place
     preparation: EventInput
-    reading: Reading
+    reading: ReadOptions
     survey: Callable[[Entry], Summary]
 
     def __call__(self, rows: np.ndarray) -> Iterator[Played]:

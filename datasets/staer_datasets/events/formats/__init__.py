@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import DataError, why_unread
-from ...preprocessing import Reading
+from ...preprocessing import ReadOptions
 from ...settings import ReadingSettings
 from ..recording import Recording
 from .aedat import read_aedat
@@ -27,21 +27,21 @@ def open_recording(
         raise DataError(f"{path}: is not a recording that can be read.{remedy}")
     if not path.stat().st_size:
         raise DataError(f"{path}: is empty, with no events. Replace it or remove it.")
-    return _READERS[path.suffix.lower()](path, Reading(settings, trained or ReadingSettings()))
+    return _READERS[path.suffix.lower()](path, ReadOptions(settings, trained or ReadingSettings()))
 
 
-def _read_raw(path: Path, reading: Reading) -> Recording:
+def _read_raw(path: Path, options: ReadOptions) -> Recording:
     header, start = read_header(path, b"%")
     is_bin, notes = path.suffix.lower() == ".bin", []
     if is_bin and not header.startswith("% "):  # "%\n" is also an event at x = 37, y = 10
         header, start = "", 0
-    encoding = reading.asked.encoding or stated_encoding(path, header)
+    encoding = options.explicit.encoding or stated_encoding(path, header)
     if not encoding:
         with path.open("rb") as file:
             head = file.read(start + _HEAD_BYTES)
         if is_bin and is_nmnist(head):
             return read_nmnist(path)
-        encoding = fitting_encoding(head[start:]) or reading.trained.encoding
+        encoding = fitting_encoding(head[start:]) or options.trained.encoding
         notes.append(f"no header names the encoding, so `encoding` is taken as {encoding}")
     if not encoding:
         raise DataError(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import DataError
-from ...preprocessing import Reading
+from ...preprocessing import ReadOptions
 from ..recording import Events, Recording, unwrapped
 from .binary import cut_short, read_aedat4, read_header, records
 
@@ -46,7 +46,7 @@ _LAYOUTS = {
 _CHOOSE = f"Set `address_layout` to one of {', '.join(_LAYOUTS)}."
 
 
-def read_aedat(path: Path, reading: Reading) -> Recording:
+def read_aedat(path: Path, options: ReadOptions) -> Recording:
     header, start = read_header(path, b"#")
     version = header.removeprefix("#!AER-DAT")[:3]
     if version == "4.0":
@@ -66,8 +66,8 @@ def read_aedat(path: Path, reading: Reading) -> Recording:
     from_v2e = not camera and re.search(r"\bv2e\b", header)
     if from_v2e:
         stated, size = _layout_of_v2e(path, start)
-    name, notes = reading.asked.address_layout or stated, []
-    if not name and (name := reading.trained.address_layout):
+    name, notes = options.explicit.address_layout or stated, []
+    if not name and (name := options.trained.address_layout):
         notes.append(f"no camera is named, so `address_layout` is {name}, as in training")
     if not name:
         raise DataError(f"{path}: its header doesn't say how addresses are laid out. {_CHOOSE}")

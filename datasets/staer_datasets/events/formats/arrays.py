@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError, check_unpacked_size
-from ...preprocessing import Reading
+from ...preprocessing import ReadOptions
 from ...progress import some
 from ...tables import size_in, units_in
-from ..columns import Columns, Table, read_table, roles_of, split_time_in
+from ..columns import Columns, Table, roles_of, split_time_in, table_to_recording
 from ..recording import CHUNK, Recording
 
 Arrays = Mapping[str, Any]  # anything with a shape that can be sliced
@@ -41,23 +41,23 @@ def load_npy(path: Path) -> np.ndarray:
         ) from error
 
 
-def read_npy(path: Path, reading: Reading) -> Recording:
+def read_npy(path: Path, options: ReadOptions) -> Recording:
     load_npy(path)
-    return events_from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), reading)
+    return events_from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), options)
 
 
-def read_npz(path: Path, reading: Reading) -> Recording:
+def read_npz(path: Path, options: ReadOptions) -> Recording:
     arrays = read_arrays(path)
-    return events_from_arrays(str(path), lambda: nullcontext(arrays), reading)
+    return events_from_arrays(str(path), lambda: nullcontext(arrays), options)
 
 
 def events_from_arrays(
     name: str,
     opened: Callable[[], AbstractContextManager[Arrays]],
-    reading: Reading,
+    options: ReadOptions,
 ) -> Recording:
     with opened() as arrays:
-        keys = _choose(name, arrays, reading)
+        keys = _choose(name, arrays, options)
         shapes, fields = [arrays[key].shape for key in keys], arrays[keys[0]].dtype.names
         for key, shape in zip(keys, shapes, strict=True):
             if not isinstance(arrays[key], _Remapped):
@@ -89,8 +89,8 @@ def events_from_arrays(
         writers_order="xytp" if _MVSEC.fullmatch(keys[0]) else None,
     )
     if are_apart:  # they have no order to set
-        reading = reading._replace(asked=reading.asked.model_copy(update={"columns": None}))
-    recording = read_table(table, reading)
+        options = options._replace(explicit=options.explicit.model_copy(update={"columns": None}))
+    recording = table_to_recording(table, options)
     return replace(recording, size=_fitting(attributes.sizes(), recording))
 
 
@@ -109,15 +109,15 @@ def _fitting(sizes: list[tuple[int, int]], recording: Recording) -> tuple[int, i
     return next(iter(sizes), None)
 
 
-def _choose(name: str, arrays: Arrays, reading: Reading) -> list[str]:
+def _choose(name: str, arrays: Arrays, options: ReadOptions) -> list[str]:
     """The arrays of t, x, y and p, or else the one table."""
     apart, tables = _candidates(arrays)
     likely = (
         apart or {key: keys for key, keys in tables.items() if "event" in key.lower()} or tables
     )
-    wanted = reading.asked.array if set(arrays) != {_ONLY} else None
+    wanted = options.explicit.array if set(arrays) != {_ONLY} else None
     if not wanted and len(likely) > 1:
-        wanted = reading.trained.array
+        wanted = options.trained.array
     chosen = likely
     if wanted:
         every, steps = apart | tables, f"/{wanted.strip('/').lower()}/"

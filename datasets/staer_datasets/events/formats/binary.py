@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...errors import DataError
-from ...preprocessing import Reading
+from ...preprocessing import ReadOptions
 from ..recording import CHUNK, Events, Recording
 
 # The first record may begin with the header's mark too, but is never a whole line of text.
@@ -63,7 +63,7 @@ def read_aedat4(path: Path) -> Recording:
     return Recording(str(path), lambda: _chunks(path, decoder), decoder.dimensions())
 
 
-def read_es(path: Path, reading: Reading) -> Recording:
+def read_es(path: Path, options: ReadOptions) -> Recording:
     decoder = _decoder(path, "es")
 
     def chunks() -> Iterator[Events]:

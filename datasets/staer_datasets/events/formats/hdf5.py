@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError, check_unpacked_size
-from ...preprocessing import Reading
+from ...preprocessing import ReadOptions
 from ..recording import Recording
 from .arrays import Arrays, events_from_arrays
 
 _PROPHESEE_CODEC = 36559
 
 
-def read_hdf5(path: Path, reading: Reading) -> Recording:
-    return events_from_arrays(str(path), partial(_open_hdf5, path), reading)
+def read_hdf5(path: Path, options: ReadOptions) -> Recording:
+    return events_from_arrays(str(path), partial(_open_hdf5, path), options)
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def _open_hdf5(path: Path) -> Iterator[Arrays]:
         raise DataError(f"{path}: can't be read as HDF5 ({error}). {remedy}.") from error
 
 
-def read_mat(path: Path, reading: Reading) -> Recording:
+def read_mat(path: Path, options: ReadOptions) -> Recording:
     import h5py
 
     @contextmanager
@@ -63,9 +63,9 @@ def read_mat(path: Path, reading: Reading) -> Recording:
             yield {key: _as_in_matlab(array) for key, array in arrays.items()}
 
     if h5py.is_hdf5(path):
-        return events_from_arrays(str(path), version_7_3, reading)
+        return events_from_arrays(str(path), version_7_3, options)
     arrays = _load_old_mat(path)
-    return events_from_arrays(str(path), lambda: nullcontext(arrays), reading)
+    return events_from_arrays(str(path), lambda: nullcontext(arrays), options)
 
 
 def _load_old_mat(path: Path) -> Arrays:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import DataError
-from ...preprocessing import Reading
+from ...preprocessing import ReadOptions
 from ...tables import size_in
 from ..recording import Clock, Events, Recording, unwrapped
 from .binary import check_whole, mostly_rises, read_header, records
@@ -24,7 +24,7 @@ _UNKNOWN = -1
 _WORDS_AT_ONCE = 1 << 15  # each may be 32 events
 
 
-def read_dat(path: Path, reading: Reading) -> Recording:
+def read_dat(path: Path, options: ReadOptions) -> Recording:
     header, start = read_header(path, b"%")
     with path.open("rb") as file:
         file.seek(start)
