@@ -33,13 +33,13 @@ ANY_UNIT = "|".join(UNITS.values())
 _GAP = r"[\s:=,;|]+"
 _OF_SENSOR = r"(?:(?:sensor|camera)[ _]?)?"
 _PIXELS = r"(?: *(?:px|pixels))?"
-_TIMES = r"t|ts|time ?stamps?|times?|start and end(?: times)?"
+_TIMES = r"t|ts|time ?stamps?|times?"
 _FORMS = [
     rf"{_OF_SENSOR}width{_GAP}(?P<width>\d{{1,9}}){_PIXELS}",
     rf"{_OF_SENSOR}height{_GAP}(?P<height>\d{{1,9}}){_PIXELS}",
     rf"(?:{_OF_SENSOR}(?:geometry|resolution)|sensor[ _]size){_GAP}"
     rf"(?P<width>\d{{1,9}})[\s,;x×]+(?P<height>\d{{1,9}}){_PIXELS}",
-    rf"(?:the |all )?(?:(?:{_TIMES})(?:[ _]units?)?|units?)(?: is| are)?(?: given)?(?: in)?"
+    rf"(?:(?:{_TIMES})(?:[ _]units?)?|units?)(?: is| are)?(?: in)?"
     rf"{_GAP}(?P<unit>{ANY_UNIT})(?: since [\w -]+)?",
     r"\w+ *[:=] *[^\s:=,;|]+|format evt\S*?",  # of no use to us, but no prose either
 ]

@@ -26,8 +26,7 @@ _MAX_PREAMBLE_LINES = 200
 _ROW = "an event's time, place and polarity"
 _METAVISION = re.compile(r"%\s*geometry:")
 _LEAD = re.compile(
-    r"(?:the )?(?:(?:data|event|file|column) )?"
-    r"(?:columns|fields|format|layout|order|header|events|each (?:line|row))"
+    r"(?:columns|fields|format|layout|order|header|events|each line)"
     r"(?: is| are| has| as)?[\s:=]+",
     re.I,
 )
