@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import MAX_STEPS, DataError
 from .frames import MAX_COUNT
-from .preprocessing import EventInput, ImageInput, Preparation
+from .preprocessing import EventInput, ImageInput, Preparation, cropped_size
 from .settings import DataSettings
 
 Shape = tuple[int, int, int]
@@ -47,9 +47,7 @@ class NetworkInput:
         is_known = is_stated or bool(given.sensor_size)
         if crop and not is_known:
             sensor = max(seen[0], crop[0] + crop[2]), max(seen[1], crop[1] + crop[3])
-        if crop and (crop[0] + crop[2] > sensor[0] or crop[1] + crop[3] > sensor[1]):
-            raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
-        area = crop[2:] if crop else sensor
+        area = cropped_size(name, sensor, crop)
         fit = self._downscaled(2, area, given.downscale, may_grow=not (is_known or crop))
         if not fit:
             remedy = "`sensor_size`, `crop` or `downscale`"

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt, TypeAdapter
 
+from .errors import DataError
 from .settings import Milliseconds, ReadingSettings, Settings, Side
 
 # Larger input is scaled down unless the recipe says otherwise: the cost grows with the area.
@@ -101,3 +102,13 @@ class ReadOptions(NamedTuple):
 
     explicit: ReadingSettings  # for this file: it overrides what the file says
     trained: ReadingSettings = ReadingSettings()  # of a model's data: it only fills the gaps
+
+
+def cropped_size(
+    name: str, sensor: tuple[int, int], crop: tuple[int, int, int, int] | None
+) -> tuple[int, int]:
+    """The width and height that remain of the sensor. The crop must lie inside it."""
+    left, top, width, height = crop or (0, 0, *sensor)
+    if left + width > sensor[0] or top + height > sensor[1]:
+        raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
+    return width, height

@@ -99,7 +99,7 @@ def from_recording(recording: Recording, preparation: EventInput) -> Samples:
     check_sensor(name, summary, preparation)
     span = whole(summary)
     binned = bin_events(name, recording, [span], preparation, keep_last=False)
-    length = span.end - span.start + 1
+    length = span.length
     notes = summary.notes + binning_doubts(summary.events, binned.counted, length, preparation)
     if preparation.kind == "steps":
         notes += stepping_doubts(binned.is_clipped, length, preparation)

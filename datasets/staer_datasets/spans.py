@@ -42,6 +42,10 @@ class Span(NamedTuple):
     end: int  # the last µs that belongs to it
     label: str = ""
 
+    @property
+    def length(self) -> int:
+        return self.end - self.start + 1
+
 
 def labels_file(recording: Path) -> Path | None:
     path = recording.with_name(recording.stem + LABELS_SUFFIX)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import MAX_UNPACKED_BYTES, DataError
 from ..frames import MAX_COUNT
-from ..preprocessing import DEFAULT_MAX_SIDE, EventInput
+from ..preprocessing import DEFAULT_MAX_SIDE, EventInput, cropped_size
 from ..settings import DataSettings
 from ..spans import Span
 from .recording import MIN_EVENTS_TO_CHECK, Events, Recording, Summary, check_coordinates
@@ -133,7 +133,7 @@ def count_windows(span: Span, preparation: EventInput, keep_last: bool) -> int:
     """Enough to reach the span's end; without `keep_last`, not one that is mostly past it."""
     if preparation.window_us is None or preparation.takes_first_window:
         return 1
-    window, stride, length = preparation.window_us, preparation.stride_us, span.end - span.start + 1
+    window, stride, length = preparation.window_us, preparation.stride_us, span.length
     count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
     mostly_empty = length - (count - 1) * stride < window / 2
     return count - (count > 1 and mostly_empty and not keep_last)
@@ -142,7 +142,7 @@ def count_windows(span: Span, preparation: EventInput, keep_last: bool) -> int:
 def sampled_windows(spans: Iterable[Span], preparation: EventInput) -> list[Span]:
     """For each sample of a data set, from its window's start to the end of its span."""
     return [
-        Span(span.start + number * preparation.stride_us, span.end)
+        Span(span.start + number * preparation.stride_us, span.end, span.label)
         for span in spans
         for number in range(count_windows(span, preparation, keep_last=False))
     ]
@@ -155,14 +155,9 @@ def choose_event_preparation(
         max(summary.width for summary in summaries),
         max(summary.height for summary in summaries),
     )
-    left, top, width, height = settings.crop or (0, 0, *sensor)
-    if left + width > sensor[0] or top + height > sensor[1]:
-        raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
+    width, height = cropped_size(name, sensor, settings.crop)
     if settings.stride and not settings.window:
         raise DataError("`stride` is the time from one window to the next. Give `window` too.")
-    reading = settings.reading
-    if all(summary.columns_are_named for summary in summaries):  # a model's are for unnamed ones
-        reading = reading.model_copy(update={"columns": None})
     downscale = settings.downscale or math.ceil(max(width, height) / DEFAULT_MAX_SIDE)
     preparation = EventInput(
         height=math.ceil(height / downscale),
@@ -174,7 +169,7 @@ def choose_event_preparation(
         downscale=downscale,
         window=settings.window,
         stride=settings.stride,
-        reading=reading,
+        reading=without_unneeded_columns(settings, summaries).reading,
     )
     if math.prod(preparation.sample_shape) > _MAX_SAMPLE_BYTES:
         raise DataError(
@@ -182,6 +177,12 @@ def choose_event_preparation(
             f"{_MAX_SAMPLE_BYTES >> 20} MiB. Raise `downscale`, or lower `steps`."
         )
     return preparation
+
+
+def without_unneeded_columns(settings: DataSettings, summaries: list[Summary]) -> DataSettings:
+    """Drop `columns` if every file names its own: a model stores it only for unnamed columns."""
+    are_named = all(summary.columns_are_named for summary in summaries)
+    return settings.model_copy(update={"columns": None}) if are_named else settings
 
 
 def find_hot_pixels(

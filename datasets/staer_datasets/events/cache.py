@@ -18,7 +18,7 @@ _VERSION = 3  # raised when a reader or the binning gives other results
 _HEADER_BYTES = 16  # how many events were counted, and how many clipping left
 
 
-def entry(*key: object) -> Path:
+def path_for(*key: object) -> Path:
     digest = hashlib.sha256(json.dumps([_VERSION, *key]).encode()).hexdigest()
     return cache_folder() / "frames" / digest[:2] / digest[2:]
 

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..dataset import Dataset, Played, Split
+from ..dataset import Dataset, Frames, Played, Split
 from ..errors import DataError
 from ..events import cache
 from ..events.binning import (
@@ -23,12 +23,12 @@ from ..events.binning import (
     check_sensor,
     check_takes_events,
     choose_event_preparation,
-    count_windows,
     find_hot_pixels,
     locate,
     sampled_windows,
     stepping_doubts,
     whole,
+    without_unneeded_columns,
 )
 from ..events.formats import open_recording
 from ..events.formats.arrays import events_from_arrays
@@ -36,10 +36,11 @@ from ..events.recording import Recording, Summary, summarise
 from ..labels import warn_of_labels_alike
 from ..preprocessing import EventInput, ReadOptions
 from ..progress import log, track, warn_by_name
+from ..settings import ReadingSettings
 from ..spans import Span, labels_file, read_spans
 from . import Request
 
-_SURVEYED = 64  # training recordings, to find the sensor and a typical length
+_SCANNED_FOR_NETWORK = 64  # training recordings, to find the sensor and a typical length
 
 
 class Entry(Protocol):
@@ -50,8 +51,8 @@ class Entry(Protocol):
     @property
     def has_spans(self) -> bool: ...  # with labels of their own
     def digest(self) -> str: ...
-    def open(self, reading: ReadOptions) -> Recording: ...
-    def spans(self, summary: Summary, reading: ReadOptions) -> list[Span]: ...
+    def open(self, options: ReadOptions) -> Recording: ...
+    def spans(self, summary: Summary, options: ReadOptions) -> list[Span]: ...
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,14 @@ class FileEntry:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() + self.path.suffix.lower()
 
-    def open(self, reading: ReadOptions) -> Recording:
-        return open_recording(self.path, *reading)
+    def open(self, options: ReadOptions) -> Recording:
+        return open_recording(self.path, *options)
 
-    def spans(self, summary: Summary, reading: ReadOptions) -> list[Span]:
+    def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
         labels = labels_file(self.path)
         if not labels:
             return [whole(summary, self.label)]
-        return read_spans(labels, summary.t_first_us, summary.t_last_us, summary.time_unit, reading)
+        return read_spans(labels, summary.t_first_us, summary.t_last_us, summary.time_unit, options)
 
 
 @dataclass(frozen=True)
@@ -92,82 +93,203 @@ class ArrayEntry:
         events = self.fetch()
         return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
 
-    def open(self, reading: ReadOptions) -> Recording:
+    def open(self, options: ReadOptions) -> Recording:
         arrays = {"events": self.fetch()}
-        return events_from_arrays(self.name, lambda: nullcontext(arrays), reading)
+        return events_from_arrays(self.name, lambda: nullcontext(arrays), options)
 
-    def spans(self, summary: Summary, reading: ReadOptions) -> list[Span]:
+    def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
         return [whole(summary, self.label)]
 
 
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
-    entries, settings = [*train, *test], request.settings
     fixed = request.fixed_preparation(EventInput)
     if fixed:
         check_takes_events(request.name, fixed)
-    reading = (
-        ReadOptions(settings.reading, fixed.reading) if fixed else ReadOptions(settings.reading)
-    )
-    read_as = [part.model_dump() for part in reading]
-    sensor = fixed.set_sensor if fixed else settings.sensor_size
+    options = ReadOptions(request.settings.reading, fixed.reading if fixed else ReadingSettings())
+    sensor = fixed.set_sensor if fixed else request.settings.sensor_size
+    recordings = _Recordings(request, [*train, *test], len(train), options, sensor)
+    if request.is_by_step:
+        return _binned_on_demand(recordings, fixed or _choose_for_network(recordings))
+    return _binned_into_cache(recordings, fixed)
 
-    def survey(entry: Entry) -> tuple[str, Summary]:
+
+@dataclass(frozen=True)
+class _Recordings:
+    """The recordings of a data set, with the options that they are all read with."""
+
+    request: Request
+    entries: list[Entry]  # the training split, and then the test split
+    train_count: int
+    options: ReadOptions
+    sensor: tuple[int, int] | None  # overrides the size in the files
+
+    @property
+    def representative(self) -> list[Entry]:
+        """The entries that decide the preparation: the training split, unless it is empty."""
+        return self.entries[: self.train_count] or self.entries
+
+    @property
+    def options_key(self) -> list[dict[str, Any]]:
+        return [settings.model_dump() for settings in self.options]
+
+    def scan(self, entry: Entry) -> tuple[str, Summary]:
+        """The hash of a recording's content, and its summary, which is cached."""
         digest = entry.digest()
-        place = cache.entry(digest, read_as, sensor)
         summary = cache.cached_summary(
-            place, lambda: summarise(entry.open(reading).on_sensor(sensor))
+            cache.path_for(digest, self.options_key, self.sensor),
+            lambda: summarise(entry.open(self.options).on_sensor(self.sensor)),
         )
         check_not_empty(entry.name, summary)
         return digest, summary
 
-    def summary_of(entry: Entry) -> Summary:
-        return survey(entry)[1]
+    def spans(self, entry: Entry) -> list[Span]:
+        return entry.spans(self.scan(entry)[1], self.options)
 
-    if request.is_by_step:
-        return from_recordings_by_step(request, train, test, reading, summary_of)
-    digests, summaries = zip(*_in_parallel(survey, entries, "Reading recordings"), strict=True)
+    def with_hot_pixels(self, preparation: EventInput, entries: list[Entry]) -> EventInput:
+        """Add the hot pixels of `entries` to `preparation`, if the settings ask for that."""
+        if not (factor := self.request.settings.hot_pixels):
+            return preparation
+        opened = (entry.open(self.options) for entry in entries)
+        hot = find_hot_pixels(opened, preparation.sensor, factor)
+        log.info(f"{self.request.name}: ignoring {len(hot)} hot pixels.")
+        return preparation.model_copy(update={"hot_pixels": hot})
+
+    def with_stride(self, preparation: EventInput) -> EventInput:
+        """Apply the requested stride, since `learn` may use another one than `train` did."""
+        stride = self.request.settings.stride or preparation.stride
+        return preparation.model_copy(update={"stride": stride})
+
+
+class _Windows:
+    """The samples of recordings, binned only when they are read.
+
+    With hundreds of steps a sample is far larger than its events, so binning it again is cheaper
+    than caching it.
+    """
+
+    def __init__(
+        self, recordings: _Recordings, binning: EventInput, labels: list[list[str]]
+    ) -> None:
+        """`labels` has a list for each recording, with the label of each of its samples."""
+        self._recordings, self._binning = recordings, binning
+        self._labels = [label for part in labels for label in part]
+        self._origins = np.repeat(np.arange(len(labels)), [len(part) for part in labels])
+        self._warned: set[str] = set()
+        warn_of_labels_alike(recordings.request.name, self._labels)
+
+    def splits(self, frames: Frames) -> tuple[Split, Split]:
+        """The training and the test split, whose samples are read from `frames`."""
+        every = replace(Split.of(frames, self._labels, self._origins), events=self.raw_events)
+        is_train = self._origins < self._recordings.train_count
+        return every.select(is_train), every.select(~is_train)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        samples = np.empty((len(rows), *self._binning.sample_shape), np.uint8)
+        owners = self._origins[rows]
+        for owner in np.unique(owners):
+            numbers = rows[owners == owner] - np.searchsorted(self._origins, owner)
+            samples[owners == owner] = self._bin(self._recordings.entries[owner], numbers)
+        return samples
+
+    def _bin(self, entry: Entry, numbers: np.ndarray) -> np.ndarray:
+        """Bin the windows of one recording that have these numbers."""
+        binning, options = self._binning, self._recordings.options
+        _, summary = self._recordings.scan(entry)
+        check_sensor(entry.name, summary, binning)
+        windows = sampled_windows(entry.spans(summary, options), binning)
+        one_window = binning.model_copy(update={"stride": None})
+        wanted = [windows[i] for i in numbers]
+        binned = bin_events(entry.name, entry.open(options), wanted, one_window)
+        longest = max(span.length for span in windows)
+        notes = summary.notes + binning_doubts(summary.events, binned.counted, longest, binning)
+        notes += stepping_doubts(binned.is_clipped, longest, binning)
+        warn_by_name([(entry.name, [note for note in notes if note not in self._warned])])
+        self._warned.update(notes)
+        return binned.samples
+
+    def raw_events(self, rows: np.ndarray) -> Iterator[Played]:
+        """The events of each sample before binning, for a runtime that takes them one by one."""
+        recordings, window_us = self._recordings, self._binning.window_us
+        for origin, own_rows in groupby(rows, lambda row: int(self._origins[row])):
+            entry, first_row = recordings.entries[origin], np.searchsorted(self._origins, origin)
+            opened = entry.open(recordings.options)
+            chunks = [locate(entry.name, events, self._binning) for events in opened]
+            times, cells = map(np.concatenate, zip(*chunks, strict=True))
+            order = np.argsort(times, kind="stable")
+            times, cells = times[order], cells[order]
+            windows = sampled_windows(recordings.spans(entry), self._binning)
+            for window in (windows[row - first_row] for row in own_rows):
+                length = min(window.length, window_us or window.length)
+                inside = slice(*np.searchsorted(times, [window.start, window.start + length]))
+                yield Played(cells[inside], length / 1e6)
+
+
+def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dataset:
+    """Bin every recording now. The samples stay on disk, and are read from there when needed."""
+    request, entries, options = recordings.request, recordings.entries, recordings.options
+    scans = _in_parallel(recordings.scan, entries, "Reading recordings")
+    digests, summaries = zip(*scans, strict=True)
     names = [entry.name for entry in entries]
     warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))
-    chosen_from = len(train) or len(test)
-    preparation = fixed or choose_event_preparation(
-        request.name, list(summaries[:chosen_from]), settings, request.steps
-    )
-    if settings.hot_pixels and not fixed:
-        recordings = (entry.open(reading) for entry in entries[:chosen_from])
-        hot = find_hot_pixels(recordings, preparation.sensor, settings.hot_pixels)
-        preparation = preparation.model_copy(update={"hot_pixels": hot})
-        log.info(f"{request.name}: ignoring {len(hot)} hot pixels.")
-    # `learn` may cut its recordings more or less densely than `train` did.
-    cutting = preparation.model_copy(update={"stride": settings.stride or preparation.stride})
-    how = cache.entry(cutting.model_dump(), read_as).name
+    if not (preparation := fixed):
+        known = list(summaries[: len(recordings.representative)])
+        chosen = choose_event_preparation(request.name, known, request.settings, request.steps)
+        preparation = recordings.with_hot_pixels(chosen, recordings.representative)
+    binning = recordings.with_stride(preparation)
+    binning_key = cache.path_for(binning.model_dump(), recordings.options_key).name
 
     def fill(number: int) -> tuple[Path, list[str], np.ndarray, list[str]]:
-        entry, spans = entries[number], entries[number].spans(summaries[number], reading)
-        check_sensor(entry.name, summaries[number], preparation)
-        counts = [count_windows(span, cutting, keep_last=False) for span in spans]
-        longest = max(span.end - span.start + 1 for span in spans)
-        _check_spans(entry.name, len(spans), longest, cutting)
-        path = cache.entry(digests[number], how, [span[:2] for span in spans])
+        entry, summary = entries[number], summaries[number]
+        spans = entry.spans(summary, options)
+        check_sensor(entry.name, summary, binning)
+        longest = max(span.length for span in spans)
+        _check_spans(entry.name, len(spans), longest, binning)
+        labels = [window.label for window in sampled_windows(spans, binning)]
+        path = cache.path_for(digests[number], binning_key, [span[:2] for span in spans])
         totals = cache.cached_frames(
             path,
-            sum(counts) * math.prod(cutting.sample_shape),
-            lambda: bin_events(entry.name, entry.open(reading), spans, cutting, keep_last=False),
+            len(labels) * math.prod(binning.sample_shape),
+            lambda: bin_events(entry.name, entry.open(options), spans, binning, keep_last=False),
         )
-        doubts = binning_doubts(summaries[number].events, totals[0], longest, cutting)
-        return path, np.repeat([span.label for span in spans], counts).tolist(), totals, doubts
+        return path, labels, totals, binning_doubts(summary.events, totals[0], longest, binning)
 
     filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
-    paths, labels, totals, doubts = zip(*filled, strict=True)
-    warn_by_name(zip(names, doubts, strict=True))
-    warn_of_labels_alike(request.name, (label for part in labels for label in part))
-    counts = [len(part) for part in labels]
-    frames = cache.CachedFrames(list(paths), counts, preparation.sample_shape)
-    origins = np.repeat(np.arange(len(entries)), counts)
-    every = Split.of(frames, (label for part in labels for label in part), origins)
-    every = replace(every, events=Player(entries, origins, cutting, reading, summary_of))
+    paths, labels, totals, warnings = zip(*filled, strict=True)
+    warn_by_name(zip(names, warnings, strict=True))
+    frames = cache.CachedFrames(list(paths), list(map(len, labels)), binning.sample_shape)
+    splits = _Windows(recordings, binning, list(labels)).splits(frames)
     counted, kept = np.sum(totals, axis=0)
-    splits = every.select(origins < len(train)), every.select(origins >= len(train))
     return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))
+
+
+def _binned_on_demand(recordings: _Recordings, preparation: EventInput) -> Dataset:
+    """For a network with a fixed time step. A recording is opened now only to count its samples."""
+    binning = recordings.with_stride(preparation)
+    labels = [
+        [window.label for window in sampled_windows(recordings.spans(entry), binning)]
+        if entry.has_spans or binning.stride
+        else [entry.label]
+        for entry in recordings.entries
+    ]
+    windows = _Windows(recordings, binning, labels)
+    return Dataset(recordings.request.name, preparation, *windows.splits(windows))
+
+
+def _choose_for_network(recordings: _Recordings) -> EventInput:
+    """Choose the preparation from the network's input and an even sample of the recordings."""
+    request, entries = recordings.request, recordings.representative
+    assert request.network
+    few = entries[:: -(-len(entries) // _SCANNED_FOR_NETWORK)]
+    summaries = [recordings.scan(entry)[1] for entry in few]
+    spans = (e.spans(s, recordings.options) for e, s in zip(few, summaries, strict=True))
+    preparation = request.network.for_recordings(
+        request.name,
+        (max(s.width for s in summaries), max(s.height for s in summaries)),
+        all(summary.size_is_stated for summary in summaries),
+        float(np.median([span.length for part in spans for span in part])),
+        without_unneeded_columns(request.settings, summaries),
+    )
+    return recordings.with_hot_pixels(preparation, few)
 
 
 def _check_spans(name: str, count: int, longest: int, preparation: EventInput) -> None:
@@ -186,125 +308,3 @@ def _in_parallel(work: Callable[[Any], Any], items: Sequence[Any], description: 
         return list(track(pool.map(work, items), description, len(items)))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def from_recordings_by_step(
-    request: Request,
-    train: Sequence[Entry],
-    test: Sequence[Entry],
-    reading: ReadOptions,
-    survey: Callable[[Entry], Summary],
-) -> Dataset:
-    entries = [*train, *test]
-    fixed = request.fixed_preparation(EventInput)
-    preparation = fixed or _choose(request, train or test, reading, survey)
-    cutting = preparation.model_copy(
-        update={"stride": request.settings.stride or preparation.stride}
-    )
-
-    def labels_of(entry: Entry) -> list[str]:
-        if not (entry.has_spans or cutting.stride):
-            return [entry.label]
-        spans = entry.spans(survey(entry), reading)
-        return [span.label for span in spans for _ in range(count_windows(span, cutting, False))]
-
-    labels = [labels_of(entry) for entry in entries]
-    warn_of_labels_alike(request.name, (label for part in labels for label in part))
-    origins = np.repeat(np.arange(len(entries)), [len(part) for part in labels])
-    frames = _BinnedOnDemand(entries, origins, cutting, reading, survey)
-    every = Split.of(frames, (label for part in labels for label in part), origins)
-    every = replace(every, events=Player(entries, origins, cutting, reading, survey))
-    splits = every.select(origins < len(train)), every.select(origins >= len(train))
-    return Dataset(request.name, preparation, *splits)
-
-
-def _choose(
-    request: Request,
-    entries: Sequence[Entry],
-    reading: ReadOptions,
-    survey: Callable[[Entry], Summary],
-) -> EventInput:
-    assert request.network
-    few, settings = entries[:: -(-len(entries) // _SURVEYED)], request.settings
-    summaries = [survey(entry) for entry in few]
-    spans = [span for e, s in zip(few, summaries, strict=True) for span in e.spans(s, reading)]
-    if all(summary.columns_are_named for summary in summaries):  # a model's are for unnamed ones
-        settings = settings.model_copy(update={"columns": None})
-    preparation = request.network.for_recordings(
-        request.name,
-        (max(s.width for s in summaries), max(s.height for s in summaries)),
-        all(summary.size_is_stated for summary in summaries),
-        float(np.median([span.end - span.start + 1 for span in spans])),
-        settings,
-    )
-    if not settings.hot_pixels:
-        return preparation
-    recordings = (entry.open(reading) for entry in few)
-    hot = find_hot_pixels(recordings, preparation.sensor, settings.hot_pixels)
-    log.info(f"{request.name}: ignoring {len(hot)} hot pixels.")
-    return preparation.model_copy(update={"hot_pixels": hot})
-
-
-class _BinnedOnDemand:
-    def __init__(
-        self,
-        entries: list[Entry],
-        origins: np.ndarray,
-        preparation: EventInput,
-        reading: ReadOptions,
-        survey: Callable[[Entry], Summary],
-    ) -> None:
-        self._entries, self._origins, self._preparation = entries, origins, preparation
-        self._reading, self._survey = reading, survey
-        self._said: set[str] = set()
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        samples = np.empty((len(rows), *self._preparation.sample_shape), np.uint8)
-        owners = self._origins[rows]
-        for owner in np.unique(owners):
-            places = rows[owners == owner] - np.searchsorted(self._origins, owner)
-            samples[owners == owner] = self._binned(self._entries[owner], places)
-        return samples
-
-    def _binned(self, entry: Entry, places: np.ndarray) -> np.ndarray:
-        how, summary = self._preparation, self._survey(entry)
-        check_sensor(entry.name, summary, how)
-        windows = sampled_windows(entry.spans(summary, self._reading), how)
-        wanted, first = [windows[i] for i in places], how.model_copy(update={"stride": None})
-        binned = bin_events(entry.name, entry.open(self._reading), wanted, first)
-        longest = max(span.end - span.start + 1 for span in windows)
-        notes = summary.notes + binning_doubts(summary.events, binned.counted, longest, how)
-        notes += stepping_doubts(binned.is_clipped, longest, how)
-        warn_by_name([(entry.name, [note for note in notes if note not in self._said])])
-        self._said.update(notes)
-        return binned.samples
-
-
-@dataclass(frozen=True)
-class Player:
-    entries: Sequence[Entry]
-    origins: np.ndarray  # for each sample, its entry's place
-    preparation: EventInput
-    reading: ReadOptions
-    survey: Callable[[Entry], Summary]
-
-    def __call__(self, rows: np.ndarray) -> Iterator[Played]:
-        for origin, own in groupby(rows, lambda row: int(self.origins[row])):
-            entry, first = self.entries[origin], np.searchsorted(self.origins, origin)
-            chunks = [
-                locate(entry.name, each, self.preparation) for each in entry.open(self.reading)
-            ]
-            times, places = map(np.concatenate, zip(*chunks, strict=True))
-            order = np.argsort(times, kind="stable")
-            times, places, stretches = times[order], places[order], self._stretches(entry)
-            for start, stop in (stretches[row - first] for row in own):
-                inside = slice(*np.searchsorted(times, [start, stop]))
-                yield Played(places[inside], (stop - start) / 1e6)
-
-    def _stretches(self, entry: Entry) -> list[tuple[int, int]]:
-        """Each sample's first µs, and the one after its last."""
-        length = self.preparation.window_us
-        windows = sampled_windows(entry.spans(self.survey(entry), self.reading), self.preparation)
-        return [
-            (w.start, min(w.start + length, w.end + 1) if length else w.end + 1) for w in windows
-        ]
