@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from .labels import in_order
-from .preprocessing import Preparation
+from .preprocessing import Preprocessing
 from .progress import log
 
 
@@ -23,7 +23,7 @@ class Frames(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
-class Played(NamedTuple):
+class RawEvents(NamedTuple):
     """One sample before it was binned."""
 
     events: np.ndarray  # in order of time, each one's place in a flat `[2, H, W]` frame
@@ -44,9 +44,11 @@ class _Joined:
             samples[mine] = self._parts[owner].read(rows[mine] - self._starts[owner])
         return samples
 
-    def events(self, rows: np.ndarray) -> Iterator[Played]:
+    def events(self, rows: np.ndarray) -> Iterator[RawEvents]:
         for owner, own in groupby(rows, lambda row: bisect(self._starts, row) - 1):
-            yield from self._parts[owner].select(np.array(list(own)) - self._starts[owner]).played()
+            yield from (
+                self._parts[owner].select(np.array(list(own)) - self._starts[owner]).raw_events()
+            )
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Split:
     labels: np.ndarray  # text
     origins: np.ndarray  # samples cut from one recording share a number
     domains: np.ndarray  # text; empty outside Domain-IL
-    events: Callable[[np.ndarray], Iterator[Played]] | None = None  # of rows, from recordings
+    events: Callable[[np.ndarray], Iterator[RawEvents]] | None = None  # of rows, from recordings
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
@@ -97,7 +99,7 @@ class Split:
                 yield ready
             yield ahead.result()
 
-    def played(self) -> Iterator[Played]:
+    def raw_events(self) -> Iterator[RawEvents]:
         """In order, where the split has `events`."""
         assert self.events is not None
         return self.events(self.rows)
@@ -207,7 +209,7 @@ def _joined_origins(parts: list[Split]) -> np.ndarray:
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    preparation: Preparation
+    preprocessing: Preprocessing
     train: Split
     test: Split  # empty when the source has none, until `load_dataset` holds some out
     scored_on: str = "test"  # or "held-out" or "validation"

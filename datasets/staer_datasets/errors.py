@@ -8,7 +8,7 @@ MAX_STEPS = 4096
 MAX_UNPACKED_BYTES = 8 << 30
 _TO_PICTURES = "Convert them to JPEG or PNG"
 _TO_TABLE = "as CSV, with the columns t, x, y and p"
-_FORMATS = {
+_UNSUPPORTED_FORMATS = {
     ".heic .heif .hif": f"HEIC photos are not read. {_TO_PICTURES}, as `heif-convert` does.",
     ".dng .cr2 .cr3 .nef .arw .raf .orf": f"A camera's raw photos are not read. {_TO_PICTURES}.",
     ".jxl .jp2 .exr .psd .svg .dcm": f"Pictures in that format are not read. {_TO_PICTURES}.",
@@ -38,14 +38,16 @@ def check_unpacked_size(path: Path, size: int) -> None:
         )
 
 
-def why_unread(paths: Iterable[Path]) -> str:
+def conversion_advice(paths: Iterable[Path]) -> str:
     """Sentences to follow another, each with a space before it. Empty if no format is known."""
     suffixes = {path.suffix.lower() for path in paths}
-    return "".join(f" {why}" for known, why in _FORMATS.items() if suffixes & set(known.split()))
+    return "".join(
+        f" {why}" for known, why in _UNSUPPORTED_FORMATS.items() if suffixes & set(known.split())
+    )
 
 
-def why_unopened(picture: Path) -> str:
-    """As `why_unread`. Phones and chat programs give HEIC photos the name of a JPEG."""
+def image_conversion_advice(picture: Path) -> str:
+    """As `conversion_advice`. Phones and chat programs give HEIC photos the name of a JPEG."""
     with picture.open("rb") as file:
         is_heic = file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")
-    return why_unread([picture.with_suffix(".heic") if is_heic else picture])
+    return conversion_advice([picture.with_suffix(".heic") if is_heic else picture])

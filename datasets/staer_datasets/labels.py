@@ -27,7 +27,7 @@ def in_order(labels: Iterable[str]) -> list[str]:
     return sorted({str(label) for label in labels}, key=natural_key)
 
 
-def warn_of_labels_alike(name: str, labels: Iterable[str]) -> None:
+def warn_of_similar_labels(name: str, labels: Iterable[str]) -> None:
     """Typed into span files, "wave", "Wave" and "wave." become three classes."""
     alike: dict[str, list[str]] = {}
     for label in sorted(set(labels)):
@@ -35,5 +35,5 @@ def warn_of_labels_alike(name: str, labels: Iterable[str]) -> None:
             label
         )
     groups = [group for key, group in alike.items() if len(group) > 1 and len(key) > 1]
-    if said := "; ".join(" and ".join(map(repr, group)) for group in groups[:3]):
-        log.warning(f"{name}: {said} are separate classes. If they are one, spell them alike.")
+    if listed := "; ".join(" and ".join(map(repr, group)) for group in groups[:3]):
+        log.warning(f"{name}: {listed} are separate classes. If they are one, spell them alike.")

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .dataset import Dataset
-from .errors import DataError, why_unread
+from .errors import DataError, conversion_advice
 from .events.formats import RECORDING_SUFFIXES
 from .images.files import IMAGE_SUFFIXES
 from .network_input import NetworkInput
-from .preprocessing import Preparation
+from .preprocessing import Preprocessing
 from .progress import log
 from .settings import DataSettings
 from .sources import Request
@@ -39,7 +39,7 @@ from .sources.image_sets import (
 from .sources.layout import several_data_sets
 from .sources.listing import TEXT_SUFFIXES, Folder, printable
 from .sources.objects import load_object, name_of
-from .splits import divide
+from .splits import split_dataset
 from .tasks import domains_from_folders, transformed_domains
 
 Loader = Callable[[Path, Request], Dataset]
@@ -72,15 +72,15 @@ def load_dataset(
     settings: DataSettings | None = None,
     *,
     steps: int = 4,
-    preparation: Preparation | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> Dataset:
     """Load a data set by name or path, or from arrays: `(x, y)`, a (train, test) pair, or a dict.
 
     An object whose items are (sample, label), such as Tonic's, stands for an `(x, y)`.
-    Recordings are binned for `steps` time steps. Given a trained model's `preparation`, samples
+    Recordings are binned for `steps` time steps. Given a trained model's `preprocessing`, samples
     are prepared as that model's were.
     """
-    request = Request(_name(source), settings or DataSettings(), steps, preparation)
+    request = Request(_name(source), settings or DataSettings(), steps, preprocessing)
     return _requested(source, request)
 
 
@@ -111,7 +111,7 @@ def _load(source: Source, request: Request) -> Dataset:
             f"{dataset.name}: {dataset.clipped:.3%} of the events are lost to counts that stop at "
             "255. More steps, a shorter window or less downscaling would keep them."
         )
-    return divide(dataset, request.settings)
+    return split_dataset(dataset, request.settings)
 
 
 def check_exists(source: Source) -> None:
@@ -136,7 +136,8 @@ def _read(source: Source, request: Request) -> Dataset:
         return load_npz(path, request)
     raise DataError(
         f"{path}: a single file is a data set only as an .npz. Unpack archives, and give the "
-        "folder that holds train/<class>/ and test/<class>/, or the idx files." + why_unread([path])
+        "folder that holds train/<class>/ and test/<class>/, or the idx files."
+        + conversion_advice([path])
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import MAX_STEPS, DataError
 from .frames import MAX_COUNT
-from .preprocessing import EventInput, ImageInput, Preparation, cropped_size
+from .preprocessing import EventInput, ImageInput, Preprocessing, cropped_size
 from .settings import DataSettings
 
 Shape = tuple[int, int, int]
@@ -33,33 +33,35 @@ class NetworkInput:
         for count in [given.channels] if given.channels else [channels, 1, 3]:
             if found := self._sides(count, sides):
                 width, height = given.image_size or found
-                preparation = ImageInput(channels=count, height=height, width=width)
-                if fits(preparation.sample_shape[1:], self.shape):
-                    return preparation
+                preprocessing = ImageInput(channels=count, height=height, width=width)
+                if fits(preprocessing.sample_shape[1:], self.shape):
+                    return preprocessing
         holds = f"images or sequences of shape ({sides[1]}, {sides[0]})"
-        raise self._misfit(name, holds, "`image_size` and `channels`, if they are images")
+        raise self._shape_error(name, holds, "`image_size` and `channels`, if they are images")
 
     def for_recordings(
-        self, name: str, seen: Sides, is_stated: bool, length_us: float, given: DataSettings
+        self, name: str, seen: Sides, is_declared: bool, length_us: float, given: DataSettings
     ) -> EventInput:
-        """`seen` is the sensor's size if that `is_stated`, and else only as far as events reach."""
+        """`seen` is the sensor's size if that `is_declared`, and else only as far as events reach."""
         sensor, crop = given.sensor_size or seen, given.crop
-        is_known = is_stated or bool(given.sensor_size)
+        is_known = is_declared or bool(given.sensor_size)
         if crop and not is_known:
             sensor = max(seen[0], crop[0] + crop[2]), max(seen[1], crop[1] + crop[3])
         area = cropped_size(name, sensor, crop)
         fit = self._downscaled(2, area, given.downscale, may_grow=not (is_known or crop))
         if not fit:
             remedy = "`sensor_size`, `crop` or `downscale`"
-            raise self._misfit(name, f"OFF and ON events on {area[0]}×{area[1]} pixels", remedy)
+            raise self._shape_error(
+                name, f"OFF and ON events on {area[0]}×{area[1]} pixels", remedy
+            )
         (width, height), downscale = fit
         steps = self.steps or self._steps_in(name, given.window or length_us / 1000)
-        return self._by_step(
+        return self._fixed_step_input(
             (2, height, width),
             steps,
             given,
             sensor_size=sensor if is_known or crop else (width * downscale, height * downscale),
-            sensor_is_stated=is_stated and not given.sensor_size,
+            sensor_is_stated=is_declared and not given.sensor_size,
             crop=crop,
             downscale=downscale,
             stride=given.stride,
@@ -73,14 +75,14 @@ class NetworkInput:
         steps = self.steps or length
         if fits(shape[1:], self.shape) and not given.downscale:
             taken = (channels, height, width) if self.is_flat else self.shape
-            return self._by_step(taken, steps, given)
+            return self._fixed_step_input(taken, steps, given)
         if not (fit := self._downscaled(channels, (width, height), given.downscale)):
-            raise self._misfit(name, f"frames of shape {shape[1:]}", "`downscale`")
+            raise self._shape_error(name, f"frames of shape {shape[1:]}", "`downscale`")
         sides, downscale = fit
         scaled = {"sensor_size": (width, height), "downscale": downscale}
-        return self._by_step((channels, sides[1], sides[0]), steps, given, **scaled)
+        return self._fixed_step_input((channels, sides[1], sides[0]), steps, given, **scaled)
 
-    def without_data(self, name: str, given: DataSettings, steps: int) -> Preparation:
+    def without_data(self, name: str, given: DataSettings, steps: int) -> Preprocessing:
         """Two channels are taken for a camera's, and one or three for an image's."""
         channels, height, width = self.shape
         is_map = min(height, width) > 1
@@ -90,9 +92,11 @@ class NetworkInput:
         if given.sensor_size or given.crop or given.downscale or (is_map and channels == 2):
             timed = NetworkInput(self.shape, self.dt, steps)
             return timed.for_recordings(name, (width, height), False, 0, given)
-        return self._by_step(self.shape, steps, given)
+        return self._fixed_step_input(self.shape, steps, given)
 
-    def _by_step(self, shape: Shape, steps: int, given: DataSettings, **more: Any) -> EventInput:
+    def _fixed_step_input(
+        self, shape: Shape, steps: int, given: DataSettings, **more: Any
+    ) -> EventInput:
         window = given.window or round(steps * self.step_ms, 6)
         if not 0.001 <= window <= 1e9:
             raise DataError(
@@ -133,7 +137,7 @@ class NetworkInput:
             may_grow = False  # or any sensor would fit, once it is shrunk far enough
         return None
 
-    def _misfit(self, name: str, holds: str, settings: str) -> DataError:
+    def _shape_error(self, name: str, holds: str, settings: str) -> DataError:
         takes = f"{self.shape[0]} values" if self.is_flat else f"shape {self.shape}"
         return DataError(
             f"{name}: has {holds}, and the network takes {takes} at each step. Give data of that "
@@ -141,9 +145,9 @@ class NetworkInput:
         )
 
 
-def plain_scaling(preparation: Preparation) -> tuple[list[float], list[float]]:
+def plain_scaling(preprocessing: Preprocessing) -> tuple[list[float], list[float]]:
     """The mean and std that other libraries' networks expect: pixels from 0 to 1, or counts."""
-    return [0.0], [float(MAX_COUNT) if isinstance(preparation, ImageInput) else 1.0]
+    return [0.0], [float(MAX_COUNT) if isinstance(preprocessing, ImageInput) else 1.0]
 
 
 def fits(given: tuple[int, ...], taken: Shape) -> bool:

@@ -62,7 +62,7 @@ class EventInput(Settings):
         return self.sensor_size or (self.width, self.height)
 
     @property
-    def set_sensor(self) -> tuple[int, int] | None:
+    def sensor_override(self) -> tuple[int, int] | None:
         """None where the files stated it, and others must then state the same."""
         return None if self.sensor_is_stated else self.sensor
 
@@ -90,11 +90,11 @@ class EventInput(Settings):
         return kept
 
 
-Preparation = Annotated[ImageInput | EventInput, Field(discriminator="kind")]
+Preprocessing = Annotated[ImageInput | EventInput, Field(discriminator="kind")]
 
 
-def parse_preparation(stored: dict[str, Any]) -> ImageInput | EventInput:
-    return TypeAdapter(Preparation).validate_python(stored)
+def parse_preprocessing(stored: dict[str, Any]) -> ImageInput | EventInput:
+    return TypeAdapter(Preprocessing).validate_python(stored)
 
 
 class ReadOptions(NamedTuple):

@@ -25,7 +25,7 @@ _bars = Progress(
     redirect_stdout=False,
     refresh_per_second=2,
 )
-_SHOWN = 5
+_MAX_WARNINGS = 5
 _NAMED_FILES = 3
 
 
@@ -56,7 +56,7 @@ def track(items: Iterable[Item], description: str, total: int, done: int = 0) ->
             _bars.stop()
 
 
-def some(names: Iterable[object], shown: int = 4) -> str:
+def first_few(names: Iterable[object], shown: int = 4) -> str:
     """The first few, and a count of the rest."""
     every = list(map(str, names))
     more = f" and {len(every) - shown} more" if len(every) > shown else ""
@@ -64,19 +64,19 @@ def some(names: Iterable[object], shown: int = 4) -> str:
 
 
 @contextmanager
-def few_warnings() -> Iterator[None]:
+def limited_warnings() -> Iterator[None]:
     """The first few are shown, and the rest are counted."""
     numbers = count()
 
     def is_shown(record: logging.LogRecord) -> bool:
-        return record.levelno != logging.WARNING or next(numbers) < _SHOWN
+        return record.levelno != logging.WARNING or next(numbers) < _MAX_WARNINGS
 
     log.addFilter(is_shown)
     try:
         yield
     finally:
         log.removeFilter(is_shown)
-    if (hidden := next(numbers) - _SHOWN) > 0:
+    if (hidden := next(numbers) - _MAX_WARNINGS) > 0:
         log.warning(f"{hidden} more warnings about samples are not shown.")
 
 
@@ -87,4 +87,4 @@ def warn_by_name(notes: Iterable[tuple[str, list[str]]]) -> None:
         for note in found:
             files.setdefault(note, []).append(name)
     for note, names in files.items():
-        log.warning(f"{some(names, _NAMED_FILES)}: {note}.")
+        log.warning(f"{first_few(names, _NAMED_FILES)}: {note}.")

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DataError, why_unread
+from .errors import DataError, conversion_advice
 from .events.binning import (
     bin_events,
-    binning_doubts,
+    binning_warnings,
     check_sensor,
     check_takes_events,
-    stepping_doubts,
-    whole,
+    fixed_step_warnings,
+    whole_span,
 )
 from .events.formats import RECORDING_SUFFIXES, open_recording
 from .events.formats.arrays import load_npy
 from .events.recording import Recording, summarise
 from .images.files import IMAGE_SUFFIXES, read_image
-from .preprocessing import EventInput, ImageInput, Preparation, ReadOptions
-from .progress import few_warnings, log, track, warn_by_name
+from .preprocessing import EventInput, ImageInput, Preprocessing, ReadOptions
+from .progress import limited_warnings, log, track, warn_by_name
 from .settings import DataSettings, ReadingSettings
 from .sources import Request
 from .sources.arrays import from_arrays
@@ -44,161 +44,165 @@ class Samples:
 
 
 def read_samples(
-    path: Path, preparation: Preparation, reading: ReadingSettings | None = None
+    path: Path, preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> Samples:
     """Prepared exactly as the training data was."""
-    return read_each([path], preparation, reading)[0]
+    return read_each([path], preprocessing, reading)[0]
 
 
 def read_each(
-    paths: Iterable[Path], preparation: Preparation, reading: ReadingSettings | None = None
+    paths: Iterable[Path], preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> list[Samples]:
     """As `read_samples`, but files that have the same note share one warning."""
     found = [
-        (str(path), _read_file(path, preparation, reading or ReadingSettings())) for path in paths
+        (str(path), _read_file(path, preprocessing, reading or ReadingSettings())) for path in paths
     ]
     warn_by_name((name, samples.notes) for name, samples in found)
     return [samples for _, samples in found]
 
 
-def _read_file(path: Path, preparation: Preparation, reading: ReadingSettings) -> Samples:
+def _read_file(path: Path, preprocessing: Preprocessing, reading: ReadingSettings) -> Samples:
     if not path.is_file():
         raise DataError(f"{path}: no such file.")
-    if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preparation):
-        return from_stack(str(path), array[None], preparation)[0]
-    if isinstance(preparation, EventInput):
-        return from_recording(open_recording(path, reading, preparation.reading), preparation)
+    if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preprocessing):
+        return from_stack(str(path), array[None], preprocessing)[0]
+    if isinstance(preprocessing, EventInput):
+        return from_recording(open_recording(path, reading, preprocessing.reading), preprocessing)
     if path.suffix.lower() in RECORDING_SUFFIXES:
         raise DataError(f"{path}: is not an image, and this model was trained on images.")
-    return Samples(read_image(path, preparation)[None])
+    return Samples(read_image(path, preprocessing)[None])
 
 
-def _is_a_sample(array: np.ndarray, preparation: Preparation) -> bool:
-    if isinstance(preparation, ImageInput):
+def _is_a_sample(array: np.ndarray, preprocessing: Preprocessing) -> bool:
+    if isinstance(preprocessing, ImageInput):
         return array.ndim in (2, 3)
-    return array.ndim == 4 or is_a_sequence(array.shape, preparation)
+    return array.ndim == 4 or _is_sequence(array.shape, preprocessing)
 
 
-def is_a_sequence(shape: tuple[int, ...], preparation: Preparation) -> bool:
+def _is_sequence(shape: tuple[int, ...], preprocessing: Preprocessing) -> bool:
     """Such as `[T, features]`, for a model that takes one frame a step."""
-    return Request("", DataSettings(), 0, preparation).are_steps(shape)
+    return Request("", DataSettings(), 0, preprocessing).is_sequence(shape)
 
 
-def from_stack(name: str, stack: np.ndarray, preparation: Preparation) -> list[Samples]:
+def from_stack(name: str, stack: np.ndarray, preprocessing: Preprocessing) -> list[Samples]:
     """Each image, or each sample's frames, along the first axis."""
-    request = Request(name, DataSettings(), 0, preparation)
+    request = Request(name, DataSettings(), 0, preprocessing)
     prepared = from_arrays(request, (stack, np.zeros(len(stack))), None).train.read()
     return [Samples(frames[None]) for frames in prepared]
 
 
-def from_recording(recording: Recording, preparation: EventInput) -> Samples:
-    check_takes_events(recording.name, preparation)
-    name, summary = recording.name, summarise(recording.on_sensor(preparation.set_sensor))
+def from_recording(recording: Recording, preprocessing: EventInput) -> Samples:
+    check_takes_events(recording.name, preprocessing)
+    name, summary = recording.name, summarise(recording.on_sensor(preprocessing.sensor_override))
     if not summary.events:  # one blank sample, which gets no class
-        return Samples(np.zeros((1, *preparation.sample_shape), np.uint8), notes=["has no events"])
-    check_sensor(name, summary, preparation)
-    span = whole(summary)
-    binned = bin_events(name, recording, [span], preparation, keep_last=False)
+        return Samples(
+            np.zeros((1, *preprocessing.sample_shape), np.uint8), notes=["has no events"]
+        )
+    check_sensor(name, summary, preprocessing)
+    span = whole_span(summary)
+    binned = bin_events(name, recording, [span], preprocessing, keep_last=False)
     length = span.length
-    notes = summary.notes + binning_doubts(summary.events, binned.counted, length, preparation)
-    if preparation.kind == "steps":
-        notes += stepping_doubts(binned.is_clipped, length, preparation)
-    if preparation.window_us is None:
+    notes = summary.notes + binning_warnings(summary.events, binned.counted, length, preprocessing)
+    if preprocessing.kind == "steps":
+        notes += fixed_step_warnings(binned.is_clipped, length, preprocessing)
+    if preprocessing.window_us is None:
         return Samples(binned.samples, notes=notes)
-    starts = [span.start + i * preparation.stride_us for i in range(len(binned.samples))]
-    return Samples(binned.samples, [(at, at + preparation.window_us) for at in starts], notes)
+    starts = [span.start + i * preprocessing.stride_us for i in range(len(binned.samples))]
+    return Samples(binned.samples, [(at, at + preprocessing.window_us) for at in starts], notes)
 
 
 def read_in_groups(
-    given: Any, preparation: Preparation, reading: ReadingSettings
+    given: Any, preprocessing: Preprocessing, reading: ReadingSettings
 ) -> Iterator[list[tuple[str, Samples]]]:
     """Each input's name and samples, in the order given. Arrays are named by their position.
 
     Samples of hundreds of steps are large, so those come a few at a time.
     """
-    inputs = list(_one_by_one(given, preparation))
+    inputs = list(_one_by_one(given, preprocessing))
     names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
-    size = _GROUP_BYTES // math.prod(preparation.sample_shape)
-    size = max(1, size if preparation.kind == "steps" else len(inputs))
+    size = _GROUP_BYTES // math.prod(preprocessing.sample_shape)
+    size = max(1, size if preprocessing.kind == "steps" else len(inputs))
     for start in range(0, len(inputs), size):
         part = slice(start, start + size)
-        yield _read_group(inputs[part], names[part], preparation, reading)
+        yield _read_group(inputs[part], names[part], preprocessing, reading)
 
 
 def _read_group(
     inputs: list[Path | np.ndarray],
     names: list[str],
-    preparation: Preparation,
+    preprocessing: Preprocessing,
     reading: ReadingSettings,
 ) -> list[tuple[str, Samples]]:
     found: dict[int, Samples] = {}
     files: dict[int, Path] = {}
     alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
-    with few_warnings():
+    with limited_warnings():
         for i, one in enumerate(inputs):
             if isinstance(one, Path) and one.suffix.lower() == ".npz" and _has_frames(one):
-                found[i] = from_stack(names[i], read_frames(one)[None], preparation)[0]
+                found[i] = from_stack(names[i], read_frames(one)[None], preprocessing)[0]
             elif isinstance(one, Path):
                 files[i] = one
-            elif isinstance(preparation, EventInput) and _are_events(one, preparation):
-                found[i] = _from_events(names[i], one, preparation, reading)
+            elif isinstance(preprocessing, EventInput) and _are_events(one, preprocessing):
+                found[i] = _from_events(names[i], one, preprocessing, reading)
             else:
                 alike[one.shape, one.dtype][i] = one
         warn_by_name((names[i], samples.notes) for i, samples in found.items())
         for group in alike.values():  # together, so that their pixels get one scale
             name = "arrays" if len(group) > 1 else names[next(iter(group))]
             stack = np.stack(list(group.values()))
-            found |= zip(group, from_stack(name, stack, preparation), strict=True)
+            found |= zip(group, from_stack(name, stack, preprocessing), strict=True)
         paths = track(files.values(), "Reading", len(files))
-        found |= zip(files, read_each(paths, preparation, reading), strict=True)
+        found |= zip(files, read_each(paths, preprocessing, reading), strict=True)
     return [(name, found[i]) for i, name in enumerate(names)]
 
 
-def _one_by_one(given: Any, preparation: Preparation) -> Iterator[Path | np.ndarray]:
+def _one_by_one(given: Any, preprocessing: Preprocessing) -> Iterator[Path | np.ndarray]:
     if isinstance(given, str | os.PathLike):
-        yield from _files(Path(given).expanduser(), preparation)
+        yield from _files(Path(given).expanduser(), preprocessing)
     elif isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "OU":
-        yield from _one_by_one(list(given), preparation)
+        yield from _one_by_one(list(given), preprocessing)
     elif isinstance(given, Iterable) and not _is_array(given):
         for one in given:
             if isinstance(one, str | os.PathLike):
-                yield from _files(Path(one).expanduser(), preparation)
+                yield from _files(Path(one).expanduser(), preprocessing)
             else:
-                yield _checked(as_array("an array", one), preparation)
+                yield _checked(as_array("an array", one), preprocessing)
     else:
         array = as_array("the array", given)
-        for one in array if _is_batch(array, preparation) else [array]:
-            yield _checked(one, preparation)
+        for one in array if _is_batch(array, preprocessing) else [array]:
+            yield _checked(one, preprocessing)
 
 
 def _is_array(given: Any) -> bool:
     return isinstance(given, Mapping) or hasattr(given, "__array__")
 
 
-def _is_batch(array: np.ndarray, preparation: Preparation) -> bool:
-    if isinstance(preparation, EventInput):
+def _is_batch(array: np.ndarray, preprocessing: Preprocessing) -> bool:
+    if isinstance(preprocessing, EventInput):
         if array.dtype.names:
             return array.ndim == 2
-        is_one = array.shape[1:] == preparation.sample_shape[1:]
-        return array.ndim == 5 or (is_a_sequence(array.shape[1:], preparation) and not is_one)
+        is_one = array.shape[1:] == preprocessing.sample_shape[1:]
+        return array.ndim == 5 or (_is_sequence(array.shape[1:], preprocessing) and not is_one)
     if array.ndim != 3:
         return array.ndim == 4
-    is_channels_first = len(array) == preparation.channels
-    is_grey_stack = array.shape[1:] == (preparation.height, preparation.width)
+    is_channels_first = len(array) == preprocessing.channels
+    is_grey_stack = array.shape[1:] == (preprocessing.height, preprocessing.width)
     return not is_channels_first and (is_grey_stack or array.shape[2] not in (1, 3, 4))
 
 
-def _are_events(array: np.ndarray, preparation: EventInput) -> bool:
-    return array.ndim < 3 and not is_a_sequence(array.shape, preparation)
+def _are_events(array: np.ndarray, preprocessing: EventInput) -> bool:
+    return array.ndim < 3 and not _is_sequence(array.shape, preprocessing)
 
 
-def _checked(array: np.ndarray, preparation: Preparation) -> np.ndarray:
-    if isinstance(preparation, ImageInput):
+def _checked(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    if isinstance(preprocessing, ImageInput):
         fits, wanted = array.ndim in (2, 3), "an image, [H, W] or [H, W, C]"
-    elif is_a_sequence(array.shape, preparation):
+    elif _is_sequence(array.shape, preprocessing):
         return array
-    elif preparation.kind == "steps" and (preparation.channels != 2 or preparation.height == 1):
-        step = ", ".join(str(side) for side in preparation.sample_shape[1:] if side > 1)
+    elif preprocessing.kind == "steps" and (
+        preprocessing.channels != 2 or preprocessing.height == 1
+    ):
+        step = ", ".join(str(side) for side in preprocessing.sample_shape[1:] if side > 1)
         fits, wanted = array.ndim == 4, f"one frame a step, [T, {step or 1}]"
     else:
         fits = array.ndim == 1 if array.dtype.names else array.ndim in (2, 4)
@@ -208,20 +212,20 @@ def _checked(array: np.ndarray, preparation: Preparation) -> np.ndarray:
     return array
 
 
-def _files(path: Path, preparation: Preparation) -> list[Path]:
+def _files(path: Path, preprocessing: Preprocessing) -> list[Path]:
     if not path.is_dir():
         return [path]
-    are_images = isinstance(preparation, ImageInput)
+    are_images = isinstance(preprocessing, ImageInput)
     folder = Folder.read(path)
     files = folder.keeping(IMAGE_SUFFIXES | {".npy"} if are_images else RECORDING_SUFFIXES).files
     if not files:
         kind = "images" if are_images else "recordings"
-        remedy = why_unread(folder.files) or " Give another folder."
+        remedy = conversion_advice(folder.files) or " Give another folder."
         raise DataError(f"{path}: holds no {kind} that this model can take.{remedy}")
     if others := sorted(set(folder.files) - set(files)):
         log.warning(
             f"{path}: left out {len(others)} other files, such as {others[0].name}."
-            + why_unread(others)
+            + conversion_advice(others)
         )
     return files
 
@@ -231,7 +235,9 @@ def _has_frames(path: Path) -> bool:
 
 
 def _from_events(
-    name: str, events: np.ndarray, preparation: EventInput, reading: ReadingSettings
+    name: str, events: np.ndarray, preprocessing: EventInput, reading: ReadingSettings
 ) -> Samples:
-    recording = ArrayEntry(name, lambda: events, "").open(ReadOptions(reading, preparation.reading))
-    return from_recording(recording, preparation)
+    recording = ArrayEntry(name, lambda: events, "").open(
+        ReadOptions(reading, preprocessing.reading)
+    )
+    return from_recording(recording, preprocessing)

@@ -85,7 +85,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class PreparationSettings(Settings):
+class PreprocessingSettings(Settings):
     """How a file becomes a sample."""
 
     image_size: Size | None = setting(
@@ -149,7 +149,7 @@ class ReadingSettings(Settings):
         return ReadingSettings(**self.model_dump(include=set(ReadingSettings.model_fields)))
 
 
-class DataSettings(PreparationSettings, ReadingSettings):
+class DataSettings(PreprocessingSettings, ReadingSettings):
     limit: PositiveInt | None = setting(
         None,
         "At most this many training samples a class, the first ones",

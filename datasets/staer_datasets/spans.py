@@ -12,17 +12,17 @@ from .tables import (
     ANY_UNIT,
     MICROSECONDS,
     Line,
+    ambiguity_message,
     decimal_mark_of,
     delimiter_of,
     is_ambiguous,
     is_number,
     number,
     read_lines,
-    two_readings,
     unit_in,
     unit_named,
     units_in,
-    usual_mark,
+    usual_decimal_mark,
     words_of,
 )
 
@@ -71,7 +71,7 @@ def read_spans(
     """Times are on the recording's clock, and in its unit unless the file or decimals say."""
     header, rows, delimiter, above = _read_rows(path)
     comment_units = units_in(above)
-    stated = (
+    declared = (
         header.units[0]
         or header.units[1]
         or (min(comment_units) if len(comment_units) == 1 else None)
@@ -79,16 +79,16 @@ def read_spans(
     times = [time for row in rows for time in row.times]
     mark = decimal_mark_of(times, options)
     # Seconds often have three decimals. Finer units hardly do, but often have thousands.
-    in_seconds = stated == "s" or (not stated and delimiter == "," and time_unit != "ms")
-    unsure = [
+    in_seconds = declared == "s" or (not declared and delimiter == "," and time_unit != "ms")
+    ambiguous = [
         (row.line, time)
         for row in (rows if mark is None else ())
         for time in filter(is_ambiguous, row.times)
-        if not (in_seconds and usual_mark(delimiter) in time)
+        if not (in_seconds and usual_decimal_mark(delimiter) in time)
     ]
-    mark = mark or (unsure[0][1][-4] if unsure else usual_mark(delimiter))
+    mark = mark or (ambiguous[0][1][-4] if ambiguous else usual_decimal_mark(delimiter))
     decimals = any(mark in time or not number(time, mark).is_integer() for time in times)
-    unit = stated or ("s" if decimals and time_unit == "us" else time_unit)
+    unit = declared or ("s" if decimals and time_unit == "us" else time_unit)
 
     *summed, last = (number(row.times[1], mark) for row in rows)
     if _TOTAL.fullmatch(rows[-1].label) and summed and math.isclose(sum(summed), last):
@@ -105,14 +105,14 @@ def read_spans(
             raise DataError(
                 f"{path}: line {line}, read as {first} to {after} µs, holds nothing of the "
                 f"recording, which runs from {first_us} to {last_us} µs. "
-                + (two_readings(unsure[0][1]) if unsure else _NAME_THE_UNIT)
+                + (ambiguity_message(ambiguous[0][1]) if ambiguous else _NAME_THE_UNIT)
             )
         spans.append(Span(first, after - 1, label))
-    if unsure:
-        raise DataError(f"{path}: line {unsure[0][0]}: {two_readings(unsure[0][1])}")
+    if ambiguous:
+        raise DataError(f"{path}: line {ambiguous[0][0]}: {ambiguity_message(ambiguous[0][1])}")
     # The next unit is a thousand times more or less.
     end = max(span.end for span in spans) + 1
-    if not stated and not last_us / 500 < end < 100 * max(1, last_us):
+    if not declared and not last_us / 500 < end < 100 * max(1, last_us):
         raise DataError(
             f"{path}: read in {unit}, its labels end at {end} µs, and the recording at "
             f"{last_us} µs. {_NAME_THE_UNIT}"

@@ -32,7 +32,7 @@ def split_mentioned(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def divide(dataset: Dataset, settings: DataSettings) -> Dataset:
+def split_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
     train, test, scored_on = dataset.train, dataset.test, dataset.scored_on
     keep, seed = settings.min_train or 1, settings.split_seed
     untested = [label for label in train.classes if label not in test.labels]

@@ -136,12 +136,12 @@ def _proven_mark(fields: Iterable[str]) -> str | None:
     return None
 
 
-def usual_mark(delimiter: str | None) -> str:
+def usual_decimal_mark(delimiter: str | None) -> str:
     """Spreadsheets separate with semicolons where the comma is decimal."""
     return "," if delimiter == ";" else "."
 
 
-def two_readings(field: str) -> str:
+def ambiguity_message(field: str) -> str:
     return (
         f"{field} may be {number(field, field[-4]):g} or {number(field, ''):.0f}. Write numbers "
         'without grouping their thousands, or set `decimal_mark` to "." or ",".'
@@ -262,10 +262,10 @@ class NumberRows:
                 f"{place}, {text.strip()[:80]!r}, is cut short or is not {self.row_meaning} "
                 "in plain numbers. Mend it or remove it."
             )
-        if not (unsure := next(filter(is_ambiguous, used), None)):
+        if not (ambiguous := next(filter(is_ambiguous, used), None)):
             return [number(field) for field in used]
         if not self._decimal_mark:
-            raise DataError(f"{place}: {two_readings(unsure)}")
+            raise DataError(f"{place}: {ambiguity_message(ambiguous)}")
         return [number(field, self._decimal_mark) for field in used]
 
     def _fields(self, order: list[int]) -> Iterator[str]:
@@ -278,7 +278,7 @@ class NumberRows:
         """None where 1.234 might be either. The first line usually settles it."""
         if mark := decimal_mark_of(self._fields(self.order), self.options):
             return mark
-        usual, (t, *others) = usual_mark(self.delimiter), self.order
+        usual, (t, *others) = usual_decimal_mark(self.delimiter), self.order
         if any(map(is_ambiguous, self._fields(others))):
             return None
         if self.unit == "s" or not any(map(is_ambiguous, self._fields([t]))):

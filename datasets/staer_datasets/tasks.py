@@ -17,7 +17,7 @@ from .settings import DataSettings
 from .sources import Request
 from .sources.listing import children, label_of, printable
 
-Change = Callable[[np.ndarray], np.ndarray]
+Transform = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,14 @@ def _domain_task(dataset: Dataset, domain: str) -> Task:
 
 
 @dataclass(frozen=True)
-class _Changed:
+class _Transformed:
     """A split's samples, changed as they are read."""
 
     split: Split
-    change: Change
+    transform: Transform
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self.change(self.split.read(rows))
+        return self.transform(self.split.read(rows))
 
 
 def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
@@ -76,18 +76,18 @@ def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
 
     The first domain is the data as it is.
     """
-    area = dataset.preparation.height * dataset.preparation.width
+    area = dataset.preprocessing.height * dataset.preprocessing.width
     parts = {}
     for k in range(settings.domain_count):
-        change: Change
+        transform: Transform
         if settings.domains == "rotated":
             angle = 180 * k / settings.domain_count
-            name, change = f"{angle:.4g}°", partial(_rotate, angle=angle)
+            name, transform = f"{angle:.4g}°", partial(_rotate, angle=angle)
         else:
             order = np.random.default_rng([settings.split_seed, k]).permutation(area)
-            name, change = f"order {k}", partial(_permute, order=order if k else np.arange(area))
+            name, transform = f"order {k}", partial(_permute, order=order if k else np.arange(area))
         train, test = (
-            Split.of(_Changed(s, change), s.labels, s.origins)
+            Split.of(_Transformed(s, transform), s.labels, s.origins)
             for s in (dataset.train, dataset.test)
         )
         parts[name] = replace(dataset, train=train, test=test)
@@ -102,7 +102,7 @@ def domains_from_folders(
     for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):
         domain = label_of(folder)
         part = parts[domain] = load(folder, replace(request, name=printable(folder)))
-        request = replace(request, preparation=part.preparation)
+        request = replace(request, preprocessing=part.preprocessing)
     if not parts:
         raise DataError(f"{root}: has no domains. Lay them out as <domain>/train/<class>/<file>.")
     return _join_domains(request.name, parts)

@@ -34,7 +34,7 @@ def arrays_of(path):
 def test_every_form_gives_the_data_set_of_the_file(tmp_path, form, shape):
     path = write_npz(tmp_path / "data.npz", shape=shape)
     given, saved = load_dataset(FORMS[form](*arrays_of(path))), load_dataset(path)
-    assert (given.fingerprint(), given.preparation) == (saved.fingerprint(), saved.preparation)
+    assert (given.fingerprint(), given.preprocessing) == (saved.fingerprint(), saved.preprocessing)
 
 
 def test_one_pair_is_divided_as_its_file_is(tmp_path):
@@ -118,7 +118,7 @@ def test_a_sensors_readings_are_not_taken_for_pictures(shape):
 @pytest.mark.parametrize("shape", [(7, 5), (8, 16), (16, 48), (32, 200), (40, 101), (3, 20, 60)])
 def test_small_glyphs_and_lines_of_text_are_pictures(shape):
     x = np.random.default_rng(0).integers(0, 255, (20, *shape), np.uint8)
-    assert load_dataset((x, np.arange(20) % 2)).preparation.kind == "image"
+    assert load_dataset((x, np.arange(20) % 2)).preprocessing.kind == "image"
 
 
 def test_the_setting_that_the_refusal_names_keeps_every_reading(tmp_path, cli):

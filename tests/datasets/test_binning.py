@@ -14,8 +14,8 @@ from staer_datasets.spans import Span
 def binned(tmp_path):
     def bin_file(events, **settings):
         np.save(tmp_path / "recording.npy", events)
-        preparation = EventInput(**{"width": 8, "height": 6, "bins": 4} | settings)
-        return read_samples(tmp_path / "recording.npy", preparation).frames
+        preprocessing = EventInput(**{"width": 8, "height": 6, "bins": 4} | settings)
+        return read_samples(tmp_path / "recording.npy", preprocessing).frames
 
     return bin_file
 
@@ -109,7 +109,7 @@ def test_the_cache_is_never_stale(tmp_path):
     for i in range(2):
         np.save(tmp_path / f"a/{i}.npy", random_events(1))  # the same size
     dataset = load_dataset(tmp_path, steps=8)
-    fresh = read_samples(tmp_path / "a/0.npy", dataset.preparation).frames
+    fresh = read_samples(tmp_path / "a/0.npy", dataset.preprocessing).frames
     np.testing.assert_array_equal(dataset.train.read(), fresh)
 
 
@@ -121,8 +121,8 @@ def test_clipping_is_reported_and_hot_pixels_can_be_ignored(tmp_path, caplog):
     assert load_dataset(tmp_path).clipped == pytest.approx(745 / 1400, abs=0.01)
     assert "of the events are lost" in caplog.text
     cleaned = load_dataset(tmp_path, DataSettings(hot_pixels=5))
-    assert cleaned.preparation.hot_pixels == [(3, 2)] and cleaned.clipped == 0
-    assert not read_samples(tmp_path / "a/0.npy", cleaned.preparation).frames[..., 2, 3].any()
+    assert cleaned.preprocessing.hot_pixels == [(3, 2)] and cleaned.clipped == 0
+    assert not read_samples(tmp_path / "a/0.npy", cleaned.preprocessing).frames[..., 2, 3].any()
 
 
 def test_too_many_windows_are_refused(binned):

@@ -233,4 +233,4 @@ def test_an_npz_may_have_a_validation_split_and_the_usual_other_names(tmp_path):
 def test_matlab_annotations_beside_images_are_not_recordings(tmp_path):
     for image in list(lay_out(tmp_path, "cat", "dog").rglob("*.png")):
         image.with_suffix(".mat").write_bytes(b"MATLAB 5.0")
-    assert load_dataset(tmp_path).preparation.kind == "image"
+    assert load_dataset(tmp_path).preprocessing.kind == "image"

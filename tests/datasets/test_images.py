@@ -43,7 +43,7 @@ def ink(colour):
 def test_the_picture_is_read_on_one_scale_in_training_and_alone(tmp_path, name, encode, expected):
     dataset = load_dataset(write(tmp_path, name, encode))
     np.testing.assert_array_equal(dataset.train.read()[:, 0, 0], expected)
-    alone = read_samples(tmp_path / "test/1" / name, dataset.preparation).frames
+    alone = read_samples(tmp_path / "test/1" / name, dataset.preprocessing).frames
     np.testing.assert_array_equal(alone[0, 0, 0], expected[1])
 
 

@@ -33,7 +33,7 @@ def test_the_networks_input_decides_the_sensor_and_the_downscaling(
     seen, shape, settings, sample, sensor
 ):
     dataset = loaded(recordings_on(seen), shape, 3, **settings)
-    assert dataset.train.read().shape[2:] == sample and dataset.preparation.sensor == sensor
+    assert dataset.train.read().shape[2:] == sample and dataset.preprocessing.sensor == sensor
 
 
 @pytest.mark.parametrize("shape", [(2, 32, 32), (1, 34, 34), (100, 1, 1)])
@@ -56,8 +56,8 @@ def test_a_step_lasts_dt_from_the_first_event_and_a_recording_is_one_sample(capl
 
 def test_steps_come_from_the_recordings_or_the_window_within_the_limit():
     data = recordings_on((8, 6))
-    assert loaded(data, (2, 6, 8)).preparation.steps == 90
-    assert loaded(data, (2, 6, 8), window=20).preparation.steps == 20
+    assert loaded(data, (2, 6, 8)).preprocessing.steps == 90
+    assert loaded(data, (2, 6, 8), window=20).preprocessing.steps == 20
     with pytest.raises(DataError, match=r"9000 steps .* fewer `steps`"):
         loaded(data, (2, 6, 8), dt=1e-5)
 
@@ -76,9 +76,9 @@ def test_each_labelled_span_is_one_sample(tmp_path):
 def test_a_recording_is_read_only_when_asked_for_and_no_frames_are_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("STAER_CACHE", str(tmp_path / "cache"))
     data = write_recordings(tmp_path / "data")
-    preparation = loaded(data, (2, 6, 8), 300).preparation
+    preprocessing = loaded(data, (2, 6, 8), 300).preprocessing
     (data / "train/up/0.npy").write_bytes(b"no recording")
-    dataset = load_dataset(data, preparation=preparation)
+    dataset = load_dataset(data, preprocessing=preprocessing)
     assert dataset.test.read().sum() == 12 * 600
     assert max(path.stat().st_size for path in (tmp_path / "cache").rglob("*/*/*")) < 1000
     with pytest.raises(DataError, match=r"0\.npy"):

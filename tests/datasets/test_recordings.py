@@ -35,7 +35,7 @@ def test_predict_prepares_a_file_as_training_did(recordings):
     dataset = load_dataset(
         recordings, DataSettings(window=25, stride=10, crop=(1, 0, 6, 6), downscale=2)
     )
-    frames = read_samples(recordings / "train/down/0.npy", dataset.preparation).frames
+    frames = read_samples(recordings / "train/down/0.npy", dataset.preprocessing).frames
     assert frames.shape == (8, 8, 2, 3, 3)
     np.testing.assert_array_equal(frames, dataset.train.read(slice(8)))
 
@@ -80,7 +80,9 @@ def test_the_training_set_fixes_the_sensors_size(tmp_path):
     np.save(data / "test/a/wide.npy", random_events(size=(9, 6)))
     with pytest.raises(DataError, match=r"wide\.npy.*8×6.*sensor_size"):
         load_dataset(data)
-    assert load_dataset(data, DataSettings(sensor_size="640x480")).preparation.sample_shape[2:] == (
+    assert load_dataset(data, DataSettings(sensor_size="640x480")).preprocessing.sample_shape[
+        2:
+    ] == (
         48,
         64,
     )
@@ -117,7 +119,7 @@ def test_unpacked_files_load_with_no_network(saved_by_tonic, name, places, side)
             faery.events_stream_from_array(np.ones(3, faery.EVENTS_DTYPE), (128, 128)).to_file(path)
     dataset = load_dataset(name)
     assert dataset.train.classes == dataset.test.classes == ["0", "1"]
-    assert dataset.preparation.width == side and dataset.train.read().sum() == 6
+    assert dataset.preprocessing.width == side and dataset.train.read().sum() == 6
 
 
 def test_dvsgesture_by_name_equals_tonics_own_objects(saved_by_tonic):

@@ -30,11 +30,11 @@ def bin_events(
     name: str,
     chunks: Iterable[Events],
     spans: list[Span],
-    preparation: EventInput,
+    preprocessing: EventInput,
     keep_last: bool = True,
 ) -> Binned:
-    counts = [count_windows(span, preparation, keep_last) for span in spans]
-    bins, _, height, width = shape = preparation.sample_shape
+    counts = [count_windows(span, preprocessing, keep_last) for span in spans]
+    bins, _, height, width = shape = preprocessing.sample_shape
     frame_size = 2 * height * width
     if sum(counts) * bins * frame_size > MAX_UNPACKED_BYTES:
         raise DataError(
@@ -45,7 +45,7 @@ def bin_events(
     counted, firsts = 0, np.cumsum([0, *counts])
     starts, ends = np.array([span[:2] for span in spans], np.int64).T
     for events in chunks:
-        t, cells = locate(name, events, preparation)
+        t, cells = locate(name, events, preprocessing)
         if not len(t):
             continue
         earliest, latest = t.min(), t.max()
@@ -57,7 +57,9 @@ def bin_events(
         for number in reached:
             span, target = spans[number], samples[firsts[number] : firsts[number + 1]].reshape(-1)
             inside = slice(*np.searchsorted(t, [span.start, span.end + 1]) if is_cut else [None])
-            for frames, which in _frames(t[inside] - span.start, span, counts[number], preparation):
+            for frames, which in _frames(
+                t[inside] - span.start, span, counts[number], preprocessing
+            ):
                 frames *= frame_size
                 frames += cells[inside][which]
                 counted += len(frames)
@@ -65,28 +67,28 @@ def bin_events(
     return Binned(samples, counted)
 
 
-def check_takes_events(name: str, preparation: EventInput) -> None:
-    if preparation.channels != 2:
+def check_takes_events(name: str, preprocessing: EventInput) -> None:
+    if preprocessing.channels != 2:
         raise DataError(
             f"{name}: this model was trained on frames that are not OFF and ON counts. Give frames "
-            f"of shape {preparation.sample_shape[1:]}, or import it with recordings as `--data`."
+            f"of shape {preprocessing.sample_shape[1:]}, or import it with recordings as `--data`."
         )
 
 
-def locate(name: str, events: Events, preparation: EventInput) -> tuple[np.ndarray, np.ndarray]:
+def locate(name: str, events: Events, preprocessing: EventInput) -> tuple[np.ndarray, np.ndarray]:
     """The times of the events that are kept, and each one's place in a `[2, H, W]` frame."""
-    check_takes_events(name, preparation)
-    check_coordinates(name, events, preparation.sensor)
+    check_takes_events(name, preprocessing)
+    check_coordinates(name, events, preprocessing.sensor)
     t, x, y, on = events.t, events.x.astype(np.int32), events.y.astype(np.int32), events.on
-    if preparation.crop or preparation.hot_pixels:
-        kept = preparation.kept_pixels[y, x]
-        left, top, *_ = preparation.area
+    if preprocessing.crop or preprocessing.hot_pixels:
+        kept = preprocessing.kept_pixels[y, x]
+        left, top, *_ = preprocessing.area
         t, x, y, on = t[kept], x[kept] - left, y[kept] - top, on[kept]
-    if preparation.downscale > 1:
-        x //= preparation.downscale
-        y //= preparation.downscale
-    y += on * np.int32(preparation.height)
-    y *= preparation.width
+    if preprocessing.downscale > 1:
+        x //= preprocessing.downscale
+        y //= preprocessing.downscale
+    y += on * np.int32(preprocessing.height)
+    y *= preprocessing.width
     y += x
     return t, y
 
@@ -106,12 +108,12 @@ def add_counts(counts: np.ndarray, cells: np.ndarray) -> None:
 
 
 def _frames(
-    elapsed: np.ndarray, span: Span, count: int, preparation: EventInput
+    elapsed: np.ndarray, span: Span, count: int, preprocessing: EventInput
 ) -> Iterable[tuple[np.ndarray, slice | np.ndarray]]:
     """The frames that events fall in, counted over the span's windows, and which events do."""
-    bins, window, stride = preparation.bins, preparation.window_us, preparation.stride_us
+    bins, window, stride = preprocessing.bins, preprocessing.window_us, preprocessing.stride_us
     if window is None:
-        shares = preparation.source_bins or bins
+        shares = preprocessing.source_bins or bins
         elapsed *= shares
         elapsed //= max(1, span.end - span.start)
         np.minimum(elapsed, shares - 1, out=elapsed)
@@ -125,30 +127,30 @@ def _frames(
         yield (index * bins + offset * bins // window)[inside], inside
 
 
-def whole(summary: Summary, label: str = "") -> Span:
+def whole_span(summary: Summary, label: str = "") -> Span:
     return Span(summary.t_first_us, summary.t_last_us, label)
 
 
-def count_windows(span: Span, preparation: EventInput, keep_last: bool) -> int:
+def count_windows(span: Span, preprocessing: EventInput, keep_last: bool) -> int:
     """Enough to reach the span's end; without `keep_last`, not one that is mostly past it."""
-    if preparation.window_us is None or preparation.takes_first_window:
+    if preprocessing.window_us is None or preprocessing.takes_first_window:
         return 1
-    window, stride, length = preparation.window_us, preparation.stride_us, span.length
+    window, stride, length = preprocessing.window_us, preprocessing.stride_us, span.length
     count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
     mostly_empty = length - (count - 1) * stride < window / 2
     return count - (count > 1 and mostly_empty and not keep_last)
 
 
-def sampled_windows(spans: Iterable[Span], preparation: EventInput) -> list[Span]:
+def sampled_windows(spans: Iterable[Span], preprocessing: EventInput) -> list[Span]:
     """For each sample of a data set, from its window's start to the end of its span."""
     return [
-        Span(span.start + number * preparation.stride_us, span.end, span.label)
+        Span(span.start + number * preprocessing.stride_us, span.end, span.label)
         for span in spans
-        for number in range(count_windows(span, preparation, keep_last=False))
+        for number in range(count_windows(span, preprocessing, keep_last=False))
     ]
 
 
-def choose_event_preparation(
+def choose_event_preprocessing(
     name: str, summaries: list[Summary], settings: DataSettings, steps: int
 ) -> EventInput:
     sensor = settings.sensor_size or (
@@ -159,7 +161,7 @@ def choose_event_preparation(
     if settings.stride and not settings.window:
         raise DataError("`stride` is the time from one window to the next. Give `window` too.")
     downscale = settings.downscale or math.ceil(max(width, height) / DEFAULT_MAX_SIDE)
-    preparation = EventInput(
+    preprocessing = EventInput(
         height=math.ceil(height / downscale),
         width=math.ceil(width / downscale),
         bins=2 * steps,
@@ -171,12 +173,12 @@ def choose_event_preparation(
         stride=settings.stride,
         reading=without_unneeded_columns(settings, summaries).reading,
     )
-    if math.prod(preparation.sample_shape) > _MAX_SAMPLE_BYTES:
+    if math.prod(preprocessing.sample_shape) > _MAX_SAMPLE_BYTES:
         raise DataError(
-            f"{name}: a sample of shape {preparation.sample_shape} is past the limit of "
+            f"{name}: a sample of shape {preprocessing.sample_shape} is past the limit of "
             f"{_MAX_SAMPLE_BYTES >> 20} MiB. Raise `downscale`, or lower `steps`."
         )
-    return preparation
+    return preprocessing
 
 
 def without_unneeded_columns(settings: DataSettings, summaries: list[Summary]) -> DataSettings:
@@ -198,12 +200,12 @@ def find_hot_pixels(
     return [(int(x), int(y)) for y, x in np.argwhere(counts > limit)]
 
 
-def check_sensor(name: str, summary: Summary, preparation: EventInput) -> None:
+def check_sensor(name: str, summary: Summary, preprocessing: EventInput) -> None:
     size = summary.width, summary.height
-    if preparation.sensor_is_stated and summary.size_is_stated and size != preparation.sensor:
+    if preprocessing.sensor_is_stated and summary.size_is_stated and size != preprocessing.sensor:
         raise DataError(
             f"{name}: is from a sensor of {size[0]}×{size[1]}, and the training data from one of "
-            f"{preparation.sensor[0]}×{preparation.sensor[1]}. Use one camera, or train with "
+            f"{preprocessing.sensor[0]}×{preprocessing.sensor[1]}. Use one camera, or train with "
             "`sensor_size` set."
         )
 
@@ -213,11 +215,15 @@ def check_not_empty(name: str, summary: Summary) -> None:
         raise DataError(f"{name}: has a header but no events. Replace it or remove it.")
 
 
-def binning_doubts(events: int, binned: int, longest_us: int, how: EventInput) -> list[str]:
+def binning_warnings(
+    events: int, binned: int, longest_us: int, preprocessing: EventInput
+) -> list[str]:
     """`binned` of a recording's `events` fell in samples, cut from stretches up to `longest_us`."""
     if not binned:
         return ["no event is left in the samples. Check `crop`, and the times of any labels"]
-    if events >= MIN_EVENTS_TO_CHECK and longest_us * how.bins <= (how.window_us or 0):
+    if events >= MIN_EVENTS_TO_CHECK and longest_us * preprocessing.bins <= (
+        preprocessing.window_us or 0
+    ):
         return [
             "all events of a sample fall in one bin, the window's first. Check `time_unit` and "
             "`window`, and the unit of any labels"
@@ -225,14 +231,14 @@ def binning_doubts(events: int, binned: int, longest_us: int, how: EventInput) -
     return []
 
 
-def stepping_doubts(is_clipped: bool, longest_us: int, how: EventInput) -> list[str]:
+def fixed_step_warnings(is_clipped: bool, longest_us: int, preprocessing: EventInput) -> list[str]:
     """Whether a network's fixed steps suit a recording."""
     notes = []
     if is_clipped:
         notes.append("events are lost to counts that stop at 255. A shorter `dt` would keep them")
-    if how.takes_first_window and longest_us > 2 * (how.window_us or 0):
+    if preprocessing.takes_first_window and longest_us > 2 * (preprocessing.window_us or 0):
         notes.append(
-            f"only the first {how.window:g} ms are used, which is less than half. More `steps` or "
+            f"only the first {preprocessing.window:g} ms are used, which is less than half. More `steps` or "
             "a longer `window` would take in more"
         )
     return notes

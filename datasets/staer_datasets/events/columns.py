@@ -15,7 +15,7 @@ from .recording import Events, Recording, unwrapped
 
 Columns = tuple[np.ndarray, ...]  # t, x, y, p
 
-_ROLES = {
+_COLUMN_NAMES = {
     "t": rf"(ts?|times?|timestamps?)((in)?({ANY_UNIT}))?",
     "x": r"xs?|x(pos|position|coord|coordinate|addr|px|pixels?)|(pos|pixel)x|col|column",
     "y": r"ys?|y(pos|position|coord|coordinate|addr|px|pixels?)|(pos|pixel)y|row",
@@ -27,12 +27,12 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _OPENMV_TRIGGERS = (2, 3, 4, 5)  # in the place of a polarity
 
 
-def roles_of(names: Iterable[str]) -> dict[str, int]:
+def column_positions(names: Iterable[str]) -> dict[str, int]:
     """The position of each of t, x, y and p that `names` has, in any case."""
     found: dict[str, int] = {}
     for position, name in enumerate(names):
         letters = re.sub(r"[(\[@].*|[\W_]", "", name.lower())
-        for role, pattern in _ROLES.items():
+        for role, pattern in _COLUMN_NAMES.items():
             if re.fullmatch(pattern, letters):
                 found.setdefault(role, position)
     return found
@@ -45,19 +45,21 @@ def split_time_in(names: Sequence[str]) -> dict[str, int]:
     """
     parts: dict[str, int] = {}
     for position, name in enumerate(names):
-        if unit := unit_named(name) or (roles_of([name]).keys() == {"t"} and unit_in(name)):
+        if unit := unit_named(name) or (column_positions([name]).keys() == {"t"} and unit_in(name)):
             parts.setdefault(unit, position)
-    roles = roles_of("p" if name.lower() == "type" else "" for name in names) | roles_of(names)
+    roles = column_positions(
+        "p" if name.lower() == "type" else "" for name in names
+    ) | column_positions(names)
     roles.pop("t", None)
     return parts | roles if len(parts) > 1 and len(roles) == 3 else {}
 
 
-def names_all(names: Sequence[str]) -> bool:
-    return len(roles_of(names)) == 4 or bool(split_time_in(names))
+def names_all_columns(names: Sequence[str]) -> bool:
+    return len(column_positions(names)) == 4 or bool(split_time_in(names))
 
 
 def positions_in(order: str) -> dict[str, int]:
-    """As `roles_of`, for a setting such as "_xypt"."""
+    """As `column_positions`, for a setting such as "_xypt"."""
     return {role: order.index(role) for role in "txyp"}
 
 
@@ -89,7 +91,7 @@ class Table:
     units: set[str] = field(default_factory=set)  # of time, said elsewhere than in the names
     size: tuple[int, int] | None = None
     offset: float = 0  # added to the times: in their unit if the file states one, or else in µs
-    writers_order: str | None = None  # of the program whose signature the file has
+    writer_order: str | None = None  # of the program whose signature the file has
 
 
 class _Order(NamedTuple):
@@ -102,8 +104,8 @@ class _Order(NamedTuple):
 def from_table(table: Table, options: ReadOptions) -> Recording:
     for order in _orders(table, options):
         positions = [order.positions[role] for role in "txyp"]
-        stated = _stated_unit(table, positions[0], options.explicit)
-        unit = options.explicit.time_unit or stated or order.trained.time_unit
+        declared = _declared_unit(table, positions[0], options.explicit)
+        unit = options.explicit.time_unit or declared or order.trained.time_unit
         first = next(table.read(positions, unit), None)
         if first is None or not len(first[0]):
             return Recording(table.name, lambda: iter(()), table.size)
@@ -115,21 +117,21 @@ def from_table(table: Table, options: ReadOptions) -> Recording:
         raise _unknown_order(table)
 
     notes, one_based = order.notes, options.explicit.one_based
-    if unit and not (options.explicit.time_unit or stated):
+    if unit and not (options.explicit.time_unit or declared):
         notes.append(f"times are taken as {unit}, as in training (`time_unit` overrides that)")
     if one_based is None and min(first[1].min(), first[2].min()) >= 1:
         one_based = order.trained.one_based
         if one_based:
             notes.append("x and y count from 1, as in training (`one_based` overrides that)")
-    offset_us = round(table.offset * MICROSECONDS[stated or "us"])
+    offset_us = round(table.offset * MICROSECONDS[declared or "us"])
     read, unit = _decoding(table, positions, first, unit, one_based, offset_us, notes)
-    is_named = order.positions == roles_of(table.names or ())
+    is_named = order.positions == column_positions(table.names or ())
     return Recording(table.name, read, table.size, unit, notes, is_named)
 
 
 def _unknown_order(table: Table) -> DataError:
     if table.names:
-        lacking = [role for role in "txyp" if role not in roles_of(table.names)]
+        lacking = [role for role in "txyp" if role not in column_positions(table.names)]
         cause = f"its header names {', '.join(table.names)}, and none of them is known as "
         cause += " or ".join(lacking)
     else:
@@ -147,13 +149,17 @@ def _orders(table: Table, options: ReadOptions) -> Iterator[_Order]:
 
     A model's `columns` describe tables with no names, and the rest of its options goes with them.
     """
-    asked, trained, named = options.explicit.columns, options.trained, roles_of(table.names or ())
+    explicit, trained, named = (
+        options.explicit.columns,
+        options.trained,
+        column_positions(table.names or ()),
+    )
     otherwise = ReadingSettings() if trained.columns else trained
-    if asked:
-        if len(asked) > table.width:
+    if explicit:
+        if len(explicit) > table.width:
             raise DataError(f"{table.name}: has {table.width} columns, and `columns` names more.")
         yield _Order(
-            positions_in(asked), False, trained if asked == trained.columns else otherwise, []
+            positions_in(explicit), False, trained if explicit == trained.columns else otherwise, []
         )
         return
     if len(named) == 4:
@@ -162,7 +168,7 @@ def _orders(table: Table, options: ReadOptions) -> Iterator[_Order]:
         return
     plain = "txyp" if table.width == 4 and not table.names else None
     for order, holds, source in (
-        (table.writers_order, ReadingSettings(), ", as its writer has them"),
+        (table.writer_order, ReadingSettings(), ", as its writer has them"),
         (trained.columns, trained, ", as in training"),
         (plain, otherwise, ""),
     ):
@@ -171,10 +177,10 @@ def _orders(table: Table, options: ReadOptions) -> Iterator[_Order]:
             yield _Order(positions_in(order), True, holds, [note])
 
 
-def _stated_unit(table: Table, position: int, asked: ReadingSettings) -> str | None:
+def _declared_unit(table: Table, position: int, explicit: ReadingSettings) -> str | None:
     if unit := unit_in("".join((table.names or [])[position : position + 1])):
         return unit
-    if len(table.units) > 1 and not asked.time_unit:
+    if len(table.units) > 1 and not explicit.time_unit:
         raise DataError(
             f"{table.name}: speaks of times in {' and '.join(sorted(table.units))}. Give the "
             "events' own as `time_unit`."
@@ -246,13 +252,13 @@ def _is_on(name: str, p: np.ndarray, from_1: bool) -> np.ndarray:
 
 def table_to_recording(table: Table, options: ReadOptions) -> Recording:
     """A table's events, whether its time is one column or the sum of several."""
-    asked, trained = ((settings.columns or "").split(",") for settings in options)
+    explicit, trained = ((settings.columns or "").split(",") for settings in options)
     if split_time_in(trained):  # which says nothing of a table with one time
         options = options._replace(trained=ReadingSettings())
     named, notes = table.names or [], []
     if options.explicit.columns:
-        names = asked
-    elif names_all(named) or len(trained) != table.width:
+        names = explicit
+    elif names_all_columns(named) or len(trained) != table.width:
         names = named
     else:
         names, notes = trained, [f"the columns are taken as {' '.join(trained)}, as in training"]
@@ -264,7 +270,7 @@ def table_to_recording(table: Table, options: ReadOptions) -> Recording:
     units = [unit for unit in _NANOSECONDS if unit in positions]
     order = [positions[key] for key in (*units, *"xyp")]
     has_triggers = names[positions["p"]].lower() == "type" or ",".join(names) == OPENMV_ORDER
-    if names is named and "t" in roles_of(names):  # t_s and t_us may each be the whole time
+    if names is named and "t" in column_positions(names):  # t_s and t_us may each be the whole time
         first = next(table.read(order, "us"), None)
         if first is None or not _are_parts(first[:-3], units):
             return from_table(table, options)

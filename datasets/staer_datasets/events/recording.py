@@ -63,21 +63,21 @@ class Summary:
 
 
 def summarise(recording: Recording) -> Summary:
-    on, survey = 0, Survey()
+    on, statistics = 0, _Statistics()
     for events in recording:
-        survey.add(*events[:3], *check_coordinates(recording.name, events, recording.size))
+        statistics.add(*events[:3], *check_coordinates(recording.name, events, recording.size))
         on += int(np.count_nonzero(events.on))
-    width, height = recording.size or (survey.right + 1, survey.bottom + 1)
+    width, height = recording.size or (statistics.right + 1, statistics.bottom + 1)
     return Summary(
-        events=survey.count,
+        events=statistics.count,
         on_events=on,
         width=width,
         height=height,
         size_is_stated=recording.size is not None,
-        t_first_us=survey.first,
-        t_last_us=survey.last,
+        t_first_us=statistics.first,
+        t_last_us=statistics.last,
         time_unit=recording.time_unit,
-        notes=recording.notes + survey.doubts(recording.size),
+        notes=recording.notes + statistics.warnings(recording.size),
         columns_are_named=recording.columns_are_named,
     )
 
@@ -125,7 +125,7 @@ def unwrapped(chunks: Iterator[Events], bits: int, start_us: int = 0) -> Iterato
     return (events._replace(t=clock.unwrap(events.t) + start_us) for events in chunks)
 
 
-class Survey:
+class _Statistics:
     """The extremes of a recording, and an even sample of its times."""
 
     def __init__(self) -> None:
@@ -145,10 +145,10 @@ class Survey:
             self._times, self._every = self._times[::2], 2 * self._every
         self.count += len(t)
 
-    def doubts(self, stated_size: tuple[int, int] | None) -> list[str]:
+    def warnings(self, declared_size: tuple[int, int] | None) -> list[str]:
         if self.count < MIN_EVENTS_TO_CHECK:
             return []
-        width, height = stated_size or (None, None)
+        width, height = declared_size or (None, None)
         found = [
             f"all events lie in one {line} of pixels. Check the file, and the settings that read it"
             for line, is_one, side in (

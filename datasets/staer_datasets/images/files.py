@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-from ..errors import DataError, why_unopened
+from ..errors import DataError, image_conversion_advice
 from ..preprocessing import ImageInput
 from ..progress import log
 from .pixels import WHITE_16, are_flat, image_to_sample, to_8_bit
@@ -26,7 +26,9 @@ _ORIENTATION_TAG = 0x0112
 _DIM_16 = 1 << 12  # below this, 16 bits leave 16 grey levels or fewer
 
 
-def survey_images(paths: list[Path], choose: Callable[[int, int, int], ImageInput]) -> ImageInput:
+def preprocessing_for_files(
+    paths: list[Path], choose: Callable[[int, int, int], ImageInput]
+) -> ImageInput:
     """The commonest size, in colour if any image is. Of 8-bit images only headers are read."""
     sizes: Counter[tuple[int, int]] = Counter()
     colour, brightest, is_deep_colour = False, {}, False
@@ -38,9 +40,9 @@ def survey_images(paths: list[Path], choose: Callable[[int, int, int], ImageInpu
             lies_on_its_side = image.getexif().get(_ORIENTATION_TAG, 1) > 4
             sizes[image.size[::-1] if lies_on_its_side else image.size] += 1
             colour |= image.mode == "P" or Image.getmodebase(image.mode) != "L"
-    preparation = choose(*sizes.most_common(1)[0][0], 3 if colour else 1)
+    preprocessing = choose(*sizes.most_common(1)[0][0], 3 if colour else 1)
     if not brightest or (top := max(brightest.values())) >= _DIM_16:
-        return preparation
+        return preprocessing
     if is_deep_colour:  # Pillow keeps only the upper 8 bits of these
         raise DataError(
             f"{next(iter(brightest))}: has 16 bits a pixel, but no such image of the set passes "
@@ -49,20 +51,20 @@ def survey_images(paths: list[Path], choose: Callable[[int, int, int], ImageInpu
         )
     white = next(white for white in (255, 1023, 4095) if top <= white)
     log.info(f"The 16-bit images reach {top}, so {white} is read as white.")
-    return preparation.model_copy(update={"white": white})
+    return preprocessing.model_copy(update={"white": white})
 
 
-def read_image(path: Path, preparation: ImageInput) -> np.ndarray:
+def read_image(path: Path, preprocessing: ImageInput) -> np.ndarray:
     with _opened(path) as stored:
         # A phone's JPEG may carry a preview as a second page.
         pages = 1 if stored.format == "MPO" else getattr(stored, "n_frames", 1)
-        white = preparation.white if stored.mode.startswith("I") else None
+        white = preprocessing.white if stored.mode.startswith("I") else None
         is_dim = not white and _has_16_bits(stored) and _brightest(stored) < _DIM_16
         image = to_8_bit(str(path), ImageOps.exif_transpose(stored), white)
-    sample = image_to_sample(image, preparation)
+    sample = image_to_sample(image, preprocessing)
     if is_dim:
         log.warning(f"{path}: uses 12 or fewer of its 16 bits, and is read as nearly black.")
-    elif min(image.size) == 1 < min(preparation.height, preparation.width):
+    elif min(image.size) == 1 < min(preprocessing.height, preprocessing.width):
         log.warning(f"{path}: is one line of pixels, {image.width}×{image.height}.")
     elif are_flat(sample[None])[0]:
         log.warning(f"{path}: is read as one flat colour, with no picture in it.")
@@ -91,5 +93,5 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         is_unknown = isinstance(error, Image.UnidentifiedImageError)
-        remedy = (is_unknown and why_unopened(path)) or " Replace it or remove it."
+        remedy = (is_unknown and image_conversion_advice(path)) or " Replace it or remove it."
         raise DataError(f"{path}: can't be read as an image ({error}).{remedy}") from error

@@ -14,7 +14,7 @@ _FLOAT_WHITE = 1.1  # resampling leaves a picture in 0…1 with values a little 
 WHITE_16 = (1 << 16) - 1
 
 
-def choose_image_preparation(
+def choose_image_preprocessing(
     width: int, height: int, channels: int, given: DataSettings
 ) -> ImageInput:
     shrink = min(1.0, DEFAULT_MAX_SIDE / max(width, height))
@@ -49,14 +49,14 @@ def are_flat(samples: np.ndarray) -> np.ndarray:
     return (samples.min(axis=(3, 4)) == samples.max(axis=(3, 4))).all(axis=(1, 2))
 
 
-def resize_images(images: np.ndarray, preparation: ImageInput) -> np.ndarray:
+def resize_images(images: np.ndarray, preprocessing: ImageInput) -> np.ndarray:
     """uint8 `[N, C, H, W]` to samples of the prepared size and colour."""
-    if images.shape[1:] == preparation.sample_shape[1:]:
+    if images.shape[1:] == preprocessing.sample_shape[1:]:
         return images[:, None]
-    samples = np.empty((len(images), *preparation.sample_shape), np.uint8)
+    samples = np.empty((len(images), *preprocessing.sample_shape), np.uint8)
     for sample, pixels in zip(samples, images, strict=True):
         image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-        sample[:] = image_to_sample(to_8_bit("", image), preparation)
+        sample[:] = image_to_sample(to_8_bit("", image), preprocessing)
     return samples
 
 
@@ -80,9 +80,9 @@ def _scaled(name: str, pixels: np.ndarray, white: int | None) -> np.ndarray:
     return pixels.astype(np.uint8)
 
 
-def image_to_sample(image: Image.Image, preparation: ImageInput) -> np.ndarray:
-    image = image.convert("L" if preparation.channels == 1 else "RGB")
-    image = image.resize((preparation.width, preparation.height), Image.Resampling.BILINEAR)
+def image_to_sample(image: Image.Image, preprocessing: ImageInput) -> np.ndarray:
+    image = image.convert("L" if preprocessing.channels == 1 else "RGB")
+    image = image.resize((preprocessing.width, preprocessing.height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[None]
 
 

@@ -6,9 +6,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from ..errors import DataError
-from ..images.pixels import choose_image_preparation
+from ..images.pixels import choose_image_preprocessing
 from ..network_input import NetworkInput, Shape, fits
-from ..preprocessing import EventInput, ImageInput, Preparation
+from ..preprocessing import EventInput, ImageInput, Preprocessing
 from ..settings import DataSettings
 
 Kind = TypeVar("Kind", ImageInput, EventInput)
@@ -22,48 +22,48 @@ class Request:
     name: str
     settings: DataSettings
     steps: int
-    preparation: Preparation | None
-    network: NetworkInput | None = None  # which guides the choice of a preparation
+    preprocessing: Preprocessing | None
+    network: NetworkInput | None = None  # which guides the choice of a preprocessing
 
     @property
-    def is_by_step(self) -> bool:
-        return self.preparation.kind == "steps" if self.preparation else bool(self.network)
+    def has_fixed_step(self) -> bool:
+        return self.preprocessing.kind == "steps" if self.preprocessing else bool(self.network)
 
-    def are_steps(self, sample: tuple[int, ...]) -> bool:
+    def is_sequence(self, sample: tuple[int, ...]) -> bool:
         """Whether a sample of this shape is a sequence, such as `[T, features]`, and no image."""
-        if not self.is_by_step or len(sample) not in (2, 3):
+        if not self.has_fixed_step or len(sample) not in (2, 3):
             return False
-        is_picture = not self.preparation and len(sample) == 3 and min(sample[1:]) > 1
+        is_picture = not self.preprocessing and len(sample) == 3 and min(sample[1:]) > 1
         return fits(sample[1:], self._step_shape) and not (is_picture and sample[0] in (1, 3))
 
     def as_frames(self, samples: np.ndarray) -> np.ndarray:
         """Sequences as `[N, T, C, H, W]`, and anything else as it is."""
-        if not self.are_steps(samples.shape[1:]):
+        if not self.is_sequence(samples.shape[1:]):
             return samples
         return samples.reshape(*samples.shape[:2], *self._step_shape)
 
     @property
     def _step_shape(self) -> Shape:
-        if self.preparation:
-            return self.preparation.sample_shape[1:]
+        if self.preprocessing:
+            return self.preprocessing.sample_shape[1:]
         assert self.network
         return self.network.shape
 
     def for_images(self, width: int, height: int, channels: int) -> ImageInput:
         if self.network:
             return self.network.for_images(self.name, (width, height), channels, self.settings)
-        return choose_image_preparation(width, height, channels, self.settings)
+        return choose_image_preprocessing(width, height, channels, self.settings)
 
     def with_defaults(self, known: dict[str, Any]) -> Self:
         """`known` stands in for the settings that the user left out."""
         unset = {key: value for key, value in known.items() if getattr(self.settings, key) is None}
         return replace(self, settings=self.settings.model_copy(update=unset))
 
-    def fixed_preparation(self, kind: type[Kind]) -> Kind | None:
-        """A trained model's preparation, if there is one; it must be for this kind of data."""
-        if self.preparation is None or isinstance(self.preparation, kind):
-            return self.preparation
-        if self.is_by_step:
+    def fixed_preprocessing(self, kind: type[Kind]) -> Kind | None:
+        """A trained model's preprocessing, if there is one; it must be for this kind of data."""
+        if self.preprocessing is None or isinstance(self.preprocessing, kind):
+            return self.preprocessing
+        if self.has_fixed_step:
             raise DataError(
                 f"{self.name}: holds images, or sequences of another size, but the model takes "
                 f"{self._step_shape} at each step. Give recordings or [N, T, ...] of that size, or "
@@ -71,5 +71,5 @@ class Request:
             )
         raise DataError(
             f"{self.name}: holds {_HOLDS[kind]}, but the model was trained on "
-            f"{_HOLDS[type(self.preparation)]}. Give it data of that kind."
+            f"{_HOLDS[type(self.preprocessing)]}. Give it data of that kind."
         )

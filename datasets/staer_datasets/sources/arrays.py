@@ -16,8 +16,8 @@ from ..frames import MAX_COUNT, merge_bins
 from ..images.pixels import are_flat, channels_first, is_strip, resize_images
 from ..labels import label_text
 from ..network_input import fits
-from ..preprocessing import EventInput, ImageInput, Preparation
-from ..progress import few_warnings, log, track
+from ..preprocessing import EventInput, ImageInput, Preprocessing
+from ..progress import limited_warnings, log, track
 from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
 from . import Request
 
@@ -43,24 +43,24 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
             "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them."
         )
     given, clipped = [train[0], test[0]], 0.0
-    preparation: Preparation
+    preprocessing: Preprocessing
     if train[0].ndim == 5:
-        preparation = frames_preparation(request, train[0].shape[1:])
-        frames = [prepare_frames(request.name, array, preparation) for array in given]
-        used = [frames_used(array, preparation) for array in given]
+        preprocessing = frames_preprocessing(request, train[0].shape[1:])
+        frames = [prepare_frames(request.name, array, preprocessing) for array in given]
+        used = [frames_used(array, preprocessing) for array in given]
         counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (used, frames))
         clipped = clipped_share(counted, kept)
     else:
-        if request.is_by_step:  # sequences of the wrong size must not get the advice for images
-            request.fixed_preparation(ImageInput)
+        if request.has_fixed_step:  # sequences of the wrong size must not get the advice for images
+            request.fixed_preprocessing(ImageInput)
         given = channels_first(request.name, given)
         _check_are_pictures(request, *given[0].shape[2:])
-        preparation, frames = _images(request, _as_bytes(request.name, given))
+        preprocessing, frames = _images(request, _as_bytes(request.name, given))
     splits = [
         Split.of(samples, label_texts(request.name, labels, len(samples)))
         for samples, labels in zip(frames, (train[1], test[1]), strict=True)
     ]
-    return Dataset(request.name, preparation, splits[0], splits[1], clipped=clipped)
+    return Dataset(request.name, preprocessing, splits[0], splits[1], clipped=clipped)
 
 
 def clipped_share(counted: float, kept: float) -> float:
@@ -89,7 +89,7 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
 
 def _check_are_pictures(request: Request, height: int, width: int) -> None:
     """An array doesn't say what it holds. A model that exists, or `image_size`, settles that."""
-    is_settled = request.preparation or request.network or request.settings.image_size
+    is_settled = request.preprocessing or request.network or request.settings.image_size
     if not is_settled and is_strip(width, height):
         raise DataError(
             f"{request.name}: samples of {height} by {width} values look like a sensor's channels "
@@ -100,21 +100,21 @@ def _check_are_pictures(request: Request, height: int, width: int) -> None:
 
 def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, list[np.ndarray]]:
     channels, height, width = arrays[0].shape[1:]
-    preparation = request.fixed_preparation(ImageInput) or request.for_images(
+    preprocessing = request.fixed_preprocessing(ImageInput) or request.for_images(
         width, height, min(channels, 3)
     )
-    samples = [resize_images(array, preparation) for array in arrays]
+    samples = [resize_images(array, preprocessing) for array in arrays]
     for name, part in zip((request.name, f"{request.name} (test)"), samples, strict=True):
-        if min(height, width) == 1 < min(preparation.height, preparation.width) and len(part):
+        if min(height, width) == 1 < min(preprocessing.height, preprocessing.width) and len(part):
             log.warning(f"{name}: is one line of pixels, {width}×{height}.")
         else:
             _warn_of(name, are_flat(part), "one flat colour, with no picture in it")
-    return preparation, samples
+    return preprocessing, samples
 
 
-def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
+def frames_preprocessing(request: Request, shape: tuple[int, ...]) -> EventInput:
     """For samples of `shape`, which is `[F, C, H, W]`."""
-    if fixed := request.fixed_preparation(EventInput):
+    if fixed := request.fixed_preprocessing(EventInput):
         return fixed
     for key in ("crop", "hot_pixels") if request.network else ("window", "crop", "hot_pixels"):
         if getattr(request.settings, key):
@@ -139,27 +139,27 @@ def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
     )
 
 
-def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
+def prepare_frames(name: str, array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
     """Counts `[N, F, C, H, W]`, at the model's size or at its sensor's, to samples."""
-    bins = preparation.bins
-    if preparation.kind == "steps":
-        array = _one_a_step(name, array, preparation)
+    bins = preprocessing.bins
+    if preprocessing.kind == "steps":
+        array = _one_frame_per_step(name, array, preprocessing)
         bins = 2 * array.shape[1]
-    is_prepared = array.shape[2:] == preparation.sample_shape[1:]
-    is_whole_sensor = array.shape[2:] == (preparation.channels, *preparation.sensor[::-1])
-    if not is_prepared and (not is_whole_sensor or preparation.crop):
+    is_prepared = array.shape[2:] == preprocessing.sample_shape[1:]
+    is_whole_sensor = array.shape[2:] == (preprocessing.channels, *preprocessing.sensor[::-1])
+    if not is_prepared and (not is_whole_sensor or preprocessing.crop):
         raise DataError(
             f"{name}: its frames have shape {array.shape[2:]}, but the model takes "
-            f"{preparation.sample_shape[1:]}. Bin them at that size."
+            f"{preprocessing.sample_shape[1:]}. Bin them at that size."
         )
-    samples, rounded = np.zeros((len(array), *preparation.sample_shape), np.uint8), False
+    samples, rounded = np.zeros((len(array), *preprocessing.sample_shape), np.uint8), False
     size = max(1, min(_CHUNK, _CHUNK_VALUES // (bins * math.prod(array.shape[2:]))))
     for start in range(0, len(array), size):
         chunk = array[start : start + size]
         merged = merge_bins(_as_bytes(name, [chunk])[0], bins)
         rounded = rounded or (chunk.dtype.kind == "f" and bool((chunk != np.rint(chunk)).any()))
         for axis in () if is_prepared else (3, 4):
-            starts = np.arange(0, merged.shape[axis], preparation.downscale)
+            starts = np.arange(0, merged.shape[axis], preprocessing.downscale)
             merged = np.add.reduceat(merged, starts, axis)
         samples[start : start + size, :bins] = np.minimum(merged, MAX_COUNT)
     if rounded:
@@ -168,13 +168,13 @@ def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.
     return samples
 
 
-def frames_used(array: np.ndarray, preparation: EventInput) -> np.ndarray:
-    return array[:, : preparation.steps] if preparation.kind == "steps" else array
+def frames_used(array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
+    return array[:, : preprocessing.steps] if preprocessing.kind == "steps" else array
 
 
-def _one_a_step(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
+def _one_frame_per_step(name: str, array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
     """Rounding real values would feed a trained network something else than it knows."""
-    length, steps = array.shape[1], preparation.steps
+    length, steps = array.shape[1], preprocessing.steps
     if array.dtype.kind in "if" and not all(_are_counts(sample) for sample in array):
         raise DataError(
             f"{name}: holds negative values or fractions, and a sample is whole numbers from 0 to "
@@ -184,22 +184,22 @@ def _one_a_step(name: str, array: np.ndarray, preparation: EventInput) -> np.nda
     if length != steps and len(array):
         outcome = "the rest are left out" if length > steps else "the later steps get no input"
         log.warning(f"{name}: has {length} frames for the model's {steps} steps, so {outcome}.")
-    if fits(array.shape[2:], shape := preparation.sample_shape[1:]):
+    if fits(array.shape[2:], shape := preprocessing.sample_shape[1:]):
         array = array.reshape(*array.shape[:2], *shape)
-    return frames_used(array, preparation)
+    return frames_used(array, preprocessing)
 
 
 def _are_counts(values: np.ndarray) -> bool:
     return bool(((values >= 0) & (values == np.rint(values))).all())
 
 
-def _warn_of(name: str, doubtful: np.ndarray, doubt: str) -> None:
-    if doubtful.any() and len(doubtful) == 1:
-        log.warning(f"{name}: is {doubt}.")
-    elif doubtful.any():
+def _warn_of(name: str, is_affected: np.ndarray, problem: str) -> None:
+    if is_affected.any() and len(is_affected) == 1:
+        log.warning(f"{name}: is {problem}.")
+    elif is_affected.any():
         log.warning(
-            f"{name}: {doubtful.sum()} of {len(doubtful)} samples, such as number "
-            f"{doubtful.argmax()}, are each {doubt}."
+            f"{name}: {is_affected.sum()} of {len(is_affected)} samples, such as number "
+            f"{is_affected.argmax()}, are each {problem}."
         )
 
 
@@ -218,24 +218,24 @@ def label_texts(name: str, labels: np.ndarray, count: int) -> list[str]:
 
 
 def from_frame_sequences(
-    request: Request, named: Iterable[tuple[str, np.ndarray]], labels: list[str], trained: int
+    request: Request, named: Iterable[tuple[str, np.ndarray]], labels: list[str], train_count: int
 ) -> Dataset:
     """One at a time, since their lengths may differ. The first `trained` are for training."""
     lengths, counted = set(), 0.0
-    with few_warnings():
+    with limited_warnings():
         for row, (name, frames) in enumerate(track(named, "Reading frames", len(labels))):
             if not row:
-                preparation = frames_preparation(request, frames.shape)
-                samples = np.empty((len(labels), *preparation.sample_shape), np.uint8)
-            samples[row] = prepare_frames(name, frames[None], preparation)[0]
+                preprocessing = frames_preprocessing(request, frames.shape)
+                samples = np.empty((len(labels), *preprocessing.sample_shape), np.uint8)
+            samples[row] = prepare_frames(name, frames[None], preprocessing)[0]
             lengths.add(len(frames))
-            counted += frames_used(frames[None], preparation).sum(dtype=np.float64)
-    if len(lengths) > 1 and not request.preparation:
-        preparation = preparation.model_copy(update={"source_bins": None})
+            counted += frames_used(frames[None], preprocessing).sum(dtype=np.float64)
+    if len(lengths) > 1 and not request.preprocessing:
+        preprocessing = preprocessing.model_copy(update={"source_bins": None})
     every = Split.of(samples, labels)
     clipped = clipped_share(counted, samples.sum(dtype=np.float64))
-    train, test = every.select(slice(trained)), every.select(slice(trained, None))
-    return Dataset(request.name, preparation, train, test, clipped=clipped)
+    train, test = every.select(slice(train_count)), every.select(slice(train_count, None))
+    return Dataset(request.name, preprocessing, train, test, clipped=clipped)
 
 
 def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:

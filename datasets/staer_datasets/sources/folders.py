@@ -9,9 +9,9 @@ from ..dataset import Dataset, Split
 from ..errors import DataError
 from ..events.formats import RECORDING_SUFFIXES
 from ..events.formats.arrays import array_names, load_npy, read_arrays
-from ..images.files import IMAGE_SUFFIXES, read_image, survey_images
+from ..images.files import IMAGE_SUFFIXES, preprocessing_for_files, read_image
 from ..preprocessing import ImageInput
-from ..progress import few_warnings, track
+from ..progress import limited_warnings, track
 from . import Request
 from .arrays import from_frame_sequences
 from .layout import Layout, find_layout
@@ -34,15 +34,15 @@ def load_folder(root: Folder, request: Request) -> Dataset:
 
 
 def from_image_files(layout: Layout, request: Request) -> Dataset:
-    preparation = request.fixed_preparation(ImageInput) or survey_images(
+    preprocessing = request.fixed_preprocessing(ImageInput) or preprocessing_for_files(
         [path for path, _ in layout.train or layout.test], request.for_images
     )
-    with few_warnings():
+    with limited_warnings():
         train, test = (
-            _read_images(layout.train, preparation),
-            _read_images(layout.test, preparation),
+            _read_images(layout.train, preprocessing),
+            _read_images(layout.test, preprocessing),
         )
-    return Dataset(request.name, preparation, train, test)
+    return Dataset(request.name, preprocessing, train, test)
 
 
 def _holds_recordings(root: Folder) -> bool:
@@ -54,10 +54,10 @@ def _holds_recordings(root: Folder) -> bool:
     return binary >= max(pictures, 1) or texts > 2 * pictures
 
 
-def _read_images(files: LabelledFiles, preparation: ImageInput) -> Split:
-    samples = np.empty((len(files), *preparation.sample_shape), np.uint8)
+def _read_images(files: LabelledFiles, preprocessing: ImageInput) -> Split:
+    samples = np.empty((len(files), *preprocessing.sample_shape), np.uint8)
     for row, (path, _) in enumerate(track(files, "Reading images", len(files))):
-        samples[row] = read_image(path, preparation)
+        samples[row] = read_image(path, preprocessing)
     return Split.of(samples, (label for _, label in files))
 
 

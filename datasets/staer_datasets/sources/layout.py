@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DataError, why_unread
-from ..progress import log, some
+from ..errors import DataError, conversion_advice
+from ..progress import first_few, log
 from ..spans import labels_file
 from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
 from .listing import (
@@ -15,8 +15,8 @@ from .listing import (
     LabelledFiles,
     children,
     label_of,
+    labels_from_table,
     listed_splits,
-    tabled_labels,
 )
 
 # Folders that say what their files are, or when they were made, and not what they show.
@@ -52,11 +52,11 @@ def find_layout(everything: Folder, suffixes: Collection[str]) -> Layout:
         splits = listed_splits(root.path, files) or {TRAIN: (root.path, files)}
     layout = _choose(splits)
     if not layout.train and not layout.test:
-        remedy = (not root.files and why_unread(everything.files)) or (
+        remedy = (not root.files and conversion_advice(everything.files)) or (
             " Lay them out as train/<class>/<file> and test/<class>/<file>, or as <class>/<file>."
         )
         raise DataError(f"{root.path}: no {'labelled ' * bool(root.files)}samples found.{remedy}")
-    _warn_of_the_rest(everything, {path for path, _ in (*layout.train, *layout.test)})
+    _warn_of_unused(everything, {path for path, _ in (*layout.train, *layout.test)})
     return layout
 
 
@@ -76,7 +76,7 @@ def _unwrapped(folder: Folder) -> Folder:
 
 def several_data_sets(root: Path, places: list[Path]) -> DataError:
     return DataError(
-        f"{root}: holds several data sets: {some(place.relative_to(root) for place in places)}. "
+        f"{root}: holds several data sets: {first_few(place.relative_to(root) for place in places)}. "
         'Give one of them, or set `domains = "folders"` to learn them in turn.'
     )
 
@@ -117,7 +117,7 @@ def _folder_splits(root: Folder) -> Splits:
         named = [folder for folder in named if split_called(folder.path.name)] or named
         if len(named) > 1:
             raise DataError(
-                f"{root.path}: {some(folder.path.name for folder in named)} could each be the "
+                f"{root.path}: {first_few(folder.path.name for folder in named)} could each be the "
                 f"{split} split. Merge them, or move all but one away."
             )
         if named:
@@ -157,8 +157,8 @@ def _check_are_classes(root: Folder) -> None:
     shared = set.intersection(*(set(_subclasses(folder)) for folder in root.folders))
     if len(shared) > 1:
         raise DataError(
-            f"{root.path}: {some(folder.path.name for folder in root.folders)} each hold "
-            f"{some(sorted(shared))}, so either could be the classes. If the first are splits, "
+            f"{root.path}: {first_few(folder.path.name for folder in root.folders)} each hold "
+            f"{first_few(sorted(shared))}, so either could be the classes. If the first are splits, "
             "name them train and test; if they are classes, move them into a folder named train; "
             'if they are domains, set `domains = "folders"`.'
         )
@@ -173,11 +173,11 @@ def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
     if nested and (split is None or len(classes) == 1):
         log.warning(
             f"{nested[0].path} is taken as one class. If its folders are the classes "
-            f"({some(_subclasses(nested[0]))}), give the path that holds them."
+            f"({first_few(_subclasses(nested[0]))}), give the path that holds them."
         )
     spanned = [(p, "") for p in (folder.own_files if classes else folder.files) if labels_file(p)]
     filed = [(path, label) for c in classes for label in [label_of(c.path)] for path in c.files]
-    return spanned + filed or tabled_labels(folder, split)
+    return spanned + filed or labels_from_table(folder, split)
 
 
 def _choose(splits: Splits) -> Layout:
@@ -206,10 +206,12 @@ def _warn_of_archives(root: Folder) -> None:
     archives.pop(root.path.name.lower(), None)
     unpacked = {folder.path.name.lower() for folder in root.folders}
     if unpacked & set(archives) and (packed := sorted(set(archives) - unpacked)):
-        log.warning(f"{root.path} is incomplete: unpack {some(archives[n] for n in packed)} too.")
+        log.warning(
+            f"{root.path} is incomplete: unpack {first_few(archives[n] for n in packed)} too."
+        )
 
 
-def _warn_of_the_rest(everything: Folder, taken: set[Path]) -> None:
+def _warn_of_unused(everything: Folder, taken: set[Path]) -> None:
     """What lies outside the samples' own folders is named by its folder."""
     used = {parent for folder in {path.parent for path in taken} for parent in folder.parents}
     sampled = {path.parent for path in taken}
@@ -220,7 +222,7 @@ def _warn_of_the_rest(everything: Folder, taken: set[Path]) -> None:
             pending += [entry for entry in folder.entries if isinstance(entry, Folder)]
             rest = [path for path in folder.own_files if path not in taken]
             # Above the samples lie their archives, lists and notes.
-            files += [p for p in rest if folder.path in sampled or not _is_paperwork(p)]
+            files += [p for p in rest if folder.path in sampled or not _is_text_or_archive(p)]
         else:
             folders.append(folder.path)
             in_folders += folder.files
@@ -228,9 +230,10 @@ def _warn_of_the_rest(everything: Folder, taken: set[Path]) -> None:
         if paths:
             log.warning(
                 f"{everything.path}: left out {len(paths)} {kind}{'s' * (len(paths) > 1)}: "
-                f"{some(path.relative_to(everything.path) for path in paths)}." + why_unread(held)
+                f"{first_few(path.relative_to(everything.path) for path in paths)}."
+                + conversion_advice(held)
             )
 
 
-def _is_paperwork(path: Path) -> bool:
+def _is_text_or_archive(path: Path) -> bool:
     return path.suffix.lower() in TEXT_SUFFIXES or bool(_ARCHIVE.fullmatch(path.name))

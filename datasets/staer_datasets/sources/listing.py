@@ -16,7 +16,7 @@ from ..splits import TEST, TRAIN, VALIDATION, split_mentioned
 from ..tables import read_list
 
 # What operating systems and people leave among their samples.
-_CLUTTER = re.compile(
+_IGNORED = re.compile(
     r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|(readme|licen[cs]e|notes|errata)(\.[a-z]+)?"
     r"|.*_labels\.csv|trials_to_(train|test)\.txt|gesture_mapping\.csv",
     re.I,
@@ -60,7 +60,7 @@ class Folder:
 
 
 def children(folder: Path) -> list[Path]:
-    paths = (path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name))
+    paths = (path for path in folder.iterdir() if not _IGNORED.fullmatch(path.name))
     return sorted(paths, key=lambda path: natural_key(path.name))
 
 
@@ -114,7 +114,7 @@ def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, Lab
     return found
 
 
-def tabled_labels(folder: Folder, split: str | None) -> LabelledFiles:
+def labels_from_table(folder: Folder, split: str | None) -> LabelledFiles:
     """The labels of `folder`'s files, from a table in it or beside it; none if there is none."""
     inside = [
         path

@@ -84,7 +84,7 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
             ArrayEntry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)
         ]
         return from_recordings(request, entries[: parts[0].count], entries[parts[0].count :])
-    are_frames = first.ndim == 4 or request.are_steps(first.shape)
+    are_frames = first.ndim == 4 or request.is_sequence(first.shape)
     if are_frames and any(callable(part.samples) for part in parts):
         named = ((name, request.as_frames(fetch()[None])[0]) for name, fetch in fetchers)
         return from_frame_sequences(request, named, labels, parts[0].count)
@@ -96,10 +96,10 @@ def _are_events(first: np.ndarray, part: _Part, request: Request) -> bool:
     """A table of events and a grey image both have two axes."""
     if first.dtype.names or first.ndim != 2:
         return bool(first.dtype.names)
-    if request.are_steps(first.shape) and not request.settings.columns:
+    if request.is_sequence(first.shape) and not request.settings.columns:
         return False
-    if request.preparation or request.settings.columns:
-        return not request.preparation or isinstance(request.preparation, EventInput)
+    if request.preprocessing or request.settings.columns:
+        return not request.preprocessing or isinstance(request.preprocessing, EventInput)
     rows, columns = first.shape
     lengths = (len(part.fetch(i)) for i in range(min(part.count, 8)))
     return 4 <= columns <= 8 and (rows > 4 * columns or any(n != rows for n in lengths))

@@ -13,27 +13,27 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..dataset import Dataset, Frames, Played, Split
+from ..dataset import Dataset, Frames, RawEvents, Split
 from ..errors import DataError
 from ..events import cache
 from ..events.binning import (
     bin_events,
-    binning_doubts,
+    binning_warnings,
     check_not_empty,
     check_sensor,
     check_takes_events,
-    choose_event_preparation,
+    choose_event_preprocessing,
     find_hot_pixels,
+    fixed_step_warnings,
     locate,
     sampled_windows,
-    stepping_doubts,
-    whole,
+    whole_span,
     without_unneeded_columns,
 )
 from ..events.formats import open_recording
 from ..events.formats.arrays import events_from_arrays
 from ..events.recording import Recording, Summary, summarise
-from ..labels import warn_of_labels_alike
+from ..labels import warn_of_similar_labels
 from ..preprocessing import EventInput, ReadOptions
 from ..progress import log, track, warn_by_name
 from ..settings import ReadingSettings
@@ -78,7 +78,7 @@ class FileEntry:
     def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
         labels = labels_file(self.path)
         if not labels:
-            return [whole(summary, self.label)]
+            return [whole_span(summary, self.label)]
         return read_spans(labels, summary.t_first_us, summary.t_last_us, summary.time_unit, options)
 
 
@@ -98,17 +98,17 @@ class ArrayEntry:
         return events_from_arrays(self.name, lambda: nullcontext(arrays), options)
 
     def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
-        return [whole(summary, self.label)]
+        return [whole_span(summary, self.label)]
 
 
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
-    fixed = request.fixed_preparation(EventInput)
+    fixed = request.fixed_preprocessing(EventInput)
     if fixed:
         check_takes_events(request.name, fixed)
     options = ReadOptions(request.settings.reading, fixed.reading if fixed else ReadingSettings())
-    sensor = fixed.set_sensor if fixed else request.settings.sensor_size
+    sensor = fixed.sensor_override if fixed else request.settings.sensor_size
     recordings = _Recordings(request, [*train, *test], len(train), options, sensor)
-    if request.is_by_step:
+    if request.has_fixed_step:
         return _binned_on_demand(recordings, fixed or _choose_for_network(recordings))
     return _binned_into_cache(recordings, fixed)
 
@@ -125,7 +125,7 @@ class _Recordings:
 
     @property
     def representative(self) -> list[Entry]:
-        """The entries that decide the preparation: the training split, unless it is empty."""
+        """The entries that decide the preprocessing: the training split, unless it is empty."""
         return self.entries[: self.train_count] or self.entries
 
     @property
@@ -145,19 +145,19 @@ class _Recordings:
     def spans(self, entry: Entry) -> list[Span]:
         return entry.spans(self.scan(entry)[1], self.options)
 
-    def with_hot_pixels(self, preparation: EventInput, entries: list[Entry]) -> EventInput:
-        """Add the hot pixels of `entries` to `preparation`, if the settings ask for that."""
+    def with_hot_pixels(self, preprocessing: EventInput, entries: list[Entry]) -> EventInput:
+        """Add the hot pixels of `entries` to `preprocessing`, if the settings ask for that."""
         if not (factor := self.request.settings.hot_pixels):
-            return preparation
+            return preprocessing
         opened = (entry.open(self.options) for entry in entries)
-        hot = find_hot_pixels(opened, preparation.sensor, factor)
+        hot = find_hot_pixels(opened, preprocessing.sensor, factor)
         log.info(f"{self.request.name}: ignoring {len(hot)} hot pixels.")
-        return preparation.model_copy(update={"hot_pixels": hot})
+        return preprocessing.model_copy(update={"hot_pixels": hot})
 
-    def with_stride(self, preparation: EventInput) -> EventInput:
+    def with_stride(self, preprocessing: EventInput) -> EventInput:
         """Apply the requested stride, since `learn` may use another one than `train` did."""
-        stride = self.request.settings.stride or preparation.stride
-        return preparation.model_copy(update={"stride": stride})
+        stride = self.request.settings.stride or preprocessing.stride
+        return preprocessing.model_copy(update={"stride": stride})
 
 
 class _Windows:
@@ -175,7 +175,7 @@ class _Windows:
         self._labels = [label for part in labels for label in part]
         self._origins = np.repeat(np.arange(len(labels)), [len(part) for part in labels])
         self._warned: set[str] = set()
-        warn_of_labels_alike(recordings.request.name, self._labels)
+        warn_of_similar_labels(recordings.request.name, self._labels)
 
     def splits(self, frames: Frames) -> tuple[Split, Split]:
         """The training and the test split, whose samples are read from `frames`."""
@@ -201,13 +201,13 @@ class _Windows:
         wanted = [windows[i] for i in numbers]
         binned = bin_events(entry.name, entry.open(options), wanted, one_window)
         longest = max(span.length for span in windows)
-        notes = summary.notes + binning_doubts(summary.events, binned.counted, longest, binning)
-        notes += stepping_doubts(binned.is_clipped, longest, binning)
+        notes = summary.notes + binning_warnings(summary.events, binned.counted, longest, binning)
+        notes += fixed_step_warnings(binned.is_clipped, longest, binning)
         warn_by_name([(entry.name, [note for note in notes if note not in self._warned])])
         self._warned.update(notes)
         return binned.samples
 
-    def raw_events(self, rows: np.ndarray) -> Iterator[Played]:
+    def raw_events(self, rows: np.ndarray) -> Iterator[RawEvents]:
         """The events of each sample before binning, for a runtime that takes them one by one."""
         recordings, window_us = self._recordings, self._binning.window_us
         for origin, own_rows in groupby(rows, lambda row: int(self._origins[row])):
@@ -221,7 +221,7 @@ class _Windows:
             for window in (windows[row - first_row] for row in own_rows):
                 length = min(window.length, window_us or window.length)
                 inside = slice(*np.searchsorted(times, [window.start, window.start + length]))
-                yield Played(cells[inside], length / 1e6)
+                yield RawEvents(cells[inside], length / 1e6)
 
 
 def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dataset:
@@ -231,11 +231,11 @@ def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dat
     digests, summaries = zip(*scans, strict=True)
     names = [entry.name for entry in entries]
     warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))
-    if not (preparation := fixed):
+    if not (preprocessing := fixed):
         known = list(summaries[: len(recordings.representative)])
-        chosen = choose_event_preparation(request.name, known, request.settings, request.steps)
-        preparation = recordings.with_hot_pixels(chosen, recordings.representative)
-    binning = recordings.with_stride(preparation)
+        chosen = choose_event_preprocessing(request.name, known, request.settings, request.steps)
+        preprocessing = recordings.with_hot_pixels(chosen, recordings.representative)
+    binning = recordings.with_stride(preprocessing)
     binning_key = cache.path_for(binning.model_dump(), recordings.options_key).name
 
     def fill(number: int) -> tuple[Path, list[str], np.ndarray, list[str]]:
@@ -251,7 +251,7 @@ def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dat
             len(labels) * math.prod(binning.sample_shape),
             lambda: bin_events(entry.name, entry.open(options), spans, binning, keep_last=False),
         )
-        return path, labels, totals, binning_doubts(summary.events, totals[0], longest, binning)
+        return path, labels, totals, binning_warnings(summary.events, totals[0], longest, binning)
 
     filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
     paths, labels, totals, warnings = zip(*filled, strict=True)
@@ -259,12 +259,12 @@ def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dat
     frames = cache.CachedFrames(list(paths), list(map(len, labels)), binning.sample_shape)
     splits = _Windows(recordings, binning, list(labels)).splits(frames)
     counted, kept = np.sum(totals, axis=0)
-    return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))
+    return Dataset(request.name, preprocessing, *splits, clipped=float(1 - kept / max(counted, 1)))
 
 
-def _binned_on_demand(recordings: _Recordings, preparation: EventInput) -> Dataset:
+def _binned_on_demand(recordings: _Recordings, preprocessing: EventInput) -> Dataset:
     """For a network with a fixed time step. A recording is opened now only to count its samples."""
-    binning = recordings.with_stride(preparation)
+    binning = recordings.with_stride(preprocessing)
     labels = [
         [window.label for window in sampled_windows(recordings.spans(entry), binning)]
         if entry.has_spans or binning.stride
@@ -272,29 +272,29 @@ def _binned_on_demand(recordings: _Recordings, preparation: EventInput) -> Datas
         for entry in recordings.entries
     ]
     windows = _Windows(recordings, binning, labels)
-    return Dataset(recordings.request.name, preparation, *windows.splits(windows))
+    return Dataset(recordings.request.name, preprocessing, *windows.splits(windows))
 
 
 def _choose_for_network(recordings: _Recordings) -> EventInput:
-    """Choose the preparation from the network's input and an even sample of the recordings."""
+    """Choose the preprocessing from the network's input and an even sample of the recordings."""
     request, entries = recordings.request, recordings.representative
     assert request.network
     few = entries[:: -(-len(entries) // _SCANNED_FOR_NETWORK)]
     summaries = [recordings.scan(entry)[1] for entry in few]
     spans = (e.spans(s, recordings.options) for e, s in zip(few, summaries, strict=True))
-    preparation = request.network.for_recordings(
+    preprocessing = request.network.for_recordings(
         request.name,
         (max(s.width for s in summaries), max(s.height for s in summaries)),
         all(summary.size_is_stated for summary in summaries),
         float(np.median([span.length for part in spans for span in part])),
         without_unneeded_columns(request.settings, summaries),
     )
-    return recordings.with_hot_pixels(preparation, few)
+    return recordings.with_hot_pixels(preprocessing, few)
 
 
-def _check_spans(name: str, count: int, longest: int, preparation: EventInput) -> None:
+def _check_spans(name: str, count: int, longest: int, preprocessing: EventInput) -> None:
     """Labels written in ms and read as µs would give samples with next to nothing in them."""
-    if count > 1 and longest < (preparation.window_us or 0) / 20:
+    if count > 1 and longest < (preprocessing.window_us or 0) / 20:
         raise DataError(
             f"{name}: its longest labelled span is {longest} µs, far less than a window. "
             "Name the unit in its labels' header, as in start_ms."

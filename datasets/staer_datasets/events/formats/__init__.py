@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors import DataError, why_unread
+from ...errors import DataError, conversion_advice
 from ...preprocessing import ReadOptions
 from ...settings import ReadingSettings
 from ..recording import Recording
@@ -12,7 +12,7 @@ from .arrays import read_npy, read_npz
 from .binary import read_es, read_header
 from .hdf5 import read_hdf5, read_mat
 from .nmnist import is_nmnist, read_nmnist
-from .prophesee import fitting_encoding, read_dat, read_evt, stated_encoding
+from .prophesee import declared_encoding, detect_encoding, read_dat, read_evt
 from .text import read_text
 
 _HEAD_BYTES = 1 << 16
@@ -23,7 +23,7 @@ def open_recording(
 ) -> Recording:
     """`settings` override the file, and the file overrides how a model's data was read."""
     if path.suffix.lower() not in _READERS:
-        remedy = why_unread([path]) or f" They end in {', '.join(_READERS)}."
+        remedy = conversion_advice([path]) or f" They end in {', '.join(_READERS)}."
         raise DataError(f"{path}: is not a recording that can be read.{remedy}")
     if not path.stat().st_size:
         raise DataError(f"{path}: is empty, with no events. Replace it or remove it.")
@@ -35,13 +35,13 @@ def _read_raw(path: Path, options: ReadOptions) -> Recording:
     is_bin, notes = path.suffix.lower() == ".bin", []
     if is_bin and not header.startswith("% "):  # "%\n" is also an event at x = 37, y = 10
         header, start = "", 0
-    encoding = options.explicit.encoding or stated_encoding(path, header)
+    encoding = options.explicit.encoding or declared_encoding(path, header)
     if not encoding:
         with path.open("rb") as file:
             head = file.read(start + _HEAD_BYTES)
         if is_bin and is_nmnist(head):
             return read_nmnist(path)
-        encoding = fitting_encoding(head[start:]) or options.trained.encoding
+        encoding = detect_encoding(head[start:]) or options.trained.encoding
         notes.append(f"no header names the encoding, so `encoding` is taken as {encoding}")
     if not encoding:
         raise DataError(

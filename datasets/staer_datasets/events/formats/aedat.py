@@ -62,11 +62,11 @@ def read_aedat(path: Path, options: ReadOptions) -> Recording:
     if start == path.stat().st_size:
         return Recording(str(path), lambda: iter(()), size)
 
-    stated = next((name for name in _LAYOUTS if name in camera.replace("tmpdiff", "dvs")), None)
+    declared = next((name for name in _LAYOUTS if name in camera.replace("tmpdiff", "dvs")), None)
     from_v2e = not camera and re.search(r"\bv2e\b", header)
     if from_v2e:
-        stated, size = _layout_of_v2e(path, start)
-    name, notes = options.explicit.address_layout or stated, []
+        declared, size = _layout_of_v2e(path, start)
+    name, notes = options.explicit.address_layout or declared, []
     if not name and (name := options.trained.address_layout):
         notes.append(f"no camera is named, so `address_layout` is {name}, as in training")
     if not name:
@@ -74,7 +74,7 @@ def read_aedat(path: Path, options: ReadOptions) -> Recording:
     layout = _LAYOUTS[name]
     if from_v2e and name == "davis":  # v2e writes only events, and may flag some as noise
         layout = layout._replace(not_an_event=0)
-    size = size if name == stated else _SENSORS.get(name)
+    size = size if name == declared else _SENSORS.get(name)
     return Recording(
         str(path), lambda: unwrapped(_version_2(path, start, layout), 32), size, notes=notes
     )

@@ -15,9 +15,9 @@ import numpy as np
 
 from ...errors import DataError, check_unpacked_size
 from ...preprocessing import ReadOptions
-from ...progress import some
+from ...progress import first_few
 from ...tables import size_in, units_in
-from ..columns import Columns, Table, roles_of, split_time_in, table_to_recording
+from ..columns import Columns, Table, column_positions, split_time_in, table_to_recording
 from ..recording import CHUNK, Recording
 
 Arrays = Mapping[str, Any]  # anything with a shape that can be sliced
@@ -86,7 +86,7 @@ def events_from_arrays(
         names=names,
         units=attributes.units(),
         offset=attributes.offset(),
-        writers_order="xytp" if _MVSEC.fullmatch(keys[0]) else None,
+        writer_order="xytp" if _MVSEC.fullmatch(keys[0]) else None,
     )
     if are_apart:  # they have no order to set
         options = options._replace(explicit=options.explicit.model_copy(update={"columns": None}))
@@ -134,7 +134,7 @@ def _choose(name: str, arrays: Arrays, options: ReadOptions) -> list[str]:
         )
     shapes = (f"{key} {list(array.shape)}" for key, array in arrays.items())
     raise DataError(
-        f"{name}: holds {some(shapes, 12) or 'no arrays'}, and no set of events. Save the events "
+        f"{name}: holds {first_few(shapes, 12) or 'no arrays'}, and no set of events. Save the events "
         "as arrays or fields named t, x, y and p, side by side, or as a table with a row for each."
     )
 
@@ -148,7 +148,7 @@ def _candidates(arrays: Arrays) -> tuple[dict[str, list[str]], dict[str, list[st
     apart = {}
     for group, keys in groups.items():
         names = [PurePosixPath(key).name for key in keys]
-        roles = roles_of(names)
+        roles = column_positions(names)
         whole = [roles[role] for role in "txyp"] if len(roles) == 4 else []
         if positions := dict.fromkeys([*whole, *split_time_in(names).values()]):
             apart[group] = [keys[position] for position in positions]

@@ -38,14 +38,14 @@ def cut_short(path: Path) -> DataError:
     return DataError(f"{path}: is cut short, in the middle of an event. Copy it again.")
 
 
-def check_whole(path: Path, start: int, record_size: int) -> None:
+def check_complete(path: Path, start: int, record_size: int) -> None:
     if (path.stat().st_size - start) % record_size:
         raise cut_short(path)
 
 
 def records(path: Path, start: int, dtype: DTypeLike, count: int = CHUNK) -> Iterator[np.ndarray]:
     size = np.dtype(dtype).itemsize
-    check_whole(path, start, size)
+    check_complete(path, start, size)
     with path.open("rb") as file:
         file.seek(start)
         while data := file.read(count * size):
@@ -86,18 +86,18 @@ def read_es(path: Path, options: ReadOptions) -> Recording:
 def _decoder(path: Path, kind: Any) -> Any:
     from faery.file_decoder import Decoder
 
-    with _explained(path):
+    with _as_data_errors(path):
         return Decoder(path, file_type=kind)
 
 
 def _chunks(path: Path, decoder: Any) -> Iterator[Events]:
-    with _explained(path):
+    with _as_data_errors(path):
         for packet in filter(len, decoder):
             yield Events(packet["t"].astype(np.int64), packet["x"], packet["y"], packet["on"])
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_data_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except BaseException as error:  # faery raises plain Exceptions, and Rust's panics aren't even

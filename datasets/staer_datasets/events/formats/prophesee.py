@@ -10,7 +10,7 @@ from ...errors import DataError
 from ...preprocessing import ReadOptions
 from ...tables import size_in
 from ..recording import Clock, Events, Recording, unwrapped
-from .binary import check_whole, mostly_rises, read_header, records
+from .binary import check_complete, mostly_rises, read_header, records
 
 _DAT_RECORD = np.dtype([("t", "<u4"), ("address", "<u4")])
 _DAT_PIXEL_EVENTS = (b"\x00\x08", b"\x0c\x08")  # the type and the size of "2D" and "CD" events
@@ -37,7 +37,7 @@ def read_dat(path: Path, options: ReadOptions) -> Recording:
     ):
         raise DataError(f"{path}: is not a Prophesee .dat file of pixel events, or is cut short.")
     x_bits, y_bits = _DAT_BITS[version[1] if version else "2"]
-    first_us = stated_start(header)
+    first_us = declared_start(header)
 
     def chunks() -> Iterator[Events]:
         for chunk in records(path, start + len(kind), _DAT_RECORD):
@@ -48,26 +48,26 @@ def read_dat(path: Path, options: ReadOptions) -> Recording:
     return Recording(str(path), lambda: unwrapped(chunks(), 32, first_us), size_in(header))
 
 
-def stated_start(header: str) -> int:
+def declared_start(header: str) -> int:
     """The µs that a Prophesee header says to add to every time, as faery writes it."""
-    stated = re.search(r"^%\s*t0\s+(\d{1,18})\s*$", header, re.I | re.M)
-    return int(stated[1]) if stated else 0
+    declared = re.search(r"^%\s*t0\s+(\d{1,18})\s*$", header, re.I | re.M)
+    return int(declared[1]) if declared else 0
 
 
-def stated_encoding(path: Path, header: str) -> str | None:
-    stated = re.search(r"^%\s*(?:format\s+)?(evt\s*([\d.]+))", header, re.I | re.M)
-    stated = stated or re.search(r"^%\s*format\s+((\w+))", header, re.I | re.M)
-    if not stated:
+def declared_encoding(path: Path, header: str) -> str | None:
+    declared = re.search(r"^%\s*(?:format\s+)?(evt\s*([\d.]+))", header, re.I | re.M)
+    declared = declared or re.search(r"^%\s*format\s+((\w+))", header, re.I | re.M)
+    if not declared:
         return None
-    if (encoding := "evt" + stated[2].removesuffix(".0").replace(".", "")) not in _WORD_BYTES:
+    if (encoding := "evt" + declared[2].removesuffix(".0").replace(".", "")) not in _WORD_BYTES:
         raise DataError(
-            f"{path}: is in {stated[1].upper()}, and only EVT 2.0, 2.1 and 3.0 can be read. "
+            f"{path}: is in {declared[1].upper()}, and only EVT 2.0, 2.1 and 3.0 can be read. "
             "Convert it with OpenEB's metavision_file_to_dat."
         )
     return encoding
 
 
-def fitting_encoding(head: bytes) -> str | None:
+def detect_encoding(head: bytes) -> str | None:
     """The one whose rules these first bytes keep. The strictest is tried first."""
     pairs = np.frombuffer(head, "<u4", len(head) // 8 * 2).reshape(-1, 2)
     for words, masks in (pairs.T, pairs.T[::-1]):
@@ -90,8 +90,8 @@ def _are_version_2(words: np.ndarray) -> bool:
 
 
 def read_evt(path: Path, encoding: str, header: str, start: int) -> Recording:
-    check_whole(path, start, _WORD_BYTES[encoding])
-    first_us = stated_start(header)
+    check_complete(path, start, _WORD_BYTES[encoding])
+    first_us = declared_start(header)
 
     def chunks() -> Iterator[Events]:
         if encoding == "evt3":
@@ -124,8 +124,8 @@ def _version_2(chunks: Iterator[tuple[np.ndarray, np.ndarray | None]]) -> Iterat
 
 def _halves(path: Path, start: int, header: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """EVT 2.1's words and masks. Older sensors send the word first, and don't always say so."""
-    stated = re.search(r"endianness\W+(\w+)", header, re.I)
-    places = [int(stated[1].lower() != "legacy")] if stated else [1, 0]
+    declared = re.search(r"endianness\W+(\w+)", header, re.I)
+    places = [int(declared[1].lower() != "legacy")] if declared else [1, 0]
     for pairs in records(path, start, ("<u4", 2), _WORDS_AT_ONCE):
         if len(places) > 1:
             types = pairs.T >> 28
@@ -166,13 +166,15 @@ def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
         word = np.repeat(np.arange(len(at)), counts)
         x_and_on, at = x_and_on[word], at[word]
         x_and_on[kind[word] != _PIXEL] += _set_bits(vectors, masks)[1]
-        t, y = (_in_force(*state, len(words))[at] for state in ((times, at_time), (rows, at_row)))
+        t, y = (
+            _forward_fill(*state, len(words))[at] for state in ((times, at_time), (rows, at_row))
+        )
         events = Events(t, x_and_on & 2047, y, x_and_on > 2047)
         known = (t != _UNKNOWN) & (y != _UNKNOWN) & (x_and_on >= 0)
         yield events if known.all() else events.select(known)
 
 
-def _in_force(values: np.ndarray, set_at: np.ndarray, length: int) -> np.ndarray:
+def _forward_fill(values: np.ndarray, set_at: np.ndarray, length: int) -> np.ndarray:
     """At each of `length` words: the first of `values`, and the next from each of `set_at` on."""
     return np.repeat(values, np.diff(set_at, prepend=0, append=length))
 

@@ -19,7 +19,7 @@ from ...tables import (
     unit_named,
     units_in,
 )
-from ..columns import Columns, Table, names_all, roles_of, table_to_recording
+from ..columns import Columns, Table, column_positions, names_all_columns, table_to_recording
 from ..recording import Recording
 
 _MAX_PREAMBLE_LINES = 200
@@ -39,7 +39,7 @@ def read_text(path: Path, options: ReadOptions) -> Recording:
     above = lines[:start]
     preamble = "".join(line.text for line in above)
     if start == len(lines):
-        has_header = any(names_all(_names_in(above, width, None) or ()) for width in (4, 6))
+        has_header = any(names_all_columns(_names_in(above, width, None) or ()) for width in (4, 6))
         if not has_header or start == _MAX_PREAMBLE_LINES:
             raise DataError(f"{path}: has no lines of numbers. Write each event as t x y p.")
         return Recording(str(path), lambda: iter(()), _size_above(preamble))
@@ -59,7 +59,7 @@ def read_text(path: Path, options: ReadOptions) -> Recording:
         names=names,
         units=units_in(preamble),
         size=_size_above(preamble),
-        writers_order="xypt" if any(_METAVISION.match(line.text) for line in above) else None,
+        writer_order="xypt" if any(_METAVISION.match(line.text) for line in above) else None,
     )
     return table_to_recording(table, options)
 
@@ -77,13 +77,16 @@ def _names_in(lines: list[Line], width: int, delimiter: str | None) -> list[str]
         if listed := _listed(text, width):
             found, rank = listed, (not is_comment, True)
         elif names and (unit := _unit_under(names, fields)):
-            names[roles_of(names)["t"]] += f" ({unit})"
+            names[column_positions(names)["t"]] += f" ({unit})"
             continue
         elif _is_header(text, is_comment, width, delimiter):
-            found, rank = fields, (not is_comment and len(roles_of(fields)) > 1, names_all(fields))
+            found, rank = (
+                fields,
+                (not is_comment and len(column_positions(fields)) > 1, names_all_columns(fields)),
+            )
         else:
             continue
-        if rank > best or (rank == best and (any(rank) or not roles_of(names or ()))):
+        if rank > best or (rank == best and (any(rank) or not column_positions(names or ()))):
             best, names = rank, found
     return names
 
@@ -94,29 +97,29 @@ def _listed(text: str, width: int) -> list[str] | None:
         text = re.sub(rf"\s+in\s+({ANY_UNIT})\b", r" (\1)", text[lead.end() :], flags=re.I)
         text = re.sub(r"\band\b|\.$", "", re.sub(r"^[(\[](.*)[)\]]$", r"\1", text))
     names = [name.strip("\"'") for name in re.findall(_NAME, text)]
-    return names if lead and len(names) == width and names_all(names) else None
+    return names if lead and len(names) == width and names_all_columns(names) else None
 
 
 def _is_header(text: str, is_comment: bool, width: int, delimiter: str | None) -> bool:
     """Words with spaces between them may be a title, so those need the names that we know."""
     fields, own_delimiter = fields_of(text), delimiter_of(text)
-    if is_comment and not names_all(fields):
+    if is_comment and not names_all_columns(fields):
         fields = re.findall(_NAME, text)  # so that a clause of several words is no name
     if len(fields) != width and (is_comment or len(fields) < min(width, 4)):
         return False
-    if names_all(fields):
-        return bool(own_delimiter) or len(fields) == width or names_all(fields[:width])
+    if names_all_columns(fields):
+        return bool(own_delimiter) or len(fields) == width or names_all_columns(fields[:width])
     if not own_delimiter:
-        return not is_comment and len(fields) == width and len(roles_of(fields)) > 1
+        return not is_comment and len(fields) == width and len(column_positions(fields)) > 1
     is_like_the_rows = own_delimiter == delimiter and len(fields) == width
     is_plain = is_like_the_rows and not is_comment and not any(map(is_number, fields))
-    return is_plain or len(roles_of(fields)) > 1
+    return is_plain or len(column_positions(fields)) > 1
 
 
 def _unit_under(names: list[str], fields: list[str]) -> str | None:
     """In a row of units under the names."""
-    at = roles_of(names).get("t", len(fields))
-    is_there = at < len(fields) <= len(names) and not names_all(fields)
+    at = column_positions(names).get("t", len(fields))
+    is_there = at < len(fields) <= len(names) and not names_all_columns(fields)
     return unit_named(fields[at].strip("()[]")) if is_there else None
 
 

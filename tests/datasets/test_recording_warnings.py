@@ -31,9 +31,9 @@ def test_in_training_from_the_cache_too_and_in_prediction(
     np.save(tmp_path / "a/sound.npy", events_of(T, X, Y, P))
     np.save(tmp_path / "a/shuffled.npy", np.random.default_rng(0).permutation(events_of(T, X, Y)))
     for _ in range(2):
-        preparation = load_dataset(tmp_path, DataSettings(**settings)).preparation
+        preprocessing = load_dataset(tmp_path, DataSettings(**settings)).preprocessing
     for path in (tmp_path / "a").iterdir():
-        read_samples(path, preparation)
+        read_samples(path, preprocessing)
     said = [message for message in caplog.messages if ".npy" in message]
     assert len(said) == 3
     assert all(line.startswith(f"{tmp_path / 'a/odd.npy'}: ") and doubt in line for line in said)
@@ -43,7 +43,7 @@ def test_many_files_with_one_fault_share_a_line(tmp_path, caplog):
     (tmp_path / "a").mkdir()
     for i in range(12):
         np.save(tmp_path / f"a/{i}.npy", events_of(T + i, X, 7))
-    read_each((tmp_path / "a").iterdir(), load_dataset(tmp_path).preparation)
+    read_each((tmp_path / "a").iterdir(), load_dataset(tmp_path).preprocessing)
     assert [" and 9 more: " in line for line in caplog.messages if "one row" in line] == [True] * 2
 
 

@@ -12,7 +12,7 @@ from scipy.io import savemat
 import staer_neuro as staer
 from samples import gesture, read_events, sweep
 from staer_datasets import DataError, DataSettings, load_dataset
-from staer_datasets.preprocessing import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.samples import read_samples
 from staer_datasets.settings import ReadingSettings
 
@@ -78,8 +78,8 @@ def test_a_size_that_is_set_overrides_a_wrong_one_in_the_file(tmp_path):
         path = write_text(tmp_path / f"a/{name}.txt", "# resolution 180x240\n", "{t} {x} {y} {p}")
     with pytest.raises(DataError, match=r"outside the sensor of 180×240.*`sensor_size`"):
         load_dataset(tmp_path)
-    preparation = load_dataset(tmp_path, DataSettings(sensor_size="240x180")).preparation
-    assert read_samples(path, preparation).frames.sum() == 1000
+    preprocessing = load_dataset(tmp_path, DataSettings(sensor_size="240x180")).preprocessing
+    assert read_samples(path, preprocessing).frames.sum() == 1000
 
 
 @pytest.mark.parametrize(
@@ -199,9 +199,9 @@ def test_a_models_reading_fills_in_only_what_a_file_leaves_open(tmp_path, caplog
     stored = {"kind": "events", "height": 45, "width": 60, "bins": 4, "downscale": 4, "window": 100}
     stored |= {"sensor_size": [240, 180]}
     gestures = {"columns": "xypt", "time_unit": "ms", "one_based": None}  # as format 1 has it
-    model = parse_preparation({**stored, "reading": gestures})
+    model = parse_preprocessing({**stored, "reading": gestures})
     files = in_other_layouts(tmp_path / "a")
-    expected = read_samples(tmp_path / "a/named.csv", parse_preparation(stored)).frames
+    expected = read_samples(tmp_path / "a/named.csv", parse_preprocessing(stored)).frames
     np.save(tmp_path / "a/gesture.npy", np.stack([X, Y, P, T / 1e3], axis=1))
     for path in (*files, tmp_path / "a/gesture.npy"):
         np.testing.assert_array_equal(read_samples(path, model).frames, expected, str(path))
@@ -216,7 +216,7 @@ def test_columns_that_only_repeat_the_names_leave_the_unit_in_force(tmp_path):
     for name in "12":
         write_text(tmp_path / f"a/{name}.csv", "x,y,p,t\n", "{x},{y},{p},{ms}")
     dataset = load_dataset(tmp_path, DataSettings(columns="xypt", time_unit="ms", window=100))
-    frames = read_samples(tmp_path / "a/1.csv", dataset.preparation).frames
+    frames = read_samples(tmp_path / "a/1.csv", dataset.preprocessing).frames
     np.testing.assert_array_equal(frames, dataset.train.read())
 
 
@@ -316,7 +316,7 @@ def test_columns_can_name_the_parts_of_a_time_and_a_model_keeps_them(tmp_path, c
     with pytest.raises(DataError, match="can't be the parts of one time"):
         read_events(write_text(tmp_path / "b.csv", "", "{p},0,{t},{x},{y}"), columns="p,s,ms,x,y")
     dataset = load_dataset(tmp_path, DataSettings(columns="p,s,ms,us,x,y"))
-    model = parse_preparation(dataset.preparation.model_dump())
+    model = parse_preprocessing(dataset.preprocessing.model_dump())
     plain = write_text(tmp_path / "plain.txt", "", "{t} {x} {y} {p}", (LATER, X, Y, P))
     for file in (path, plain):
         np.testing.assert_array_equal(read_samples(file, model).frames, dataset.train.read())
