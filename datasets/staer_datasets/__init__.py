@@ -1,4 +1,4 @@
-"""Files to samples, and samples to a stream of tasks."""
+"""Loads images and event recordings as labelled samples, and groups the samples into tasks."""
 
 from .dataset import Dataset, Split
 from .errors import DataError

@@ -1,4 +1,7 @@
-"""Samples with labels. Selections share the frames that they were made from."""
+"""`Dataset` and `Split`: samples with their labels.
+
+Selecting from a split copies no samples. The selection shares the frames of the original.
+"""
 
 import hashlib
 import zlib
@@ -24,9 +27,9 @@ class Frames(Protocol):
 
 
 class RawEvents(NamedTuple):
-    """One sample before it was binned."""
+    """The events of one sample, before they were binned into frames."""
 
-    events: np.ndarray  # in order of time, each one's place in a flat `[2, H, W]` frame
+    events: np.ndarray  # in time order; each is an index into a flattened `[2, H, W]` frame
     seconds: float
 
 
@@ -53,12 +56,15 @@ class _Joined:
 
 @dataclass(frozen=True)
 class Split:
+    """The samples at `rows` of `frames`. The other arrays have one item for each of those rows."""
+
     frames: Frames
     rows: np.ndarray
-    labels: np.ndarray  # text
-    origins: np.ndarray  # samples cut from one recording share a number
-    domains: np.ndarray  # text; empty outside Domain-IL
-    events: Callable[[np.ndarray], Iterator[RawEvents]] | None = None  # of rows, from recordings
+    labels: np.ndarray  # strings
+    origins: np.ndarray  # the number of each sample's source; windows of one recording share it
+    domains: np.ndarray  # strings, which are empty except in domain-incremental learning
+    # Gives the raw events of some rows. Only a split that was made from recordings has it.
+    events: Callable[[np.ndarray], Iterator[RawEvents]] | None = None
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
@@ -88,7 +94,7 @@ class Split:
         return self.frames[self.rows[positions]]
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
-        """In order. The next is read while this one is in use, since it may come from disk."""
+        """Yield the samples in order. The next batch is read from disk in the background."""
         parts = [slice(start, start + size) for start in range(0, len(self), size)]
         if not parts:
             return
@@ -100,7 +106,7 @@ class Split:
             yield ahead.result()
 
     def raw_events(self) -> Iterator[RawEvents]:
-        """In order, where the split has `events`."""
+        """Yield each sample's events before binning. The split must come from recordings."""
         assert self.events is not None
         return self.events(self.rows)
 
@@ -111,7 +117,7 @@ class Split:
         return digest.hexdigest()
 
     def targets(self, classes: list[str]) -> np.ndarray:
-        """Each sample's position in `classes`."""
+        """Each sample's label, as an index into `classes`."""
         names, inverse = np.unique(self.labels, return_inverse=True)
         return np.array([classes.index(name) for name in names], np.int64)[inverse]
 
@@ -132,20 +138,21 @@ class Split:
         return self if per_class is None else self.select(self._rank_in_class() < per_class)
 
     def spread(self, count: int | None) -> Self:
-        """`count` samples, taken from each class in turn."""
+        """Select `count` samples, taking one from each class in turn to keep them balanced."""
         if count is None:
             return self
         return self.select(np.sort(np.argsort(self._rank_in_class(), kind="stable")[:count]))
 
     def hold_out(self, share: float, seed: int, keep: int = 1) -> tuple[Self, Self]:
-        """Divide by origin into (kept, held out), with `share` of each class held out.
+        """Split into (kept, held out), holding out `share` of each class's origins.
 
-        A class is divided alike whichever other classes are present, so that scoring a merged
-        folder later meets no training sample. One that would be left with fewer than `keep`
-        origins stays whole. Copies of a recording go to one side, or one would test another.
+        A class is split in the same way whichever other classes are present, so that scoring a
+        merged folder later meets no training sample. Nothing is held out of a class that would be
+        left with fewer than `keep` origins. Identical recordings stay on one side, so that a model
+        is never tested on a copy of its training data.
         """
         held: set[int] = set()
-        settled: set[int] = set()  # a recording with spans of several classes is divided once
+        settled: set[int] = set()  # a recording with spans of several classes is assigned only once
         for label in self.classes:
             members = np.unique(self.origins[self.labels == label])
             count = min(max(1, round(share * len(members))), len(members) - 1)
@@ -171,7 +178,7 @@ class Split:
         return self.select(~is_held), self.select(is_held)
 
     def without_copies(self) -> Self:
-        """An image or a recording that a class has several times stays once."""
+        """Keep only the first of any identical images or recordings within a class."""
         stays = np.zeros(len(self), bool)
         for label in self.classes:
             firsts = [min(alike) for alike in self._copies(label).values()]
@@ -179,7 +186,7 @@ class Split:
         return self.select(stays)
 
     def _copies(self, label: str) -> dict[int, set[int]]:
-        """For each origin of a class, those whose samples are the very same."""
+        """Map each origin of a class to all the origins that have identical samples."""
         part, digests = self.of_classes([label]), dict[int, bytes]()
         for origin, sample in zip(part.origins, chain.from_iterable(part.batches(64)), strict=True):
             digests[origin] = hashlib.sha256(digests.get(origin, b"") + sample.tobytes()).digest()
@@ -197,7 +204,7 @@ class Split:
 
 
 def _joined_origins(parts: list[Split]) -> np.ndarray:
-    """Selections from the same frames share their numbers. Other frames' numbers follow those."""
+    """Renumber origins so that parts with different frames never share a number."""
     counts: dict[int, int] = {}
     for part in parts:
         count = int(part.origins.max(initial=-1)) + 1
@@ -213,15 +220,16 @@ class Dataset:
     train: Split
     test: Split  # empty when the source has none, until `load_dataset` holds some out
     scored_on: str = "test"  # or "held-out" or "validation"
-    clipped: float = 0.0  # the share of events lost by counts stopping at 255
-    # Classes for which `scored_on` doesn't hold: "held-out", or "training" if none was spared.
+    clipped: float = 0.0  # the share of events that were lost because counts saturate at 255
+    # The classes that are not scored on `scored_on`. Each maps to "held-out", or to "training" if
+    # it had too few samples to hold any out.
     scored_as: dict[str, str] = field(default_factory=dict)
 
     def scoring_of(self, label: str) -> str:
         return self.scored_as.get(label, self.scored_on)
 
     def fingerprint(self) -> str:
-        """A hash of the samples and labels: the same wherever the files lie."""
+        """A hash of the samples and labels, which does not depend on where the files are."""
         return hashlib.sha256(
             f"{self.train.fingerprint()}{self.test.fingerprint()}".encode()
         ).hexdigest()

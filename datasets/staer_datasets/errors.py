@@ -1,4 +1,4 @@
-"""Input past these limits is refused before it is decoded."""
+"""`DataError`, the limits on the size of input, and advice on unsupported file formats."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,7 +39,10 @@ def check_unpacked_size(path: Path, size: int) -> None:
 
 
 def conversion_advice(paths: Iterable[Path]) -> str:
-    """Sentences to follow another, each with a space before it. Empty if no format is known."""
+    """Advice on converting those of `paths` that have a known but unsupported format.
+
+    The result is appended to a message, so it starts with a space. It is empty if there is none.
+    """
     suffixes = {path.suffix.lower() for path in paths}
     return "".join(
         f" {why}" for known, why in _UNSUPPORTED_FORMATS.items() if suffixes & set(known.split())
@@ -47,7 +50,7 @@ def conversion_advice(paths: Iterable[Path]) -> str:
 
 
 def image_conversion_advice(picture: Path) -> str:
-    """As `conversion_advice`. Phones and chat programs give HEIC photos the name of a JPEG."""
+    """Like `conversion_advice`, but also detects a HEIC photo that an app has named as a JPEG."""
     with picture.open("rb") as file:
         is_heic = file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")
     return conversion_advice([picture.with_suffix(".heic") if is_heic else picture])

@@ -1,4 +1,8 @@
-"""A sample is `[F, C, H, W]` integers 0-255: one frame for an image, 2T for a recording."""
+"""Turning a sample's frames into a network's input at each time step.
+
+A sample is a uint8 array `[F, C, H, W]`. An image has one frame. A recording has 2T frames (time
+bins) for a network of T steps.
+"""
 
 import numpy as np
 
@@ -18,10 +22,11 @@ def merge_bins(samples: np.ndarray, bins: int) -> np.ndarray:
 
 
 def to_steps(samples: np.ndarray, steps: int) -> np.ndarray:
-    """What a network is fed at each step, as float32 `[N, steps, C, H, W]`.
+    """Resample to any number of steps, as float32 `[N, steps, C, H, W]`. Training uses this.
 
-    An image stays a single frame, which stands for every step. A recording has 2T bins; at any
-    other number of steps than T its counts are scaled, so that a step's input keeps its size.
+    An image stays a single frame, which is repeated at every step. A recording's 2T bins are added
+    in pairs for T steps. For any other number of steps the counts are rescaled, so that the input
+    at each step keeps its magnitude.
     """
     bins = samples.shape[1]
     if bins == 1:
@@ -32,9 +37,10 @@ def to_steps(samples: np.ndarray, steps: int) -> np.ndarray:
 
 
 def steps_between(samples: np.ndarray, steps: int, start: int, stop: int) -> np.ndarray:
-    """What a network of so many `steps` is fed from `start` up to `stop`, as uint8.
+    """The input of steps `start` to `stop` (exclusive), as uint8. Runtimes use this.
 
-    An image stays a single frame. A recording has a frame for each step, or two, which are added.
+    An image stays a single frame. A recording has two frames a step, which are added as in
+    `to_steps`, or one frame a step, which is passed unchanged (`to_steps` would double it).
     """
     bins, samples = samples.shape[1], samples.astype(np.uint8, copy=False)
     if bins in (1, steps):

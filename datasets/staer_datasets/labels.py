@@ -1,4 +1,4 @@
-"""Labels are the user's own, kept as text."""
+"""Class labels, which are kept as the user's own text: normalising and sorting them."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from .progress import log
 
 
 def label_text(label: object) -> str:
-    """The same label gives the same text, as 3 or 3.0, and as macOS or Linux spells "Été"."""
+    """Normalise a label, so that 3 equals 3.0 and macOS's "Été" equals Linux's."""
     if isinstance(label, bytes):
         label = label.decode(errors="backslashreplace")
     if isinstance(label, float) and label.is_integer():
@@ -17,7 +17,7 @@ def label_text(label: object) -> str:
 
 
 def natural_key(text: str) -> tuple[list[int | str], str]:
-    """Sorts "2" before "10", and alike on every machine."""
+    """A sort key that puts "2" before "10", and gives the same order on every machine."""
     text = unicodedata.normalize("NFC", text)
     parts = re.split(r"([0-9]+)", text.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
@@ -28,7 +28,7 @@ def in_order(labels: Iterable[str]) -> list[str]:
 
 
 def warn_of_similar_labels(name: str, labels: Iterable[str]) -> None:
-    """Typed into span files, "wave", "Wave" and "wave." become three classes."""
+    """Warn of likely typos: "wave", "Wave" and "wave." would be three separate classes."""
     alike: dict[str, list[str]] = {}
     for label in sorted(set(labels)):
         alike.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(

@@ -1,4 +1,4 @@
-"""A data set's name or path to a `Dataset` with a training and a test split."""
+"""`load_dataset`: finds the source that reads a name, path or object, and splits its samples."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +43,7 @@ from .splits import split_dataset
 from .tasks import domains_from_folders, transformed_domains
 
 Loader = Callable[[Path, Request], Dataset]
-_WRAPPERS = 3  # how deep a published layout is looked for
+_WRAPPERS = 3  # how many folders deep to search for a published data set
 
 
 class Items(Protocol):
@@ -85,7 +85,7 @@ def load_dataset(
 
 
 def load_for_network(source: Source, settings: DataSettings, network: NetworkInput) -> Dataset:
-    """As `load_dataset`, at the size that the network takes, and with steps of a fixed length."""
+    """Like `load_dataset`, but with the input shape and time step of an existing network."""
     return _requested(source, Request(_name(source), settings, 0, None, network))
 
 
@@ -147,7 +147,7 @@ def _read_folder(path: Path, request: Request) -> Dataset:
     root = Folder.read(path)
     if not (found := _published_under(root, _WRAPPERS)):
         return load_folder(root, request)
-    # Beside a user's own classes, a published set is only something else that they keep there.
+    # If the folder also holds the user's own samples, they are meant, and not the published set.
     others = root.keeping((IMAGE_SUFFIXES | RECORDING_SUFFIXES) - TEXT_SUFFIXES)
     elsewhere = (f for f in others.files if f.parent != path and found.keys().isdisjoint(f.parents))
     if any(elsewhere):

@@ -1,4 +1,4 @@
-"""Preparing data for a network that exists already, so that its input decides the sizes."""
+"""Choosing the preprocessing for an existing network, whose input shape and time step are fixed."""
 
 import math
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ Sides = tuple[int, int]  # width and height
 
 @dataclass(frozen=True)
 class NetworkInput:
-    shape: Shape  # a vector is (C, 1, 1)
+    shape: Shape  # (C, H, W); a vector is (C, 1, 1)
     dt: float  # a step's length, in seconds
-    steps: int | None = None  # or else as many as the data has
+    steps: int | None = None  # None takes as many steps as the data has
 
     @property
     def step_ms(self) -> float:
@@ -42,7 +42,7 @@ class NetworkInput:
     def for_recordings(
         self, name: str, seen: Sides, is_declared: bool, length_us: float, given: DataSettings
     ) -> EventInput:
-        """`seen` is the sensor's size if that `is_declared`, and else only as far as events reach."""
+        """`seen` is the sensor size if `is_declared`, and otherwise the extent of the events."""
         sensor, crop = given.sensor_size or seen, given.crop
         is_known = is_declared or bool(given.sensor_size)
         if crop and not is_known:
@@ -68,7 +68,7 @@ class NetworkInput:
         )
 
     def for_frames(self, name: str, shape: tuple[int, ...], given: DataSettings) -> EventInput:
-        """For samples of `shape`, which is `[F, C, H, W]`."""
+        """Choose the preprocessing for frames that are already binned, of shape `[F, C, H, W]`."""
         length, channels, height, width = shape
         if not self.steps and length > MAX_STEPS:
             raise DataError(f"{name}: has {length} frames. Give `steps`, of {MAX_STEPS} at most.")
@@ -83,7 +83,7 @@ class NetworkInput:
         return self._fixed_step_input((channels, sides[1], sides[0]), steps, given, **scaled)
 
     def without_data(self, name: str, given: DataSettings, steps: int) -> Preprocessing:
-        """Two channels are taken for a camera's, and one or three for an image's."""
+        """Guess from the shape alone: two channels mean events, and one or three mean images."""
         channels, height, width = self.shape
         is_map = min(height, width) > 1
         steps = self.steps or (self._steps_in(name, given.window) if given.window else steps)
@@ -118,7 +118,10 @@ class NetworkInput:
         return steps
 
     def _sides(self, channels: int, near: Sides) -> Sides | None:
-        """Of the map that the network takes. A flat input stands for `near`, or for a square."""
+        """The width and height that the network takes with this many channels, or None.
+
+        A flat input is read as a map of the size `near`, or else as a square.
+        """
         if not self.is_flat:
             return (self.shape[2], self.shape[1]) if channels == self.shape[0] else None
         side = math.isqrt(self.shape[0] // channels)
@@ -128,13 +131,13 @@ class NetworkInput:
     def _downscaled(
         self, channels: int, area: Sides, downscale: int | None, may_grow: bool = False
     ) -> tuple[Sides, int] | None:
-        """The network's sides, and the least downscaling that brings `area` to them."""
+        """Return the network's sides, and the smallest factor that downscales `area` to them."""
         for factor in [downscale] if downscale else range(1, max(area) + 1):
             scaled = -(-area[0] // factor), -(-area[1] // factor)
             sides = self._sides(channels, scaled)
             if sides == scaled or (sides and may_grow and all(map(le, scaled, sides))):
                 return sides, factor
-            may_grow = False  # or any sensor would fit, once it is shrunk far enough
+            may_grow = False  # otherwise any sensor would fit, once it was shrunk far enough
         return None
 
     def _shape_error(self, name: str, holds: str, settings: str) -> DataError:
@@ -146,12 +149,12 @@ class NetworkInput:
 
 
 def plain_scaling(preprocessing: Preprocessing) -> tuple[list[float], list[float]]:
-    """The mean and std that other libraries' networks expect: pixels from 0 to 1, or counts."""
+    """The mean and std that imported networks expect: pixels from 0 to 1, and counts unscaled."""
     return [0.0], [float(MAX_COUNT) if isinstance(preprocessing, ImageInput) else 1.0]
 
 
 def fits(given: tuple[int, ...], taken: Shape) -> bool:
-    """Whether the shapes are the same but for axes of length 1, or for one of them being flat."""
+    """Whether two shapes are equal, apart from axes of length 1 or one of them being flattened."""
     if math.prod(given) != math.prod(taken):
         return False
     return len(given) == 1 or taken[1:] == (1, 1) or _squeezed(given) == _squeezed(taken)

@@ -1,4 +1,7 @@
-"""How a file becomes a sample. It is fixed by the first training data, and kept in bundles."""
+"""The description of how a file becomes a sample.
+
+The first training data fixes it. Runs and bundles store it, so that later input is treated alike.
+"""
 
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -8,16 +11,18 @@ from pydantic import Field, PositiveInt, TypeAdapter
 from .errors import DataError
 from .settings import Milliseconds, ReadingSettings, Settings, Side
 
-# Larger input is scaled down unless the recipe says otherwise: the cost grows with the area.
+# Larger input is scaled down unless the recipe says otherwise, since cost grows with the area.
 DEFAULT_MAX_SIDE = 64
 
 
 class ImageInput(Settings):
+    """The size and colour mode that images are converted to."""
+
     kind: Literal["image"] = "image"
     channels: int
     height: int
     width: int
-    white: PositiveInt | None = None  # of 16-bit grey images that use fewer bits, such as 4095
+    white: PositiveInt | None = None  # the value of white in dim 16-bit grey images, such as 4095
 
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:
@@ -25,24 +30,27 @@ class ImageInput(Settings):
 
 
 class EventInput(Settings):
-    # "steps" is for a network whose step has a length. A ready-made frame is one step, and a
-    # recording gives only its first window, unless there is a `stride`.
+    """How a recording is cropped, downscaled, cut into windows and binned into frames."""
+
+    # "steps" is for a network whose time step has a fixed length. Each frame that is already binned
+    # is then one step, and a recording gives only its first window unless there is a `stride`.
     kind: Literal["events", "steps"] = "events"
     channels: int = 2
     height: int
     width: int
     bins: int
-    # Frames that came ready-made had this many bins, so a raw recording is binned by way of them.
+    # Set if the training data was already binned, into this many bins. A raw recording is then
+    # binned into as many first, so that its bins get the same boundaries.
     source_bins: PositiveInt | None = None
 
     sensor_size: tuple[Side, Side] | None = None
-    sensor_is_stated: bool = False  # by the files themselves
+    sensor_is_stated: bool = False  # whether the files themselves declared the sensor size
     crop: tuple[int, int, int, int] | None = None
     downscale: PositiveInt = 1
-    hot_pixels: list[tuple[int, int]] = Field([])  # x, y
-    window: Milliseconds | None = None  # without one, bins are equal shares of a recording
+    hot_pixels: list[tuple[int, int]] = Field([])  # the (x, y) of pixels to ignore
+    window: Milliseconds | None = None  # None makes a whole recording one sample
     stride: Milliseconds | None = None
-    # How the training data was read. It fills in only what another file leaves open.
+    # The settings that the training data was read with. They fill in what another file leaves open.
     reading: ReadingSettings = ReadingSettings()
 
     @property
@@ -63,7 +71,7 @@ class EventInput(Settings):
 
     @property
     def sensor_override(self) -> tuple[int, int] | None:
-        """None where the files stated it, and others must then state the same."""
+        """The size to impose on a file. None if the training files declared their own."""
         return None if self.sensor_is_stated else self.sensor
 
     @property
@@ -76,12 +84,12 @@ class EventInput(Settings):
 
     @property
     def area(self) -> tuple[int, int, int, int]:
-        """The crop, or else the whole sensor: left, top, width and height."""
+        """The (left, top, width, height) of the crop, or else of the whole sensor."""
         return self.crop or (0, 0, *self.sensor)
 
     @property
     def kept_pixels(self) -> np.ndarray:
-        """The sensor's pixels, `[y, x]`, that are inside the crop and not hot."""
+        """A mask `[y, x]` of the sensor's pixels that are inside the crop and not hot."""
         left, top, width, height = self.area
         kept = np.zeros(self.sensor[::-1], bool)
         kept[top : top + height, left : left + width] = True
@@ -98,10 +106,10 @@ def parse_preprocessing(stored: dict[str, Any]) -> ImageInput | EventInput:
 
 
 class ReadOptions(NamedTuple):
-    """What is known of a file from outside it."""
+    """The two sets of settings that a file is read with."""
 
-    explicit: ReadingSettings  # for this file: it overrides what the file says
-    trained: ReadingSettings = ReadingSettings()  # of a model's data: it only fills the gaps
+    explicit: ReadingSettings  # set by the user; these override the file
+    trained: ReadingSettings = ReadingSettings()  # a model's; these fill in what the file omits
 
 
 def cropped_size(

@@ -1,4 +1,4 @@
-"""Notes and progress bars. Both go to standard error, which leaves standard output to results."""
+"""Log messages and progress bars. They go to standard error, leaving standard output to results."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ console = Console(stderr=True)
 
 Item = TypeVar("Item")
 
-# One display holds every bar, since work that has one may start more.
+# All bars share one display, because work that has a bar may start other work that has one.
 _bars = Progress(
     TextColumn("{task.description}", markup=False),
     BarColumn(),
@@ -31,7 +31,7 @@ _NAMED_FILES = 3
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """For work that is repeated, and whose notes have been given once."""
+    """Silence the log, for repeated work whose messages have already been shown."""
     before, log.disabled = log.disabled, True
     try:
         yield
@@ -40,7 +40,7 @@ def quiet() -> Iterator[None]:
 
 
 def track(items: Iterable[Item], description: str, total: int, done: int = 0) -> Iterator[Item]:
-    """Yield `items` under a bar that shows the time left, where there is a terminal to show it."""
+    """Yield `items` while showing a progress bar, if standard error is a terminal."""
     if not console.is_terminal:
         yield from items
         return
@@ -57,7 +57,7 @@ def track(items: Iterable[Item], description: str, total: int, done: int = 0) ->
 
 
 def first_few(names: Iterable[object], shown: int = 4) -> str:
-    """The first few, and a count of the rest."""
+    """Join the first names for a message, as in "a, b, c, d and 12 more"."""
     every = list(map(str, names))
     more = f" and {len(every) - shown} more" if len(every) > shown else ""
     return ", ".join(every[:shown]) + more
@@ -65,7 +65,7 @@ def first_few(names: Iterable[object], shown: int = 4) -> str:
 
 @contextmanager
 def limited_warnings() -> Iterator[None]:
-    """The first few are shown, and the rest are counted."""
+    """Show only the first few warnings and count the rest, since a folder may cause thousands."""
     numbers = count()
 
     def is_shown(record: logging.LogRecord) -> bool:
@@ -81,7 +81,7 @@ def limited_warnings() -> Iterator[None]:
 
 
 def warn_by_name(notes: Iterable[tuple[str, list[str]]]) -> None:
-    """One line for each note, however many files have it."""
+    """Log (file name, notes) pairs as warnings. Files that have the same note share one line."""
     files: dict[str, list[str]] = {}
     for name, found in notes:
         for note in found:

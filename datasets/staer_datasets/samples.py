@@ -1,4 +1,4 @@
-"""One file to the samples that a trained model takes."""
+"""Preprocessing unlabelled input for a trained model: files, folders of files, and arrays."""
 
 import math
 import os
@@ -39,21 +39,21 @@ _GROUP_BYTES = 32 << 20
 @dataclass(frozen=True)
 class Samples:
     frames: np.ndarray  # uint8 [N, F, C, H, W]
-    windows: list[tuple[int, int]] | None = None  # each one's start and end, in µs
-    notes: list[str] = field(default_factory=list)  # what was assumed, and what looks wrong
+    windows: list[tuple[int, int]] | None = None  # each sample's start and end, in µs
+    notes: list[str] = field(default_factory=list)  # assumptions made, and warnings
 
 
 def read_samples(
     path: Path, preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> Samples:
-    """Prepared exactly as the training data was."""
+    """Read one file, and preprocess it exactly as the training data was."""
     return read_each([path], preprocessing, reading)[0]
 
 
 def read_each(
     paths: Iterable[Path], preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> list[Samples]:
-    """As `read_samples`, but files that have the same note share one warning."""
+    """Like `read_samples` for several files. Files that have the same note share one warning."""
     found = [
         (str(path), _read_file(path, preprocessing, reading or ReadingSettings())) for path in paths
     ]
@@ -80,12 +80,12 @@ def _is_a_sample(array: np.ndarray, preprocessing: Preprocessing) -> bool:
 
 
 def _is_sequence(shape: tuple[int, ...], preprocessing: Preprocessing) -> bool:
-    """Such as `[T, features]`, for a model that takes one frame a step."""
+    """Whether `shape` is a sequence such as `[T, features]` that the model takes step by step."""
     return Request("", DataSettings(), 0, preprocessing).is_sequence(shape)
 
 
 def from_stack(name: str, stack: np.ndarray, preprocessing: Preprocessing) -> list[Samples]:
-    """Each image, or each sample's frames, along the first axis."""
+    """Preprocess a stack of images, or of samples of frames, along its first axis."""
     request = Request(name, DataSettings(), 0, preprocessing)
     prepared = from_arrays(request, (stack, np.zeros(len(stack))), None).train.read()
     return [Samples(frames[None]) for frames in prepared]
@@ -94,7 +94,7 @@ def from_stack(name: str, stack: np.ndarray, preprocessing: Preprocessing) -> li
 def from_recording(recording: Recording, preprocessing: EventInput) -> Samples:
     check_takes_events(recording.name, preprocessing)
     name, summary = recording.name, summarise(recording.on_sensor(preprocessing.sensor_override))
-    if not summary.events:  # one blank sample, which gets no class
+    if not summary.events:  # return one blank sample, which will be given no class
         return Samples(
             np.zeros((1, *preprocessing.sample_shape), np.uint8), notes=["has no events"]
         )
@@ -114,9 +114,10 @@ def from_recording(recording: Recording, preprocessing: EventInput) -> Samples:
 def read_in_groups(
     given: Any, preprocessing: Preprocessing, reading: ReadingSettings
 ) -> Iterator[list[tuple[str, Samples]]]:
-    """Each input's name and samples, in the order given. Arrays are named by their position.
+    """Yield groups of (name, samples), in the order given. Arrays are named by their position.
 
-    Samples of hundreds of steps are large, so those come a few at a time.
+    Samples with hundreds of steps are large, so their groups are kept small. Other input is one
+    group.
     """
     inputs = list(_one_by_one(given, preprocessing))
     names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
@@ -147,7 +148,7 @@ def _read_group(
             else:
                 alike[one.shape, one.dtype][i] = one
         warn_by_name((names[i], samples.notes) for i, samples in found.items())
-        for group in alike.values():  # together, so that their pixels get one scale
+        for group in alike.values():  # convert these together, so that their pixels get one scale
             name = "arrays" if len(group) > 1 else names[next(iter(group))]
             stack = np.stack(list(group.values()))
             found |= zip(group, from_stack(name, stack, preprocessing), strict=True)

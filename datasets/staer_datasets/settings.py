@@ -1,4 +1,4 @@
-"""The part of a recipe that says how data is read and divided."""
+"""The settings of a recipe that say how data is read, preprocessed and split."""
 
 import re
 from typing import Annotated, Any, Literal, NamedTuple
@@ -29,7 +29,7 @@ Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]  # width and height,
 
 
 def _column_order(text: str) -> str:
-    """As "xypt", or with commas where the time is in parts: "p,s,ms,us,x,y"."""
+    """Normalise `columns` to a form such as "xypt", or "p,s,ms,us,x,y" for a split time."""
     spelt = text.lower().replace("sec", "s").replace("type", "p")
     columns = re.findall(r"[mun]s|[^\s,;]", spelt)
     named = [column for column in columns if column != "_"]
@@ -44,21 +44,21 @@ def _column_order(text: str) -> str:
 
 
 Role = Literal[
-    "",  # `learn` may change it, and a resumed run must be given the same
-    "fixed",  # the checkpoint and the memory were made with it, so `learn` can't change it either
-    "chosen once",  # fixed too, but left open on resuming it means "as before"
-    "free",  # it says where or how often, not what is learnt, so a resumed run may get another
-    "split",  # a bundle records it, to find its test samples again
-    "tasks",  # it groups the samples, and changes none
+    "",  # `learn` may change the setting, but a resumed run must be given the same value
+    "fixed",  # the checkpoint and the replay memory depend on it, so `learn` can't change it
+    "chosen once",  # like "fixed", but a resumed run that omits it keeps the earlier value
+    "free",  # it does not affect what is learnt, so a resumed run may change it
+    "split",  # it decides the test split, so a bundle records it to find the same samples again
+    "tasks",  # it groups samples into tasks, and changes no sample
 ]
 
 
 class About(NamedTuple):
-    """What the flags, the manual and the checks on resuming know of a setting."""
+    """A setting's metadata, for the command line, the manual and the checks on resuming."""
 
     meaning: str
     role: Role
-    chosen: str  # the default in words, where the value doesn't say it
+    chosen: str  # the default in words, if it is chosen at run time
     flag_on: tuple[str, ...]  # the commands that have a flag for it
     metavar: str | None
 
@@ -73,13 +73,13 @@ def setting(
     metavar: str | None = None,
     **limits: Any,
 ) -> Any:
-    """The one declaration of a setting. `limits` are pydantic's."""
+    """Declare a setting, with its default and metadata. `limits` go to pydantic's `Field`."""
     about: Any = About(meaning, role, chosen, tuple(flag_on.split()), metavar)
     return Field(default, json_schema_extra={"about": about}, **limits)
 
 
 class Settings(BaseModel):
-    """A misspelt key is an error, and nothing changes after checking."""
+    """The base of all settings. They are immutable, and an unknown key is an error."""
 
     # Most of these classes are only ever bases, so their validators are built on first use.
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -128,7 +128,7 @@ class PreprocessingSettings(Settings):
 
 
 class ReadingSettings(Settings):
-    """What a recording doesn't say about itself."""
+    """How to read a recording whose file does not describe itself fully."""
 
     columns: Annotated[str, AfterValidator(_column_order)] | None = setting(
         None, 'The order of a table of events, as "x,y,p,t"', flag_on="train inspect predict teach"

@@ -1,4 +1,4 @@
-"""Which stretches of a recording become samples."""
+"""Span files: `<name>_labels.csv`, whose rows give a label to a time range of a recording."""
 
 import math
 import re
@@ -38,8 +38,8 @@ _NAME_THE_UNIT = "Use its clock, and name the unit in the header, as in start_ms
 
 
 class Span(NamedTuple):
-    start: int  # µs
-    end: int  # the last µs that belongs to it
+    start: int  # in µs
+    end: int  # in µs, inclusive
     label: str = ""
 
     @property
@@ -53,9 +53,9 @@ def labels_file(recording: Path) -> Path | None:
 
 
 class _Header(NamedTuple):
-    order: tuple[int, int, int] = (0, 1, 2)  # of the label, the start and the end
+    order: tuple[int, int, int] = (0, 1, 2)  # the positions of the label, the start and the end
     units: tuple[str | None, str | None] = (None, None)
-    has_durations: bool = False  # in place of ends
+    has_durations: bool = False  # whether the end column holds durations
     width: int = 3
 
 
@@ -68,7 +68,11 @@ class _Row(NamedTuple):
 def read_spans(
     path: Path, first_us: int, last_us: int, time_unit: str, options: ReadOptions
 ) -> list[Span]:
-    """Times are on the recording's clock, and in its unit unless the file or decimals say."""
+    """Read the spans of a recording that runs from `first_us` to `last_us`.
+
+    Times are on the recording's clock. Unless the span file declares a unit, they are in the
+    recording's `time_unit`, except that decimals beside a recording in µs are seconds.
+    """
     header, rows, delimiter, above = _read_rows(path)
     comment_units = units_in(above)
     declared = (
@@ -78,7 +82,7 @@ def read_spans(
     )
     times = [time for row in rows for time in row.times]
     mark = decimal_mark_of(times, options)
-    # Seconds often have three decimals. Finer units hardly do, but often have thousands.
+    # In seconds, 2.500 very likely has three decimals. In finer units it may well mean 2500.
     in_seconds = declared == "s" or (not declared and delimiter == "," and time_unit != "ms")
     ambiguous = [
         (row.line, time)
@@ -110,7 +114,8 @@ def read_spans(
         spans.append(Span(first, after - 1, label))
     if ambiguous:
         raise DataError(f"{path}: line {ambiguous[0][0]}: {ambiguity_message(ambiguous[0][1])}")
-    # The next unit is a thousand times more or less.
+    # Units differ by a factor of 1000, so a wrong one puts the last span far from the recording's
+    # end.
     end = max(span.end for span in spans) + 1
     if not declared and not last_us / 500 < end < 100 * max(1, last_us):
         raise DataError(
@@ -121,7 +126,7 @@ def read_spans(
 
 
 def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
-    """The header, the rows, their delimiter, and the text above them."""
+    """Return the header, the rows, the rows' delimiter, and the text above the rows."""
     header, delimiter = None, None
     rows: list[_Row] = []
     above: list[str] = []
@@ -133,7 +138,8 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
         order, *_, width = header or _Header()
         label, start, end = (fields[i] if i < len(fields) else "" for i in order)
         is_row = label and is_number(start) and is_number(end)
-        if is_row and not re.match(r"\s*#\s", text):  # "#1" may be a label
+        # "# " starts a comment, but "#1" may be a label.
+        if is_row and not re.match(r"\s*#\s", text):
             if line.has_open_quote or any(map(str.isdecimal, fields[width:])):
                 raise DataError(
                     f"{place} leaves a quote open, or has more than {width} columns. "
@@ -150,7 +156,7 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
         elif not rows:
             above.append(text)
             if header and (units := [unit_named(f.strip("()[]")) for f in (start, end)])[0]:
-                header = header._replace(units=(units[0], units[1]))  # a row of units
+                header = header._replace(units=(units[0], units[1]))  # this line is a row of units
     if not rows:
         raise DataError(f"{path}: labels nothing. Give it lines of label, start, end.")
     return header or _Header(), rows, delimiter, "".join(above)
@@ -165,12 +171,16 @@ def _label(place: str, field: str) -> str:
 
 
 def _has_times(fields: list[str], header: _Header | None, times: str) -> bool:
-    """Whether a line above the first row is a faulty row, and not a title."""
+    """Whether a line above the first valid row has times, and so is a faulty row, not a title."""
     return bool(re.search(r"\d", times)) if header else any(map(is_number, fields))
 
 
 def _header(path: Path, line: Line, widths: set[int]) -> _Header | None:
-    """`widths` are the rows'. A sentence may hold a header's words, but has another shape."""
+    """Parse `line` as a header, or return None. `widths` are the field counts of the data rows.
+
+    A title or comment may contain the words of a header, so the line must also have the right
+    shape.
+    """
     fields = line.fields[1:] if line.fields[:1] in (["#"], ["%"]) else line.fields
     words = [words_of(field) for field in fields]
     has_shape = len(fields) in widths and all(len(parts) <= 3 for parts in words)
@@ -181,7 +191,7 @@ def _header(path: Path, line: Line, widths: set[int]) -> _Header | None:
         return [i for i, parts in enumerate(words) if any(re.fullmatch(pattern, w) for w in parts)]
 
     def best_time(columns: list[int]) -> int:
-        """Of start_frame and start_ms, the second."""
+        """Prefer a column with a unit of time, such as start_ms over start_frame."""
         return min(columns, key=lambda i: (i in find(_OTHER_UNITS), not unit_in(fields[i])))
 
     ends = find(_END) or find(_DURATION)

@@ -1,4 +1,4 @@
-"""The usual names of splits, as in `train`, `n-cars_test`, `TrainingSet` and `val2017`."""
+"""Training, test and validation splits: recognising their names, and holding samples out."""
 
 import re
 from dataclasses import replace
@@ -18,7 +18,7 @@ _WORDS = {
 
 
 def split_called(word: str) -> str | None:
-    """The split that `word` names, with nothing else in it."""
+    """The split that the whole of `word` names, as `train` and `TrainingSet` do."""
     for split, words in _WORDS.items():
         if re.fullmatch(f"({words})(set|data)?", word, re.I):
             return split
@@ -26,13 +26,14 @@ def split_called(word: str) -> str | None:
 
 
 def split_mentioned(name: str) -> str | None:
-    """The one split among the words of `name`."""
+    """The split that a word of `name` names, as in `n-cars_test`. None if there are several."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     splits = set(map(split_called, words)) - {None}
     return splits.pop() if len(splits) == 1 else None
 
 
 def split_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Hold out test samples for classes that have none, and apply `validation` and the limits."""
     train, test, scored_on = dataset.train, dataset.test, dataset.scored_on
     keep, seed = settings.min_train or 1, settings.split_seed
     untested = [label for label in train.classes if label not in test.labels]

@@ -1,4 +1,7 @@
-"""Where downloads and derived files are kept."""
+"""The folders for cached files and data sets, and downloading into them.
+
+pooch is imported inside functions, because most commands never download anything.
+"""
 
 import itertools
 import math
@@ -27,7 +30,7 @@ def data_folder() -> Path:
 
 
 def download(url: str, target: Path, layout: str, md5: str | None = None) -> None:
-    """`target` appears whole or not at all. `layout` tells how to provide it by hand."""
+    """Download `url` to `target` atomically. `layout` names the files to provide if that fails."""
     import pooch
 
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -35,12 +38,12 @@ def download(url: str, target: Path, layout: str, md5: str | None = None) -> Non
 
     def answered(answer: Any, **_: Any) -> None:
         statuses.append(answer.status_code)
-        answer.raw.headers.discard("Content-Encoding")  # or a .gz file may be saved unpacked
+        answer.raw.headers.discard("Content-Encoding")  # otherwise a .gz file may be saved unpacked
 
     hooks = {"response": answered}
     fetch = pooch.HTTPDownloader(bar, _BLOCK, timeout=30, headers=_HEADERS, hooks=hooks)
     try:
-        # Not `pooch.retrieve`, whose files only their owner can read.
+        # `pooch.retrieve` is not used because it creates files that only their owner can read.
         with new_file(target, shared=True) as partial:
             fetch(url, partial, None)
             if not partial.stat().st_size:
@@ -63,14 +66,14 @@ def has_md5(path: Path, md5: str) -> bool:
 
 
 def _cause(error: BaseException) -> BaseException:
-    """The first failure, such as a refused connection, without the layers that HTTP puts on it."""
+    """The root cause, such as a refused connection, without the HTTP library's wrappers."""
     while earlier := error.__cause__ or error.__context__:
         error = earlier
     return error
 
 
 class _Bar:
-    """Our progress bar, with the methods of tqdm's that pooch calls."""
+    """Adapts this package's progress bar to the methods of tqdm that pooch calls."""
 
     total = 0
 
@@ -87,4 +90,4 @@ class _Bar:
         pass
 
     def close(self) -> None:
-        self._blocks = None  # which ends the generator, and so removes the bar
+        self._blocks = None  # dropping the generator closes it, which removes the bar

@@ -1,4 +1,9 @@
-"""Lines of text as spreadsheets and people write them."""
+"""The one reader of text tables: event files, span files and lists of files.
+
+It takes the delimiters, decimal marks, title rows and comments that spreadsheets and people write.
+A comment declares a time unit or a sensor size only if the whole line is made of the forms in
+`_FORMS`, which docs/recordings.md lists. Any other comment is ignored.
+"""
 
 import csv
 import re
@@ -15,7 +20,7 @@ from .errors import DataError
 from .preprocessing import ReadOptions
 
 _PLAIN = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?", re.I)
-# Thousands are grouped with one mark, and any decimals follow another.
+# A number whose thousands are grouped with one mark. Any decimals follow a different mark.
 _GROUPED = re.compile(
     r"[-+−]?[1-9][0-9]{0,2}([.,'’ \xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)([.,])[0-9]*)?"
 )
@@ -23,13 +28,13 @@ _OTHER_MARK = {".": ",", ",": "."}
 _LONGEST_LINE = 10_000
 _BLOCK_LINES = 1 << 18
 _END_OF_FILE = "\x1a"  # Ctrl-Z, which some Windows programs append
-UNITS = {
+_UNITS = {
     "s": r"s|secs?|seconds?",
     "ms": r"ms|msecs?|millis|millisec(?:ond)?s?",
     "us": r"[uµμ]s|[uµμ]secs?|micros|microsec(?:ond)?s?",
     "ns": r"ns|nsecs?|nanos|nanosec(?:ond)?s?",
 }
-ANY_UNIT = "|".join(UNITS.values())
+ANY_UNIT = "|".join(_UNITS.values())
 _GAP = r"[\s:=,;|]+"
 _OF_SENSOR = r"(?:(?:sensor|camera)[ _]?)?"
 _PIXELS = r"(?: *(?:px|pixels))?"
@@ -41,13 +46,13 @@ _FORMS = [
     rf"(?P<width>\d{{1,9}})[\s,;x×]+(?P<height>\d{{1,9}}){_PIXELS}",
     rf"(?:(?:{_TIMES})(?:[ _]units?)?|units?)(?: is| are)?(?: in)?"
     rf"{_GAP}(?P<unit>{ANY_UNIT})(?: since [\w -]+)?",
-    r"\w+ *[:=] *[^\s:=,;|]+|format evt\S*?",  # of no use to us, but no prose either
+    r"\w+ *[:=] *[^\s:=,;|]+|format evt\S*?",  # other pairs of key and value may share the line
 ]
 _STATEMENTS = [re.compile(rf"(?:{form})\.?(?:[\s,;|]+|$)", re.I) for form in _FORMS]
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _BOOLEANS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _BOOLEAN = re.compile(rf"\b({'|'.join(_BOOLEANS)})\b", re.I)
-# Not empty and not a comment. A spreadsheet's errors, such as #N/A, are not comments.
+# Matches a line that is neither empty nor a comment. Spreadsheet errors such as #N/A are content.
 _HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?]|#{3,}[,;\t])""")
 
 
@@ -55,7 +60,7 @@ _HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?]|#{3
 class Line:
     number: int  # counted from 1
     text: str
-    delimiter: str | None = None  # None if the table has no fixed one, so the line's own is used
+    delimiter: str | None = None  # the table's delimiter; None detects one in this line
 
     @cached_property
     def fields(self) -> list[str]:
@@ -79,7 +84,7 @@ def read_lines(path: Path, delimiter: str | None = None) -> Iterator[Line]:
 
 
 def read_list(path: Path) -> list[list[str]]:
-    """The rows of a list of files. It may have under three columns, so one delimiter counts."""
+    """Read a list of files. It may have only two columns, so the first line sets the delimiter."""
     texts = [text for line in read_lines(path) if (text := line.text.strip())]
     delimiter = next((mark for mark in "\t;," if texts and mark in texts[0]), " ")
     return [row for text in texts if (row := fields_of(text, delimiter))]
@@ -94,13 +99,13 @@ def _text_lines(path: Path) -> Iterator[str]:
 
 
 def delimiter_of(line: str) -> str | None:
-    """None stands for any run of spaces and tabs."""
+    """The delimiter that occurs at least twice in `line`. None means runs of spaces and tabs."""
     unquoted = re.sub(r'"[^"]*"', "", line).strip()
     return next((mark for mark in ";\t|," if unquoted.count(mark) >= 2), None)
 
 
 def fields_of(line: str, delimiter: str | None = None) -> list[str]:
-    """Without the empty fields that a spreadsheet leaves at the end."""
+    """Split a line into fields, dropping the empty ones that a spreadsheet leaves at the end."""
     if delimiter := delimiter or delimiter_of(line):
         fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     else:  # a unit in brackets belongs to the name before it
@@ -116,7 +121,7 @@ def is_number(field: str) -> bool:
 
 
 def is_ambiguous(field: str) -> bool:
-    """As 2,500 and 2.500 are, while 0,500, 2.5 and 2,500,000 are not."""
+    """Whether a mark may be decimal or group thousands: true of 2,500, but not of 0,500 or 2.5."""
     return bool(_GROUPED.fullmatch(field) and _PLAIN.fullmatch(field))
 
 
@@ -126,7 +131,7 @@ def decimal_mark_of(fields: Iterable[str], options: ReadOptions) -> str | None:
 
 
 def _proven_mark(fields: Iterable[str]) -> str | None:
-    """The decimal mark of the first number that can be read in only one way and shows it."""
+    """The decimal mark shown by the first number that can be read in only one way."""
     for field in fields:
         grouped, plain = _GROUPED.fullmatch(field), _PLAIN.fullmatch(field)
         if grouped and not plain and (mark := grouped[2] or _OTHER_MARK.get(grouped[1])):
@@ -137,7 +142,7 @@ def _proven_mark(fields: Iterable[str]) -> str | None:
 
 
 def usual_decimal_mark(delimiter: str | None) -> str:
-    """Spreadsheets separate with semicolons where the comma is decimal."""
+    """Spreadsheets separate fields with semicolons in locales that have a decimal comma."""
     return "," if delimiter == ";" else "."
 
 
@@ -149,7 +154,7 @@ def ambiguity_message(field: str) -> str:
 
 
 def number(field: str, decimal_mark: str = ".") -> float:
-    """`decimal_mark` decides only what is ambiguous."""
+    """Parse a number. `decimal_mark` matters only for an ambiguous one, such as 2,500."""
     grouped = _GROUPED.fullmatch(field)
     if grouped and not (grouped[1] == decimal_mark and _PLAIN.fullmatch(field)):
         field = field.replace(grouped[1], "")
@@ -167,7 +172,7 @@ def _statements(text: str) -> Iterator[dict[str, str]]:
 
 
 def size_in(text: str) -> tuple[int, int] | None:
-    """Width and height, as in "geometry:1280,720", or in "Width 64" and "Height 48"."""
+    """The sensor size that `text` declares, as in "geometry:64,48" or "width: 64, height: 48"."""
     sides: dict[str, str] = {}
     for statement in _statements(text):
         sides = statement | sides
@@ -177,22 +182,22 @@ def size_in(text: str) -> tuple[int, int] | None:
 
 
 def units_in(text: str) -> set[str]:
-    """Of the times, as in "times are in ms" and "time_unit: s"."""
+    """The time units that `text` declares, as in "times are in ms" or "time_unit: s"."""
     words = (statement.get("unit", "") for statement in _statements(text))
     return set(filter(None, map(unit_named, words)))
 
 
 def unit_named(word: str) -> str | None:
-    return next((unit for unit, p in UNITS.items() if re.fullmatch(p, word.strip(), re.I)), None)
+    return next((unit for unit, p in _UNITS.items() if re.fullmatch(p, word.strip(), re.I)), None)
 
 
 def words_of(name: str) -> list[str]:
-    """Of a column's name, in lower case: "startTime_usec" has three."""
+    """Split a column's name into lower-case words: "startTime_usec" gives start, time and usec."""
     return re.findall(r"[^\W_]+(?:['’]s)?", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
 
 
 def unit_in(name: str) -> str | None:
-    """As in "t_us", "time (ms)", "timems" and "startTimeMs", or a name that is only a unit."""
+    """The time unit in a column's name, as in "t_us", "time (ms)", "startTimeMs" or just "ms"."""
     words = words_of(re.sub(r"^(t|time|timestamp)([muµμn]s)$", r"\1 \2", name, flags=re.I))
     return next(filter(None, map(unit_named, words[1:] or words)), None)
 
@@ -202,11 +207,11 @@ class NumberRows:
     """The numeric rows of a table whose first column in `order` is a time, read in blocks."""
 
     path: Path
-    start: int  # the lines before the first event
+    start: int  # the number of lines before the first row
     delimiter: str | None
     width: int
     order: list[int]  # the positions of the columns to read
-    unit: str | None  # of the times, if it is known
+    unit: str | None  # the unit of the times, if it is known
     options: ReadOptions
     row_meaning: str  # what a row should hold, for error messages
 
@@ -215,7 +220,7 @@ class NumberRows:
         while block := list(islice(remaining, _BLOCK_LINES)):
             if any(map(_HAS_CONTENT.match, block)):
                 table = self._parse_block(block, before)
-                # A last number that lost its end is still a number, but a time goes back.
+                # A truncated last number still parses, so detect it by a time that suddenly falls.
                 unfinished = not block[-1].endswith("\n")
                 rising = np.diff(table[:, 0]) >= 0
                 if len(rising) > 8 and rising[:-1].all() and not rising[-1] and unfinished:
@@ -231,8 +236,9 @@ class NumberRows:
         return np.fromiter(rows, (float, len(self.order)))
 
     def _parse_plain(self, rows: list[str]) -> np.ndarray:
-        """Rows of one length, with plain numbers. ValueError leaves any others to `_parse_line`."""
-        self._parse_line(Line(0, rows[0], self.delimiter))  # its DataError is a ValueError
+        """The fast path, for equal rows of plain numbers. Any other rows raise ValueError."""
+        # A faulty first row raises DataError, which is a ValueError.
+        self._parse_line(Line(0, rows[0], self.delimiter))
         lengths = {
             row.count(self.delimiter) if self.delimiter else len(row.split()) for row in rows
         }
@@ -245,7 +251,7 @@ class NumberRows:
             text = _BOOLEAN.sub(lambda word: _BOOLEANS[word[0].lower()], text)
         layout = {"delimiter": self.delimiter, "usecols": self.order, "quotechar": '"'}
         table = np.loadtxt(text.split("\n"), comments=None, ndmin=2, **layout)  # type: ignore[call-overload]
-        if len(table) != len(rows):  # a quote left open takes the next lines with it
+        if len(table) != len(rows):  # an unclosed quote swallowed the following lines
             raise ValueError
         return table
 
@@ -275,7 +281,7 @@ class NumberRows:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        """None where 1.234 might be either. The first line usually settles it."""
+        """The table's decimal mark, or None if a number such as 1.234 stays ambiguous."""
         if mark := decimal_mark_of(self._fields(self.order), self.options):
             return mark
         usual, (t, *others) = usual_decimal_mark(self.delimiter), self.order
@@ -283,6 +289,7 @@ class NumberRows:
             return None
         if self.unit == "s" or not any(map(is_ambiguous, self._fields([t]))):
             return usual
-        # With a fixed count of decimals every time has the mark; with thousands, small ones don't.
+        # A decimal mark with fixed decimals is in every time. A thousands mark is not in small
+        # ones.
         is_fixed = self.unit in (None, "ms") and all(usual in time for time in self._fields([t]))
         return usual if is_fixed else None

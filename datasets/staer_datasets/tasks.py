@@ -1,4 +1,8 @@
-"""A data set as a stream of tasks."""
+"""Turning a data set into a sequence of tasks.
+
+In class-incremental learning each task brings new classes. In domain-incremental learning every
+task has the same classes, and their appearance changes.
+"""
 
 import math
 from collections import Counter
@@ -29,7 +33,7 @@ class Task:
 
 
 def default_classes_per_task(classes: int) -> int:
-    """Pairs, as the benchmarks have it, but no more than ten tasks."""
+    """Two classes a task, as in the usual benchmarks, or more to stay within ten tasks."""
     return max(2, math.ceil(classes / 10))
 
 
@@ -62,7 +66,7 @@ def _domain_task(dataset: Dataset, domain: str) -> Task:
 
 @dataclass(frozen=True)
 class _Transformed:
-    """A split's samples, changed as they are read."""
+    """A split's samples, transformed as they are read."""
 
     split: Split
     transform: Transform
@@ -72,9 +76,9 @@ class _Transformed:
 
 
 def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
-    """The data once for each domain: turned evenly through 180°, or with its pixels shuffled.
+    """Repeat the data for each domain, rotated in even steps up to 180° or with permuted pixels.
 
-    The first domain is the data as it is.
+    The first domain is the unchanged data.
     """
     area = dataset.preprocessing.height * dataset.preprocessing.width
     parts = {}
@@ -97,7 +101,7 @@ def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
 def domains_from_folders(
     root: Path, request: Request, load: Callable[[Path, Request], Dataset]
 ) -> Dataset:
-    """A data set in each folder of `root`. The first one decides how samples are prepared."""
+    """Load each subfolder of `root` as a domain. The first one decides the preprocessing."""
     parts = {}
     for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):
         domain = label_of(folder)
@@ -118,7 +122,7 @@ def _join_domains(name: str, parts: dict[str, Dataset]) -> Dataset:
 
 
 def _rotate(samples: np.ndarray, angle: float) -> np.ndarray:
-    # Event counts are moved, not blended.
+    # Images are interpolated. Event counts are only moved, so that they stay true counts.
     mode = Image.Resampling.BILINEAR if samples.shape[1] == 1 else Image.Resampling.NEAREST
     planes = samples.reshape(-1, *samples.shape[3:])
     turned = [np.asarray(Image.fromarray(plane).rotate(angle, mode)) for plane in planes]

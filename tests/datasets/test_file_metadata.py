@@ -1,4 +1,4 @@
-"""A file's own word on its columns, units and size is taken, and what it leaves open is asked."""
+"""The columns, units and size that a file declares are used, and what it omits is asked for."""
 
 import json
 import subprocess

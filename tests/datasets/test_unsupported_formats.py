@@ -1,4 +1,4 @@
-"""A format that we don't read is named, with the way on, wherever it turns up."""
+"""An unsupported format is named, with advice on converting it, wherever it turns up."""
 
 import pytest
 

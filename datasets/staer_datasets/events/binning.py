@@ -1,4 +1,7 @@
-"""Events to frames of counts. Every event of a span lands in exactly one bin of each window."""
+"""Binning events into frames of counts, and choosing how a data set is binned.
+
+An event falls in exactly one time bin of each window that contains it.
+"""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +22,7 @@ _MAX_SAMPLE_BYTES = 1 << 28
 @dataclass(frozen=True)
 class Binned:
     samples: np.ndarray  # uint8 [N, bins, 2, H, W], OFF before ON
-    counted: int  # events that fell in a bin, before the counts were clipped
+    counted: int  # how many events fell in a bin, before the counts were clipped at 255
 
     @property
     def is_clipped(self) -> bool:
@@ -51,7 +54,7 @@ def bin_events(
         earliest, latest = t.min(), t.max()
         reached = np.flatnonzero((starts <= latest) & (ends >= earliest))
         is_cut = (starts[reached] > earliest).any() or (ends[reached] < latest).any()
-        if is_cut:  # in order of time, each span costs only its own events
+        if is_cut:  # sort by time, so that each span touches only its own events
             order = np.argsort(t, kind="stable")
             t, cells = t[order], cells[order]
         for number in reached:
@@ -76,7 +79,7 @@ def check_takes_events(name: str, preprocessing: EventInput) -> None:
 
 
 def locate(name: str, events: Events, preprocessing: EventInput) -> tuple[np.ndarray, np.ndarray]:
-    """The times of the events that are kept, and each one's place in a `[2, H, W]` frame."""
+    """Crop and downscale events. Return their times and their indices in a `[2, H, W]` frame."""
     check_takes_events(name, preprocessing)
     check_coordinates(name, events, preprocessing.sensor)
     t, x, y, on = events.t, events.x.astype(np.int32), events.y.astype(np.int32), events.on
@@ -94,7 +97,7 @@ def locate(name: str, events: Events, preprocessing: EventInput) -> tuple[np.nda
 
 
 def add_counts(counts: np.ndarray, cells: np.ndarray) -> None:
-    """Count each of `cells` into the flat uint8 `counts`, which stop at 255."""
+    """Add 1 to the flat uint8 `counts` for each index in `cells`, saturating at 255."""
     if not len(cells):
         return
     low, high = (0, len(counts)) if len(counts) <= 1 << 16 else (cells.min(), cells.max() + 1)
@@ -110,7 +113,7 @@ def add_counts(counts: np.ndarray, cells: np.ndarray) -> None:
 def _frames(
     elapsed: np.ndarray, span: Span, count: int, preprocessing: EventInput
 ) -> Iterable[tuple[np.ndarray, slice | np.ndarray]]:
-    """The frames that events fall in, counted over the span's windows, and which events do."""
+    """Yield (frame numbers, selection of events). Frames are numbered across the span's windows."""
     bins, window, stride = preprocessing.bins, preprocessing.window_us, preprocessing.stride_us
     if window is None:
         shares = preprocessing.source_bins or bins
@@ -120,7 +123,7 @@ def _frames(
         yield (elapsed if shares == bins else elapsed * bins // shares), slice(None)
         return
     latest = elapsed // stride
-    for back in range(-(-window // stride)):  # windows that overlap share their events
+    for back in range(-(-window // stride)):  # an event belongs to every window that overlaps it
         index = latest - back
         offset = elapsed - index * stride
         inside = (index >= 0) & (index < count) & (offset < window)
@@ -132,7 +135,7 @@ def whole_span(summary: Summary, label: str = "") -> Span:
 
 
 def count_windows(span: Span, preprocessing: EventInput, keep_last: bool) -> int:
-    """Enough to reach the span's end; without `keep_last`, not one that is mostly past it."""
+    """How many windows cover a span. Only `keep_last` counts one that lies mostly past its end."""
     if preprocessing.window_us is None or preprocessing.takes_first_window:
         return 1
     window, stride, length = preprocessing.window_us, preprocessing.stride_us, span.length
@@ -142,7 +145,7 @@ def count_windows(span: Span, preprocessing: EventInput, keep_last: bool) -> int
 
 
 def sampled_windows(spans: Iterable[Span], preprocessing: EventInput) -> list[Span]:
-    """For each sample of a data set, from its window's start to the end of its span."""
+    """One span for each sample. It runs from the start of the window to the end of its span."""
     return [
         Span(span.start + number * preprocessing.stride_us, span.end, span.label)
         for span in spans
@@ -190,7 +193,7 @@ def without_unneeded_columns(settings: DataSettings, summaries: list[Summary]) -
 def find_hot_pixels(
     recordings: Iterable[Recording], sensor: tuple[int, int], factor: float
 ) -> list[tuple[int, int]]:
-    """Pixels with `factor` times the events that 99% of the active pixels stay within."""
+    """The pixels with over `factor` times the events of the 99th-percentile active pixel."""
     counts = np.zeros(sensor[::-1], np.int64)
     for recording in recordings:
         for events in recording:
@@ -218,7 +221,11 @@ def check_not_empty(name: str, summary: Summary) -> None:
 def binning_warnings(
     events: int, binned: int, longest_us: int, preprocessing: EventInput
 ) -> list[str]:
-    """`binned` of a recording's `events` fell in samples, cut from stretches up to `longest_us`."""
+    """Warnings that the settings left a recording's samples empty or crowded into one bin.
+
+    The recording has `events` events, of which `binned` fell in samples. `longest_us` is the length
+    of its longest span.
+    """
     if not binned:
         return ["no event is left in the samples. Check `crop`, and the times of any labels"]
     if events >= MIN_EVENTS_TO_CHECK and longest_us * preprocessing.bins <= (
@@ -232,13 +239,13 @@ def binning_warnings(
 
 
 def fixed_step_warnings(is_clipped: bool, longest_us: int, preprocessing: EventInput) -> list[str]:
-    """Whether a network's fixed steps suit a recording."""
+    """Warnings that a network's fixed time step, or its number of steps, loses events."""
     notes = []
     if is_clipped:
         notes.append("events are lost to counts that stop at 255. A shorter `dt` would keep them")
     if preprocessing.takes_first_window and longest_us > 2 * (preprocessing.window_us or 0):
         notes.append(
-            f"only the first {preprocessing.window:g} ms are used, which is less than half. More `steps` or "
-            "a longer `window` would take in more"
+            f"only the first {preprocessing.window:g} ms are used, which is less than half. "
+            "More `steps` or a longer `window` would take in more"
         )
     return notes

@@ -1,4 +1,4 @@
-"""What is worked out from a recording is kept on disk, keyed by its content and the settings."""
+"""The disk cache of recordings' summaries and frames, keyed by file content and settings."""
 
 import hashlib
 import json
@@ -14,8 +14,8 @@ from ..storage import cache_folder
 from .binning import Binned
 from .recording import Summary
 
-_VERSION = 3  # raised when a reader or the binning gives other results
-_HEADER_BYTES = 16  # how many events were counted, and how many clipping left
+_VERSION = 3  # raise this when a reader or the binning starts to give other results
+_HEADER_BYTES = 16  # two int64: the number of events before and after clipping
 
 
 def path_for(*key: object) -> Path:
@@ -33,7 +33,10 @@ def cached_summary(path: Path, compute: Callable[[], Summary]) -> Summary:
 
 
 def cached_frames(path: Path, size: int, compute: Callable[[], Binned]) -> np.ndarray:
-    """See that `size` bytes of frames are at `path`. Returns the two numbers of the header."""
+    """Compute and store `size` bytes of frames at `path`, unless they are there already.
+
+    Returns the number of events before and after clipping.
+    """
     if not path.is_file() or path.stat().st_size != _HEADER_BYTES + size:
         binned = compute()
         header = np.array([binned.counted, binned.samples.sum(dtype=np.int64)], np.int64)
@@ -42,7 +45,7 @@ def cached_frames(path: Path, size: int, compute: Callable[[], Binned]) -> np.nd
 
 
 class CachedFrames:
-    """Samples read from the cache as they are asked for: a data set needn't fit in memory."""
+    """Samples that are read from the cache on demand, so a data set need not fit in memory."""
 
     def __init__(self, paths: list[Path], counts: list[int], shape: tuple[int, ...]) -> None:
         self._paths, self._starts, self._shape = paths, np.cumsum([0, *counts]), shape

@@ -1,4 +1,8 @@
-"""Which of a table's columns are t, x, y and p."""
+"""Turning columns of numbers into events, whichever file format they come from.
+
+This module decides which columns are t, x, y and p, the unit of time, and how polarity is encoded.
+The user's settings come first, then the file, then the settings of the training data.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,11 +28,12 @@ _COLUMN_NAMES = {
 OPENMV_ORDER = "p,s,ms,us,x,y"
 _LATEST_US = 2**62
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_OPENMV_TRIGGERS = (2, 3, 4, 5)  # in the place of a polarity
+# Values of OpenMV's `type` column that mark a trigger, not an event.
+_OPENMV_TRIGGERS = (2, 3, 4, 5)
 
 
 def column_positions(names: Iterable[str]) -> dict[str, int]:
-    """The position of each of t, x, y and p that `names` has, in any case."""
+    """Map those of t, x, y and p that `names` has, under any usual name, to their positions."""
     found: dict[str, int] = {}
     for position, name in enumerate(names):
         letters = re.sub(r"[(\[@].*|[\W_]", "", name.lower())
@@ -39,9 +44,9 @@ def column_positions(names: Iterable[str]) -> dict[str, int]:
 
 
 def split_time_in(names: Sequence[str]) -> dict[str, int]:
-    """The positions of x, y, p and, by unit, of the parts of a time, as in type,sec,ms,us,x,y.
+    """Find the columns of a table whose time is split over several, as in type,sec,ms,us,x,y.
 
-    It is empty unless the names have all of those.
+    Maps x, y, p and each unit of time to its position. The result is empty for any other table.
     """
     parts: dict[str, int] = {}
     for position, name in enumerate(names):
@@ -59,7 +64,7 @@ def names_all_columns(names: Sequence[str]) -> bool:
 
 
 def positions_in(order: str) -> dict[str, int]:
-    """As `column_positions`, for a setting such as "_xypt"."""
+    """Map t, x, y and p to their positions in a `columns` setting such as "_xypt"."""
     return {role: order.index(role) for role in "txyp"}
 
 
@@ -81,23 +86,23 @@ def could_be_events(columns: Columns) -> bool:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of numbers, and what their file says of them."""
+    """Rows of numbers, with the metadata that their file declares."""
 
     name: str
     width: int
-    # Given the positions of the columns to read, time first, and its unit if that is known.
+    # Reads chunks, given the positions of the columns (time first) and the time unit if known.
     read: Callable[[list[int], str | None], Iterator[Columns]]
     names: list[str] | None = None
-    units: set[str] = field(default_factory=set)  # of time, said elsewhere than in the names
+    units: set[str] = field(default_factory=set)  # time units from comments or attributes
     size: tuple[int, int] | None = None
-    offset: float = 0  # added to the times: in their unit if the file states one, or else in µs
-    writer_order: str | None = None  # of the program whose signature the file has
+    offset: float = 0  # is added to every time; it is in the file's declared unit, or else in µs
+    writer_order: str | None = None  # the column order of the program that wrote the file, if known
 
 
 class _Order(NamedTuple):
     positions: dict[str, int]
     is_assumed: bool
-    trained: ReadingSettings  # what holds here of the way that a model's data was read
+    trained: ReadingSettings  # the training data's settings, as far as they apply to this order
     notes: list[str]
 
 
@@ -145,9 +150,10 @@ def _unknown_order(table: Table) -> DataError:
 
 
 def _orders(table: Table, options: ReadOptions) -> Iterator[_Order]:
-    """The one that is stated, or else those to try.
+    """Yield the column order that is set or named, or else each order that is worth trying.
 
-    A model's `columns` describe tables with no names, and the rest of its options goes with them.
+    A model's `columns` apply only to tables without column names. Its `time_unit` and `one_based`
+    apply only where its `columns` do.
     """
     explicit, trained, named = (
         options.explicit.columns,
@@ -197,7 +203,11 @@ def _decoding(
     offset_us: int,
     notes: list[str],
 ) -> tuple[Callable[[], Iterator[Events]], str]:
-    """The first chunk decides what is still open, and the others are held to that."""
+    """Return a function that reads the events, and the unit of time.
+
+    An unknown unit or polarity encoding is inferred from the first chunk, and later chunks must
+    agree with it.
+    """
     name, guessed = table.name, known_unit is None
     unit = known_unit or ("us" if is_whole(first[0]) else "s")
     if guessed and first[0].dtype.kind == "f":
@@ -229,7 +239,7 @@ def _decoding(
 
 def _microseconds(name: str, t: np.ndarray, unit: str, guessed: bool) -> np.ndarray:
     largest = max(float(t.max()), -float(t.min())) * MICROSECONDS[unit]
-    # Three thousand years: no clock since 1970 reads more, unless the unit is not what we took.
+    # 1e17 µs is 3,000 years. A larger time means that the unit was guessed wrongly.
     if not largest < (1e17 if guessed else _LATEST_US):
         raise DataError(f"{name}: has a time of {t.max()}, which can't be {unit}. Set `time_unit`.")
     if t.dtype.kind == "f":
@@ -251,9 +261,9 @@ def _is_on(name: str, p: np.ndarray, from_1: bool) -> np.ndarray:
 
 
 def table_to_recording(table: Table, options: ReadOptions) -> Recording:
-    """A table's events, whether its time is one column or the sum of several."""
+    """Read a table's events, whether its time is one column or the sum of several."""
     explicit, trained = ((settings.columns or "").split(",") for settings in options)
-    if split_time_in(trained):  # which says nothing of a table with one time
+    if split_time_in(trained):  # settings for a split time must not apply to a single time column
         options = options._replace(trained=ReadingSettings())
     named, notes = table.names or [], []
     if options.explicit.columns:
@@ -270,7 +280,8 @@ def table_to_recording(table: Table, options: ReadOptions) -> Recording:
     units = [unit for unit in _NANOSECONDS if unit in positions]
     order = [positions[key] for key in (*units, *"xyp")]
     has_triggers = names[positions["p"]].lower() == "type" or ",".join(names) == OPENMV_ORDER
-    if names is named and "t" in column_positions(names):  # t_s and t_us may each be the whole time
+    # T_s and t_us might each hold the full time.
+    if names is named and "t" in column_positions(names):
         first = next(table.read(order, "us"), None)
         if first is None or not _are_parts(first[:-3], units):
             return from_table(table, options)

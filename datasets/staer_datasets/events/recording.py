@@ -1,4 +1,4 @@
-"""A recording is read in chunks, so that its length costs no memory."""
+"""`Recording`, which yields events in chunks to bound memory, and its summary and sanity checks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,9 +8,9 @@ import numpy as np
 
 from ..errors import MAX_SIDE, DataError
 
-CHUNK = 1 << 18  # events
-_LONGEST_GAP_AT_A_WRAP = 1 << 26  # µs: about a minute
-MIN_EVENTS_TO_CHECK = 30  # fewer can look like anything
+CHUNK = 1 << 18  # the number of events that are read at once
+_LONGEST_GAP_AT_A_WRAP = 1 << 26  # in µs, which is about a minute
+MIN_EVENTS_TO_CHECK = 30  # with fewer events, any pattern may be chance
 _SAMPLED_TIMES = 512
 
 
@@ -28,10 +28,10 @@ class Events(NamedTuple):
 class Recording:
     name: str
     read: Callable[[], Iterator[Events]]
-    size: tuple[int, int] | None = None  # width and height, where the file states them
-    time_unit: str = "us"  # of the file's own numbers
-    notes: list[str] = field(default_factory=list)  # what had to be assumed
-    columns_are_named: bool = False  # by the file, in the order in which they are read
+    size: tuple[int, int] | None = None  # width and height, if the file declares them
+    time_unit: str = "us"  # the unit in the file; events are always in µs
+    notes: list[str] = field(default_factory=list)  # the assumptions made while reading
+    columns_are_named: bool = False  # whether the file's own column names were used
 
     def __post_init__(self) -> None:
         if self.size and not all(0 < side <= MAX_SIDE for side in self.size):
@@ -41,7 +41,7 @@ class Recording:
             )
 
     def on_sensor(self, size: tuple[int, int] | None) -> "Recording":
-        """A size that is set overrides the file's own."""
+        """Override the sensor size that the file declares, unless `size` is None."""
         return replace(self, size=size or self.size)
 
     def __iter__(self) -> Iterator[Events]:
@@ -52,13 +52,13 @@ class Recording:
 class Summary:
     events: int
     on_events: int
-    width: int  # as stated, or else the largest coordinate plus 1
+    width: int  # as the file declares it, or else the largest coordinate plus 1
     height: int
     size_is_stated: bool
     t_first_us: int
     t_last_us: int
     time_unit: str
-    notes: list[str]  # what had to be assumed, and what looks wrong
+    notes: list[str]  # the assumptions made while reading, and warnings about the content
     columns_are_named: bool = False
 
 
@@ -83,7 +83,7 @@ def summarise(recording: Recording) -> Summary:
 
 
 def check_coordinates(name: str, events: Events, size: tuple[int, int] | None) -> tuple[int, int]:
-    """The largest x and y, if every event is on the sensor."""
+    """Refuse events that lie outside the sensor, and return the largest x and y."""
     largest = []
     for axis, values, side in zip("xy", events[1:3], size or (MAX_SIDE, MAX_SIDE), strict=True):
         low, high = 0 if values.dtype.kind == "u" else values.min(), int(values.max())
@@ -98,7 +98,7 @@ def check_coordinates(name: str, events: Events, size: tuple[int, int] | None) -
 
 
 class Clock:
-    """A counter of `bits` bits of µs, carried on past its end."""
+    """Unwraps the timestamps of a µs counter that overflows after `bits` bits."""
 
     def __init__(self, bits: int) -> None:
         self._period, self._turns = 1 << bits, 0
@@ -109,8 +109,8 @@ class Clock:
             return t
         jumps = np.diff(t, prepend=t[0] if self._last is None else self._last)
         self._last, period = int(t[-1]), self._period
-        # A smaller fall is a late event or a reset. An event that is a little late may also
-        # straddle the wrap, and jumps forward again.
+        # Only a fall by most of the period is an overflow; a smaller one is a late event or a
+        # reset. A late event from just before an overflow appears as a jump forward.
         wraps = jumps <= min(period // 2, _LONGEST_GAP_AT_A_WRAP) - period
         late = jumps > period - period // 64
         if not (wraps.any() or late.any()):
@@ -126,7 +126,11 @@ def unwrapped(chunks: Iterator[Events], bits: int, start_us: int = 0) -> Iterato
 
 
 class _Statistics:
-    """The extremes of a recording, and an even sample of its times."""
+    """The range of a recording's times and coordinates, and an even sample of its times.
+
+    They reveal a recording that is damaged or was read with the wrong settings. The warnings quote
+    no numbers, so that files with the same problem can share one line.
+    """
 
     def __init__(self) -> None:
         self.count = self.first = self.last = 0
@@ -164,7 +168,7 @@ class _Statistics:
                 "nearly all events come within a tenth of the time, and crowd into one bin. "
                 "Check for stray times"
             )
-        # Times in no order fall at every other step, and are binned as well as any.
+        # A reset shows as a few large falls. Unsorted times fall often, and do no harm.
         elif np.count_nonzero(steps < 0) <= 3 and -steps.min() > length / 4:
             found.append(
                 "the clock falls back, so later events are laid over earlier ones. If it was "

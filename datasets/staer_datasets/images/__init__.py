@@ -1,1 +1,1 @@
-"""x"""
+"""Images: decoding their files, and converting their pixels to samples."""

@@ -1,4 +1,4 @@
-"""x"""
+"""Reading image files, and choosing one size and colour mode for a set of them."""
 
 import re
 from collections import Counter
@@ -23,13 +23,13 @@ IMAGE_SUFFIXES = frozenset(
 _ORIENTATION_TAG = 0x0112
 
 
-_DIM_16 = 1 << 12  # below this, 16 bits leave 16 grey levels or fewer
+_DIM_16 = 1 << 12  # a 16-bit image that stays below this has at most 16 grey levels in 8 bits
 
 
 def preprocessing_for_files(
     paths: list[Path], choose: Callable[[int, int, int], ImageInput]
 ) -> ImageInput:
-    """The commonest size, in colour if any image is. Of 8-bit images only headers are read."""
+    """Choose the commonest size, and colour if any image has it. Only 16-bit images are decoded."""
     sizes: Counter[tuple[int, int]] = Counter()
     colour, brightest, is_deep_colour = False, {}, False
     for path in paths:
@@ -43,7 +43,7 @@ def preprocessing_for_files(
     preprocessing = choose(*sizes.most_common(1)[0][0], 3 if colour else 1)
     if not brightest or (top := max(brightest.values())) >= _DIM_16:
         return preprocessing
-    if is_deep_colour:  # Pillow keeps only the upper 8 bits of these
+    if is_deep_colour:  # Pillow keeps only the upper 8 bits of 16-bit colour
         raise DataError(
             f"{next(iter(brightest))}: has 16 bits a pixel, but no such image of the set passes "
             f"{top} of {WHITE_16}, so they would be nearly black. Save them "
@@ -74,7 +74,7 @@ def read_image(path: Path, preprocessing: ImageInput) -> np.ndarray:
 
 
 def _has_16_bits(image: ImageFile.ImageFile) -> bool:
-    """Pillow opens 16-bit colour as 8-bit, and only its plan for decoding tells."""
+    """Pillow reports 16-bit colour as 8-bit. Only the raw mode in `image.tile` shows the depth."""
     return image.mode.startswith("I") or bool(re.search(";16[BLN]", str(image.tile)))
 
 

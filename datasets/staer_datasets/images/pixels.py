@@ -1,4 +1,4 @@
-"""Image files and arrays to samples."""
+"""Converting pixels of any depth, colour mode and size to 8-bit samples."""
 
 import numpy as np
 from PIL import Image
@@ -9,8 +9,10 @@ from ..preprocessing import DEFAULT_MAX_SIDE, ImageInput
 from ..progress import log
 from ..settings import DataSettings
 
-_WHITE_INK = 224  # and lighter
-_FLOAT_WHITE = 1.1  # resampling leaves a picture in 0…1 with values a little over 1
+# A transparent image whose content is at least this bright gets a black background.
+_WHITE_INK = 224
+# Floats up to this are on a scale of 0 to 1, since resampling overshoots a little.
+_FLOAT_WHITE = 1.1
 WHITE_16 = (1 << 16) - 1
 
 
@@ -26,13 +28,16 @@ def choose_image_preprocessing(
 
 
 def is_strip(width: int, height: int) -> bool:
-    """Too narrow for a picture, as 6 channels by 100 readings are. A line of text is not."""
+    """Whether a shape is too narrow for a picture, like 6 sensor channels by 100 readings.
+
+    The limit grows with the short side, so that an image of a line of text still counts as one.
+    """
     short, long = sorted((width, height))
     return long > short * min(max(2, short / 4), 8)
 
 
 def to_8_bit(name: str, image: Image.Image, white: int | None = None) -> Image.Image:
-    """In 8 bits, grey or RGB, with nothing transparent."""
+    """Convert to 8-bit grey or RGB, and put transparent images on a plain background."""
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits, not scale them
         return Image.fromarray(_scaled(name, np.asarray(image), white))
     if image.has_transparency_data:
@@ -45,12 +50,12 @@ def to_8_bit(name: str, image: Image.Image, white: int | None = None) -> Image.I
 
 
 def are_flat(samples: np.ndarray) -> np.ndarray:
-    """Which of `[N, 1, C, H, W]` have the same colour in every pixel."""
+    """For each sample of `[N, 1, C, H, W]`, whether all its pixels have the same colour."""
     return (samples.min(axis=(3, 4)) == samples.max(axis=(3, 4))).all(axis=(1, 2))
 
 
 def resize_images(images: np.ndarray, preprocessing: ImageInput) -> np.ndarray:
-    """uint8 `[N, C, H, W]` to samples of the prepared size and colour."""
+    """Convert uint8 images `[N, C, H, W]` to samples of the model's size and colour mode."""
     if images.shape[1:] == preprocessing.sample_shape[1:]:
         return images[:, None]
     samples = np.empty((len(images), *preprocessing.sample_shape), np.uint8)
@@ -62,7 +67,8 @@ def resize_images(images: np.ndarray, preprocessing: ImageInput) -> np.ndarray:
 
 def _scaled(name: str, pixels: np.ndarray, white: int | None) -> np.ndarray:
     are_floats, low, high = pixels.dtype.kind == "f", pixels.min(), pixels.max()
-    if not (low >= 0 and high <= (MAX_COUNT if are_floats else WHITE_16)):  # true of NaN too
+    # Written this way to catch NaN too.
+    if not (low >= 0 and high <= (MAX_COUNT if are_floats else WHITE_16)):
         raise DataError(
             f"{name}: its pixels run from {low:g} to {high:g}. Save it with 8 or 16 bits, or as "
             "floats from 0 to 1."
@@ -90,7 +96,7 @@ def channels_first(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
     shape = arrays[0].shape
     if len(shape) == 3:
         return [array[:, None] for array in arrays]
-    if shape[3] in (1, 3) or (shape[3] == 4 and shape[1] > 4):  # the fourth is opacity
+    if shape[3] in (1, 3) or (shape[3] == 4 and shape[1] > 4):  # a fourth channel is alpha
         return [array.transpose(0, 3, 1, 2) for array in arrays]
     if shape[1] not in (1, 3):
         raise DataError(

@@ -1,4 +1,4 @@
-"""One file per kind of data set."""
+"""The sources of data sets. Each one takes a `Request` and returns a `Dataset`."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -17,27 +17,31 @@ _HOLDS = {ImageInput: "images", EventInput: "event recordings"}
 
 @dataclass(frozen=True)
 class Request:
-    """What every source is told about the samples wanted of it."""
+    """The samples that the caller wants from a source.
+
+    A trained model gives its `preprocessing`. Without one, the source chooses the preprocessing
+    from the data and the settings.
+    """
 
     name: str
     settings: DataSettings
     steps: int
     preprocessing: Preprocessing | None
-    network: NetworkInput | None = None  # which guides the choice of a preprocessing
+    network: NetworkInput | None = None  # an existing network that the samples must fit
 
     @property
     def has_fixed_step(self) -> bool:
         return self.preprocessing.kind == "steps" if self.preprocessing else bool(self.network)
 
     def is_sequence(self, sample: tuple[int, ...]) -> bool:
-        """Whether a sample of this shape is a sequence, such as `[T, features]`, and no image."""
+        """Whether a sample of this shape is a sequence, such as `[T, features]`, not an image."""
         if not self.has_fixed_step or len(sample) not in (2, 3):
             return False
         is_picture = not self.preprocessing and len(sample) == 3 and min(sample[1:]) > 1
         return fits(sample[1:], self._step_shape) and not (is_picture and sample[0] in (1, 3))
 
     def as_frames(self, samples: np.ndarray) -> np.ndarray:
-        """Sequences as `[N, T, C, H, W]`, and anything else as it is."""
+        """Reshape sequences to `[N, T, C, H, W]`. Other samples are returned unchanged."""
         if not self.is_sequence(samples.shape[1:]):
             return samples
         return samples.reshape(*samples.shape[:2], *self._step_shape)
@@ -55,12 +59,12 @@ class Request:
         return choose_image_preprocessing(width, height, channels, self.settings)
 
     def with_defaults(self, known: dict[str, Any]) -> Self:
-        """`known` stands in for the settings that the user left out."""
+        """Use the values in `known` for the settings that the user left unset."""
         unset = {key: value for key, value in known.items() if getattr(self.settings, key) is None}
         return replace(self, settings=self.settings.model_copy(update=unset))
 
     def fixed_preprocessing(self, kind: type[Kind]) -> Kind | None:
-        """A trained model's preprocessing, if there is one; it must be for this kind of data."""
+        """The trained model's preprocessing, if any. Data of another kind is refused."""
         if self.preprocessing is None or isinstance(self.preprocessing, kind):
             return self.preprocessing
         if self.has_fixed_step:

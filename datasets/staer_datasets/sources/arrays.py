@@ -1,4 +1,4 @@
-"""Arrays of images or event frames, with labels, to a data set."""
+"""Data sets from labelled arrays of images or event frames, given directly or in an .npz."""
 
 import math
 import re
@@ -24,7 +24,7 @@ from . import Request
 Labelled = tuple[np.ndarray, np.ndarray]
 _CHUNK = 256
 _CHUNK_VALUES = 1 << 24
-# The earlier word wins: scikit-learn has `images`, and the same pixels in rows as `data`.
+# Keys for samples and labels, best first. scikit-learn has both `images` and a flattened `data`.
 _WORDS = {"x": ("x", "images", "frames", "data"), "y": ("y", "labels", "targets", "target")}
 
 
@@ -51,7 +51,8 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
         counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (used, frames))
         clipped = clipped_share(counted, kept)
     else:
-        if request.has_fixed_step:  # sequences of the wrong size must not get the advice for images
+        # Refuse a sequence of the wrong size here, before it is mistaken for an image.
+        if request.has_fixed_step:
             request.fixed_preprocessing(ImageInput)
         given = channels_first(request.name, given)
         _check_are_pictures(request, *given[0].shape[2:])
@@ -64,7 +65,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
 
 
 def clipped_share(counted: float, kept: float) -> float:
-    """Rounding frames of fractions may keep more than was counted."""
+    """The share of events lost to clipping. It is at least 0, though rounding may add events."""
     return max(0.0, float(1 - kept / counted)) if counted else 0.0
 
 
@@ -76,7 +77,8 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
     low = np.min([array.min() for array in arrays if array.size])
     high = np.max([array.max() for array in arrays if array.size])
     are_images = arrays[0].ndim < 5
-    if not (low >= 0 and high <= (MAX_COUNT if are_images else np.inf)):  # true of NaN too
+    # Written this way to catch NaN too.
+    if not (low >= 0 and high <= (MAX_COUNT if are_images else np.inf)):
         raise DataError(
             f"{name}: values run from {low} to {high}. Save plain pixels, 0 to 255 or 0.0 to 1.0, "
             "or event counts; normalising is done by the network."
@@ -88,7 +90,7 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _check_are_pictures(request: Request, height: int, width: int) -> None:
-    """An array doesn't say what it holds. A model that exists, or `image_size`, settles that."""
+    """Refuse arrays that look like sensor readings, unless a model or `image_size` is given."""
     is_settled = request.preprocessing or request.network or request.settings.image_size
     if not is_settled and is_strip(width, height):
         raise DataError(
@@ -113,7 +115,7 @@ def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, lis
 
 
 def frames_preprocessing(request: Request, shape: tuple[int, ...]) -> EventInput:
-    """For samples of `shape`, which is `[F, C, H, W]`."""
+    """The preprocessing for samples that are already binned, of shape `[F, C, H, W]`."""
     if fixed := request.fixed_preprocessing(EventInput):
         return fixed
     for key in ("crop", "hot_pixels") if request.network else ("window", "crop", "hot_pixels"):
@@ -140,7 +142,7 @@ def frames_preprocessing(request: Request, shape: tuple[int, ...]) -> EventInput
 
 
 def prepare_frames(name: str, array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
-    """Counts `[N, F, C, H, W]`, at the model's size or at its sensor's, to samples."""
+    """Convert event counts `[N, F, C, H, W]`, at the model's or the sensor's size, to samples."""
     bins = preprocessing.bins
     if preprocessing.kind == "steps":
         array = _one_frame_per_step(name, array, preprocessing)
@@ -173,7 +175,7 @@ def frames_used(array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
 
 
 def _one_frame_per_step(name: str, array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
-    """Rounding real values would feed a trained network something else than it knows."""
+    """Fit frames to a network's steps. Fractions are refused, as rounding would alter its input."""
     length, steps = array.shape[1], preprocessing.steps
     if array.dtype.kind in "if" and not all(_are_counts(sample) for sample in array):
         raise DataError(
@@ -220,7 +222,7 @@ def label_texts(name: str, labels: np.ndarray, count: int) -> list[str]:
 def from_frame_sequences(
     request: Request, named: Iterable[tuple[str, np.ndarray]], labels: list[str], train_count: int
 ) -> Dataset:
-    """One at a time, since their lengths may differ. The first `trained` are for training."""
+    """Convert samples one by one, as their lengths may differ. Training samples come first."""
     lengths, counted = set(), 0.0
     with limited_warnings():
         for row, (name, frames) in enumerate(track(named, "Reading frames", len(labels))):
@@ -239,7 +241,7 @@ def from_frame_sequences(
 
 
 def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
-    """The training pair, the pair to score on or None, and what that one is called."""
+    """Find the training data, the data to score on (or None), and the name of that split."""
     keys = keys_by_role(arrays)
     splits = {split: arrays[key] for key in arrays if (split := split_called(str(key)))}
     for split in (TRAIN, TEST, VALIDATION):
@@ -260,7 +262,7 @@ def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
 
 
 def keys_by_role(keys: Iterable[Any]) -> dict[tuple[str, str], Any]:
-    """By split, and by "x" or "y". A key that names no split is for training."""
+    """Map (split, "x" or "y") to the key that holds it. A key without a split is for training."""
     found = []
     for key in keys:
         words = re.split("[ _-]", str(key).lower())
@@ -274,7 +276,7 @@ def keys_by_role(keys: Iterable[Any]) -> dict[tuple[str, str], Any]:
 
 
 def is_npz_dataset(path: Path) -> bool:
-    """As opposed to one recording, which has a `t` or a table of events."""
+    """Whether an .npz holds a labelled data set, as opposed to the events of one recording."""
     names = array_names(path)
     is_a_pair = len(names) == len(keys_by_role(names)) == 2
     return is_a_pair or any(map(split_mentioned, names))

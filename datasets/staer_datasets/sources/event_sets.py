@@ -1,4 +1,8 @@
-"""The sets that Tonic publishes. Once they are on disk, reading them needs no Tonic."""
+"""Event data sets that load by name: those that Tonic publishes, and the simulated digits.
+
+Tonic is needed only to download a set. The simulated recordings are made by moving each 8×8 digit
+along a triangle in front of a small virtual sensor.
+"""
 
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -18,8 +22,8 @@ from .image_sets import digit_images
 from .listing import children, label_of
 from .recordings import ArrayEntry, FileEntry, from_recordings
 
-# Tonic 1.7 has the first address, which answers programs with no bytes. The second is figshare's
-# own for programs, and serves the same files by the same numbers.
+# Tonic 1.7 uses the first address, which sends programs an empty reply. The second is figshare's
+# address for programs, and serves the same files under the same numbers.
 FIGSHARE = "https://figshare.com/ndownloader/files/", "https://api.figshare.com/v2/file/download/"
 _SIDE = 14
 _CORNERS = np.array([(-1, -1), (0, 1), (1, -1), (-1, -1)])
@@ -32,7 +36,7 @@ _EVENT = np.dtype([("t", "i8"), ("x", "u2"), ("y", "u2"), ("p", "?")])
 @dataclass(frozen=True)
 class _TonicSet:
     tonic_name: str
-    patterns: tuple[str, ...]  # of the training files, and of the test files if there are any
+    patterns: tuple[str, ...]  # glob patterns of the training files, and of any test files
     training_files: int
     settings: dict[str, Any] = field(default_factory=dict)
     label_is_stem: bool = False
@@ -66,9 +70,9 @@ TONIC_SETS = {
 
 
 def tonic_name_of(folder: Path) -> str | None:
-    """Of the sets that class folders alone would misread.
+    """Recognise the sets that would be misread as plain class folders.
 
-    DVS Gesture has a folder for each person, and N-Caltech101 has outlines in `.bin` files too.
+    DVS Gesture has a folder for each person, and N-Caltech101 also keeps outlines in `.bin` files.
     """
     if (folder / "ibmGestureTrain").is_dir():
         return "dvsgesture"
@@ -118,7 +122,7 @@ def _check_complete(published: _TonicSet, folder: Path, train: list[FileEntry]) 
 
 
 def _find(folder: Path, pattern: str) -> list[Path]:
-    """As `glob`, but in any case, without clutter, and in one order everywhere."""
+    """Like `glob`, but it ignores case, skips system files and sorts alike on every machine."""
     found = [folder]
     for part in pattern.lower().split("/"):
         inside = (path for parent in found if parent.is_dir() for path in children(parent))
@@ -127,7 +131,7 @@ def _find(folder: Path, pattern: str) -> list[Path]:
 
 
 def _fetch(published: _TonicSet, folder: Path) -> None:
-    """By Tonic's addresses and checksums. Its own download would overwrite a file with nothing."""
+    """Download with Tonic's addresses and checksums. Tonic's own download can leave empty files."""
     from tonic import datasets
 
     known = getattr(datasets, published.tonic_name)
@@ -156,7 +160,7 @@ def _fetch(published: _TonicSet, folder: Path) -> None:
 
 
 def _unpack(archive: Path, inner_archives: list[str]) -> None:
-    """Out of sight, so that being stopped leaves no half of a class to be taken for the whole."""
+    """Unpack into a hidden folder first, so that an interruption leaves no incomplete class."""
     from tonic.download_utils import extract_archive
 
     log.info(f"Unpacking {archive}.")

@@ -1,4 +1,7 @@
-"""Folders of images, recordings or frames."""
+"""Data sets from folders of images, recordings or frames.
+
+A file of frames holds one sample's event counts, `[F, 2, H, W]`, as SpikingJelly caches them.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +49,7 @@ def from_image_files(layout: Layout, request: Request) -> Dataset:
 
 
 def _holds_recordings(root: Folder) -> bool:
-    """Images often have notes and tables beside them, and recordings previews."""
+    """Decide by counting files, since images may come with tables and recordings with previews."""
     suffixes = [path.suffix.lower() for path in root.files]
     pictures = sum(suffix in IMAGE_SUFFIXES for suffix in suffixes)
     texts = sum(suffix in (*TEXT_SUFFIXES, ".mat") for suffix in suffixes)
@@ -65,7 +68,8 @@ def holds_frames(path: Path) -> bool:
     if path.suffix.lower() == ".npy":
         return path.stat().st_size > 0 and load_npy(path).ndim == 4
     names = array_names(path)
-    return "frames" in names and not names & {"t", "events"}  # a DAVIS records both
+    # A DAVIS recording has frames as well as events.
+    return "frames" in names and not names & {"t", "events"}
 
 
 def read_frames(path: Path) -> np.ndarray:

@@ -1,4 +1,10 @@
-"""The 8×8 digits of Alpaydin and Kaynak (1998), which scikit-learn ships."""
+"""Image data sets that load by name: digits, MNIST, Fashion-MNIST, CIFAR and miniImageNet.
+
+- The digits are the 8×8 images of Alpaydin and Kaynak (1998), which scikit-learn ships.
+- MNIST and Fashion-MNIST are idx files, gzipped or not.
+- CIFAR is read in its binary edition. The Python edition is pickled, so it could run code.
+- miniImageNet is `images/` with three lists for few-shot learning, which are joined here.
+"""
 
 import gzip
 import math
@@ -120,7 +126,7 @@ class _CifarEdition:
     train: tuple[str, ...]
     test: str
     names: str
-    label_bytes: int  # the last is the fine label
+    label_bytes: int  # the last of these bytes is the fine label, which is the one used
 
 
 _CIFAR_EDITIONS = {

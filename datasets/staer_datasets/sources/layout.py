@@ -1,4 +1,4 @@
-"""Which files of a folder are samples, and of which class and split."""
+"""Working out a folder's layout: which files are samples, and each one's class and split."""
 
 import re
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from .listing import (
     listed_splits,
 )
 
-# Folders that say what their files are, or when they were made, and not what they show.
+# Names of folders that are not classes: generic containers, and recording sessions.
 _CONTAINER = re.compile(
     r"images?|imgs?|data|files|samples|events|recordings|frames|raw|unlabell?ed", re.I
 )
@@ -28,7 +28,7 @@ _SESSION = re.compile(
 )
 _ARCHIVE = re.compile(r"(.+?)\.(zip|tar|tgz|tar\.\w+|7z|rar)", re.I)
 
-# For each split, where it was found and its files.
+# Maps each split to the path where it was found, and to its files.
 Splits = dict[str, tuple[Path, LabelledFiles]]
 
 
@@ -40,7 +40,7 @@ class Layout:
 
 
 def find_layout(everything: Folder, suffixes: Collection[str]) -> Layout:
-    """The samples among `everything`, which are the files that end in one of `suffixes`."""
+    """Find the class and split of each file in `everything` that ends in one of `suffixes`."""
     root = _unwrapped(everything.keeping(suffixes))
     if root.path != everything.path:
         log.info(f"{everything.path}: the data set is in {root.path.relative_to(everything.path)}.")
@@ -61,7 +61,7 @@ def find_layout(everything: Folder, suffixes: Collection[str]) -> Layout:
 
 
 def _unwrapped(folder: Folder) -> Folder:
-    """Through the folders that archives and download scripts put around a data set."""
+    """Descend through the wrapper folders that archives and download scripts put around data."""
     if _split_folders(folder) or any(map(labels_file, folder.own_files)):
         return folder
     if len(folder.folders) == 1:
@@ -75,8 +75,9 @@ def _unwrapped(folder: Folder) -> Folder:
 
 
 def several_data_sets(root: Path, places: list[Path]) -> DataError:
+    names = first_few(place.relative_to(root) for place in places)
     return DataError(
-        f"{root}: holds several data sets: {first_few(place.relative_to(root) for place in places)}. "
+        f"{root}: holds several data sets: {names}. "
         'Give one of them, or set `domains = "folders"` to learn them in turn.'
     )
 
@@ -88,14 +89,14 @@ def _holds_splits(folder: Folder) -> bool:
 
 
 def _class_folders(folder: Folder) -> list[Folder]:
-    """Its folders, unless all that it has is one such as `images/`."""
+    """The subfolders that may be classes, looking inside a lone container such as `images/`."""
     if len(folder.folders) == 1 and _CONTAINER.fullmatch(folder.folders[0].path.name):
         return _class_folders(folder.folders[0])
     return folder.folders
 
 
 def _split_folders(folder: Folder) -> list[Folder]:
-    """A name alone doesn't make a split, since `train` and `test_tube` are classes too."""
+    """The subfolders that are splits. A name is not proof: `train` may also be a class."""
     named = [inner for inner in folder.folders if split_mentioned(inner.path.name)]
     splits = {split_mentioned(inner.path.name) for inner in named}
     are_plain = [bool(split_called(inner.path.name)) for inner in named]
@@ -126,7 +127,7 @@ def _folder_splits(root: Folder) -> Splits:
 
 
 def _has_split_files(folder: Folder) -> bool:
-    """Whether it is a class that keeps its files in `train/` and `test/` of its own."""
+    """Whether `folder` is a class with its own `train/` and `test/` folders."""
     return len(folder.folders) > 1 and all(
         split_called(inner.path.name) and not inner.folders and not labels_file(inner.files[0])
         for inner in folder.folders
@@ -145,30 +146,30 @@ def _splits_in_classes(root: Folder) -> Splits:
 
 
 def _subclasses(folder: Folder) -> list[str]:
-    """The names of its folders that could be classes."""
+    """The names of the subfolders that could be classes themselves."""
     names = (inner.path.name for inner in _class_folders(folder))
     return [name for name in names if not (_SESSION.fullmatch(name) or _CONTAINER.fullmatch(name))]
 
 
 def _check_are_classes(root: Folder) -> None:
-    """Classes seldom have the same subfolders, as splits and domains do."""
+    """Refuse top folders that share subfolder names: they may be splits or domains, not classes."""
     if len(root.folders) < 2 or labels_file(root.folders[0].files[0]):
         return
     shared = set.intersection(*(set(_subclasses(folder)) for folder in root.folders))
     if len(shared) > 1:
         raise DataError(
             f"{root.path}: {first_few(folder.path.name for folder in root.folders)} each hold "
-            f"{first_few(sorted(shared))}, so either could be the classes. If the first are splits, "
-            "name them train and test; if they are classes, move them into a folder named train; "
-            'if they are domains, set `domains = "folders"`.'
+            f"{first_few(sorted(shared))}, so either could be the classes. If the first are "
+            "splits, name them train and test; if they are classes, move them into a folder named "
+            'train; if they are domains, set `domains = "folders"`.'
         )
 
 
 def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
-    """By class folders, by each recording's own spans, or by a table. Empty if nothing says."""
+    """Label files by their class folders, their span files or a table. Empty if none applies."""
     classes = _class_folders(folder)
     while split and len(classes) == 1 and split_mentioned(classes[0].path.name) == split:
-        classes = _class_folders(classes[0])  # as train.zip unpacks into train/train/
+        classes = _class_folders(classes[0])  # train.zip often unpacks into train/train/
     nested = [c for c in classes if len(_subclasses(c)) > 1 and not labels_file(c.files[0])]
     if nested and (split is None or len(classes) == 1):
         log.warning(
@@ -181,7 +182,7 @@ def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
 
 
 def _choose(splits: Splits) -> Layout:
-    """Scores come from the test split, or from the validation split if only that can give any."""
+    """Score on the test split, or on the validation split if only that has usable labels."""
     train = splits[TRAIN][1] if TRAIN in splits else []
     if TRAIN in splits and not train:
         return Layout([], [])
@@ -200,7 +201,7 @@ def _choose(splits: Splits) -> Layout:
 
 
 def _warn_of_archives(root: Folder) -> None:
-    """Some sets come as an archive for each class or split, and are left half unpacked."""
+    """Warn if a data set comes as several archives and only some of them have been unpacked."""
     matches = filter(None, (_ARCHIVE.fullmatch(path.name) for path in children(root.path)))
     archives = {match[1].lower(): match[0] for match in matches}
     archives.pop(root.path.name.lower(), None)
@@ -212,7 +213,7 @@ def _warn_of_archives(root: Folder) -> None:
 
 
 def _warn_of_unused(everything: Folder, taken: set[Path]) -> None:
-    """What lies outside the samples' own folders is named by its folder."""
+    """Warn of files that were left out. A folder without any sample is named as a whole."""
     used = {parent for folder in {path.parent for path in taken} for parent in folder.parents}
     sampled = {path.parent for path in taken}
     folders, files, in_folders, pending = [], [], [], [everything]
@@ -221,7 +222,7 @@ def _warn_of_unused(everything: Folder, taken: set[Path]) -> None:
         if folder.path in used or folder.path in sampled:
             pending += [entry for entry in folder.entries if isinstance(entry, Folder)]
             rest = [path for path in folder.own_files if path not in taken]
-            # Above the samples lie their archives, lists and notes.
+            # Archives, lists and notes are expected in the folders above the samples.
             files += [p for p in rest if folder.path in sampled or not _is_text_or_archive(p)]
         else:
             folders.append(folder.path)

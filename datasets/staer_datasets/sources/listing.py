@@ -1,4 +1,7 @@
-"""The files of a folder: without clutter, and in one order on every machine."""
+"""Listing a data set's files, from its folders and from text files that give splits or labels.
+
+Files are listed in the same order on every machine.
+"""
 
 import os
 import re
@@ -15,7 +18,7 @@ from ..spans import labels_file
 from ..splits import TEST, TRAIN, VALIDATION, split_mentioned
 from ..tables import read_list
 
-# What operating systems and people leave among their samples.
+# Files that are never samples: those of operating systems, notes, and known label files.
 _IGNORED = re.compile(
     r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|(readme|licen[cs]e|notes|errata)(\.[a-z]+)?"
     r"|.*_labels\.csv|trials_to_(train|test)\.txt|gesture_mapping\.csv",
@@ -37,7 +40,7 @@ class Folder:
 
     @cached_property
     def folders(self) -> list["Folder"]:
-        """Those that have files, at any depth."""
+        """The subfolders that contain a file at any depth."""
         return [entry for entry in self.entries if isinstance(entry, Folder) and entry.files]
 
     @cached_property
@@ -46,7 +49,7 @@ class Folder:
 
     @cached_property
     def files(self) -> list[Path]:
-        """At any depth."""
+        """The files in this folder and in all of its subfolders."""
         parts = (entry.files if isinstance(entry, Folder) else [entry] for entry in self.entries)
         return [file for part in parts for file in part]
 
@@ -73,12 +76,12 @@ def label_of(folder: Path) -> str:
 
 
 def printable(path: str | os.PathLike[str]) -> str:
-    """With escapes for bytes that are not UTF-8, which no file of ours could store."""
+    """The path as text, with bytes that are not UTF-8 escaped so that it can be stored."""
     return os.fspath(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, LabelledFiles]]:
-    """By lists such as DVS Gesture's `trials_to_train.txt`: each split's list and its files."""
+    """Map each split to its list, such as DVS Gesture's `trials_to_train.txt`, and its files."""
     tables = (path for path in _tables_in(root) if not labels_file(path))
     lists = [(split_mentioned(path.stem), path) for path in tables]
     if not any(split for split, _ in lists):
@@ -115,7 +118,7 @@ def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, Lab
 
 
 def labels_from_table(folder: Folder, split: str | None) -> LabelledFiles:
-    """The labels of `folder`'s files, from a table in it or beside it; none if there is none."""
+    """Label the files of `folder` from a table in it or beside it. Empty if there is no table."""
     inside = [
         path
         for path in _tables_in(folder.path)
@@ -137,17 +140,17 @@ def labels_from_table(folder: Folder, split: str | None) -> LabelledFiles:
 
 
 def _read_labels(table: Path, files: list[Path]) -> dict[Path, str]:
-    """A file's name comes first and its label second, unless a header puts them elsewhere."""
+    """Read a table of file names and labels, in that order unless a header names the label."""
     by_name = {name: path for path in files for name in (path.stem, path.name)}
     rows = read_list(table)
     header = rows[0] if rows else []
     headed = [i for i, heading in enumerate(header) if _LABEL_HEADING.fullmatch(heading)]
     column = headed[0] if headed else 1
     if len(header) > 2 and not headed and PureWindowsPath(header[0]).name not in by_name:
-        return {}  # a header that calls none of its columns the label
+        return {}  # the table has a header, but no column of labels
     labels: dict[Path, str] = {}
     for row in rows:
-        # Past the first column a name needs its suffix: a bare number may be a width.
+        # Outside the first column a file name needs a suffix, since a bare number may be a width.
         names = [row[0], *(field for field in row[1:] if headed and "." in field)][column == 0 :]
         path = next(filter(None, (by_name.get(PureWindowsPath(n).name) for n in names)), None)
         label = label_text(row[column]) if column < len(row) else ""

@@ -1,4 +1,4 @@
-"""Data that Python hands over: arrays, tensors and lists, or objects such as Tonic's data sets."""
+"""Data sets from Python objects: arrays, tensors, lists, or objects such as Tonic's data sets."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,9 +25,9 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class _Part:
-    """One split."""
+    """The samples and labels of one split."""
 
-    samples: Any  # an array of them all, or else a function that fetches one
+    samples: Any  # an array of all samples, or a function that fetches one by its index
     labels: np.ndarray
     count: int
 
@@ -42,7 +42,7 @@ def name_of(source: Any) -> str:
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    """From an array, a tensor on any device, a Pillow image, lists, or a dict of event columns."""
+    """Convert an array, a tensor on any device, a Pillow image, lists or a dict of columns."""
     if isinstance(value, Image.Image):
         return np.asarray(to_8_bit(name, value))
     try:
@@ -93,7 +93,7 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
 
 
 def _are_events(first: np.ndarray, part: _Part, request: Request) -> bool:
-    """A table of events and a grey image both have two axes."""
+    """Tell a table of events from a grey image or a sequence, which have two axes as well."""
     if first.dtype.names or first.ndim != 2:
         return bool(first.dtype.names)
     if request.is_sequence(first.shape) and not request.settings.columns:
@@ -148,7 +148,7 @@ def _is_two(value: Any) -> bool:
 
 
 def _is_item(value: Any) -> bool:
-    """Whether it is one sample with its label."""
+    """Whether `value` is one sample with its label."""
     return (
         isinstance(value, tuple | list)
         and len(value) > 1
@@ -158,7 +158,7 @@ def _is_item(value: Any) -> bool:
 
 
 def _is_arrays(value: Any) -> bool:
-    """Whether it is (x, y). Rows of y count too, so that one-hot labels get their own message."""
+    """Whether `value` is (x, y). One-hot rows pass as y, so that they get their own error later."""
     if not _is_two(value):
         return False
     y = value[1]

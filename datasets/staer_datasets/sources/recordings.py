@@ -1,4 +1,4 @@
-"""Labelled recordings that have not been read yet."""
+"""Data sets from labelled event recordings, in files or in arrays."""
 
 import hashlib
 import math
@@ -40,16 +40,19 @@ from ..settings import ReadingSettings
 from ..spans import Span, labels_file, read_spans
 from . import Request
 
-_SCANNED_FOR_NETWORK = 64  # training recordings, to find the sensor and a typical length
+# How many recordings are read to find the sensor size and a typical length.
+_SCANNED_FOR_NETWORK = 64
 
 
 class Entry(Protocol):
+    """A labelled recording that has not been read yet."""
+
     @property
     def name(self) -> str: ...
     @property
     def label(self) -> str: ...
     @property
-    def has_spans(self) -> bool: ...  # with labels of their own
+    def has_spans(self) -> bool: ...  # whether a span file labels parts of the recording
     def digest(self) -> str: ...
     def open(self, options: ReadOptions) -> Recording: ...
     def spans(self, summary: Summary, options: ReadOptions) -> list[Span]: ...
@@ -293,7 +296,7 @@ def _choose_for_network(recordings: _Recordings) -> EventInput:
 
 
 def _check_spans(name: str, count: int, longest: int, preprocessing: EventInput) -> None:
-    """Labels written in ms and read as µs would give samples with next to nothing in them."""
+    """Refuse spans far shorter than a window, which suggest times in ms that were read as µs."""
     if count > 1 and longest < (preprocessing.window_us or 0) / 20:
         raise DataError(
             f"{name}: its longest labelled span is {longest} µs, far less than a window. "
@@ -302,7 +305,7 @@ def _check_spans(name: str, count: int, longest: int, preprocessing: EventInput)
 
 
 def _in_parallel(work: Callable[[Any], Any], items: Sequence[Any], description: str) -> list[Any]:
-    """On threads: hashing, reading and numpy all let go of the interpreter's lock."""
+    """Map on threads, which is enough because hashing, file reads and numpy release the GIL."""
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
         return list(track(pool.map(work, items), description, len(items)))

@@ -1,4 +1,4 @@
-"""One file per family of formats."""
+"""Opening a recording. The suffix picks the reader, and for `.bin` and `.raw` the content does."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ _HEAD_BYTES = 1 << 16
 def open_recording(
     path: Path, settings: ReadingSettings, trained: ReadingSettings | None = None
 ) -> Recording:
-    """`settings` override the file, and the file overrides how a model's data was read."""
+    """`settings` override the file. `trained`, from a model, fill in what the file leaves open."""
     if path.suffix.lower() not in _READERS:
         remedy = conversion_advice([path]) or f" They end in {', '.join(_READERS)}."
         raise DataError(f"{path}: is not a recording that can be read.{remedy}")
@@ -33,7 +33,8 @@ def open_recording(
 def _read_raw(path: Path, options: ReadOptions) -> Recording:
     header, start = read_header(path, b"%")
     is_bin, notes = path.suffix.lower() == ".bin", []
-    if is_bin and not header.startswith("% "):  # "%\n" is also an event at x = 37, y = 10
+    # In N-MNIST, the bytes "%\n" are an event at x = 37, y = 10, and not a header.
+    if is_bin and not header.startswith("% "):
         header, start = "", 0
     encoding = options.explicit.encoding or declared_encoding(path, header)
     if not encoding:

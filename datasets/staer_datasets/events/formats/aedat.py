@@ -1,4 +1,4 @@
-"""iniVation's AEDAT 2.0 and 3.1. Frames, IMU records and triggers are passed over."""
+"""iniVation's AEDAT 2.0, 3.1 and 4. Frames, IMU records and triggers are skipped."""
 
 import re
 import struct
@@ -30,7 +30,7 @@ _V2E_NOISE = 1 << 10
 
 
 class _AddressLayout(NamedTuple):
-    """The bits of an AEDAT 2.0 address."""
+    """Bit masks of the fields in an AEDAT 2.0 address."""
 
     x: int
     y: int
@@ -72,7 +72,8 @@ def read_aedat(path: Path, options: ReadOptions) -> Recording:
     if not name:
         raise DataError(f"{path}: its header doesn't say how addresses are laid out. {_CHOOSE}")
     layout = _LAYOUTS[name]
-    if from_v2e and name == "davis":  # v2e writes only events, and may flag some as noise
+    # v2e writes only events, and uses bit 10 to mark them as noise.
+    if from_v2e and name == "davis":
         layout = layout._replace(not_an_event=0)
     size = size if name == declared else _SENSORS.get(name)
     return Recording(
@@ -81,12 +82,12 @@ def read_aedat(path: Path, options: ReadOptions) -> Recording:
 
 
 def _layout_of_v2e(path: Path, start: int) -> tuple[str | None, tuple[int, int] | None]:
-    """v2e has one header for two layouts, but each leaves bits empty that the other uses."""
+    """Tell v2e's two address layouts apart by the bits in use, since their header is the same."""
     used = 0
     for chunk in records(path, start, _RECORD):
         used |= int(np.bitwise_or.reduce(chunk["address"]))
     if used >> 22 and not used & 1023:
-        return "davis", None  # 240×180 or 346×260
+        return "davis", None  # the sensor may be 240×180 or 346×260
     if used & 1023 and 1 << 16 <= used < 1 << 20:
         return "dvs640", _SENSORS["dvs640"]
     return None, None

@@ -1,4 +1,4 @@
-"""Events as four arrays, as named fields, or as an N×4 table; and numpy's files of them."""
+"""Events in arrays (four vectors, named fields or an N×4 table), and numpy's .npy and .npz."""
 
 import math
 import re
@@ -20,10 +20,10 @@ from ...tables import size_in, units_in
 from ..columns import Columns, Table, column_positions, split_time_in, table_to_recording
 from ..recording import CHUNK, Recording
 
-Arrays = Mapping[str, Any]  # anything with a shape that can be sliced
-_ONLY = "events"  # the key of an array that has no name
+Arrays = Mapping[str, Any]  # each value has a shape and can be sliced, like an HDF5 dataset
+_UNNAMED = "events"  # the key given to the single array of an .npy file
 _MVSEC = re.compile(r"davis/(left|right)/events")
-# numpy reads a header with `ast`, which two threads can corrupt in Python 3.11 and 3.12.
+# numpy parses headers with `ast`, which is not thread-safe in Python 3.11 and 3.12.
 _HEADER_LOCK = threading.Lock()
 _UNIT = ("time_unit", "time_units", "t_unit", "t_units", "ts_unit", "timestamp_unit")
 _SIZE = ("sensor_size", "geometry", "resolution", "sensor_resolution", "sensor_shape")
@@ -31,7 +31,7 @@ _COMMENTS = ("description", "comment", "format")
 
 
 def load_npy(path: Path) -> np.ndarray:
-    """Mapped, not read."""
+    """Memory-map an .npy file, without reading its data."""
     try:
         with _HEADER_LOCK:
             return np.lib.format.open_memmap(path, mode="r")
@@ -41,9 +41,36 @@ def load_npy(path: Path) -> np.ndarray:
         ) from error
 
 
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Every array of an .npz, by its name in lower case. Pickled objects are never loaded."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        with _HEADER_LOCK, np.load(path, allow_pickle=False) as stored:
+            return {name.lower(): np.asarray(stored[name]) for name in stored.files}
+    except DataError:
+        raise
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"{path}: can't be read ({error}). Save it again with numpy.savez, from arrays of "
+            "numbers or strings, not of objects."
+        ) from error
+
+
+def array_names(path: Path) -> set[str]:
+    """The names of the arrays in an .npz, in lower case. Any other file has none."""
+    if path.suffix.lower() != ".npz":
+        return set()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.lower().removesuffix(".npy") for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        return set()
+
+
 def read_npy(path: Path, options: ReadOptions) -> Recording:
     load_npy(path)
-    return events_from_arrays(str(path), lambda: nullcontext({_ONLY: _Remapped(path)}), options)
+    return events_from_arrays(str(path), lambda: nullcontext({_UNNAMED: _Remapped(path)}), options)
 
 
 def read_npz(path: Path, options: ReadOptions) -> Recording:
@@ -65,7 +92,7 @@ def events_from_arrays(
         if len(set(map(math.prod, shapes))) > 1:
             raise DataError(f"{name}: t, x, y and p have different lengths. Save them again.")
         beside = {key: array for key, array in arrays.items() if key not in keys[1:]}
-        attributes = Attributes(name, beside, keys[0])
+        attributes = _Attributes(name, beside, keys[0])
     are_apart = len(keys) > 1
     names = [PurePosixPath(key).name for key in keys] if are_apart else list(fields or ()) or None
 
@@ -88,7 +115,7 @@ def events_from_arrays(
         offset=attributes.offset(),
         writer_order="xytp" if _MVSEC.fullmatch(keys[0]) else None,
     )
-    if are_apart:  # they have no order to set
+    if are_apart:  # separate vectors are found by name, so `columns` does not apply
         options = options._replace(explicit=options.explicit.model_copy(update={"columns": None}))
     recording = table_to_recording(table, options)
     return replace(recording, size=_fitting(attributes.sizes(), recording))
@@ -99,7 +126,7 @@ def _part_of_vector(vector: Any, rows: slice) -> np.ndarray:
 
 
 def _fitting(sizes: list[tuple[int, int]], recording: Recording) -> tuple[int, int] | None:
-    """Of a size that may be either way round, the first that holds the events."""
+    """Pick the first of the candidate sensor sizes that contains every event."""
     if len(sizes) < 2:
         return next(iter(sizes), None)
     for events in recording:
@@ -110,12 +137,12 @@ def _fitting(sizes: list[tuple[int, int]], recording: Recording) -> tuple[int, i
 
 
 def _choose(name: str, arrays: Arrays, options: ReadOptions) -> list[str]:
-    """The arrays of t, x, y and p, or else the one table."""
+    """The keys to read: those of the vectors t, x, y and p, or that of a single table."""
     apart, tables = _candidates(arrays)
     likely = (
         apart or {key: keys for key, keys in tables.items() if "event" in key.lower()} or tables
     )
-    wanted = options.explicit.array if set(arrays) != {_ONLY} else None
+    wanted = options.explicit.array if set(arrays) != {_UNNAMED} else None
     if not wanted and len(likely) > 1:
         wanted = options.trained.array
     chosen = likely
@@ -134,13 +161,14 @@ def _choose(name: str, arrays: Arrays, options: ReadOptions) -> list[str]:
         )
     shapes = (f"{key} {list(array.shape)}" for key, array in arrays.items())
     raise DataError(
-        f"{name}: holds {first_few(shapes, 12) or 'no arrays'}, and no set of events. Save the events "
-        "as arrays or fields named t, x, y and p, side by side, or as a table with a row for each."
+        f"{name}: holds {first_few(shapes, 12) or 'no arrays'}, and no set of events. Save the "
+        "events as arrays or fields named t, x, y and p, side by side, or as a table with a row "
+        "for each."
     )
 
 
 def _candidates(arrays: Arrays) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """The groups that hold t, x, y and p, and the tables, each with the keys to read."""
+    """Find the groups of vectors t, x, y and p, and the tables. Each maps to the keys to read."""
     groups: dict[str, list[str]] = {}
     for key, array in arrays.items():
         if len(array.shape) == 1 or (len(array.shape) == 2 and 1 in array.shape):
@@ -162,7 +190,7 @@ def _candidates(arrays: Arrays) -> tuple[dict[str, list[str]], dict[str, list[st
 
 
 class _Remapped:
-    """An .npy file mapped anew for each slice, so that the pages already read are let go."""
+    """An .npy file that is mapped again for each slice, which frees the pages already read."""
 
     def __init__(self, path: Path) -> None:
         mapped = load_npy(path)
@@ -172,35 +200,12 @@ class _Remapped:
         return np.array(load_npy(self._path)[rows])
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Every array of an .npz, by its name in lower case. Pickled objects are never loaded."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
-        with _HEADER_LOCK, np.load(path, allow_pickle=False) as stored:
-            return {name.lower(): np.asarray(stored[name]) for name in stored.files}
-    except DataError:
-        raise
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(
-            f"{path}: can't be read ({error}). Save it again with numpy.savez, from arrays of "
-            "numbers or strings, not of objects."
-        ) from error
+class _Attributes:
+    """The metadata that a file stores as attributes or small arrays beside its events.
 
-
-def array_names(path: Path) -> set[str]:
-    """In lower case; none if the file is no .npz."""
-    if path.suffix.lower() != ".npz":
-        return set()
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {name.lower().removesuffix(".npy") for name in archive.namelist()}
-    except zipfile.BadZipFile:
-        return set()
-
-
-class Attributes:
-    """Those nearest to the times, at `key`, count first. Other arrays' own don't count."""
+    The values nearest to the array of times, at `key`, take priority. Attributes of other arrays
+    are ignored.
+    """
 
     def __init__(self, name: str, arrays: Mapping[str, Any], key: str) -> None:
         above = [PurePosixPath(key), *PurePosixPath(key).parents]
@@ -210,7 +215,7 @@ class Attributes:
             if other != key and 0 < math.prod(array.shape) <= 3 and not array.dtype.names
         ]
         near = [place for parent in above for place in small if place.parent == parent]
-        # A group such as meta/ may describe the events too, but imu/units is the IMU's.
+        # A group such as meta/ may describe the events too, but a key such as imu/units does not.
         far = [p for p in small if str(p.parent) not in arrays and p.name.lower()[:4] != "unit"]
         self._name, self._values = name, dict[str, list[Any]]()
         for place in near + far:
@@ -229,7 +234,7 @@ class Attributes:
         return units_in("\n".join(str(text) for text, *_ in self._among(_COMMENTS)))
 
     def sizes(self) -> list[tuple[int, int]]:
-        """Two where the order is open: a `resolution` is often the height and then the width."""
+        """The candidate sensor sizes. A `resolution` may be in either order, so it gives two."""
         apart = [self._among((side, f"sensor_{side}")) for side in ("width", "height")]
         if all(apart):
             return [(int(self._number(apart[0][0][0])), int(self._number(apart[1][0][0])))]

@@ -1,4 +1,7 @@
-"""What the cameras' binary formats share: a text header, and then records of one size."""
+"""Helpers for binary formats: text headers, fixed-size records, and the faery library.
+
+faery decodes AEDAT 4 and Event Stream. The other formats are decoded with numpy.
+"""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +16,7 @@ from ...errors import DataError
 from ...preprocessing import ReadOptions
 from ..recording import CHUNK, Events, Recording
 
-# The first record may begin with the header's mark too, but is never a whole line of text.
+# The first binary record may start with the header's comment mark, but is never a line of text.
 _TEXT_LINE = re.compile(rb"[^\x00-\x08\x0e-\x1f]*\n")
 _LAST_LINES = (b"% end", b"#end of ascii header", b"#!end-header")
 _LONGEST_LINE = 1 << 20
@@ -21,7 +24,7 @@ _ES_HEADER_BYTES = 20
 
 
 def read_header(path: Path, mark: bytes) -> tuple[str, int]:
-    """The header, and where the records start."""
+    """Return the text header, whose lines start with `mark`, and the offset of the first record."""
     lines = []
     with path.open("rb") as file:
         while (line := file.readline(_LONGEST_LINE)).startswith(mark) and _TEXT_LINE.fullmatch(
@@ -53,7 +56,7 @@ def records(path: Path, start: int, dtype: DTypeLike, count: int = CHUNK) -> Ite
 
 
 def mostly_rises(clock: np.ndarray, bits: int) -> bool:
-    """A camera's clock falls for a few late events. Bytes that are no clock fall half the time."""
+    """Whether values look like timestamps, which rarely fall. Random bytes fall half the time."""
     steps: np.ndarray = np.mod(np.diff(clock.astype(np.int64)), 1 << bits)
     return bool(10 * np.count_nonzero(steps > 1 << bits - 1) <= np.count_nonzero(steps))
 
@@ -67,8 +70,8 @@ def read_es(path: Path, options: ReadOptions) -> Recording:
     decoder = _decoder(path, "es")
 
     def chunks() -> Iterator[Events]:
-        # faery passes over a last event that is cut short, so its bytes are counted here:
-        # five an event, and one for each full 127 µs before it.
+        # faery silently drops a truncated last event, so the bytes are counted here. Each event
+        # takes five, plus one for every full 127 µs since the previous event.
         left, last = path.stat().st_size - _ES_HEADER_BYTES, 0
         for events in _chunks(path, decoder):
             left -= 5 * len(events.t) + int((np.diff(events.t, prepend=last) // 127).sum())
@@ -100,7 +103,8 @@ def _chunks(path: Path, decoder: Any) -> Iterator[Events]:
 def _as_data_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except BaseException as error:  # faery raises plain Exceptions, and Rust's panics aren't even
+    # faery raises plain Exception, and a Rust panic is a BaseException.
+    except BaseException as error:
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
         raise DataError(f"{path}: is cut short or damaged ({error}). Copy it again.") from error

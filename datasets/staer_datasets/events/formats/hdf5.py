@@ -1,4 +1,8 @@
-"""Events in HDF5. Attributes are taken as small arrays, named after what they belong to."""
+"""Events in HDF5 and in MATLAB's `.mat`, whose version 7.3 is HDF5.
+
+Each file is presented as a mapping from paths to arrays. An HDF5 attribute becomes a small array
+under the path of its owner.
+"""
 
 import math
 from collections.abc import Iterator
@@ -76,14 +80,14 @@ def _load_old_mat(path: Path) -> Arrays:
         return dict(_flattened(path, loadmat(path, simplify_cells=True), ""))
     except (DataError, MemoryError):
         raise
-    except Exception as error:  # scipy raises whatever the damage happens to cause
+    except Exception as error:  # scipy raises many kinds of exception on a damaged file
         raise DataError(
             f"{path}: is cut short, or not a MATLAB file ({error}). Copy it again."
         ) from error
 
 
 def _flattened(path: Path, value: Any, key: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Every array, by its path through structs and cells. Items count from 1, as in MATLAB."""
+    """Yield each array with its path through structs and cells, which MATLAB numbers from 1."""
     from scipy.io.matlab import MatlabOpaque, mat_struct
 
     if isinstance(value, MatlabOpaque):
@@ -105,7 +109,7 @@ def _flattened(path: Path, value: Any, key: str) -> Iterator[tuple[str, np.ndarr
 
 
 def _columns(items: list[Any]) -> dict[str, np.ndarray]:
-    """Of an array of structs that are one event each, as `events(i).x`."""
+    """Turn an array with one struct for each event, as in `events(i).x`, into columns."""
     are_alike = all(isinstance(item, dict) and item.keys() == items[0].keys() for item in items)
     if not items or not are_alike or not all(np.isscalar(v) for i in items for v in i.values()):
         return {}
@@ -119,7 +123,7 @@ def _as_in_matlab(array: Any) -> Any:
 
 
 class _Transposed:
-    """MATLAB stores a matrix column by column, so HDF5 shows it turned."""
+    """A transposed view of an HDF5 matrix, because MATLAB stores matrices column by column."""
 
     def __init__(self, array: Any) -> None:
         self._array, self.shape, self.dtype = array, array.shape[::-1], array.dtype

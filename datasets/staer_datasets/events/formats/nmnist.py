@@ -9,7 +9,7 @@ from ..recording import Events, Recording, unwrapped
 from .binary import mostly_rises, records
 
 _RECORD = np.dtype([("x", "u1"), ("y", "u1"), ("high", "u1"), ("low", ">u2")])
-_OVERFLOW_ROW = 240  # not an event: it adds 2¹³ µs to all that follow
+_OVERFLOW_ROW = 240  # a record with this y is no event, but adds 2¹³ µs to all later times
 _CLOCK_BITS = 23
 
 
@@ -18,7 +18,7 @@ def read_nmnist(path: Path) -> Recording:
 
 
 def is_nmnist(head: bytes) -> bool:
-    """Any five bytes make an event, but only true events come in the order of their times."""
+    """Any five bytes decode as an event, so the test is whether the decoded times rise."""
     chunk = np.frombuffer(head, _RECORD, len(head) // _RECORD.itemsize)
     return mostly_rises(next(_decoded(iter([chunk]))).t, _CLOCK_BITS)
 

@@ -1,4 +1,10 @@
-"""Prophesee's `.dat`. faery refuses those of the older cameras, such as N-Cars'."""
+"""Prophesee's formats: DAT, and the raw encodings EVT 2.0, 2.1 and 3.0.
+
+DAT is decoded here because faery refuses the files of older cameras, such as those of N-Cars.
+
+In EVT, a word's top four bits are its type. An event carries only the low bits of its time. Events
+before the first word with the high bits have no time, and are dropped, as in OpenEB.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,14 +20,15 @@ from .binary import check_complete, mostly_rises, read_header, records
 
 _DAT_RECORD = np.dtype([("t", "<u4"), ("address", "<u4")])
 _DAT_PIXEL_EVENTS = (b"\x00\x08", b"\x0c\x08")  # the type and the size of "2D" and "CD" events
-_DAT_BITS = {"1": (9, 8), "2": (14, 14)}  # of x and y, by version
+_DAT_BITS = {"1": (9, 8), "2": (14, 14)}  # the number of bits of x and of y, for each version
 _WORD_BYTES = {"evt2": 4, "evt21": 8, "evt3": 2}
 _TIME_HIGH = 8
 _EVT2_TYPES = (0, 1, _TIME_HIGH, 10, 14, 15)  # OFF, ON, time, trigger, other, continued
-_ROW, _PIXEL, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0, 2, 4, 5, 6  # EVT3's types; 3 gives a vector's x
+# EVT 3.0's word types. Type 3, which has no name here, sets the first x of a vector.
+_ROW, _PIXEL, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0, 2, 4, 5, 6
 _NOT_IN_EVT3 = (1, 9, 11, 12, 13)
 _UNKNOWN = -1
-_WORDS_AT_ONCE = 1 << 15  # each may be 32 events
+_WORDS_AT_ONCE = 1 << 15  # kept small because one word may hold 32 events
 
 
 def read_dat(path: Path, options: ReadOptions) -> Recording:
@@ -49,7 +56,7 @@ def read_dat(path: Path, options: ReadOptions) -> Recording:
 
 
 def declared_start(header: str) -> int:
-    """The µs that a Prophesee header says to add to every time, as faery writes it."""
+    """The header's `t0`, which faery writes: the µs to add to every time."""
     declared = re.search(r"^%\s*t0\s+(\d{1,18})\s*$", header, re.I | re.M)
     return int(declared[1]) if declared else 0
 
@@ -68,7 +75,7 @@ def declared_encoding(path: Path, header: str) -> str | None:
 
 
 def detect_encoding(head: bytes) -> str | None:
-    """The one whose rules these first bytes keep. The strictest is tried first."""
+    """Find the EVT version whose rules a file's first bytes obey, trying the strictest first."""
     pairs = np.frombuffer(head, "<u4", len(head) // 8 * 2).reshape(-1, 2)
     for words, masks in (pairs.T, pairs.T[::-1]):
         is_event, is_time = words >> 29 == 0, words >> 28 == _TIME_HIGH
@@ -107,7 +114,7 @@ def read_evt(path: Path, encoding: str, header: str, start: int) -> Recording:
 
 
 def _version_2(chunks: Iterator[tuple[np.ndarray, np.ndarray | None]]) -> Iterator[Events]:
-    """In EVT 2.1 each word comes with a mask of the 32 pixels from its x on."""
+    """Decode EVT 2.0 or 2.1. In 2.1, each word has a mask of the 32 pixels that start at its x."""
     clock, highs = Clock(34), np.zeros(1, np.int64)
     timed = False
     for words, masks in chunks:
@@ -123,7 +130,7 @@ def _version_2(chunks: Iterator[tuple[np.ndarray, np.ndarray | None]]) -> Iterat
 
 
 def _halves(path: Path, start: int, header: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """EVT 2.1's words and masks. Older sensors send the word first, and don't always say so."""
+    """Split EVT 2.1 into words and masks. Older sensors send the word first, often unannounced."""
     declared = re.search(r"endianness\W+(\w+)", header, re.I)
     places = [int(declared[1].lower() != "legacy")] if declared else [1, 0]
     for pairs in records(path, start, ("<u4", 2), _WORDS_AT_ONCE):
@@ -138,10 +145,11 @@ def _halves(path: Path, start: int, header: str) -> Iterator[tuple[np.ndarray, n
 
 
 def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
-    """Each word changes one part of a state, which is carried from chunk to chunk."""
+    """Decode EVT 3.0. Its words update a time, a row and an x, which carry over between chunks."""
     time_words = _TimeWords()
     times = rows = np.full(1, _UNKNOWN)
-    base = -(1 << 30)  # the next vector's first x, with its polarity in bit 11; unknown if negative
+    # The first x of the next vector, with the polarity in bit 11. It is negative while unknown.
+    base = -(1 << 30)
     for words in chunks:
         kind, value = words >> 12, words & 4095
         at_time = np.flatnonzero((kind == _TIME_HIGH) | (kind == _TIME_LOW))
@@ -154,7 +162,7 @@ def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
         vectors = np.flatnonzero(kind >= _VECTOR_12)
         widths = np.where(kind[vectors] == _VECTOR_12, 12, 8)
         masks = (x_and_on[vectors] & (1 << widths) - 1).astype("<u2")
-        # Vectors follow one another along the row, from the last word that gave an x.
+        # Consecutive vectors continue along the row, starting at the last word that set an x.
         covered, is_first = np.cumsum(widths) - widths, np.diff(vectors, prepend=-1) > 1
         starts = np.r_[base, x_and_on[vectors[is_first] - 1] - covered[is_first]]
         x_and_on[vectors] = starts[np.cumsum(is_first)] + covered
@@ -175,12 +183,12 @@ def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
 
 
 def _forward_fill(values: np.ndarray, set_at: np.ndarray, length: int) -> np.ndarray:
-    """At each of `length` words: the first of `values`, and the next from each of `set_at` on."""
+    """An array of `length` that starts as `values[0]` and takes the next value at each `set_at`."""
     return np.repeat(values, np.diff(set_at, prepend=0, append=length))
 
 
 class _TimeWords:
-    """The time after each of EVT3's words of 12 high or 12 low bits."""
+    """Rebuilds timestamps from EVT 3.0's time words, which hold the 12 high or the 12 low bits."""
 
     def __init__(self) -> None:
         self._clock, self._last = Clock(24), _UNKNOWN
@@ -188,8 +196,8 @@ class _TimeWords:
     def decode(self, is_high: np.ndarray, value: np.ndarray) -> np.ndarray:
         unwrapped = self._clock.unwrap(value[is_high].astype(np.int64) << 12)
         highs = np.r_[self._last >> 12 << 12, unwrapped][np.cumsum(is_high)]
-        # Cameras repeat the high word, and send low ones a few µs late: under one high word the
-        # time only rises.
+        # Cameras repeat the high word, and may send a low word a few µs late. So the time is not
+        # allowed to fall until the high word changes.
         stretch = np.cumsum(np.diff(highs, prepend=self._last >> 12 << 12) != 0) << 12
         lows = np.r_[self._last & 4095, stretch + np.where(is_high, 0, value)]
         times = highs + (np.maximum.accumulate(lows)[1:] & 4095)
@@ -198,7 +206,7 @@ class _TimeWords:
 
 
 def _set_bits(at: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each of `at` once for every bit that is set in its mask, and the number of that bit."""
+    """Repeat each item of `at` for every set bit of its mask. Also return those bits' positions."""
     bits = np.flatnonzero(np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool))
     row, bit = np.divmod(bits, 8 * masks.itemsize)
     return at[row], bit

@@ -1,4 +1,4 @@
-"""Events as CSV or text, one to a line."""
+"""Events in CSV or text files, one on each line, and the header and comments above them."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,8 @@ _LEAD = re.compile(
     r"(?: is| are| has| as)?[\s:=]+",
     re.I,
 )
-_NAME = r"[^\s,;|()\[\]]+(?:\s*[(\[][^()\[\]]*[)\]])?"  # with what brackets say of it
+# A column's name, with any remark in brackets.
+_NAME = r"[^\s,;|()\[\]]+(?:\s*[(\[][^()\[\]]*[)\]])?"
 
 
 def read_text(path: Path, options: ReadOptions) -> Recording:
@@ -69,7 +70,10 @@ def _is_event(line: Line) -> bool:
 
 
 def _names_in(lines: list[Line], width: int, delimiter: str | None) -> list[str] | None:
-    """The names of `width` columns. A header counts before a comment, and all four before some."""
+    """Find the names of the `width` columns in the lines above the first event.
+
+    A header row beats a comment, and a line that names all of t, x, y and p beats one that doesn't.
+    """
     best, names = (False, False), None
     for line in lines:
         text, is_comment = line.text.strip().lstrip("#% \t"), line.is_comment
@@ -92,7 +96,7 @@ def _names_in(lines: list[Line], width: int, delimiter: str | None) -> list[str]
 
 
 def _listed(text: str, width: int) -> list[str] | None:
-    """The columns of a line that is their list and no more, as "columns: x, y, p and t in ms"."""
+    """Parse a line that only lists the columns, such as "columns: x, y, p and t in ms"."""
     if lead := _LEAD.match(text):
         text = re.sub(rf"\s+in\s+({ANY_UNIT})\b", r" (\1)", text[lead.end() :], flags=re.I)
         text = re.sub(r"\band\b|\.$", "", re.sub(r"^[(\[](.*)[)\]]$", r"\1", text))
@@ -101,10 +105,10 @@ def _listed(text: str, width: int) -> list[str] | None:
 
 
 def _is_header(text: str, is_comment: bool, width: int, delimiter: str | None) -> bool:
-    """Words with spaces between them may be a title, so those need the names that we know."""
+    """Tell a header from a title. Words separated only by spaces must include known names."""
     fields, own_delimiter = fields_of(text), delimiter_of(text)
     if is_comment and not names_all_columns(fields):
-        fields = re.findall(_NAME, text)  # so that a clause of several words is no name
+        fields = re.findall(_NAME, text)  # split into words, so that a phrase is not one name
     if len(fields) != width and (is_comment or len(fields) < min(width, 4)):
         return False
     if names_all_columns(fields):
@@ -117,14 +121,14 @@ def _is_header(text: str, is_comment: bool, width: int, delimiter: str | None) -
 
 
 def _unit_under(names: list[str], fields: list[str]) -> str | None:
-    """In a row of units under the names."""
+    """The unit of time, if `fields` is a row of units under the column names."""
     at = column_positions(names).get("t", len(fields))
     is_there = at < len(fields) <= len(names) and not names_all_columns(fields)
     return unit_named(fields[at].strip("()[]")) if is_there else None
 
 
 def _size_above(text: str) -> tuple[int, int] | None:
-    """Stated, or in faery's names "x@640,y@480", or as a first line of two numbers."""
+    """The sensor size from a comment, from faery's "x@640,y@480", or from a line of two numbers."""
     bare = re.search(r"\bx@(\d{1,9})\W+y@(\d{1,9})", text) or re.search(
         r"(?:\A[#% \t]*|^[ \t]*)(\d{1,9})[ \t,;x×]+(\d{1,9})[ \t,;]*$", text, re.M
     )
