@@ -74,12 +74,8 @@ def read_spans(
     recording's `time_unit`, except that decimals beside a recording in µs are seconds.
     """
     header, rows, delimiter, above = _read_rows(path)
-    comment_units = units_in(above)
-    declared = (
-        header.units[0]
-        or header.units[1]
-        or (min(comment_units) if len(comment_units) == 1 else None)
-    )
+    comment_unit = min(units) if len(units := units_in(above)) == 1 else None
+    declared = header.units[0] or header.units[1] or comment_unit
     times = [time for row in rows for time in row.times]
     mark = decimal_mark_of(times, options)
     # In seconds, 2.500 very likely has three decimals. In finer units it may well mean 2500.
@@ -114,8 +110,7 @@ def read_spans(
         spans.append(Span(first, after - 1, label))
     if ambiguous:
         raise DataError(f"{path}: line {ambiguous[0][0]}: {ambiguity_message(ambiguous[0][1])}")
-    # Units differ by a factor of 1000, so a wrong one puts the last span far from the recording's
-    # end.
+    # Units are a factor of 1000 apart, so a wrong one ends the spans far from the recording's end.
     end = max(span.end for span in spans) + 1
     if not declared and not last_us / 500 < end < 100 * max(1, last_us):
         raise DataError(

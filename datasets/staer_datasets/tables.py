@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,13 +57,12 @@ _BOOLEAN = re.compile(rf"\b({'|'.join(_BOOLEANS)})\b", re.I)
 _HAS_CONTENT = re.compile(r"""[\s,;|"']*([^\s,;|"'#%\x1a]|#N/A|#[A-Z/0]+[!?]|#{3,}[,;\t])""")
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     number: int  # counted from 1
     text: str
     delimiter: str | None = None  # the table's delimiter; None detects one in this line
 
-    @cached_property
+    @property
     def fields(self) -> list[str]:
         return fields_of(self.text.rstrip(_END_OF_FILE), self.delimiter)
 
@@ -277,7 +277,8 @@ class NumberRows:
     def _fields(self, order: list[int]) -> Iterator[str]:
         for line in islice(read_lines(self.path, self.delimiter), self.start, None):
             if line.has_content:
-                yield from (line.fields[i] for i in order if i < len(line.fields))
+                fields = line.fields
+                yield from (fields[i] for i in order if i < len(fields))
 
     @cached_property
     def _decimal_mark(self) -> str | None:
