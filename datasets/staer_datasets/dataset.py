@@ -49,9 +49,8 @@ class _Joined:
 
     def events(self, rows: np.ndarray) -> Iterator[RawEvents]:
         for owner, own in groupby(rows, lambda row: bisect(self._starts, row) - 1):
-            yield from (
-                self._parts[owner].select(np.array(list(own)) - self._starts[owner]).raw_events()
-            )
+            positions = np.array(list(own)) - self._starts[owner]
+            yield from self._parts[owner].select(positions).raw_events()
 
 
 @dataclass(frozen=True)
@@ -167,10 +166,8 @@ class Split:
             for origin in free:
                 if len(taken) >= count:
                     break
-                if (
-                    len(taken) + len(more := copies[origin] - settled - taken)
-                    <= len(members) - keep
-                ):
+                more = copies[origin] - settled - taken
+                if len(taken) + len(more) <= len(members) - keep:
                     taken |= more
             held.update(taken)
             settled.update(members)
@@ -230,6 +227,5 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of the samples and labels, which does not depend on where the files are."""
-        return hashlib.sha256(
-            f"{self.train.fingerprint()}{self.test.fingerprint()}".encode()
-        ).hexdigest()
+        both = self.train.fingerprint() + self.test.fingerprint()
+        return hashlib.sha256(both.encode()).hexdigest()

@@ -8,7 +8,7 @@ MAX_STEPS = 4096
 MAX_UNPACKED_BYTES = 8 << 30
 _TO_PICTURES = "Convert them to JPEG or PNG"
 _TO_TABLE = "as CSV, with the columns t, x, y and p"
-_UNSUPPORTED_FORMATS = {
+_ADVICE = {
     ".heic .heif .hif": f"HEIC photos are not read. {_TO_PICTURES}, as `heif-convert` does.",
     ".dng .cr2 .cr3 .nef .arw .raf .orf": f"A camera's raw photos are not read. {_TO_PICTURES}.",
     ".jxl .jp2 .exr .psd .svg .dcm": f"Pictures in that format are not read. {_TO_PICTURES}.",
@@ -44,9 +44,7 @@ def conversion_advice(paths: Iterable[Path]) -> str:
     The result is appended to a message, so it starts with a space. It is empty if there is none.
     """
     suffixes = {path.suffix.lower() for path in paths}
-    return "".join(
-        f" {why}" for known, why in _UNSUPPORTED_FORMATS.items() if suffixes & set(known.split())
-    )
+    return "".join(f" {why}" for known, why in _ADVICE.items() if suffixes & set(known.split()))
 
 
 def image_conversion_advice(picture: Path) -> str:

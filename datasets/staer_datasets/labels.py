@@ -31,9 +31,8 @@ def warn_of_similar_labels(name: str, labels: Iterable[str]) -> None:
     """Warn of likely typos: "wave", "Wave" and "wave." would be three separate classes."""
     alike: dict[str, list[str]] = {}
     for label in sorted(set(labels)):
-        alike.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(
-            label
-        )
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        alike.setdefault(key, []).append(label)
     groups = [group for key, group in alike.items() if len(group) > 1 and len(key) > 1]
     if listed := "; ".join(" and ".join(map(repr, group)) for group in groups[:3]):
         log.warning(f"{name}: {listed} are separate classes. If they are one, spell them alike.")

@@ -1,8 +1,7 @@
 """`load_dataset`: finds the source that reads a name, path or object, and splits its samples."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,35 +13,17 @@ from .network_input import NetworkInput
 from .preprocessing import Preprocessing
 from .progress import log
 from .settings import DataSettings
-from .sources import Request
+from .sources import Loader, Request
 from .sources.arrays import load_npz
-from .sources.event_sets import (
-    TONIC_SETS,
-    load_simulated_digits,
-    load_tonic,
-    load_tonic_folder,
-    tonic_name_of,
-)
+from .sources.event_sets import EVENT_SETS, event_set_in
 from .sources.folders import load_folder
-from .sources.image_sets import (
-    holds_cifar,
-    holds_idx,
-    holds_miniimagenet,
-    load_cifar,
-    load_cifar_folder,
-    load_digits,
-    load_idx,
-    load_miniimagenet,
-    load_miniimagenet_lists,
-    load_mnist,
-)
+from .sources.image_sets import IMAGE_SETS, image_set_in
 from .sources.layout import several_data_sets
 from .sources.listing import TEXT_SUFFIXES, Folder, printable
 from .sources.objects import load_object, name_of
 from .splits import split_dataset
 from .tasks import domains_from_folders, transformed_domains
 
-Loader = Callable[[Path, Request], Dataset]
 _WRAPPERS = 3  # how many folders deep to search for a published data set
 
 
@@ -55,16 +36,7 @@ class Items(Protocol):
 
 Source = str | os.PathLike[str] | Items | Sequence[Any] | Mapping[str, Any]
 
-NAMED = {
-    "digits": load_digits,
-    "mnist": load_mnist,
-    "fashion-mnist": load_mnist,
-    "cifar10": load_cifar,
-    "cifar100": load_cifar,
-    "miniimagenet": load_miniimagenet,
-    "simulated-digits": load_simulated_digits,
-    **dict.fromkeys(TONIC_SETS, load_tonic),
-}
+NAMED = IMAGE_SETS | EVENT_SETS
 
 
 def load_dataset(
@@ -168,11 +140,4 @@ def _published_under(root: Folder, depth: int) -> dict[Path, Loader]:
 
 
 def _published_layout(folder: Path) -> Loader | None:
-    if holds_idx(folder):
-        return load_idx
-    if holds_cifar(folder):
-        return load_cifar_folder
-    if holds_miniimagenet(folder):
-        return load_miniimagenet_lists
-    name = tonic_name_of(folder)
-    return partial(load_tonic_folder, name=name) if name else None
+    return image_set_in(folder) or event_set_in(folder)

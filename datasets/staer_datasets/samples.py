@@ -11,16 +11,9 @@ from typing import Any
 import numpy as np
 
 from .errors import DataError, conversion_advice
-from .events.binning import (
-    bin_events,
-    binning_warnings,
-    check_sensor,
-    check_takes_events,
-    fixed_step_warnings,
-    whole_span,
-)
+from .events.binning import all_warnings, bin_events, check_sensor, check_takes_events, whole_span
 from .events.formats import RECORDING_SUFFIXES, open_recording
-from .events.formats.arrays import load_npy
+from .events.formats.arrays import events_from_array, load_npy
 from .events.recording import Recording, summarise
 from .images.files import IMAGE_SUFFIXES, read_image
 from .preprocessing import EventInput, ImageInput, Preprocessing, ReadOptions
@@ -31,7 +24,6 @@ from .sources.arrays import from_arrays
 from .sources.folders import holds_frames, read_frames
 from .sources.listing import Folder
 from .sources.objects import as_array
-from .sources.recordings import ArrayEntry
 
 _GROUP_BYTES = 32 << 20
 
@@ -54,9 +46,8 @@ def read_each(
     paths: Iterable[Path], preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> list[Samples]:
     """Like `read_samples` for several files. Files that have the same note share one warning."""
-    found = [
-        (str(path), _read_file(path, preprocessing, reading or ReadingSettings())) for path in paths
-    ]
+    reading = reading or ReadingSettings()
+    found = [(str(path), _read_file(path, preprocessing, reading)) for path in paths]
     warn_by_name((name, samples.notes) for name, samples in found)
     return [samples for _, samples in found]
 
@@ -95,16 +86,12 @@ def from_recording(recording: Recording, preprocessing: EventInput) -> Samples:
     check_takes_events(recording.name, preprocessing)
     name, summary = recording.name, summarise(recording.on_sensor(preprocessing.sensor_override))
     if not summary.events:  # return one blank sample, which will be given no class
-        return Samples(
-            np.zeros((1, *preprocessing.sample_shape), np.uint8), notes=["has no events"]
-        )
+        blank = np.zeros((1, *preprocessing.sample_shape), np.uint8)
+        return Samples(blank, notes=["has no events"])
     check_sensor(name, summary, preprocessing)
     span = whole_span(summary)
     binned = bin_events(name, recording, [span], preprocessing, keep_last=False)
-    length = span.length
-    notes = summary.notes + binning_warnings(summary.events, binned.counted, length, preprocessing)
-    if preprocessing.kind == "steps":
-        notes += fixed_step_warnings(binned.is_clipped, length, preprocessing)
+    notes = all_warnings(summary, binned, span.length, preprocessing)
     if preprocessing.window_us is None:
         return Samples(binned.samples, notes=notes)
     starts = [span.start + i * preprocessing.stride_us for i in range(len(binned.samples))]
@@ -116,8 +103,7 @@ def read_in_groups(
 ) -> Iterator[list[tuple[str, Samples]]]:
     """Yield groups of (name, samples), in the order given. Arrays are named by their position.
 
-    Samples with hundreds of steps are large, so their groups are kept small. Other input is one
-    group.
+    There is only one group, unless the samples have fixed steps, which can make them large.
     """
     inputs = list(_one_by_one(given, preprocessing))
     names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
@@ -139,12 +125,13 @@ def _read_group(
     alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
     with limited_warnings():
         for i, one in enumerate(inputs):
-            if isinstance(one, Path) and one.suffix.lower() == ".npz" and _has_frames(one):
+            if isinstance(one, Path) and _is_npz_of_frames(one):
                 found[i] = from_stack(names[i], read_frames(one)[None], preprocessing)[0]
             elif isinstance(one, Path):
                 files[i] = one
             elif isinstance(preprocessing, EventInput) and _are_events(one, preprocessing):
-                found[i] = _from_events(names[i], one, preprocessing, reading)
+                options = ReadOptions(reading, preprocessing.reading)
+                found[i] = from_recording(events_from_array(names[i], one, options), preprocessing)
             else:
                 alike[one.shape, one.dtype][i] = one
         warn_by_name((names[i], samples.notes) for i, samples in found.items())
@@ -159,10 +146,10 @@ def _read_group(
 
 def _one_by_one(given: Any, preprocessing: Preprocessing) -> Iterator[Path | np.ndarray]:
     if isinstance(given, str | os.PathLike):
-        yield from _files(Path(given).expanduser(), preprocessing)
+        given = [given]
     elif isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "OU":
-        yield from _one_by_one(list(given), preprocessing)
-    elif isinstance(given, Iterable) and not _is_array(given):
+        given = list(given)
+    if isinstance(given, Iterable) and not _is_array(given):
         for one in given:
             if isinstance(one, str | os.PathLike):
                 yield from _files(Path(one).expanduser(), preprocessing)
@@ -172,6 +159,10 @@ def _one_by_one(given: Any, preprocessing: Preprocessing) -> Iterator[Path | np.
         array = as_array("the array", given)
         for one in array if _is_batch(array, preprocessing) else [array]:
             yield _checked(one, preprocessing)
+
+
+def _is_npz_of_frames(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and path.is_file() and holds_frames(path)
 
 
 def _is_array(given: Any) -> bool:
@@ -229,16 +220,3 @@ def _files(path: Path, preprocessing: Preprocessing) -> list[Path]:
             + conversion_advice(others)
         )
     return files
-
-
-def _has_frames(path: Path) -> bool:
-    return path.is_file() and holds_frames(path)
-
-
-def _from_events(
-    name: str, events: np.ndarray, preprocessing: EventInput, reading: ReadingSettings
-) -> Samples:
-    recording = ArrayEntry(name, lambda: events, "").open(
-        ReadOptions(reading, preprocessing.reading)
-    )
-    return from_recording(recording, preprocessing)

@@ -18,7 +18,7 @@ from .dataset import Dataset, Split
 from .errors import DataError
 from .progress import log
 from .settings import DataSettings
-from .sources import Request
+from .sources import Loader, Request
 from .sources.listing import children, label_of, printable
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -98,9 +98,7 @@ def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
     return _join_domains(dataset.name, parts)
 
 
-def domains_from_folders(
-    root: Path, request: Request, load: Callable[[Path, Request], Dataset]
-) -> Dataset:
+def domains_from_folders(root: Path, request: Request, load: Loader) -> Dataset:
     """Load each subfolder of `root` as a domain. The first one decides the preprocessing."""
     parts = {}
     for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):

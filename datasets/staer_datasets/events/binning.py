@@ -33,11 +33,11 @@ def bin_events(
     name: str,
     chunks: Iterable[Events],
     spans: list[Span],
-    preprocessing: EventInput,
+    binning: EventInput,
     keep_last: bool = True,
 ) -> Binned:
-    counts = [count_windows(span, preprocessing, keep_last) for span in spans]
-    bins, _, height, width = shape = preprocessing.sample_shape
+    counts = [count_windows(span, binning, keep_last) for span in spans]
+    bins, _, height, width = shape = binning.sample_shape
     frame_size = 2 * height * width
     if sum(counts) * bins * frame_size > MAX_UNPACKED_BYTES:
         raise DataError(
@@ -48,7 +48,7 @@ def bin_events(
     counted, firsts = 0, np.cumsum([0, *counts])
     starts, ends = np.array([span[:2] for span in spans], np.int64).T
     for events in chunks:
-        t, cells = locate(name, events, preprocessing)
+        t, cells = locate(name, events, binning)
         if not len(t):
             continue
         earliest, latest = t.min(), t.max()
@@ -60,9 +60,7 @@ def bin_events(
         for number in reached:
             span, target = spans[number], samples[firsts[number] : firsts[number + 1]].reshape(-1)
             inside = slice(*np.searchsorted(t, [span.start, span.end + 1]) if is_cut else [None])
-            for frames, which in _frames(
-                t[inside] - span.start, span, counts[number], preprocessing
-            ):
+            for frames, which in _frames(t[inside] - span.start, span, counts[number], binning):
                 frames *= frame_size
                 frames += cells[inside][which]
                 counted += len(frames)
@@ -70,28 +68,28 @@ def bin_events(
     return Binned(samples, counted)
 
 
-def check_takes_events(name: str, preprocessing: EventInput) -> None:
-    if preprocessing.channels != 2:
+def check_takes_events(name: str, binning: EventInput) -> None:
+    if binning.channels != 2:
         raise DataError(
             f"{name}: this model was trained on frames that are not OFF and ON counts. Give frames "
-            f"of shape {preprocessing.sample_shape[1:]}, or import it with recordings as `--data`."
+            f"of shape {binning.sample_shape[1:]}, or import it with recordings as `--data`."
         )
 
 
-def locate(name: str, events: Events, preprocessing: EventInput) -> tuple[np.ndarray, np.ndarray]:
+def locate(name: str, events: Events, binning: EventInput) -> tuple[np.ndarray, np.ndarray]:
     """Crop and downscale events. Return their times and their indices in a `[2, H, W]` frame."""
-    check_takes_events(name, preprocessing)
-    check_coordinates(name, events, preprocessing.sensor)
+    check_takes_events(name, binning)
+    check_coordinates(name, events, binning.sensor)
     t, x, y, on = events.t, events.x.astype(np.int32), events.y.astype(np.int32), events.on
-    if preprocessing.crop or preprocessing.hot_pixels:
-        kept = preprocessing.kept_pixels[y, x]
-        left, top, *_ = preprocessing.area
+    if binning.crop or binning.hot_pixels:
+        kept = binning.kept_pixels[y, x]
+        left, top, *_ = binning.area
         t, x, y, on = t[kept], x[kept] - left, y[kept] - top, on[kept]
-    if preprocessing.downscale > 1:
-        x //= preprocessing.downscale
-        y //= preprocessing.downscale
-    y += on * np.int32(preprocessing.height)
-    y *= preprocessing.width
+    if binning.downscale > 1:
+        x //= binning.downscale
+        y //= binning.downscale
+    y += on * np.int32(binning.height)
+    y *= binning.width
     y += x
     return t, y
 
@@ -111,12 +109,12 @@ def add_counts(counts: np.ndarray, cells: np.ndarray) -> None:
 
 
 def _frames(
-    elapsed: np.ndarray, span: Span, count: int, preprocessing: EventInput
+    elapsed: np.ndarray, span: Span, count: int, binning: EventInput
 ) -> Iterable[tuple[np.ndarray, slice | np.ndarray]]:
     """Yield (frame numbers, selection of events). Frames are numbered across the span's windows."""
-    bins, window, stride = preprocessing.bins, preprocessing.window_us, preprocessing.stride_us
+    bins, window, stride = binning.bins, binning.window_us, binning.stride_us
     if window is None:
-        shares = preprocessing.source_bins or bins
+        shares = binning.source_bins or bins
         elapsed *= shares
         elapsed //= max(1, span.end - span.start)
         np.minimum(elapsed, shares - 1, out=elapsed)
@@ -134,22 +132,22 @@ def whole_span(summary: Summary, label: str = "") -> Span:
     return Span(summary.t_first_us, summary.t_last_us, label)
 
 
-def count_windows(span: Span, preprocessing: EventInput, keep_last: bool) -> int:
+def count_windows(span: Span, binning: EventInput, keep_last: bool) -> int:
     """How many windows cover a span. Only `keep_last` counts one that lies mostly past its end."""
-    if preprocessing.window_us is None or preprocessing.takes_first_window:
+    if binning.window_us is None or binning.takes_first_window:
         return 1
-    window, stride, length = preprocessing.window_us, preprocessing.stride_us, span.length
+    window, stride, length = binning.window_us, binning.stride_us, span.length
     count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
     mostly_empty = length - (count - 1) * stride < window / 2
     return count - (count > 1 and mostly_empty and not keep_last)
 
 
-def sampled_windows(spans: Iterable[Span], preprocessing: EventInput) -> list[Span]:
+def sampled_windows(spans: Iterable[Span], binning: EventInput) -> list[Span]:
     """One span for each sample. It runs from the start of the window to the end of its span."""
     return [
-        Span(span.start + number * preprocessing.stride_us, span.end, span.label)
+        Span(span.start + number * binning.stride_us, span.end, span.label)
         for span in spans
-        for number in range(count_windows(span, preprocessing, keep_last=False))
+        for number in range(count_windows(span, binning, keep_last=False))
     ]
 
 
@@ -164,7 +162,7 @@ def choose_event_preprocessing(
     if settings.stride and not settings.window:
         raise DataError("`stride` is the time from one window to the next. Give `window` too.")
     downscale = settings.downscale or math.ceil(max(width, height) / DEFAULT_MAX_SIDE)
-    preprocessing = EventInput(
+    binning = EventInput(
         height=math.ceil(height / downscale),
         width=math.ceil(width / downscale),
         bins=2 * steps,
@@ -176,12 +174,12 @@ def choose_event_preprocessing(
         stride=settings.stride,
         reading=without_unneeded_columns(settings, summaries).reading,
     )
-    if math.prod(preprocessing.sample_shape) > _MAX_SAMPLE_BYTES:
+    if math.prod(binning.sample_shape) > _MAX_SAMPLE_BYTES:
         raise DataError(
-            f"{name}: a sample of shape {preprocessing.sample_shape} is past the limit of "
+            f"{name}: a sample of shape {binning.sample_shape} is past the limit of "
             f"{_MAX_SAMPLE_BYTES >> 20} MiB. Raise `downscale`, or lower `steps`."
         )
-    return preprocessing
+    return binning
 
 
 def without_unneeded_columns(settings: DataSettings, summaries: list[Summary]) -> DataSettings:
@@ -203,12 +201,12 @@ def find_hot_pixels(
     return [(int(x), int(y)) for y, x in np.argwhere(counts > limit)]
 
 
-def check_sensor(name: str, summary: Summary, preprocessing: EventInput) -> None:
+def check_sensor(name: str, summary: Summary, binning: EventInput) -> None:
     size = summary.width, summary.height
-    if preprocessing.sensor_is_stated and summary.size_is_stated and size != preprocessing.sensor:
+    if binning.sensor_is_stated and summary.size_is_stated and size != binning.sensor:
         raise DataError(
             f"{name}: is from a sensor of {size[0]}×{size[1]}, and the training data from one of "
-            f"{preprocessing.sensor[0]}×{preprocessing.sensor[1]}. Use one camera, or train with "
+            f"{binning.sensor[0]}×{binning.sensor[1]}. Use one camera, or train with "
             "`sensor_size` set."
         )
 
@@ -218,19 +216,11 @@ def check_not_empty(name: str, summary: Summary) -> None:
         raise DataError(f"{name}: has a header but no events. Replace it or remove it.")
 
 
-def binning_warnings(
-    events: int, binned: int, longest_us: int, preprocessing: EventInput
-) -> list[str]:
-    """Warnings that the settings left a recording's samples empty or crowded into one bin.
-
-    The recording has `events` events, of which `binned` fell in samples. `longest_us` is the length
-    of its longest span.
-    """
+def binning_warnings(events: int, binned: int, longest_us: int, binning: EventInput) -> list[str]:
+    """Warnings that no event was binned, or that the longest span fits in one time bin."""
     if not binned:
         return ["no event is left in the samples. Check `crop`, and the times of any labels"]
-    if events >= MIN_EVENTS_TO_CHECK and longest_us * preprocessing.bins <= (
-        preprocessing.window_us or 0
-    ):
+    if events >= MIN_EVENTS_TO_CHECK and longest_us * binning.bins <= (binning.window_us or 0):
         return [
             "all events of a sample fall in one bin, the window's first. Check `time_unit` and "
             "`window`, and the unit of any labels"
@@ -238,14 +228,16 @@ def binning_warnings(
     return []
 
 
-def fixed_step_warnings(is_clipped: bool, longest_us: int, preprocessing: EventInput) -> list[str]:
-    """Warnings that a network's fixed time step, or its number of steps, loses events."""
-    notes = []
-    if is_clipped:
+def all_warnings(
+    summary: Summary, binned: Binned, longest_us: int, binning: EventInput
+) -> list[str]:
+    """The notes from reading and binning a recording, and whether a fixed step loses events."""
+    notes = summary.notes + binning_warnings(summary.events, binned.counted, longest_us, binning)
+    if binning.kind == "steps" and binned.is_clipped:
         notes.append("events are lost to counts that stop at 255. A shorter `dt` would keep them")
-    if preprocessing.takes_first_window and longest_us > 2 * (preprocessing.window_us or 0):
+    if binning.takes_first_window and longest_us > 2 * (binning.window_us or 0):
         notes.append(
-            f"only the first {preprocessing.window:g} ms are used, which is less than half. "
-            "More `steps` or a longer `window` would take in more"
+            f"only the first {binning.window:g} ms are used, which is less than half. More `steps` "
+            "or a longer `window` would take in more"
         )
     return notes

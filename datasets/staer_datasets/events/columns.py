@@ -52,9 +52,8 @@ def split_time_in(names: Sequence[str]) -> dict[str, int]:
     for position, name in enumerate(names):
         if unit := unit_named(name) or (column_positions([name]).keys() == {"t"} and unit_in(name)):
             parts.setdefault(unit, position)
-    roles = column_positions(
-        "p" if name.lower() == "type" else "" for name in names
-    ) | column_positions(names)
+    roles = column_positions("p" if name.lower() == "type" else "" for name in names)
+    roles |= column_positions(names)
     roles.pop("t", None)
     return parts | roles if len(parts) > 1 and len(roles) == 3 else {}
 
@@ -164,9 +163,8 @@ def _orders(table: Table, options: ReadOptions) -> Iterator[_Order]:
     if explicit:
         if len(explicit) > table.width:
             raise DataError(f"{table.name}: has {table.width} columns, and `columns` names more.")
-        yield _Order(
-            positions_in(explicit), False, trained if explicit == trained.columns else otherwise, []
-        )
+        applies = trained if explicit == trained.columns else otherwise
+        yield _Order(positions_in(explicit), False, applies, [])
         return
     if len(named) == 4:
         note = "read by its own names, and not by the `columns` of the training data"
@@ -303,12 +301,10 @@ def table_to_recording(table: Table, options: ReadOptions) -> Recording:
                 yield tuple(column[kept] for column in (np.asarray(nanoseconds), x, y, p))
 
     summed = Table(table.name, 4, read, ["t_ns", *"xyp"], size=table.size)
-    recording = from_table(
-        summed, ReadOptions(ReadingSettings(one_based=options.explicit.one_based))
-    )
-    return replace(
-        recording, time_unit="us", notes=notes + recording.notes, columns_are_named=names is named
-    )
+    settings = ReadingSettings(one_based=options.explicit.one_based)
+    recording = from_table(summed, ReadOptions(settings))
+    notes += recording.notes
+    return replace(recording, time_unit="us", notes=notes, columns_are_named=names is named)
 
 
 def _are_parts(parts: Columns, units: list[str]) -> bool:

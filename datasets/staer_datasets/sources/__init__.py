@@ -1,10 +1,13 @@
 """The sources of data sets. Each one takes a `Request` and returns a `Dataset`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from ..dataset import Dataset
 from ..errors import DataError
 from ..images.pixels import choose_image_preprocessing
 from ..network_input import NetworkInput, Shape, fits
@@ -77,3 +80,6 @@ class Request:
             f"{self.name}: holds {_HOLDS[kind]}, but the model was trained on "
             f"{_HOLDS[type(self.preprocessing)]}. Give it data of that kind."
         )
+
+
+Loader = Callable[[Path, Request], Dataset]

@@ -102,9 +102,8 @@ def _check_are_pictures(request: Request, height: int, width: int) -> None:
 
 def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, list[np.ndarray]]:
     channels, height, width = arrays[0].shape[1:]
-    preprocessing = request.fixed_preprocessing(ImageInput) or request.for_images(
-        width, height, min(channels, 3)
-    )
+    fixed = request.fixed_preprocessing(ImageInput)
+    preprocessing = fixed or request.for_images(width, height, min(channels, 3))
     samples = [resize_images(array, preprocessing) for array in arrays]
     for name, part in zip((request.name, f"{request.name} (test)"), samples, strict=True):
         if min(height, width) == 1 < min(preprocessing.height, preprocessing.width) and len(part):

@@ -17,10 +17,10 @@ from ..dataset import Dataset
 from ..errors import DataError
 from ..progress import log
 from ..storage import data_folder, download, has_md5
-from . import Request
+from . import Loader, Request
 from .image_sets import digit_images
 from .listing import children, label_of
-from .recordings import ArrayEntry, FileEntry, from_recordings
+from .recordings import Entry, from_recordings
 
 # Tonic 1.7 uses the first address, which sends programs an empty reply. The second is figshare's
 # address for programs, and serves the same files under the same numbers.
@@ -42,8 +42,11 @@ class _TonicSet:
     label_is_stem: bool = False
     class_archives: tuple[str, ...] = ()
 
+    def label(self, path: Path) -> str:
+        return label_of(Path(path.stem) if self.label_is_stem else path.parent)
 
-TONIC_SETS = {
+
+_TONIC_SETS = {
     "nmnist": _TonicSet(
         "NMNIST", ("Train/*/*.bin", "Test/*/*.bin"), 60_000, {"sensor_size": (34, 34)}
     ),
@@ -69,41 +72,39 @@ TONIC_SETS = {
 }
 
 
-def tonic_name_of(folder: Path) -> str | None:
-    """Recognise the sets that would be misread as plain class folders.
+def event_set_in(folder: Path) -> Loader | None:
+    """The loader for `folder`, if it holds a set that would be misread as plain class folders.
 
     DVS Gesture has a folder for each person, and N-Caltech101 also keeps outlines in `.bin` files.
     """
     if (folder / "ibmGestureTrain").is_dir():
-        return "dvsgesture"
-    has_outlines = (folder / "Caltech101_annotations").is_dir()
-    return "ncaltech101" if has_outlines and _find(folder, "Caltech101/*/*.bin") else None
+        return partial(_load_tonic_folder, name="dvsgesture")
+    if (folder / "Caltech101_annotations").is_dir() and _find(folder, "Caltech101/*/*.bin"):
+        return partial(_load_tonic_folder, name="ncaltech101")
+    return None
 
 
-def load_tonic(request: Request) -> Dataset:
-    published = TONIC_SETS[request.name]
+def _load_tonic(request: Request) -> Dataset:
+    published = _TONIC_SETS[request.name]
     folder = data_folder() / published.tonic_name
     for place in (data_folder() / request.name, folder):
         if all(_find(place, pattern) for pattern in published.patterns):
-            return load_tonic_folder(place, request, request.name)
+            return _load_tonic_folder(place, request, request.name)
     _fetch(published, folder)
-    return load_tonic_folder(folder, request, request.name)
+    return _load_tonic_folder(folder, request, request.name)
 
 
-def load_tonic_folder(folder: Path, request: Request, name: str) -> Dataset:
-    published = TONIC_SETS[name]
+def _load_tonic_folder(folder: Path, request: Request, name: str) -> Dataset:
+    published = _TONIC_SETS[name]
     splits = [
-        [
-            FileEntry(path, label_of(Path(path.stem) if published.label_is_stem else path.parent))
-            for path in _find(folder, pattern)
-        ]
+        [Entry.of_file(path, published.label(path)) for path in _find(folder, pattern)]
         for pattern in published.patterns
     ]
     _check_complete(published, folder, splits[0])
     return from_recordings(request.with_defaults(published.settings), *[*splits, []][:2])
 
 
-def _check_complete(published: _TonicSet, folder: Path, train: list[FileEntry]) -> None:
+def _check_complete(published: _TonicSet, folder: Path, train: list[Entry]) -> None:
     if not train:
         raise DataError(f"{folder}: has no recordings. {_by_hand(published)}")
     expected = published.class_archives
@@ -196,11 +197,14 @@ def simulate(digit: np.ndarray) -> np.ndarray:
     return events
 
 
-def load_simulated_digits(request: Request) -> Dataset:
+def _load_simulated(request: Request) -> Dataset:
     log.warning("These recordings are simulated from images of digits; no camera made them.")
     entries = [
-        ArrayEntry(f"digit {i}", partial(np.asarray, simulate(image)), str(label))
+        Entry(f"digit {i}", partial(np.asarray, simulate(image)), str(label))
         for i, (image, label) in enumerate(zip(*digit_images(), strict=True))
     ]
     settings = request.settings.model_copy(update={"sensor_size": (_SIDE, _SIDE)})
     return from_recordings(replace(request, settings=settings), entries, [])
+
+
+EVENT_SETS = {"simulated-digits": _load_simulated, **dict.fromkeys(_TONIC_SETS, _load_tonic)}

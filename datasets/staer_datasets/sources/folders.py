@@ -19,7 +19,7 @@ from . import Request
 from .arrays import from_frame_sequences
 from .layout import Layout, find_layout
 from .listing import TEXT_SUFFIXES, Folder, LabelledFiles
-from .recordings import FileEntry, from_recordings
+from .recordings import Entry, from_recordings
 
 
 def load_folder(root: Folder, request: Request) -> Dataset:
@@ -31,7 +31,7 @@ def load_folder(root: Folder, request: Request) -> Dataset:
     elif holds_frames(first):
         dataset = _from_frame_files(layout, request)
     else:
-        train, test = ([FileEntry(*file) for file in part] for part in (layout.train, layout.test))
+        train, test = ([Entry.of_file(*f) for f in files] for files in (layout.train, layout.test))
         dataset = from_recordings(request, train, test)
     return replace(dataset, scored_on=layout.scored_on)
 
@@ -41,10 +41,7 @@ def from_image_files(layout: Layout, request: Request) -> Dataset:
         [path for path, _ in layout.train or layout.test], request.for_images
     )
     with limited_warnings():
-        train, test = (
-            _read_images(layout.train, preprocessing),
-            _read_images(layout.test, preprocessing),
-        )
+        train, test = (_read_images(files, preprocessing) for files in (layout.train, layout.test))
     return Dataset(request.name, preprocessing, train, test)
 
 

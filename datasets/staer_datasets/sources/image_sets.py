@@ -22,7 +22,7 @@ from ..errors import DataError, check_unpacked_size
 from ..labels import label_text
 from ..storage import data_folder, download
 from ..tables import read_lines
-from . import Request
+from . import Loader, Request
 from .arrays import Labelled, from_arrays
 from .folders import from_image_files, load_folder
 from .layout import Layout
@@ -46,6 +46,15 @@ CIFAR_URL = "https://www.cs.toronto.edu/~kriz/"
 _MINIIMAGENET_LISTS = ("train.csv", "val.csv", "test.csv")
 
 
+def image_set_in(folder: Path) -> Loader | None:
+    """The loader for `folder`, if it has the layout of one of these sets."""
+    if _find_idx(folder):
+        return _load_idx
+    if any(_find_cifar(folder, edition) for edition in _CIFAR_EDITIONS.values()):
+        return _load_cifar_folder
+    return _load_miniimagenet_lists if _holds_miniimagenet(folder) else None
+
+
 def digit_images() -> Labelled:
     from sklearn import datasets
 
@@ -53,28 +62,22 @@ def digit_images() -> Labelled:
     return np.rint(digits.images * (255 / 16)).astype(np.uint8), digits.target
 
 
-def load_digits(request: Request) -> Dataset:
+def _load_digits(request: Request) -> Dataset:
     return from_arrays(request, digit_images(), None)
 
 
-def holds_idx(folder: Path) -> bool:
-    return bool(_find_idx(folder))
-
-
-def load_mnist(request: Request) -> Dataset:
-    folder = data_folder() / request.name
-    if len(_find_idx(saved := data_folder() / _TORCHVISION[request.name] / "raw")) == len(
-        _IDX_FILES
-    ):
-        return load_idx(saved, request)
+def _load_mnist(request: Request) -> Dataset:
+    folder, saved = data_folder() / request.name, data_folder() / _TORCHVISION[request.name] / "raw"
+    if len(_find_idx(saved)) == len(_IDX_FILES):
+        return _load_idx(saved, request)
     present = _find_idx(folder)
     for role, name in _IDX_FILES.items():
         if role not in present:
             download(MNIST_URLS[request.name] + name, folder / name, ", ".join(_IDX_FILES.values()))
-    return load_idx(folder, request)
+    return _load_idx(folder, request)
 
 
-def load_idx(folder: Path, request: Request) -> Dataset:
+def _load_idx(folder: Path, request: Request) -> Dataset:
     files = _find_idx(folder)
 
     def pair(split: str) -> Labelled:
@@ -149,19 +152,15 @@ _CIFAR_EDITIONS = {
 }
 
 
-def holds_cifar(folder: Path) -> bool:
-    return any(_find_cifar(folder, edition) for edition in _CIFAR_EDITIONS.values())
-
-
-def load_cifar(request: Request) -> Dataset:
+def _load_cifar(request: Request) -> Dataset:
     folder, edition = data_folder() / request.name, _CIFAR_EDITIONS[request.name]
     if not _find_cifar(folder, edition):
         layout = f"{edition.archive} or its contents"
         download(CIFAR_URL + edition.archive, folder / edition.archive, layout)
-    return load_cifar_folder(folder, request)
+    return _load_cifar_folder(folder, request)
 
 
-def load_cifar_folder(folder: Path, request: Request) -> Dataset:
+def _load_cifar_folder(folder: Path, request: Request) -> Dataset:
     edition, place = next((e, p) for e in _CIFAR_EDITIONS.values() if (p := _find_cifar(folder, e)))
     wanted = {*edition.train, edition.test, edition.names}
     files = _read_cifar_files(place, wanted)
@@ -204,25 +203,23 @@ def _read_cifar_files(place: Path, wanted: set[str]) -> dict[str, bytes]:
     return files
 
 
-def holds_miniimagenet(folder: Path) -> bool:
+def _holds_miniimagenet(folder: Path) -> bool:
     return (folder / "images").is_dir() and (folder / _MINIIMAGENET_LISTS[0]).is_file()
 
 
-def load_miniimagenet(request: Request) -> Dataset:
+def _load_miniimagenet(request: Request) -> Dataset:
     folder = data_folder() / request.name
     if not folder.is_dir():
         raise DataError(
             f"{folder}: is missing, and ImageNet's terms allow no download. Put images/ with "
             f"{', '.join(_MINIIMAGENET_LISTS)} there, or a folder for each class."
         )
-    return (
-        load_miniimagenet_lists(folder, request)
-        if holds_miniimagenet(folder)
-        else load_folder(Folder.read(folder), request)
-    )
+    if _holds_miniimagenet(folder):
+        return _load_miniimagenet_lists(folder, request)
+    return load_folder(Folder.read(folder), request)
 
 
-def load_miniimagenet_lists(folder: Path, request: Request) -> Dataset:
+def _load_miniimagenet_lists(folder: Path, request: Request) -> Dataset:
     files = []
     for listing in filter(Path.is_file, (folder / name for name in _MINIIMAGENET_LISTS)):
         for line in read_lines(listing, ","):
@@ -233,3 +230,11 @@ def load_miniimagenet_lists(folder: Path, request: Request) -> Dataset:
     if not files:
         raise DataError(f"{folder / _MINIIMAGENET_LISTS[0]}: lists no images. Fetch it again.")
     return from_image_files(Layout(files, []), request)
+
+
+IMAGE_SETS = {
+    "digits": _load_digits,
+    **dict.fromkeys(MNIST_URLS, _load_mnist),
+    **dict.fromkeys(_CIFAR_EDITIONS, _load_cifar),
+    "miniimagenet": _load_miniimagenet,
+}

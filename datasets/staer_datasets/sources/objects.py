@@ -15,7 +15,7 @@ from ..preprocessing import EventInput
 from ..splits import TEST
 from . import Request
 from .arrays import from_arrays, from_frame_sequences, label_texts, named_splits
-from .recordings import ArrayEntry, Entry, from_recordings
+from .recordings import Entry, from_recordings
 
 _FORMS = (
     "Give (x, y), ((x, y), (x_test, y_test)), a dict with x_train and y_train, or an object whose "
@@ -80,9 +80,7 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
     ]
     labels = [text for part in parts for text in label_texts(name, part.labels, part.count)]
     if _are_events(first, parts[0], request):
-        entries: list[Entry] = [
-            ArrayEntry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)
-        ]
+        entries = [Entry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)]
         return from_recordings(request, entries[: parts[0].count], entries[parts[0].count :])
     are_frames = first.ndim == 4 or request.is_sequence(first.shape)
     if are_frames and any(callable(part.samples) for part in parts):

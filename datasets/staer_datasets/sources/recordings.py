@@ -5,11 +5,10 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ..dataset import Dataset, Frames, RawEvents, Split
 from ..errors import DataError
 from ..events import cache
 from ..events.binning import (
+    all_warnings,
     bin_events,
     binning_warnings,
     check_not_empty,
@@ -24,14 +24,13 @@ from ..events.binning import (
     check_takes_events,
     choose_event_preprocessing,
     find_hot_pixels,
-    fixed_step_warnings,
     locate,
     sampled_windows,
     whole_span,
     without_unneeded_columns,
 )
 from ..events.formats import open_recording
-from ..events.formats.arrays import events_from_arrays
+from ..events.formats.arrays import events_from_array
 from ..events.recording import Recording, Summary, summarise
 from ..labels import warn_of_similar_labels
 from ..preprocessing import EventInput, ReadOptions
@@ -44,64 +43,37 @@ from . import Request
 _SCANNED_FOR_NETWORK = 64
 
 
-class Entry(Protocol):
+class Entry(NamedTuple):
     """A labelled recording that has not been read yet."""
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def label(self) -> str: ...
-    @property
-    def has_spans(self) -> bool: ...  # whether a span file labels parts of the recording
-    def digest(self) -> str: ...
-    def open(self, options: ReadOptions) -> Recording: ...
-    def spans(self, summary: Summary, options: ReadOptions) -> list[Span]: ...
-
-
-@dataclass(frozen=True)
-class FileEntry:
-    path: Path
-    label: str
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    @property
-    def has_spans(self) -> bool:
-        return labels_file(self.path) is not None
-
-    def digest(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() + self.path.suffix.lower()
-
-    def open(self, options: ReadOptions) -> Recording:
-        return open_recording(self.path, *options)
-
-    def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
-        labels = labels_file(self.path)
-        if not labels:
-            return [whole_span(summary, self.label)]
-        return read_spans(labels, summary.t_first_us, summary.t_last_us, summary.time_unit, options)
-
-
-@dataclass(frozen=True)
-class ArrayEntry:
     name: str
-    fetch: Callable[[], np.ndarray]
+    source: Path | Callable[[], np.ndarray]  # a file, or a function that returns the events
     label: str
-    has_spans = False
+
+    @classmethod
+    def of_file(cls, path: Path, label: str) -> "Entry":
+        return cls(str(path), path, label)
+
+    @property
+    def span_file(self) -> Path | None:
+        return labels_file(self.source) if isinstance(self.source, Path) else None
 
     def digest(self) -> str:
-        events = self.fetch()
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() + self.source.suffix.lower()
+        events = self.source()
         return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
 
     def open(self, options: ReadOptions) -> Recording:
-        arrays = {"events": self.fetch()}
-        return events_from_arrays(self.name, lambda: nullcontext(arrays), options)
+        if isinstance(self.source, Path):
+            return open_recording(self.source, *options)
+        return events_from_array(self.name, self.source(), options)
 
     def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
-        return [whole_span(summary, self.label)]
+        if not (path := self.span_file):
+            return [whole_span(summary, self.label)]
+        return read_spans(path, summary.t_first_us, summary.t_last_us, summary.time_unit, options)
 
 
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
@@ -204,8 +176,7 @@ class _Windows:
         wanted = [windows[i] for i in numbers]
         binned = bin_events(entry.name, entry.open(options), wanted, one_window)
         longest = max(span.length for span in windows)
-        notes = summary.notes + binning_warnings(summary.events, binned.counted, longest, binning)
-        notes += fixed_step_warnings(binned.is_clipped, longest, binning)
+        notes = all_warnings(summary, binned, longest, binning)
         warn_by_name([(entry.name, [note for note in notes if note not in self._warned])])
         self._warned.update(notes)
         return binned.samples
@@ -270,7 +241,7 @@ def _binned_on_demand(recordings: _Recordings, preprocessing: EventInput) -> Dat
     binning = recordings.with_stride(preprocessing)
     labels = [
         [window.label for window in sampled_windows(recordings.spans(entry), binning)]
-        if entry.has_spans or binning.stride
+        if entry.span_file or binning.stride
         else [entry.label]
         for entry in recordings.entries
     ]

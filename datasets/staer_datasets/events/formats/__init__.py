@@ -50,10 +50,9 @@ def _read_raw(path: Path, options: ReadOptions) -> Recording:
             "it is one of them all the same, set `encoding` to nmnist, evt2, evt21 or evt3. "
             "Otherwise convert it to a CSV file of t, x, y and p."
         )
-    recording = (
-        read_nmnist(path) if encoding == "nmnist" else read_evt(path, encoding, header, start)
-    )
-    return replace(recording, notes=notes)
+    if encoding == "nmnist":
+        return replace(read_nmnist(path), notes=notes)
+    return replace(read_evt(path, encoding, header, start), notes=notes)
 
 
 _READERS = {

@@ -69,8 +69,7 @@ def array_names(path: Path) -> set[str]:
 
 
 def read_npy(path: Path, options: ReadOptions) -> Recording:
-    load_npy(path)
-    return events_from_arrays(str(path), lambda: nullcontext({_UNNAMED: _Remapped(path)}), options)
+    return events_from_array(str(path), _Remapped(path), options)
 
 
 def read_npz(path: Path, options: ReadOptions) -> Recording:
@@ -78,10 +77,12 @@ def read_npz(path: Path, options: ReadOptions) -> Recording:
     return events_from_arrays(str(path), lambda: nullcontext(arrays), options)
 
 
+def events_from_array(name: str, array: Any, options: ReadOptions) -> Recording:
+    return events_from_arrays(name, lambda: nullcontext({_UNNAMED: array}), options)
+
+
 def events_from_arrays(
-    name: str,
-    opened: Callable[[], AbstractContextManager[Arrays]],
-    options: ReadOptions,
+    name: str, opened: Callable[[], AbstractContextManager[Arrays]], options: ReadOptions
 ) -> Recording:
     with opened() as arrays:
         keys = _choose(name, arrays, options)

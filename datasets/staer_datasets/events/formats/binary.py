@@ -27,9 +27,7 @@ def read_header(path: Path, mark: bytes) -> tuple[str, int]:
     """Return the text header, whose lines start with `mark`, and the offset of the first record."""
     lines = []
     with path.open("rb") as file:
-        while (line := file.readline(_LONGEST_LINE)).startswith(mark) and _TEXT_LINE.fullmatch(
-            line
-        ):
+        while _TEXT_LINE.fullmatch(line := file.readline(_LONGEST_LINE)) and line.startswith(mark):
             lines.append(line)
             if line.strip().lower() in _LAST_LINES:
                 break

@@ -37,13 +37,10 @@ def read_dat(path: Path, options: ReadOptions) -> Recording:
         file.seek(start)
         kind = file.read(2)
     version = re.search(r"%\s*version\s+(\d+)", header, re.I)
-    if (
-        not header
-        or kind not in (*_DAT_PIXEL_EVENTS, b"")
-        or (version and version[1] not in _DAT_BITS)
-    ):
+    bits = _DAT_BITS.get(version[1] if version else "2")
+    if not header or kind not in (*_DAT_PIXEL_EVENTS, b"") or not bits:
         raise DataError(f"{path}: is not a Prophesee .dat file of pixel events, or is cut short.")
-    x_bits, y_bits = _DAT_BITS[version[1] if version else "2"]
+    x_bits, y_bits = bits
     first_us = declared_start(header)
 
     def chunks() -> Iterator[Events]:
@@ -174,9 +171,8 @@ def _version_3(chunks: Iterator[np.ndarray]) -> Iterator[Events]:
         word = np.repeat(np.arange(len(at)), counts)
         x_and_on, at = x_and_on[word], at[word]
         x_and_on[kind[word] != _PIXEL] += _set_bits(vectors, masks)[1]
-        t, y = (
-            _forward_fill(*state, len(words))[at] for state in ((times, at_time), (rows, at_row))
-        )
+        t = _forward_fill(times, at_time, len(words))[at]
+        y = _forward_fill(rows, at_row, len(words))[at]
         events = Events(t, x_and_on & 2047, y, x_and_on > 2047)
         known = (t != _UNKNOWN) & (y != _UNKNOWN) & (x_and_on >= 0)
         yield events if known.all() else events.select(known)
