@@ -84,10 +84,20 @@ def read_lines(path: Path, delimiter: str | None = None) -> Iterator[Line]:
 
 
 def read_list(path: Path) -> list[list[str]]:
-    """Read a list of files. It may have only two columns, so the first line sets the delimiter."""
-    texts = [text for line in read_lines(path) if (text := line.text.strip())]
-    delimiter = next((mark for mark in "\t;," if texts and mark in texts[0]), " ")
-    return [row for text in texts if (row := fields_of(text, delimiter))]
+    """Read a list of files. It may have only two columns, so its first row sets the delimiter."""
+    lines = (
+        line._replace(text=line.text.strip(f" \t\n\0{_END_OF_FILE}")) for line in read_lines(path)
+    )
+    filled = [line for line in lines if line.text]
+    first = next((line.text for line in filled if not line.is_comment), "")
+    delimiter = next((mark for mark in "\t;," if mark in first), " ")
+    # A comment with the table's columns is its header, or names a file that starts with "#".
+    kept = (
+        each
+        for each in filled
+        if not each.is_comment or each.text.count(delimiter) >= first.count(delimiter)
+    )
+    return [row for line in kept if (row := fields_of(line.text, delimiter))]
 
 
 def _text_lines(path: Path) -> Iterator[str]:

@@ -127,7 +127,12 @@ def test_tiny_imagenet_is_scored_on_its_table_of_validation_labels(tmp_path, cap
 
 @pytest.mark.parametrize(
     ("header", "row"),
-    [("Width,ClassId,Path\r\n", "6,{1},Test/2_{0}.png\r\n"), ("\ufeffid;label\n", "2_{0};{1}\n")],
+    [
+        ("Width,ClassId,Path\r\n", "6,{1},Test/2_{0}.png\r\n"),
+        ("\ufeffid;label\n", "2_{0};{1}\n"),
+        ("# Exported: 3 May\n# by hand\nlabel;id\n", "{1};2_{0}.png\n"),
+        ("# file,label\n", "2_{0},{1}\0\n"),
+    ],
 )
 def test_a_table_beside_a_split_labels_it(tmp_path, header, row):
     lay_out(tmp_path, "Train/a", "Train/b", "Test")

@@ -14,7 +14,7 @@ from ..storage import cache_folder
 from .binning import Binned
 from .recording import Summary
 
-_VERSION = 3  # raise this when a reader or the binning starts to give other results
+_VERSION = 4  # raise this when a reader or the binning starts to give other results
 _HEADER_BYTES = 16  # two int64: the number of events before and after clipping
 
 
