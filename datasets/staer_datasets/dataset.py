@@ -1,4 +1,7 @@
-"""Samples with labels. Selections share the frames that they were made from."""
+"""`Dataset` and `Split`: samples with their labels.
+
+Selecting from a split copies no samples. The selection shares the frames of the original.
+"""
 
 import hashlib
 import zlib
@@ -13,7 +16,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from .labels import in_order
-from .preparation import Preparation
+from .preprocessing import Preprocessing
 from .progress import log
 
 
@@ -23,10 +26,10 @@ class Frames(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
-class Played(NamedTuple):
-    """One sample before it was binned."""
+class RawEvents(NamedTuple):
+    """The events of one sample, before they were binned into frames."""
 
-    events: np.ndarray  # in order of time, each one's place in a flat `[2, H, W]` frame
+    events: np.ndarray  # in time order; each is an index into a flattened `[2, H, W]` frame
     seconds: float
 
 
@@ -44,19 +47,23 @@ class _Joined:
             samples[mine] = self._parts[owner].read(rows[mine] - self._starts[owner])
         return samples
 
-    def events(self, rows: np.ndarray) -> Iterator[Played]:
+    def events(self, rows: np.ndarray) -> Iterator[RawEvents]:
         for owner, own in groupby(rows, lambda row: bisect(self._starts, row) - 1):
-            yield from self._parts[owner].select(np.array(list(own)) - self._starts[owner]).played()
+            positions = np.array(list(own)) - self._starts[owner]
+            yield from self._parts[owner].select(positions).raw_events()
 
 
 @dataclass(frozen=True)
 class Split:
+    """The samples at `rows` of `frames`. The other arrays have one item for each of those rows."""
+
     frames: Frames
     rows: np.ndarray
-    labels: np.ndarray  # text
-    origins: np.ndarray  # samples cut from one recording share a number
-    domains: np.ndarray  # text; empty outside Domain-IL
-    events: Callable[[np.ndarray], Iterator[Played]] | None = None  # of rows, from recordings
+    labels: np.ndarray  # strings
+    origins: np.ndarray  # the number of each sample's source; windows of one recording share it
+    domains: np.ndarray  # strings, which are empty except in domain-incremental learning
+    # Gives the raw events of some rows. Only a split that was made from recordings has it.
+    events: Callable[[np.ndarray], Iterator[RawEvents]] | None = None
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
@@ -86,7 +93,7 @@ class Split:
         return self.frames[self.rows[positions]]
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
-        """In order. The next is read while this one is in use, since it may come from disk."""
+        """Yield the samples in order. The next batch is read from disk in the background."""
         parts = [slice(start, start + size) for start in range(0, len(self), size)]
         if not parts:
             return
@@ -97,8 +104,8 @@ class Split:
                 yield ready
             yield ahead.result()
 
-    def played(self) -> Iterator[Played]:
-        """In order, where the split has `events`."""
+    def raw_events(self) -> Iterator[RawEvents]:
+        """Yield each sample's events before binning. The split must come from recordings."""
         assert self.events is not None
         return self.events(self.rows)
 
@@ -109,7 +116,7 @@ class Split:
         return digest.hexdigest()
 
     def targets(self, classes: list[str]) -> np.ndarray:
-        """Each sample's position in `classes`."""
+        """Each sample's label, as an index into `classes`."""
         names, inverse = np.unique(self.labels, return_inverse=True)
         return np.array([classes.index(name) for name in names], np.int64)[inverse]
 
@@ -130,20 +137,21 @@ class Split:
         return self if per_class is None else self.select(self._rank_in_class() < per_class)
 
     def spread(self, count: int | None) -> Self:
-        """`count` samples, taken from each class in turn."""
+        """Select `count` samples, taking one from each class in turn to keep them balanced."""
         if count is None:
             return self
         return self.select(np.sort(np.argsort(self._rank_in_class(), kind="stable")[:count]))
 
     def hold_out(self, share: float, seed: int, keep: int = 1) -> tuple[Self, Self]:
-        """Divide by origin into (kept, held out), with `share` of each class held out.
+        """Split into (kept, held out), holding out `share` of each class's origins.
 
-        A class is divided alike whichever other classes are present, so that scoring a merged
-        folder later meets no training sample. One that would be left with fewer than `keep`
-        origins stays whole. Copies of a recording go to one side, or one would test another.
+        A class is split in the same way whichever other classes are present, so that scoring a
+        merged folder later meets no training sample. Nothing is held out of a class that would be
+        left with fewer than `keep` origins. Identical recordings stay on one side, so that a model
+        is never tested on a copy of its training data.
         """
         held: set[int] = set()
-        settled: set[int] = set()  # a recording with spans of several classes is divided once
+        settled: set[int] = set()  # a recording with spans of several classes is assigned only once
         for label in self.classes:
             members = np.unique(self.origins[self.labels == label])
             count = min(max(1, round(share * len(members))), len(members) - 1)
@@ -158,10 +166,8 @@ class Split:
             for origin in free:
                 if len(taken) >= count:
                     break
-                if (
-                    len(taken) + len(more := copies[origin] - settled - taken)
-                    <= len(members) - keep
-                ):
+                more = copies[origin] - settled - taken
+                if len(taken) + len(more) <= len(members) - keep:
                     taken |= more
             held.update(taken)
             settled.update(members)
@@ -169,7 +175,7 @@ class Split:
         return self.select(~is_held), self.select(is_held)
 
     def without_copies(self) -> Self:
-        """An image or a recording that a class has several times stays once."""
+        """Keep only the first of any identical images or recordings within a class."""
         stays = np.zeros(len(self), bool)
         for label in self.classes:
             firsts = [min(alike) for alike in self._copies(label).values()]
@@ -177,7 +183,7 @@ class Split:
         return self.select(stays)
 
     def _copies(self, label: str) -> dict[int, set[int]]:
-        """For each origin of a class, those whose samples are the very same."""
+        """Map each origin of a class to all the origins that have identical samples."""
         part, digests = self.of_classes([label]), dict[int, bytes]()
         for origin, sample in zip(part.origins, chain.from_iterable(part.batches(64)), strict=True):
             digests[origin] = hashlib.sha256(digests.get(origin, b"") + sample.tobytes()).digest()
@@ -195,7 +201,7 @@ class Split:
 
 
 def _joined_origins(parts: list[Split]) -> np.ndarray:
-    """Selections from the same frames share their numbers. Other frames' numbers follow those."""
+    """Renumber origins so that parts with different frames never share a number."""
     counts: dict[int, int] = {}
     for part in parts:
         count = int(part.origins.max(initial=-1)) + 1
@@ -207,19 +213,19 @@ def _joined_origins(parts: list[Split]) -> np.ndarray:
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    preparation: Preparation
+    preprocessing: Preprocessing
     train: Split
     test: Split  # empty when the source has none, until `load_dataset` holds some out
     scored_on: str = "test"  # or "held-out" or "validation"
-    clipped: float = 0.0  # the share of events lost by counts stopping at 255
-    # Classes for which `scored_on` doesn't hold: "held-out", or "training" if none was spared.
+    clipped: float = 0.0  # the share of events that were lost because counts saturate at 255
+    # The classes that are not scored on `scored_on`. Each maps to "held-out", or to "training" if
+    # it had too few samples to hold any out.
     scored_as: dict[str, str] = field(default_factory=dict)
 
     def scoring_of(self, label: str) -> str:
         return self.scored_as.get(label, self.scored_on)
 
     def fingerprint(self) -> str:
-        """A hash of the samples and labels: the same wherever the files lie."""
-        return hashlib.sha256(
-            f"{self.train.fingerprint()}{self.test.fingerprint()}".encode()
-        ).hexdigest()
+        """A hash of the samples and labels, which does not depend on where the files are."""
+        both = self.train.fingerprint() + self.test.fingerprint()
+        return hashlib.sha256(both.encode()).hexdigest()

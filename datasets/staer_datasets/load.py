@@ -1,28 +1,30 @@
-"""A data set's name or path to a `Dataset` with a training and a test split."""
+"""`load_dataset`: finds the source that reads a name, path or object, and splits its samples."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from . import domains, images
 from .dataset import Dataset
-from .errors import DataError
-from .events import formats
+from .errors import DataError, conversion_advice
+from .events.formats import RECORDING_SUFFIXES
+from .images.files import IMAGE_SUFFIXES
 from .network_input import NetworkInput
-from .preparation import Preparation
+from .preprocessing import Preprocessing
 from .progress import log
 from .settings import DataSettings
-from .sources import cifar, digits, folders, idx, miniimagenet, npz, objects, simulated, tonic_sets
+from .sources import Loader, Request
+from .sources.arrays import load_npz
+from .sources.event_sets import EVENT_SETS, event_set_in
+from .sources.folders import load_folder
+from .sources.image_sets import IMAGE_SETS, image_set_in
 from .sources.layout import several_data_sets
 from .sources.listing import TEXT_SUFFIXES, Folder, printable
-from .sources.request import Request
-from .splitting import divide
-from .unread import why_unread
+from .sources.objects import load_object, name_of
+from .splits import split_dataset
+from .tasks import domains_from_folders, transformed_domains
 
-Loader = Callable[[Path, Request], Dataset]
-_WRAPPERS = 3  # how deep a published layout is looked for
+_WRAPPERS = 3  # how many folders deep to search for a published data set
 
 
 class Items(Protocol):
@@ -34,16 +36,7 @@ class Items(Protocol):
 
 Source = str | os.PathLike[str] | Items | Sequence[Any] | Mapping[str, Any]
 
-NAMED = {
-    "digits": digits.load,
-    "mnist": idx.load_named,
-    "fashion-mnist": idx.load_named,
-    "cifar10": cifar.load_named,
-    "cifar100": cifar.load_named,
-    "miniimagenet": miniimagenet.load_named,
-    "simulated-digits": simulated.load,
-    **dict.fromkeys(tonic_sets.PUBLISHED, tonic_sets.load_named),
-}
+NAMED = IMAGE_SETS | EVENT_SETS
 
 
 def load_dataset(
@@ -51,34 +44,34 @@ def load_dataset(
     settings: DataSettings | None = None,
     *,
     steps: int = 4,
-    preparation: Preparation | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> Dataset:
     """Load a data set by name or path, or from arrays: `(x, y)`, a (train, test) pair, or a dict.
 
     An object whose items are (sample, label), such as Tonic's, stands for an `(x, y)`.
-    Recordings are binned for `steps` time steps. Given a trained model's `preparation`, samples
+    Recordings are binned for `steps` time steps. Given a trained model's `preprocessing`, samples
     are prepared as that model's were.
     """
-    request = Request(_name(source), settings or DataSettings(), steps, preparation)
+    request = Request(_name(source), settings or DataSettings(), steps, preprocessing)
     return _requested(source, request)
 
 
 def load_for_network(source: Source, settings: DataSettings, network: NetworkInput) -> Dataset:
-    """As `load_dataset`, at the size that the network takes, and with steps of a fixed length."""
+    """Like `load_dataset`, but with the input shape and time step of an existing network."""
     return _requested(source, Request(_name(source), settings, 0, None, network))
 
 
 def _name(source: Source) -> str:
-    return printable(source) if isinstance(source, str | os.PathLike) else objects.name_of(source)
+    return printable(source) if isinstance(source, str | os.PathLike) else name_of(source)
 
 
 def _requested(source: Source, request: Request) -> Dataset:
     if request.settings.domains == "folders":
         if not isinstance(source, str | os.PathLike):
             raise DataError(f'{request.name}: `domains = "folders"` needs a folder. Give its path.')
-        return domains.from_folders(Path(source).expanduser(), request, _load)
+        return domains_from_folders(Path(source).expanduser(), request, _load)
     dataset = _load(source, request)
-    return domains.transformed(dataset, request.settings) if request.settings.domains else dataset
+    return transformed_domains(dataset, request.settings) if request.settings.domains else dataset
 
 
 def _load(source: Source, request: Request) -> Dataset:
@@ -90,7 +83,7 @@ def _load(source: Source, request: Request) -> Dataset:
             f"{dataset.name}: {dataset.clipped:.3%} of the events are lost to counts that stop at "
             "255. More steps, a shorter window or less downscaling would keep them."
         )
-    return divide(dataset, request.settings)
+    return split_dataset(dataset, request.settings)
 
 
 def check_exists(source: Source) -> None:
@@ -104,7 +97,7 @@ def check_exists(source: Source) -> None:
 
 def _read(source: Source, request: Request) -> Dataset:
     if not isinstance(source, str | os.PathLike):
-        return objects.load(source, request)
+        return load_object(source, request)
     path = Path(source).expanduser()
     if request.name in NAMED and not path.exists():
         return NAMED[request.name](request)
@@ -112,10 +105,11 @@ def _read(source: Source, request: Request) -> Dataset:
         return _read_folder(path, request)
     check_exists(source)
     if path.suffix.lower() == ".npz":
-        return npz.load(path, request)
+        return load_npz(path, request)
     raise DataError(
         f"{path}: a single file is a data set only as an .npz. Unpack archives, and give the "
-        "folder that holds train/<class>/ and test/<class>/, or the idx files." + why_unread([path])
+        "folder that holds train/<class>/ and test/<class>/, or the idx files."
+        + conversion_advice([path])
     )
 
 
@@ -124,12 +118,12 @@ def _read_folder(path: Path, request: Request) -> Dataset:
         return load(path, request)
     root = Folder.read(path)
     if not (found := _published_under(root, _WRAPPERS)):
-        return folders.load(root, request)
-    # Beside a user's own classes, a published set is only something else that they keep there.
-    others = root.keeping((images.SUFFIXES | formats.SUFFIXES) - TEXT_SUFFIXES)
+        return load_folder(root, request)
+    # If the folder also holds the user's own samples, they are meant, and not the published set.
+    others = root.keeping((IMAGE_SUFFIXES | RECORDING_SUFFIXES) - TEXT_SUFFIXES)
     elsewhere = (f for f in others.files if f.parent != path and found.keys().isdisjoint(f.parents))
     if any(elsewhere):
-        return folders.load(root, request)
+        return load_folder(root, request)
     if len(found) > 1:
         raise several_data_sets(path, list(found))
     ((place, load),) = found.items()
@@ -146,8 +140,4 @@ def _published_under(root: Folder, depth: int) -> dict[Path, Loader]:
 
 
 def _published_layout(folder: Path) -> Loader | None:
-    for source in (idx, cifar, miniimagenet):
-        if source.holds(folder):
-            return source.load
-    name = tonic_sets.name_of(folder)
-    return partial(tonic_sets.load, name=name) if name else None
+    return image_set_in(folder) or event_set_in(folder)

@@ -1,14 +1,13 @@
-"""Preparing data for a network that exists already, so that its input decides the sizes."""
+"""Choosing the preprocessing for an existing network, whose input shape and time step are fixed."""
 
 import math
 from dataclasses import dataclass
 from operator import le
 from typing import Any
 
-from .errors import DataError
+from .errors import MAX_STEPS, DataError
 from .frames import MAX_COUNT
-from .limits import MAX_STEPS
-from .preparation import EventInput, ImageInput, Preparation
+from .preprocessing import EventInput, ImageInput, Preprocessing, cropped_size
 from .settings import DataSettings
 
 Shape = tuple[int, int, int]
@@ -17,9 +16,9 @@ Sides = tuple[int, int]  # width and height
 
 @dataclass(frozen=True)
 class NetworkInput:
-    shape: Shape  # a vector is (C, 1, 1)
+    shape: Shape  # (C, H, W); a vector is (C, 1, 1)
     dt: float  # a step's length, in seconds
-    steps: int | None = None  # or else as many as the data has
+    steps: int | None = None  # None takes as many steps as the data has
 
     @property
     def step_ms(self) -> float:
@@ -34,57 +33,57 @@ class NetworkInput:
         for count in [given.channels] if given.channels else [channels, 1, 3]:
             if found := self._sides(count, sides):
                 width, height = given.image_size or found
-                preparation = ImageInput(channels=count, height=height, width=width)
-                if fits(preparation.sample_shape[1:], self.shape):
-                    return preparation
+                preprocessing = ImageInput(channels=count, height=height, width=width)
+                if fits(preprocessing.sample_shape[1:], self.shape):
+                    return preprocessing
         holds = f"images or sequences of shape ({sides[1]}, {sides[0]})"
-        raise self._misfit(name, holds, "`image_size` and `channels`, if they are images")
+        raise self._shape_error(name, holds, "`image_size` and `channels`, if they are images")
 
     def for_recordings(
-        self, name: str, seen: Sides, is_stated: bool, length_us: float, given: DataSettings
+        self, name: str, seen: Sides, is_declared: bool, length_us: float, given: DataSettings
     ) -> EventInput:
-        """`seen` is the sensor's size if that `is_stated`, and else only as far as events reach."""
+        """`seen` is the sensor size if `is_declared`, and otherwise the extent of the events."""
         sensor, crop = given.sensor_size or seen, given.crop
-        is_known = is_stated or bool(given.sensor_size)
+        is_known = is_declared or bool(given.sensor_size)
         if crop and not is_known:
             sensor = max(seen[0], crop[0] + crop[2]), max(seen[1], crop[1] + crop[3])
-        if crop and (crop[0] + crop[2] > sensor[0] or crop[1] + crop[3] > sensor[1]):
-            raise DataError(f"{name}: `crop` reaches past the sensor of {sensor[0]}×{sensor[1]}.")
-        area = crop[2:] if crop else sensor
+        area = cropped_size(name, sensor, crop)
         fit = self._downscaled(2, area, given.downscale, may_grow=not (is_known or crop))
         if not fit:
             remedy = "`sensor_size`, `crop` or `downscale`"
-            raise self._misfit(name, f"OFF and ON events on {area[0]}×{area[1]} pixels", remedy)
+            raise self._shape_error(
+                name, f"OFF and ON events on {area[0]}×{area[1]} pixels", remedy
+            )
         (width, height), downscale = fit
         steps = self.steps or self._steps_in(name, given.window or length_us / 1000)
-        return self._by_step(
+        return self._fixed_step_input(
             (2, height, width),
             steps,
             given,
             sensor_size=sensor if is_known or crop else (width * downscale, height * downscale),
-            sensor_is_stated=is_stated and not given.sensor_size,
+            sensor_is_stated=is_declared and not given.sensor_size,
             crop=crop,
             downscale=downscale,
             stride=given.stride,
         )
 
     def for_frames(self, name: str, shape: tuple[int, ...], given: DataSettings) -> EventInput:
-        """For samples of `shape`, which is `[F, C, H, W]`."""
+        """Choose the preprocessing for frames that are already binned, of shape `[F, C, H, W]`."""
         length, channels, height, width = shape
         if not self.steps and length > MAX_STEPS:
             raise DataError(f"{name}: has {length} frames. Give `steps`, of {MAX_STEPS} at most.")
         steps = self.steps or length
         if fits(shape[1:], self.shape) and not given.downscale:
             taken = (channels, height, width) if self.is_flat else self.shape
-            return self._by_step(taken, steps, given)
+            return self._fixed_step_input(taken, steps, given)
         if not (fit := self._downscaled(channels, (width, height), given.downscale)):
-            raise self._misfit(name, f"frames of shape {shape[1:]}", "`downscale`")
+            raise self._shape_error(name, f"frames of shape {shape[1:]}", "`downscale`")
         sides, downscale = fit
         scaled = {"sensor_size": (width, height), "downscale": downscale}
-        return self._by_step((channels, sides[1], sides[0]), steps, given, **scaled)
+        return self._fixed_step_input((channels, sides[1], sides[0]), steps, given, **scaled)
 
-    def without_data(self, name: str, given: DataSettings, steps: int) -> Preparation:
-        """Two channels are taken for a camera's, and one or three for an image's."""
+    def without_data(self, name: str, given: DataSettings, steps: int) -> Preprocessing:
+        """Guess from the shape alone: two channels mean events, and one or three mean images."""
         channels, height, width = self.shape
         is_map = min(height, width) > 1
         steps = self.steps or (self._steps_in(name, given.window) if given.window else steps)
@@ -93,9 +92,11 @@ class NetworkInput:
         if given.sensor_size or given.crop or given.downscale or (is_map and channels == 2):
             timed = NetworkInput(self.shape, self.dt, steps)
             return timed.for_recordings(name, (width, height), False, 0, given)
-        return self._by_step(self.shape, steps, given)
+        return self._fixed_step_input(self.shape, steps, given)
 
-    def _by_step(self, shape: Shape, steps: int, given: DataSettings, **more: Any) -> EventInput:
+    def _fixed_step_input(
+        self, shape: Shape, steps: int, given: DataSettings, **more: Any
+    ) -> EventInput:
         window = given.window or round(steps * self.step_ms, 6)
         if not 0.001 <= window <= 1e9:
             raise DataError(
@@ -117,7 +118,10 @@ class NetworkInput:
         return steps
 
     def _sides(self, channels: int, near: Sides) -> Sides | None:
-        """Of the map that the network takes. A flat input stands for `near`, or for a square."""
+        """The width and height that the network takes with this many channels, or None.
+
+        A flat input is read as a map of the size `near`, or else as a square.
+        """
         if not self.is_flat:
             return (self.shape[2], self.shape[1]) if channels == self.shape[0] else None
         side = math.isqrt(self.shape[0] // channels)
@@ -127,16 +131,16 @@ class NetworkInput:
     def _downscaled(
         self, channels: int, area: Sides, downscale: int | None, may_grow: bool = False
     ) -> tuple[Sides, int] | None:
-        """The network's sides, and the least downscaling that brings `area` to them."""
+        """Return the network's sides, and the smallest factor that downscales `area` to them."""
         for factor in [downscale] if downscale else range(1, max(area) + 1):
             scaled = -(-area[0] // factor), -(-area[1] // factor)
             sides = self._sides(channels, scaled)
             if sides == scaled or (sides and may_grow and all(map(le, scaled, sides))):
                 return sides, factor
-            may_grow = False  # or any sensor would fit, once it is shrunk far enough
+            may_grow = False  # otherwise any sensor would fit, once it was shrunk far enough
         return None
 
-    def _misfit(self, name: str, holds: str, settings: str) -> DataError:
+    def _shape_error(self, name: str, holds: str, settings: str) -> DataError:
         takes = f"{self.shape[0]} values" if self.is_flat else f"shape {self.shape}"
         return DataError(
             f"{name}: has {holds}, and the network takes {takes} at each step. Give data of that "
@@ -144,13 +148,13 @@ class NetworkInput:
         )
 
 
-def plain_scaling(preparation: Preparation) -> tuple[list[float], list[float]]:
-    """The mean and std that other libraries' networks expect: pixels from 0 to 1, or counts."""
-    return [0.0], [float(MAX_COUNT) if isinstance(preparation, ImageInput) else 1.0]
+def plain_scaling(preprocessing: Preprocessing) -> tuple[list[float], list[float]]:
+    """The mean and std that imported networks expect: pixels from 0 to 1, and counts unscaled."""
+    return [0.0], [float(MAX_COUNT) if isinstance(preprocessing, ImageInput) else 1.0]
 
 
 def fits(given: tuple[int, ...], taken: Shape) -> bool:
-    """Whether the shapes are the same but for axes of length 1, or for one of them being flat."""
+    """Whether two shapes are equal, apart from axes of length 1 or one of them being flattened."""
     if math.prod(given) != math.prod(taken):
         return False
     return len(given) == 1 or taken[1:] == (1, 1) or _squeezed(given) == _squeezed(taken)

@@ -1,92 +1,222 @@
-"""One file to the samples that a trained model takes."""
+"""Preprocessing unlabelled input for a trained model: files, folders of files, and arrays."""
 
-from collections.abc import Iterable
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .errors import DataError
-from .events.binning import bin_events, check_takes_events
-from .events.choosing import check_sensor
-from .events.doubts import binning_doubts, stepping_doubts, warn_by_name
-from .events.formats import SUFFIXES, open_recording
-from .events.formats.arrays import load_npy
+from .errors import DataError, conversion_advice
+from .events.binning import all_warnings, bin_events, check_sensor, check_takes_events, whole_span
+from .events.formats import RECORDING_SUFFIXES, open_recording
+from .events.formats.arrays import events_from_array, load_npy
 from .events.recording import Recording, summarise
-from .events.spans import whole
-from .images import read_image
-from .preparation import EventInput, ImageInput, Preparation
+from .images.files import IMAGE_SUFFIXES, read_image
+from .preprocessing import EventInput, ImageInput, Preprocessing, ReadOptions
+from .progress import limited_warnings, log, track, warn_by_name
 from .settings import DataSettings, ReadingSettings
+from .sources import Request
 from .sources.arrays import from_arrays
-from .sources.request import Request
+from .sources.folders import holds_frames, read_frames
+from .sources.listing import Folder
+from .sources.objects import as_array
+
+_GROUP_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class Samples:
     frames: np.ndarray  # uint8 [N, F, C, H, W]
-    windows: list[tuple[int, int]] | None = None  # each one's start and end, in µs
-    notes: list[str] = field(default_factory=list)  # what was assumed, and what looks wrong
+    windows: list[tuple[int, int]] | None = None  # each sample's start and end, in µs
+    notes: list[str] = field(default_factory=list)  # assumptions made, and warnings
 
 
 def read_samples(
-    path: Path, preparation: Preparation, reading: ReadingSettings | None = None
+    path: Path, preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> Samples:
-    """Prepared exactly as the training data was."""
-    return read_each([path], preparation, reading)[0]
+    """Read one file, and preprocess it exactly as the training data was."""
+    return read_each([path], preprocessing, reading)[0]
 
 
 def read_each(
-    paths: Iterable[Path], preparation: Preparation, reading: ReadingSettings | None = None
+    paths: Iterable[Path], preprocessing: Preprocessing, reading: ReadingSettings | None = None
 ) -> list[Samples]:
-    """As `read_samples`, but files that have the same note share one warning."""
-    found = [(str(path), _read(path, preparation, reading or ReadingSettings())) for path in paths]
+    """Like `read_samples` for several files. Files that have the same note share one warning."""
+    reading = reading or ReadingSettings()
+    found = [(str(path), _read_file(path, preprocessing, reading)) for path in paths]
     warn_by_name((name, samples.notes) for name, samples in found)
     return [samples for _, samples in found]
 
 
-def _read(path: Path, preparation: Preparation, reading: ReadingSettings) -> Samples:
+def _read_file(path: Path, preprocessing: Preprocessing, reading: ReadingSettings) -> Samples:
     if not path.is_file():
         raise DataError(f"{path}: no such file.")
-    if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preparation):
-        return from_stack(str(path), array[None], preparation)[0]
-    if isinstance(preparation, EventInput):
-        return from_recording(open_recording(path, reading, preparation.reading), preparation)
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preprocessing):
+        return from_stack(str(path), array[None], preprocessing)[0]
+    if isinstance(preprocessing, EventInput):
+        return from_recording(open_recording(path, reading, preprocessing.reading), preprocessing)
+    if path.suffix.lower() in RECORDING_SUFFIXES:
         raise DataError(f"{path}: is not an image, and this model was trained on images.")
-    return Samples(read_image(path, preparation)[None])
+    return Samples(read_image(path, preprocessing)[None])
 
 
-def _is_a_sample(array: np.ndarray, preparation: Preparation) -> bool:
-    if isinstance(preparation, ImageInput):
+def _is_a_sample(array: np.ndarray, preprocessing: Preprocessing) -> bool:
+    if isinstance(preprocessing, ImageInput):
         return array.ndim in (2, 3)
-    return array.ndim == 4 or is_a_sequence(array.shape, preparation)
+    return array.ndim == 4 or _is_sequence(array.shape, preprocessing)
 
 
-def is_a_sequence(shape: tuple[int, ...], preparation: Preparation) -> bool:
-    """Such as `[T, features]`, for a model that takes one frame a step."""
-    return Request("", DataSettings(), 0, preparation).are_steps(shape)
+def _is_sequence(shape: tuple[int, ...], preprocessing: Preprocessing) -> bool:
+    """Whether `shape` is a sequence such as `[T, features]` that the model takes step by step."""
+    return Request("", DataSettings(), 0, preprocessing).is_sequence(shape)
 
 
-def from_stack(name: str, stack: np.ndarray, preparation: Preparation) -> list[Samples]:
-    """Each image, or each sample's frames, along the first axis."""
-    request = Request(name, DataSettings(), 0, preparation)
+def from_stack(name: str, stack: np.ndarray, preprocessing: Preprocessing) -> list[Samples]:
+    """Preprocess a stack of images, or of samples of frames, along its first axis."""
+    request = Request(name, DataSettings(), 0, preprocessing)
     prepared = from_arrays(request, (stack, np.zeros(len(stack))), None).train.read()
     return [Samples(frames[None]) for frames in prepared]
 
 
-def from_recording(recording: Recording, preparation: EventInput) -> Samples:
-    check_takes_events(recording.name, preparation)
-    name, summary = recording.name, summarise(recording.on_sensor(preparation.set_sensor))
-    if not summary.events:  # one blank sample, which gets no class
-        return Samples(np.zeros((1, *preparation.sample_shape), np.uint8), notes=["has no events"])
-    check_sensor(name, summary, preparation)
-    span = whole(summary)
-    binned = bin_events(name, recording, [span], preparation, keep_last=False)
-    length = span.end - span.start + 1
-    notes = summary.notes + binning_doubts(summary.events, binned.counted, length, preparation)
-    if preparation.kind == "steps":
-        notes += stepping_doubts(binned.is_clipped, length, preparation)
-    if preparation.window_us is None:
+def from_recording(recording: Recording, preprocessing: EventInput) -> Samples:
+    check_takes_events(recording.name, preprocessing)
+    name, summary = recording.name, summarise(recording.on_sensor(preprocessing.sensor_override))
+    if not summary.events:  # return one blank sample, which will be given no class
+        blank = np.zeros((1, *preprocessing.sample_shape), np.uint8)
+        return Samples(blank, notes=["has no events"])
+    check_sensor(name, summary, preprocessing)
+    span = whole_span(summary)
+    binned = bin_events(name, recording, [span], preprocessing, keep_last=False)
+    notes = all_warnings(summary, binned, span.length, preprocessing)
+    if preprocessing.window_us is None:
         return Samples(binned.samples, notes=notes)
-    starts = [span.start + i * preparation.stride_us for i in range(len(binned.samples))]
-    return Samples(binned.samples, [(at, at + preparation.window_us) for at in starts], notes)
+    starts = [span.start + i * preprocessing.stride_us for i in range(len(binned.samples))]
+    return Samples(binned.samples, [(at, at + preprocessing.window_us) for at in starts], notes)
+
+
+def read_in_groups(
+    given: Any, preprocessing: Preprocessing, reading: ReadingSettings
+) -> Iterator[list[tuple[str, Samples]]]:
+    """Yield groups of (name, samples), in the order given. Arrays are named by their position.
+
+    There is only one group, unless the samples have fixed steps, which can make them large.
+    """
+    inputs = list(_one_by_one(given, preprocessing))
+    names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
+    size = _GROUP_BYTES // math.prod(preprocessing.sample_shape)
+    size = max(1, size if preprocessing.kind == "steps" else len(inputs))
+    for start in range(0, len(inputs), size):
+        part = slice(start, start + size)
+        yield _read_group(inputs[part], names[part], preprocessing, reading)
+
+
+def _read_group(
+    inputs: list[Path | np.ndarray],
+    names: list[str],
+    preprocessing: Preprocessing,
+    reading: ReadingSettings,
+) -> list[tuple[str, Samples]]:
+    found: dict[int, Samples] = {}
+    files: dict[int, Path] = {}
+    alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
+    with limited_warnings():
+        for i, one in enumerate(inputs):
+            if isinstance(one, Path) and _is_npz_of_frames(one):
+                found[i] = from_stack(names[i], read_frames(one)[None], preprocessing)[0]
+            elif isinstance(one, Path):
+                files[i] = one
+            elif isinstance(preprocessing, EventInput) and _are_events(one, preprocessing):
+                options = ReadOptions(reading, preprocessing.reading)
+                found[i] = from_recording(events_from_array(names[i], one, options), preprocessing)
+            else:
+                alike[one.shape, one.dtype][i] = one
+        warn_by_name((names[i], samples.notes) for i, samples in found.items())
+        for group in alike.values():  # convert these together, so that their pixels get one scale
+            name = "arrays" if len(group) > 1 else names[next(iter(group))]
+            stack = np.stack(list(group.values()))
+            found |= zip(group, from_stack(name, stack, preprocessing), strict=True)
+        paths = track(files.values(), "Reading", len(files))
+        found |= zip(files, read_each(paths, preprocessing, reading), strict=True)
+    return [(name, found[i]) for i, name in enumerate(names)]
+
+
+def _one_by_one(given: Any, preprocessing: Preprocessing) -> Iterator[Path | np.ndarray]:
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    elif isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "OU":
+        given = list(given)
+    if isinstance(given, Iterable) and not _is_array(given):
+        for one in given:
+            if isinstance(one, str | os.PathLike):
+                yield from _files(Path(one).expanduser(), preprocessing)
+            else:
+                yield _checked(as_array("an array", one), preprocessing)
+    else:
+        array = as_array("the array", given)
+        for one in array if _is_batch(array, preprocessing) else [array]:
+            yield _checked(one, preprocessing)
+
+
+def _is_npz_of_frames(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and path.is_file() and holds_frames(path)
+
+
+def _is_array(given: Any) -> bool:
+    return isinstance(given, Mapping) or hasattr(given, "__array__")
+
+
+def _is_batch(array: np.ndarray, preprocessing: Preprocessing) -> bool:
+    if isinstance(preprocessing, EventInput):
+        if array.dtype.names:
+            return array.ndim == 2
+        is_one = array.shape[1:] == preprocessing.sample_shape[1:]
+        return array.ndim == 5 or (_is_sequence(array.shape[1:], preprocessing) and not is_one)
+    if array.ndim != 3:
+        return array.ndim == 4
+    is_channels_first = len(array) == preprocessing.channels
+    is_grey_stack = array.shape[1:] == (preprocessing.height, preprocessing.width)
+    return not is_channels_first and (is_grey_stack or array.shape[2] not in (1, 3, 4))
+
+
+def _are_events(array: np.ndarray, preprocessing: EventInput) -> bool:
+    return array.ndim < 3 and not _is_sequence(array.shape, preprocessing)
+
+
+def _checked(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    if isinstance(preprocessing, ImageInput):
+        fits, wanted = array.ndim in (2, 3), "an image, [H, W] or [H, W, C]"
+    elif _is_sequence(array.shape, preprocessing):
+        return array
+    elif preprocessing.kind == "steps" and (
+        preprocessing.channels != 2 or preprocessing.height == 1
+    ):
+        step = ", ".join(str(side) for side in preprocessing.sample_shape[1:] if side > 1)
+        fits, wanted = array.ndim == 4, f"one frame a step, [T, {step or 1}]"
+    else:
+        fits = array.ndim == 1 if array.dtype.names else array.ndim in (2, 4)
+        wanted = "events with t, x, y and p, or frames [F, 2, H, W]"
+    if not fits:
+        raise DataError(f"An array of shape {array.shape} is not a sample. Give {wanted}.")
+    return array
+
+
+def _files(path: Path, preprocessing: Preprocessing) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    are_images = isinstance(preprocessing, ImageInput)
+    folder = Folder.read(path)
+    files = folder.keeping(IMAGE_SUFFIXES | {".npy"} if are_images else RECORDING_SUFFIXES).files
+    if not files:
+        kind = "images" if are_images else "recordings"
+        remedy = conversion_advice(folder.files) or " Give another folder."
+        raise DataError(f"{path}: holds no {kind} that this model can take.{remedy}")
+    if others := sorted(set(folder.files) - set(files)):
+        log.warning(
+            f"{path}: left out {len(others)} other files, such as {others[0].name}."
+            + conversion_advice(others)
+        )
+    return files

@@ -1,13 +1,27 @@
-"""A data set as a stream of tasks."""
+"""Turning a data set into a sequence of tasks.
+
+In class-incremental learning each task brings new classes. In domain-incremental learning every
+task has the same classes, and their appearance changes.
+"""
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from .dataset import Dataset, Split
 from .errors import DataError
 from .progress import log
 from .settings import DataSettings
+from .sources import Loader, Request
+from .sources.listing import children, label_of, printable
+
+Transform = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -19,7 +33,7 @@ class Task:
 
 
 def default_classes_per_task(classes: int) -> int:
-    """Pairs, as the benchmarks have it, but no more than ten tasks."""
+    """Two classes a task, as in the usual benchmarks, or more to stay within ten tasks."""
     return max(2, math.ceil(classes / 10))
 
 
@@ -48,3 +62,70 @@ def make_tasks(dataset: Dataset, settings: DataSettings) -> list[Task]:
 def _domain_task(dataset: Dataset, domain: str) -> Task:
     train, test = (split.select(split.domains == domain) for split in (dataset.train, dataset.test))
     return Task(train.classes, train, test.of_classes(train.classes), str(domain))
+
+
+@dataclass(frozen=True)
+class _Transformed:
+    """A split's samples, transformed as they are read."""
+
+    split: Split
+    transform: Transform
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.transform(self.split.read(rows))
+
+
+def transformed_domains(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Repeat the data for each domain, rotated in even steps up to 180° or with permuted pixels.
+
+    The first domain is the unchanged data.
+    """
+    area = dataset.preprocessing.height * dataset.preprocessing.width
+    parts = {}
+    for k in range(settings.domain_count):
+        transform: Transform
+        if settings.domains == "rotated":
+            angle = 180 * k / settings.domain_count
+            name, transform = f"{angle:.4g}°", partial(_rotate, angle=angle)
+        else:
+            order = np.random.default_rng([settings.split_seed, k]).permutation(area)
+            name, transform = f"order {k}", partial(_permute, order=order if k else np.arange(area))
+        train, test = (
+            Split.of(_Transformed(s, transform), s.labels, s.origins)
+            for s in (dataset.train, dataset.test)
+        )
+        parts[name] = replace(dataset, train=train, test=test)
+    return _join_domains(dataset.name, parts)
+
+
+def domains_from_folders(root: Path, request: Request, load: Loader) -> Dataset:
+    """Load each subfolder of `root` as a domain. The first one decides the preprocessing."""
+    parts = {}
+    for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):
+        domain = label_of(folder)
+        part = parts[domain] = load(folder, replace(request, name=printable(folder)))
+        request = replace(request, preprocessing=part.preprocessing)
+    if not parts:
+        raise DataError(f"{root}: has no domains. Lay them out as <domain>/train/<class>/<file>.")
+    return _join_domains(request.name, parts)
+
+
+def _join_domains(name: str, parts: dict[str, Dataset]) -> Dataset:
+    def join(splits: list[Split]) -> Split:
+        return replace(Split.joined(splits), domains=np.repeat(list(parts), list(map(len, splits))))
+
+    first, *_ = datasets = list(parts.values())
+    train, test = join([d.train for d in datasets]), join([d.test for d in datasets])
+    return replace(first, name=name, train=train, test=test)
+
+
+def _rotate(samples: np.ndarray, angle: float) -> np.ndarray:
+    # Images are interpolated. Event counts are only moved, so that they stay true counts.
+    mode = Image.Resampling.BILINEAR if samples.shape[1] == 1 else Image.Resampling.NEAREST
+    planes = samples.reshape(-1, *samples.shape[3:])
+    turned = [np.asarray(Image.fromarray(plane).rotate(angle, mode)) for plane in planes]
+    return np.array(turned, np.uint8).reshape(samples.shape)
+
+
+def _permute(samples: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return samples.reshape(*samples.shape[:3], len(order))[..., order].reshape(samples.shape)

@@ -127,7 +127,12 @@ def test_tiny_imagenet_is_scored_on_its_table_of_validation_labels(tmp_path, cap
 
 @pytest.mark.parametrize(
     ("header", "row"),
-    [("Width,ClassId,Path\r\n", "6,{1},Test/2_{0}.png\r\n"), ("\ufeffid;label\n", "2_{0};{1}\n")],
+    [
+        ("Width,ClassId,Path\r\n", "6,{1},Test/2_{0}.png\r\n"),
+        ("\ufeffid;label\n", "2_{0};{1}\n"),
+        ("# Exported: 3 May\n# by hand\nlabel;id\n", "{1};2_{0}.png\n"),
+        ("# file,label\n", "2_{0},{1}\0\n"),
+    ],
 )
 def test_a_table_beside_a_split_labels_it(tmp_path, header, row):
     lay_out(tmp_path, "Train/a", "Train/b", "Test")
@@ -193,7 +198,7 @@ def test_mnist_loads_as_torchvision_saves_it(tmp_path, monkeypatch):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
     theirs = MNIST(tmp_path, download=False)
     monkeypatch.setenv("STAER_DATA", str(tmp_path))
-    monkeypatch.setattr("staer_datasets.sources.idx.URLS", {})
+    monkeypatch.setattr("staer_datasets.sources.image_sets.MNIST_URLS", {})
     for source in (raw, raw.parent, tmp_path, "mnist", (theirs, MNIST(tmp_path, train=False))):
         train = load_dataset(source).train
         np.testing.assert_array_equal(train.read()[:, 0, 0], theirs.data)
@@ -233,4 +238,4 @@ def test_an_npz_may_have_a_validation_split_and_the_usual_other_names(tmp_path):
 def test_matlab_annotations_beside_images_are_not_recordings(tmp_path):
     for image in list(lay_out(tmp_path, "cat", "dog").rglob("*.png")):
         image.with_suffix(".mat").write_bytes(b"MATLAB 5.0")
-    assert load_dataset(tmp_path).preparation.kind == "image"
+    assert load_dataset(tmp_path).preprocessing.kind == "image"

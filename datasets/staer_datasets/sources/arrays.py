@@ -1,22 +1,31 @@
-"""Arrays of images or event frames, with labels, to a data set."""
+"""Data sets from labelled arrays of images or event frames, given directly or in an .npz."""
 
 import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .. import images
 from ..dataset import Dataset, Split
 from ..errors import DataError
+from ..events.formats.arrays import array_names, read_arrays
 from ..frames import MAX_COUNT, merge_bins
+from ..images.pixels import are_flat, channels_first, is_strip, resize_images
 from ..labels import label_text
 from ..network_input import fits
-from ..preparation import EventInput, ImageInput, Preparation
-from ..progress import log
-from .request import Request
+from ..preprocessing import EventInput, ImageInput, Preprocessing
+from ..progress import limited_warnings, log, track
+from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
+from . import Request
 
 Labelled = tuple[np.ndarray, np.ndarray]
 _CHUNK = 256
 _CHUNK_VALUES = 1 << 24
+# Keys for samples and labels, best first. scikit-learn has both `images` and a flattened `data`.
+_WORDS = {"x": ("x", "images", "frames", "data"), "y": ("y", "labels", "targets", "target")}
 
 
 def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dataset:
@@ -34,28 +43,29 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
             "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them."
         )
     given, clipped = [train[0], test[0]], 0.0
-    preparation: Preparation
+    preprocessing: Preprocessing
     if train[0].ndim == 5:
-        preparation = frames_preparation(request, train[0].shape[1:])
-        frames = [prepare_frames(request.name, array, preparation) for array in given]
-        used = [frames_used(array, preparation) for array in given]
+        preprocessing = frames_preprocessing(request, train[0].shape[1:])
+        frames = [prepare_frames(request.name, array, preprocessing) for array in given]
+        used = [frames_used(array, preprocessing) for array in given]
         counted, kept = (sum(a.sum(dtype=np.float64) for a in part) for part in (used, frames))
         clipped = clipped_share(counted, kept)
     else:
-        if request.is_by_step:  # sequences of the wrong size must not get the advice for images
-            request.fixed_preparation(ImageInput)
-        given = _channels_first(request.name, given)
+        # Refuse a sequence of the wrong size here, before it is mistaken for an image.
+        if request.has_fixed_step:
+            request.fixed_preprocessing(ImageInput)
+        given = channels_first(request.name, given)
         _check_are_pictures(request, *given[0].shape[2:])
-        preparation, frames = _images(request, _as_bytes(request.name, given))
+        preprocessing, frames = _images(request, _as_bytes(request.name, given))
     splits = [
         Split.of(samples, label_texts(request.name, labels, len(samples)))
         for samples, labels in zip(frames, (train[1], test[1]), strict=True)
     ]
-    return Dataset(request.name, preparation, splits[0], splits[1], clipped=clipped)
+    return Dataset(request.name, preprocessing, splits[0], splits[1], clipped=clipped)
 
 
 def clipped_share(counted: float, kept: float) -> float:
-    """Rounding frames of fractions may keep more than was counted."""
+    """The share of events lost to clipping. It is at least 0, though rounding may add events."""
     return max(0.0, float(1 - kept / counted)) if counted else 0.0
 
 
@@ -67,7 +77,8 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
     low = np.min([array.min() for array in arrays if array.size])
     high = np.max([array.max() for array in arrays if array.size])
     are_images = arrays[0].ndim < 5
-    if not (low >= 0 and high <= (MAX_COUNT if are_images else np.inf)):  # true of NaN too
+    # Written this way to catch NaN too.
+    if not (low >= 0 and high <= (MAX_COUNT if are_images else np.inf)):
         raise DataError(
             f"{name}: values run from {low} to {high}. Save plain pixels, 0 to 255 or 0.0 to 1.0, "
             "or event counts; normalising is done by the network."
@@ -78,24 +89,10 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
     return [np.rint(np.minimum(array, np.float32(MAX_COUNT))).astype(np.uint8) for array in arrays]
 
 
-def _channels_first(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
-    shape = arrays[0].shape
-    if len(shape) == 3:
-        return [array[:, None] for array in arrays]
-    if shape[3] in (1, 3) or (shape[3] == 4 and shape[1] > 4):  # the fourth is opacity
-        return [array.transpose(0, 3, 1, 2) for array in arrays]
-    if shape[1] not in (1, 3):
-        raise DataError(
-            f"{name}: images of shape {shape[1:]} have neither 1 nor 3 channels. "
-            "Event frames need a time axis: [N, F, C, H, W]."
-        )
-    return arrays
-
-
 def _check_are_pictures(request: Request, height: int, width: int) -> None:
-    """An array doesn't say what it holds. A model that exists, or `image_size`, settles that."""
-    is_settled = request.preparation or request.network or request.settings.image_size
-    if not is_settled and images.is_strip(width, height):
+    """Refuse arrays that look like sensor readings, unless a model or `image_size` is given."""
+    is_settled = request.preprocessing or request.network or request.settings.image_size
+    if not is_settled and is_strip(width, height):
         raise DataError(
             f"{request.name}: samples of {height} by {width} values look like a sensor's channels "
             "over time, and as pictures they would be resized. To pass them to the network "
@@ -105,21 +102,20 @@ def _check_are_pictures(request: Request, height: int, width: int) -> None:
 
 def _images(request: Request, arrays: list[np.ndarray]) -> tuple[ImageInput, list[np.ndarray]]:
     channels, height, width = arrays[0].shape[1:]
-    preparation = request.fixed_preparation(ImageInput) or request.for_images(
-        width, height, min(channels, 3)
-    )
-    samples = [images.conform(array, preparation) for array in arrays]
+    fixed = request.fixed_preprocessing(ImageInput)
+    preprocessing = fixed or request.for_images(width, height, min(channels, 3))
+    samples = [resize_images(array, preprocessing) for array in arrays]
     for name, part in zip((request.name, f"{request.name} (test)"), samples, strict=True):
-        if min(height, width) == 1 < min(preparation.height, preparation.width) and len(part):
+        if min(height, width) == 1 < min(preprocessing.height, preprocessing.width) and len(part):
             log.warning(f"{name}: is one line of pixels, {width}×{height}.")
         else:
-            _warn_of(name, images.are_flat(part), "one flat colour, with no picture in it")
-    return preparation, samples
+            _warn_of(name, are_flat(part), "one flat colour, with no picture in it")
+    return preprocessing, samples
 
 
-def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
-    """For samples of `shape`, which is `[F, C, H, W]`."""
-    if fixed := request.fixed_preparation(EventInput):
+def frames_preprocessing(request: Request, shape: tuple[int, ...]) -> EventInput:
+    """The preprocessing for samples that are already binned, of shape `[F, C, H, W]`."""
+    if fixed := request.fixed_preprocessing(EventInput):
         return fixed
     for key in ("crop", "hot_pixels") if request.network else ("window", "crop", "hot_pixels"):
         if getattr(request.settings, key):
@@ -144,27 +140,27 @@ def frames_preparation(request: Request, shape: tuple[int, ...]) -> EventInput:
     )
 
 
-def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
-    """Counts `[N, F, C, H, W]`, at the model's size or at its sensor's, to samples."""
-    bins = preparation.bins
-    if preparation.kind == "steps":
-        array = _one_a_step(name, array, preparation)
+def prepare_frames(name: str, array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
+    """Convert event counts `[N, F, C, H, W]`, at the model's or the sensor's size, to samples."""
+    bins = preprocessing.bins
+    if preprocessing.kind == "steps":
+        array = _one_frame_per_step(name, array, preprocessing)
         bins = 2 * array.shape[1]
-    is_prepared = array.shape[2:] == preparation.sample_shape[1:]
-    is_whole_sensor = array.shape[2:] == (preparation.channels, *preparation.sensor[::-1])
-    if not is_prepared and (not is_whole_sensor or preparation.crop):
+    is_prepared = array.shape[2:] == preprocessing.sample_shape[1:]
+    is_whole_sensor = array.shape[2:] == (preprocessing.channels, *preprocessing.sensor[::-1])
+    if not is_prepared and (not is_whole_sensor or preprocessing.crop):
         raise DataError(
             f"{name}: its frames have shape {array.shape[2:]}, but the model takes "
-            f"{preparation.sample_shape[1:]}. Bin them at that size."
+            f"{preprocessing.sample_shape[1:]}. Bin them at that size."
         )
-    samples, rounded = np.zeros((len(array), *preparation.sample_shape), np.uint8), False
+    samples, rounded = np.zeros((len(array), *preprocessing.sample_shape), np.uint8), False
     size = max(1, min(_CHUNK, _CHUNK_VALUES // (bins * math.prod(array.shape[2:]))))
     for start in range(0, len(array), size):
         chunk = array[start : start + size]
         merged = merge_bins(_as_bytes(name, [chunk])[0], bins)
         rounded = rounded or (chunk.dtype.kind == "f" and bool((chunk != np.rint(chunk)).any()))
         for axis in () if is_prepared else (3, 4):
-            starts = np.arange(0, merged.shape[axis], preparation.downscale)
+            starts = np.arange(0, merged.shape[axis], preprocessing.downscale)
             merged = np.add.reduceat(merged, starts, axis)
         samples[start : start + size, :bins] = np.minimum(merged, MAX_COUNT)
     if rounded:
@@ -173,13 +169,13 @@ def prepare_frames(name: str, array: np.ndarray, preparation: EventInput) -> np.
     return samples
 
 
-def frames_used(array: np.ndarray, preparation: EventInput) -> np.ndarray:
-    return array[:, : preparation.steps] if preparation.kind == "steps" else array
+def frames_used(array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
+    return array[:, : preprocessing.steps] if preprocessing.kind == "steps" else array
 
 
-def _one_a_step(name: str, array: np.ndarray, preparation: EventInput) -> np.ndarray:
-    """Rounding real values would feed a trained network something else than it knows."""
-    length, steps = array.shape[1], preparation.steps
+def _one_frame_per_step(name: str, array: np.ndarray, preprocessing: EventInput) -> np.ndarray:
+    """Fit frames to a network's steps. Fractions are refused, as rounding would alter its input."""
+    length, steps = array.shape[1], preprocessing.steps
     if array.dtype.kind in "if" and not all(_are_counts(sample) for sample in array):
         raise DataError(
             f"{name}: holds negative values or fractions, and a sample is whole numbers from 0 to "
@@ -189,22 +185,22 @@ def _one_a_step(name: str, array: np.ndarray, preparation: EventInput) -> np.nda
     if length != steps and len(array):
         outcome = "the rest are left out" if length > steps else "the later steps get no input"
         log.warning(f"{name}: has {length} frames for the model's {steps} steps, so {outcome}.")
-    if fits(array.shape[2:], shape := preparation.sample_shape[1:]):
+    if fits(array.shape[2:], shape := preprocessing.sample_shape[1:]):
         array = array.reshape(*array.shape[:2], *shape)
-    return frames_used(array, preparation)
+    return frames_used(array, preprocessing)
 
 
 def _are_counts(values: np.ndarray) -> bool:
     return bool(((values >= 0) & (values == np.rint(values))).all())
 
 
-def _warn_of(name: str, doubtful: np.ndarray, doubt: str) -> None:
-    if doubtful.any() and len(doubtful) == 1:
-        log.warning(f"{name}: is {doubt}.")
-    elif doubtful.any():
+def _warn_of(name: str, is_affected: np.ndarray, problem: str) -> None:
+    if is_affected.any() and len(is_affected) == 1:
+        log.warning(f"{name}: is {problem}.")
+    elif is_affected.any():
         log.warning(
-            f"{name}: {doubtful.sum()} of {len(doubtful)} samples, such as number "
-            f"{doubtful.argmax()}, are each {doubt}."
+            f"{name}: {is_affected.sum()} of {len(is_affected)} samples, such as number "
+            f"{is_affected.argmax()}, are each {problem}."
         )
 
 
@@ -220,3 +216,73 @@ def label_texts(name: str, labels: np.ndarray, count: int) -> list[str]:
             f"{name}: some labels are NaN or None. Label those samples, or remove them."
         )
     return list(map(label_text, values))
+
+
+def from_frame_sequences(
+    request: Request, named: Iterable[tuple[str, np.ndarray]], labels: list[str], train_count: int
+) -> Dataset:
+    """Convert samples one by one, as their lengths may differ. Training samples come first."""
+    lengths, counted = set(), 0.0
+    with limited_warnings():
+        for row, (name, frames) in enumerate(track(named, "Reading frames", len(labels))):
+            if not row:
+                preprocessing = frames_preprocessing(request, frames.shape)
+                samples = np.empty((len(labels), *preprocessing.sample_shape), np.uint8)
+            samples[row] = prepare_frames(name, frames[None], preprocessing)[0]
+            lengths.add(len(frames))
+            counted += frames_used(frames[None], preprocessing).sum(dtype=np.float64)
+    if len(lengths) > 1 and not request.preprocessing:
+        preprocessing = preprocessing.model_copy(update={"source_bins": None})
+    every = Split.of(samples, labels)
+    clipped = clipped_share(counted, samples.sum(dtype=np.float64))
+    train, test = every.select(slice(train_count)), every.select(slice(train_count, None))
+    return Dataset(request.name, preprocessing, train, test, clipped=clipped)
+
+
+def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
+    """Find the training data, the data to score on (or None), and the name of that split."""
+    keys = keys_by_role(arrays)
+    splits = {split: arrays[key] for key in arrays if (split := split_called(str(key)))}
+    for split in (TRAIN, TEST, VALIDATION):
+        if split == VALIDATION and TEST in splits:
+            break
+        found = [keys[split, role] for role in "xy" if (split, role) in keys]
+        if len(found) == 2:
+            splits[split] = arrays[found[0]], arrays[found[1]]
+        elif found or TRAIN not in splits:
+            raise DataError(
+                f"{name}: holds {sorted(map(str, arrays))}. A data set needs x_train and y_train, "
+                "and may have x_test with y_test."
+            )
+    scored_on = VALIDATION if VALIDATION in splits and TEST not in splits else TEST
+    if scored_on == VALIDATION:
+        log.info(f"{name}: has no test split, and is scored on its validation split.")
+    return splits[TRAIN], splits.get(scored_on), scored_on
+
+
+def keys_by_role(keys: Iterable[Any]) -> dict[tuple[str, str], Any]:
+    """Map (split, "x" or "y") to the key that holds it. A key without a split is for training."""
+    found = []
+    for key in keys:
+        words = re.split("[ _-]", str(key).lower())
+        splits = [split for word in words if (split := split_called(word))]
+        rest = " ".join(word for word in words if not split_called(word))
+        for role, names in _WORDS.items():
+            if rest in names and len(splits) < 2:
+                rank = not splits, names.index(rest)
+                found.append((rank, (splits[0] if splits else TRAIN, role), key))
+    return {place: key for _, place, key in sorted(found, key=lambda f: f[0], reverse=True)}
+
+
+def is_npz_dataset(path: Path) -> bool:
+    """Whether an .npz holds a labelled data set, as opposed to the events of one recording."""
+    names = array_names(path)
+    is_a_pair = len(names) == len(keys_by_role(names)) == 2
+    return is_a_pair or any(map(split_mentioned, names))
+
+
+def load_npz(path: Path, request: Request) -> Dataset:
+    train, test, scored_on = named_splits(request.name, read_arrays(path))
+    if not isinstance(train, tuple) or not isinstance(test, tuple | None):
+        raise DataError(f"{path}: has no labels. Save x_train and y_train, x_test and y_test.")
+    return replace(from_arrays(request, train, test), scored_on=scored_on)

@@ -1,4 +1,4 @@
-"""Data that Python hands over: arrays, tensors and lists, or objects such as Tonic's data sets."""
+"""Data sets from Python objects: arrays, tensors, lists, or objects such as Tonic's data sets."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .. import images
 from ..dataset import Dataset
 from ..errors import DataError
-from ..preparation import EventInput
-from . import frame_files
-from .arrays import from_arrays, label_texts
-from .entries import ArrayEntry, Entry
-from .named_arrays import named_splits
-from .recordings import from_recordings
-from .request import Request
-from .split_names import TEST
+from ..images.pixels import to_8_bit
+from ..preprocessing import EventInput
+from ..splits import TEST
+from . import Request
+from .arrays import from_arrays, from_frame_sequences, label_texts, named_splits
+from .recordings import Entry, from_recordings
 
 _FORMS = (
     "Give (x, y), ((x, y), (x_test, y_test)), a dict with x_train and y_train, or an object whose "
@@ -28,9 +25,9 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class _Part:
-    """One split."""
+    """The samples and labels of one split."""
 
-    samples: Any  # an array of them all, or else a function that fetches one
+    samples: Any  # an array of all samples, or a function that fetches one by its index
     labels: np.ndarray
     count: int
 
@@ -45,9 +42,9 @@ def name_of(source: Any) -> str:
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    """From an array, a tensor on any device, a Pillow image, lists, or a dict of event columns."""
+    """Convert an array, a tensor on any device, a Pillow image, lists or a dict of columns."""
     if isinstance(value, Image.Image):
-        return np.asarray(images.as_shown(name, value))
+        return np.asarray(to_8_bit(name, value))
     try:
         if isinstance(value, Mapping):
             columns = {str(key): as_array(name, column) for key, column in value.items()}
@@ -58,7 +55,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
         raise DataError(f"{name}: can't be made an array ({error}). Give a numpy array.") from error
 
 
-def load(source: Any, request: Request) -> Dataset:
+def load_object(source: Any, request: Request) -> Dataset:
     name, scored_on = request.name, TEST
     if isinstance(source, Mapping):
         train, test, scored_on = named_splits(name, source)
@@ -83,26 +80,24 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
     ]
     labels = [text for part in parts for text in label_texts(name, part.labels, part.count)]
     if _are_events(first, parts[0], request):
-        entries: list[Entry] = [
-            ArrayEntry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)
-        ]
+        entries = [Entry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)]
         return from_recordings(request, entries[: parts[0].count], entries[parts[0].count :])
-    are_frames = first.ndim == 4 or request.are_steps(first.shape)
+    are_frames = first.ndim == 4 or request.is_sequence(first.shape)
     if are_frames and any(callable(part.samples) for part in parts):
         named = ((name, request.as_frames(fetch()[None])[0]) for name, fetch in fetchers)
-        return frame_files.from_each(request, named, labels, parts[0].count)
+        return from_frame_sequences(request, named, labels, parts[0].count)
     train, *test = [(_stacked(name, part), part.labels) for part in parts]
     return from_arrays(request, train, test[0] if test else None)
 
 
 def _are_events(first: np.ndarray, part: _Part, request: Request) -> bool:
-    """A table of events and a grey image both have two axes."""
+    """Tell a table of events from a grey image or a sequence, which have two axes as well."""
     if first.dtype.names or first.ndim != 2:
         return bool(first.dtype.names)
-    if request.are_steps(first.shape) and not request.settings.columns:
+    if request.is_sequence(first.shape) and not request.settings.columns:
         return False
-    if request.preparation or request.settings.columns:
-        return not request.preparation or isinstance(request.preparation, EventInput)
+    if request.preprocessing or request.settings.columns:
+        return not request.preprocessing or isinstance(request.preprocessing, EventInput)
     rows, columns = first.shape
     lengths = (len(part.fetch(i)) for i in range(min(part.count, 8)))
     return 4 <= columns <= 8 and (rows > 4 * columns or any(n != rows for n in lengths))
@@ -151,7 +146,7 @@ def _is_two(value: Any) -> bool:
 
 
 def _is_item(value: Any) -> bool:
-    """Whether it is one sample with its label."""
+    """Whether `value` is one sample with its label."""
     return (
         isinstance(value, tuple | list)
         and len(value) > 1
@@ -161,7 +156,7 @@ def _is_item(value: Any) -> bool:
 
 
 def _is_arrays(value: Any) -> bool:
-    """Whether it is (x, y). Rows of y count too, so that one-hot labels get their own message."""
+    """Whether `value` is (x, y). One-hot rows pass as y, so that they get their own error later."""
     if not _is_two(value):
         return False
     y = value[1]

@@ -1,102 +1,274 @@
-"""Labelled recordings to a data set: survey them, choose how to bin them, fill the cache."""
+"""Data sets from labelled event recordings, in files or in arrays."""
 
+import hashlib
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dataset import Dataset, Split
+from ..dataset import Dataset, Frames, RawEvents, Split
 from ..errors import DataError
 from ..events import cache
-from ..events.binning import bin_events, check_takes_events
-from ..events.choosing import check_not_empty, check_sensor, choose_preparation, find_hot_pixels
-from ..events.doubts import binning_doubts, warn_by_name, warn_of_labels_alike
-from ..events.recording import Reading, Summary, summarise
-from ..events.spans import count_windows
-from ..preparation import EventInput
-from ..progress import log, track
-from .entries import Entry
-from .playing import Player
-from .request import Request
-from .stepped import from_recordings_by_step
+from ..events.binning import (
+    all_warnings,
+    bin_events,
+    binning_warnings,
+    check_not_empty,
+    check_sensor,
+    check_takes_events,
+    choose_event_preprocessing,
+    find_hot_pixels,
+    locate,
+    sampled_windows,
+    whole_span,
+    without_unneeded_columns,
+)
+from ..events.formats import open_recording
+from ..events.formats.arrays import events_from_array
+from ..events.recording import Recording, Summary, summarise
+from ..labels import warn_of_similar_labels
+from ..preprocessing import EventInput, ReadOptions
+from ..progress import log, track, warn_by_name
+from ..settings import ReadingSettings
+from ..spans import Span, labels_file, read_spans
+from . import Request
+
+# How many recordings are read to find the sensor size and a typical length.
+_SCANNED_FOR_NETWORK = 64
+
+
+class Entry(NamedTuple):
+    """A labelled recording that has not been read yet."""
+
+    name: str
+    source: Path | Callable[[], np.ndarray]  # a file, or a function that returns the events
+    label: str
+
+    @classmethod
+    def of_file(cls, path: Path, label: str) -> "Entry":
+        return cls(str(path), path, label)
+
+    @property
+    def span_file(self) -> Path | None:
+        return labels_file(self.source) if isinstance(self.source, Path) else None
+
+    def digest(self) -> str:
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() + self.source.suffix.lower()
+        events = self.source()
+        return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
+
+    def open(self, options: ReadOptions) -> Recording:
+        if isinstance(self.source, Path):
+            return open_recording(self.source, *options)
+        return events_from_array(self.name, self.source(), options)
+
+    def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
+        if not (path := self.span_file):
+            return [whole_span(summary, self.label)]
+        return read_spans(path, summary.t_first_us, summary.t_last_us, summary.time_unit, options)
 
 
 def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Entry]) -> Dataset:
-    entries, settings = [*train, *test], request.settings
-    fixed = request.fixed_preparation(EventInput)
+    fixed = request.fixed_preprocessing(EventInput)
     if fixed:
         check_takes_events(request.name, fixed)
-    reading = Reading(settings.reading, fixed.reading) if fixed else Reading(settings.reading)
-    read_as = [part.model_dump() for part in reading]
-    sensor = fixed.set_sensor if fixed else settings.sensor_size
+    options = ReadOptions(request.settings.reading, fixed.reading if fixed else ReadingSettings())
+    sensor = fixed.sensor_override if fixed else request.settings.sensor_size
+    recordings = _Recordings(request, [*train, *test], len(train), options, sensor)
+    if request.has_fixed_step:
+        return _binned_on_demand(recordings, fixed or _choose_for_network(recordings))
+    return _binned_into_cache(recordings, fixed)
 
-    def survey(entry: Entry) -> tuple[str, Summary]:
+
+@dataclass(frozen=True)
+class _Recordings:
+    """The recordings of a data set, with the options that they are all read with."""
+
+    request: Request
+    entries: list[Entry]  # the training split, and then the test split
+    train_count: int
+    options: ReadOptions
+    sensor: tuple[int, int] | None  # overrides the size in the files
+
+    @property
+    def representative(self) -> list[Entry]:
+        """The entries that decide the preprocessing: the training split, unless it is empty."""
+        return self.entries[: self.train_count] or self.entries
+
+    @property
+    def options_key(self) -> list[dict[str, Any]]:
+        return [settings.model_dump() for settings in self.options]
+
+    def scan(self, entry: Entry) -> tuple[str, Summary]:
+        """The hash of a recording's content, and its summary, which is cached."""
         digest = entry.digest()
-        place = cache.entry(digest, read_as, sensor)
         summary = cache.cached_summary(
-            place, lambda: summarise(entry.open(reading).on_sensor(sensor))
+            cache.path_for(digest, self.options_key, self.sensor),
+            lambda: summarise(entry.open(self.options).on_sensor(self.sensor)),
         )
         check_not_empty(entry.name, summary)
         return digest, summary
 
-    def summary_of(entry: Entry) -> Summary:
-        return survey(entry)[1]
+    def spans(self, entry: Entry) -> list[Span]:
+        return entry.spans(self.scan(entry)[1], self.options)
 
-    if request.is_by_step:
-        return from_recordings_by_step(request, train, test, reading, summary_of)
-    digests, summaries = zip(*_in_parallel(survey, entries, "Reading recordings"), strict=True)
+    def with_hot_pixels(self, preprocessing: EventInput, entries: list[Entry]) -> EventInput:
+        """Add the hot pixels of `entries` to `preprocessing`, if the settings ask for that."""
+        if not (factor := self.request.settings.hot_pixels):
+            return preprocessing
+        opened = (entry.open(self.options) for entry in entries)
+        hot = find_hot_pixels(opened, preprocessing.sensor, factor)
+        log.info(f"{self.request.name}: ignoring {len(hot)} hot pixels.")
+        return preprocessing.model_copy(update={"hot_pixels": hot})
+
+    def with_stride(self, preprocessing: EventInput) -> EventInput:
+        """Apply the requested stride, since `learn` may use another one than `train` did."""
+        stride = self.request.settings.stride or preprocessing.stride
+        return preprocessing.model_copy(update={"stride": stride})
+
+
+class _Windows:
+    """The samples of recordings, binned only when they are read.
+
+    With hundreds of steps a sample is far larger than its events, so binning it again is cheaper
+    than caching it.
+    """
+
+    def __init__(
+        self, recordings: _Recordings, binning: EventInput, labels: list[list[str]]
+    ) -> None:
+        """`labels` has a list for each recording, with the label of each of its samples."""
+        self._recordings, self._binning = recordings, binning
+        self._labels = [label for part in labels for label in part]
+        self._origins = np.repeat(np.arange(len(labels)), [len(part) for part in labels])
+        self._warned: set[str] = set()
+        warn_of_similar_labels(recordings.request.name, self._labels)
+
+    def splits(self, frames: Frames) -> tuple[Split, Split]:
+        """The training and the test split, whose samples are read from `frames`."""
+        every = replace(Split.of(frames, self._labels, self._origins), events=self.raw_events)
+        is_train = self._origins < self._recordings.train_count
+        return every.select(is_train), every.select(~is_train)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        samples = np.empty((len(rows), *self._binning.sample_shape), np.uint8)
+        owners = self._origins[rows]
+        for owner in np.unique(owners):
+            numbers = rows[owners == owner] - np.searchsorted(self._origins, owner)
+            samples[owners == owner] = self._bin(self._recordings.entries[owner], numbers)
+        return samples
+
+    def _bin(self, entry: Entry, numbers: np.ndarray) -> np.ndarray:
+        """Bin the windows of one recording that have these numbers."""
+        binning, options = self._binning, self._recordings.options
+        _, summary = self._recordings.scan(entry)
+        check_sensor(entry.name, summary, binning)
+        windows = sampled_windows(entry.spans(summary, options), binning)
+        one_window = binning.model_copy(update={"stride": None})
+        wanted = [windows[i] for i in numbers]
+        binned = bin_events(entry.name, entry.open(options), wanted, one_window)
+        longest = max(span.length for span in windows)
+        notes = all_warnings(summary, binned, longest, binning)
+        warn_by_name([(entry.name, [note for note in notes if note not in self._warned])])
+        self._warned.update(notes)
+        return binned.samples
+
+    def raw_events(self, rows: np.ndarray) -> Iterator[RawEvents]:
+        """The events of each sample before binning, for a runtime that takes them one by one."""
+        recordings, window_us = self._recordings, self._binning.window_us
+        for origin, own_rows in groupby(rows, lambda row: int(self._origins[row])):
+            entry, first_row = recordings.entries[origin], np.searchsorted(self._origins, origin)
+            opened = entry.open(recordings.options)
+            chunks = [locate(entry.name, events, self._binning) for events in opened]
+            times, cells = map(np.concatenate, zip(*chunks, strict=True))
+            order = np.argsort(times, kind="stable")
+            times, cells = times[order], cells[order]
+            windows = sampled_windows(recordings.spans(entry), self._binning)
+            for window in (windows[row - first_row] for row in own_rows):
+                length = min(window.length, window_us or window.length)
+                inside = slice(*np.searchsorted(times, [window.start, window.start + length]))
+                yield RawEvents(cells[inside], length / 1e6)
+
+
+def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dataset:
+    """Bin every recording now. The samples stay on disk, and are read from there when needed."""
+    request, entries, options = recordings.request, recordings.entries, recordings.options
+    scans = _in_parallel(recordings.scan, entries, "Reading recordings")
+    digests, summaries = zip(*scans, strict=True)
     names = [entry.name for entry in entries]
     warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))
-    chosen_from = len(train) or len(test)
-    preparation = fixed or choose_preparation(
-        request.name, list(summaries[:chosen_from]), settings, request.steps
-    )
-    if settings.hot_pixels and not fixed:
-        recordings = (entry.open(reading) for entry in entries[:chosen_from])
-        hot = find_hot_pixels(recordings, preparation.sensor, settings.hot_pixels)
-        preparation = preparation.model_copy(update={"hot_pixels": hot})
-        log.info(f"{request.name}: ignoring {len(hot)} hot pixels.")
-    # `learn` may cut its recordings more or less densely than `train` did.
-    cutting = preparation.model_copy(update={"stride": settings.stride or preparation.stride})
-    how = cache.entry(cutting.model_dump(), read_as).name
+    if not (preprocessing := fixed):
+        known = list(summaries[: len(recordings.representative)])
+        chosen = choose_event_preprocessing(request.name, known, request.settings, request.steps)
+        preprocessing = recordings.with_hot_pixels(chosen, recordings.representative)
+    binning = recordings.with_stride(preprocessing)
+    binning_key = cache.path_for(binning.model_dump(), recordings.options_key).name
 
     def fill(number: int) -> tuple[Path, list[str], np.ndarray, list[str]]:
-        entry, spans = entries[number], entries[number].spans(summaries[number], reading)
-        check_sensor(entry.name, summaries[number], preparation)
-        counts = [count_windows(span, cutting, keep_last=False) for span in spans]
-        longest = max(span.end - span.start + 1 for span in spans)
-        _check_spans(entry.name, len(spans), longest, cutting)
-        path = cache.entry(digests[number], how, [span[:2] for span in spans])
+        entry, summary = entries[number], summaries[number]
+        spans = entry.spans(summary, options)
+        check_sensor(entry.name, summary, binning)
+        longest = max(span.length for span in spans)
+        _check_spans(entry.name, len(spans), longest, binning)
+        labels = [window.label for window in sampled_windows(spans, binning)]
+        path = cache.path_for(digests[number], binning_key, [span[:2] for span in spans])
         totals = cache.cached_frames(
             path,
-            sum(counts) * math.prod(cutting.sample_shape),
-            lambda: bin_events(entry.name, entry.open(reading), spans, cutting, keep_last=False),
+            len(labels) * math.prod(binning.sample_shape),
+            lambda: bin_events(entry.name, entry.open(options), spans, binning, keep_last=False),
         )
-        doubts = binning_doubts(summaries[number].events, totals[0], longest, cutting)
-        return path, np.repeat([span.label for span in spans], counts).tolist(), totals, doubts
+        return path, labels, totals, binning_warnings(summary.events, totals[0], longest, binning)
 
     filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
-    paths, labels, totals, doubts = zip(*filled, strict=True)
-    warn_by_name(zip(names, doubts, strict=True))
-    warn_of_labels_alike(request.name, (label for part in labels for label in part))
-    counts = [len(part) for part in labels]
-    frames = cache.CachedFrames(list(paths), counts, preparation.sample_shape)
-    origins = np.repeat(np.arange(len(entries)), counts)
-    every = Split.of(frames, (label for part in labels for label in part), origins)
-    every = replace(every, events=Player(entries, origins, cutting, reading, summary_of))
+    paths, labels, totals, warnings = zip(*filled, strict=True)
+    warn_by_name(zip(names, warnings, strict=True))
+    frames = cache.CachedFrames(list(paths), list(map(len, labels)), binning.sample_shape)
+    splits = _Windows(recordings, binning, list(labels)).splits(frames)
     counted, kept = np.sum(totals, axis=0)
-    splits = every.select(origins < len(train)), every.select(origins >= len(train))
-    return Dataset(request.name, preparation, *splits, clipped=float(1 - kept / max(counted, 1)))
+    return Dataset(request.name, preprocessing, *splits, clipped=float(1 - kept / max(counted, 1)))
 
 
-def _check_spans(name: str, count: int, longest: int, preparation: EventInput) -> None:
-    """Labels written in ms and read as µs would give samples with next to nothing in them."""
-    if count > 1 and longest < (preparation.window_us or 0) / 20:
+def _binned_on_demand(recordings: _Recordings, preprocessing: EventInput) -> Dataset:
+    """For a network with a fixed time step. A recording is opened now only to count its samples."""
+    binning = recordings.with_stride(preprocessing)
+    labels = [
+        [window.label for window in sampled_windows(recordings.spans(entry), binning)]
+        if entry.span_file or binning.stride
+        else [entry.label]
+        for entry in recordings.entries
+    ]
+    windows = _Windows(recordings, binning, labels)
+    return Dataset(recordings.request.name, preprocessing, *windows.splits(windows))
+
+
+def _choose_for_network(recordings: _Recordings) -> EventInput:
+    """Choose the preprocessing from the network's input and an even sample of the recordings."""
+    request, entries = recordings.request, recordings.representative
+    assert request.network
+    few = entries[:: -(-len(entries) // _SCANNED_FOR_NETWORK)]
+    summaries = [recordings.scan(entry)[1] for entry in few]
+    spans = (e.spans(s, recordings.options) for e, s in zip(few, summaries, strict=True))
+    preprocessing = request.network.for_recordings(
+        request.name,
+        (max(s.width for s in summaries), max(s.height for s in summaries)),
+        all(summary.size_is_stated for summary in summaries),
+        float(np.median([span.length for part in spans for span in part])),
+        without_unneeded_columns(request.settings, summaries),
+    )
+    return recordings.with_hot_pixels(preprocessing, few)
+
+
+def _check_spans(name: str, count: int, longest: int, preprocessing: EventInput) -> None:
+    """Refuse spans far shorter than a window, which suggest times in ms that were read as µs."""
+    if count > 1 and longest < (preprocessing.window_us or 0) / 20:
         raise DataError(
             f"{name}: its longest labelled span is {longest} µs, far less than a window. "
             "Name the unit in its labels' header, as in start_ms."
@@ -104,7 +276,7 @@ def _check_spans(name: str, count: int, longest: int, preparation: EventInput) -
 
 
 def _in_parallel(work: Callable[[Any], Any], items: Sequence[Any], description: str) -> list[Any]:
-    """On threads: hashing, reading and numpy all let go of the interpreter's lock."""
+    """Map on threads, which is enough because hashing, file reads and numpy release the GIL."""
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
         return list(track(pool.map(work, items), description, len(items)))

@@ -1,4 +1,4 @@
-"""iniVation's AEDAT 2.0 and 3.1. Frames, IMU records and triggers are passed over."""
+"""iniVation's AEDAT 2.0, 3.1 and 4. Frames, IMU records and triggers are skipped."""
 
 import re
 import struct
@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import DataError
-from ..recording import Events, Reading, Recording, unwrapped
-from .binary import cut_short, read_header, records
-from .decoded import read_aedat4
+from ...preprocessing import ReadOptions
+from ..recording import Events, Recording, unwrapped
+from .binary import cut_short, read_aedat4, read_header, records
 
 _SENSORS = {
     "dvs128": (128, 128),
@@ -29,8 +29,8 @@ _POLARITY_PACKET = 1
 _V2E_NOISE = 1 << 10
 
 
-class Layout(NamedTuple):
-    """The bits of an AEDAT 2.0 address."""
+class _AddressLayout(NamedTuple):
+    """Bit masks of the fields in an AEDAT 2.0 address."""
 
     x: int
     y: int
@@ -39,14 +39,14 @@ class Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    "dvs128": Layout(x=127 << 1, y=127 << 8, on=1, not_an_event=1 << 15),
-    "dvs640": Layout(x=1023 << 1, y=1023 << 11, on=1, not_an_event=0),
-    "davis": Layout(x=1023 << 12, y=511 << 22, on=1 << 11, not_an_event=1 << 31 | 1 << 10),
+    "dvs128": _AddressLayout(x=127 << 1, y=127 << 8, on=1, not_an_event=1 << 15),
+    "dvs640": _AddressLayout(x=1023 << 1, y=1023 << 11, on=1, not_an_event=0),
+    "davis": _AddressLayout(x=1023 << 12, y=511 << 22, on=1 << 11, not_an_event=1 << 31 | 1 << 10),
 }
 _CHOOSE = f"Set `address_layout` to one of {', '.join(_LAYOUTS)}."
 
 
-def read(path: Path, reading: Reading) -> Recording:
+def read_aedat(path: Path, options: ReadOptions) -> Recording:
     header, start = read_header(path, b"#")
     version = header.removeprefix("#!AER-DAT")[:3]
     if version == "4.0":
@@ -62,37 +62,38 @@ def read(path: Path, reading: Reading) -> Recording:
     if start == path.stat().st_size:
         return Recording(str(path), lambda: iter(()), size)
 
-    stated = next((name for name in _LAYOUTS if name in camera.replace("tmpdiff", "dvs")), None)
+    declared = next((name for name in _LAYOUTS if name in camera.replace("tmpdiff", "dvs")), None)
     from_v2e = not camera and re.search(r"\bv2e\b", header)
     if from_v2e:
-        stated, size = _layout_of_v2e(path, start)
-    name, notes = reading.asked.address_layout or stated, []
-    if not name and (name := reading.trained.address_layout):
+        declared, size = _layout_of_v2e(path, start)
+    name, notes = options.explicit.address_layout or declared, []
+    if not name and (name := options.trained.address_layout):
         notes.append(f"no camera is named, so `address_layout` is {name}, as in training")
     if not name:
         raise DataError(f"{path}: its header doesn't say how addresses are laid out. {_CHOOSE}")
     layout = _LAYOUTS[name]
-    if from_v2e and name == "davis":  # v2e writes only events, and may flag some as noise
+    # v2e writes only events, and uses bit 10 to mark them as noise.
+    if from_v2e and name == "davis":
         layout = layout._replace(not_an_event=0)
-    size = size if name == stated else _SENSORS.get(name)
+    size = size if name == declared else _SENSORS.get(name)
     return Recording(
         str(path), lambda: unwrapped(_version_2(path, start, layout), 32), size, notes=notes
     )
 
 
 def _layout_of_v2e(path: Path, start: int) -> tuple[str | None, tuple[int, int] | None]:
-    """v2e has one header for two layouts, but each leaves bits empty that the other uses."""
+    """Tell v2e's two address layouts apart by the bits in use, since their header is the same."""
     used = 0
     for chunk in records(path, start, _RECORD):
         used |= int(np.bitwise_or.reduce(chunk["address"]))
     if used >> 22 and not used & 1023:
-        return "davis", None  # 240×180 or 346×260
+        return "davis", None  # the sensor may be 240×180 or 346×260
     if used & 1023 and 1 << 16 <= used < 1 << 20:
         return "dvs640", _SENSORS["dvs640"]
     return None, None
 
 
-def _version_2(path: Path, start: int, layout: Layout) -> Iterator[Events]:
+def _version_2(path: Path, start: int, layout: _AddressLayout) -> Iterator[Events]:
     def part(address: np.ndarray, bits: int) -> np.ndarray:
         return (address & bits) // (bits & -bits)
 

@@ -1,5 +1,6 @@
-"""Which samples are learnt from, and which are scored on."""
+"""Training, test and validation splits: recognising their names, and holding samples out."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,31 @@ from .dataset import Dataset, Split
 from .progress import log
 from .settings import DataSettings
 
+TRAIN, TEST, VALIDATION = "training", "test", "validation"
+_WORDS = {
+    TRAIN: "train(ing)?",
+    TEST: "test(ing)?",
+    VALIDATION: "val|valid|validate|validation|dev|eval|evaluation|holdout|heldout",
+}
 
-def divide(dataset: Dataset, settings: DataSettings) -> Dataset:
+
+def split_called(word: str) -> str | None:
+    """The split that the whole of `word` names, as `train` and `TrainingSet` do."""
+    for split, words in _WORDS.items():
+        if re.fullmatch(f"({words})(set|data)?", word, re.I):
+            return split
+    return None
+
+
+def split_mentioned(name: str) -> str | None:
+    """The split that a word of `name` names, as in `n-cars_test`. None if there are several."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = set(map(split_called, words)) - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Hold out test samples for classes that have none, and apply `validation` and the limits."""
     train, test, scored_on = dataset.train, dataset.test, dataset.scored_on
     keep, seed = settings.min_train or 1, settings.split_seed
     untested = [label for label in train.classes if label not in test.labels]

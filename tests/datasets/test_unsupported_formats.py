@@ -1,11 +1,11 @@
-"""A format that we don't read is named, with the way on, wherever it turns up."""
+"""An unsupported format is named, with advice on converting it, wherever it turns up."""
 
 import pytest
 
 from samples import write_images
 from staer_datasets import DataError, load_dataset
-from staer_datasets.inputs import read_in_groups
-from staer_datasets.preparation import ImageInput
+from staer_datasets.preprocessing import ImageInput
+from staer_datasets.samples import read_in_groups
 from staer_datasets.settings import ReadingSettings
 
 HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"

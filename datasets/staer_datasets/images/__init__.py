@@ -1,0 +1,1 @@
+"""Images: decoding their files, and converting their pixels to samples."""
