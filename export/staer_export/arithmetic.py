@@ -1,7 +1,7 @@
-"""One step of integer neurons. This is the definition, which every kernel follows bit for bit.
+"""One step of integer neurons: the definition that every kernel follows bit for bit.
 
-Currents and potentials are int32, in 64ths of a weight. `leaked(x)` is `x·keep/4096` toward zero,
-and `saturated(x)` holds `x` within ±`MAX_STATE`.
+The current `i` and the potential `v` are int32, in 64ths of a weight. `leaked(x)` is `x·keep/4096`
+rounded toward zero, `saturated(x)` clips to ±`MAX_STATE`, and `n` counts spikes.
 
     i = saturated(leaked(i) + 64·(summed synapses + bias))
     u = saturated(leaked(v) + i)
@@ -11,10 +11,11 @@ and `saturated(x)` holds `x` within ±`MAX_STATE`.
     SUBTRACT  v = max(u − n·threshold, floor)
     SOFT      v = max(leaked(u) − n·threshold, leaked(floor)), and the next u doesn't leak it
     ATRLIF    v = u, n = u − r/2 ≥ threshold, and r = r/2 + 2·n·threshold
-    READOUT   v = u, which it sends
+    READOUT   v = u, which is also its output
 
-ATRLIF is Lava's soft reset, which keeps what its spikes owe apart, in r. A stream is a READOUT
-that keeps nothing, and a layer that reads one adds `v/64`, toward zero, to its summed synapses.
+ATRLIF is Lava's soft reset, which keeps the amount to subtract in a separate state, `r`. A residual
+node is a READOUT with `keep` = 0. A layer that reads one adds `v/64`, rounded toward zero, to its
+summed synapses.
 """
 
 from dataclasses import dataclass
@@ -37,14 +38,14 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Constants:
-    """A layer's, in the state's units. Each array is int32, and broadcasts to `[H, W, C]`."""
+    """A layer's neuron constants, as int32 in the state's units, broadcastable to `[H, W, C]`."""
 
     kind: Kind
     max_spikes: int
-    keep: np.ndarray
+    keep: np.ndarray  # the 4096ths of the potential that remain after a step
     current_keep: np.ndarray
     threshold: np.ndarray
-    floor: np.ndarray | None  # for SOFT, after the leak
+    floor: np.ndarray | None  # for SOFT, the leak has already been applied to it
     reset_to: np.ndarray
 
     @classmethod
@@ -63,50 +64,50 @@ class Constants:
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """In the order that C has them, where no floor is one that is never reached."""
+        """The constants in the C kernels' order. A missing floor is the lowest possible state."""
         floor = _laid_out(-MAX_STATE) if self.floor is None else self.floor
         return self.keep, self.current_keep, self.threshold, floor, self.reset_to
 
     @property
     def is_plain(self) -> bool:
-        """One set for the layer, one spike a step, no floor, and a reset to rest."""
+        """Whether all neurons share constants, fire once a step, have no floor and reset to 0."""
         extras = self.max_spikes > 1 or self.floor is not None or self.reset_to.any()
         return not extras and all(array.size == 1 for array in self.arrays)
 
 
 def planes_of(layer: Layer) -> int:
-    """Of its state: v and r, and then the current where that outlasts a step."""
+    """The number of state arrays: `v`, `r`, and the synaptic current if the layer has one."""
     return 2 + neuron_of(layer).keeps_current
 
 
 def rests(layer: Layer, c: Constants) -> bool:
-    """Whether the neurons are IF that only input lifts, so that those with none can be left out."""
+    """Whether a silent neuron stays unchanged without input, so that a kernel may skip it."""
     lifted = layer.bias.any() or c.reset_to.max() > 0 or (c.floor is not None and c.floor.max() > 0)
     keeps_all = c.keep.min() == FULL_LEAK and not c.current_keep.any()
     return bool(c.kind != Kind.READOUT and keeps_all and not lifted)
 
 
 def step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarray:
-    """What the neurons send. `state` is v, r and a lasting current, and gets their next values."""
-    v, r, *lasting = state
+    """Return the neurons' output, and update `state`: `v`, `r` and any synaptic current."""
+    v, r, *synaptic = state
     current = summed << FRACTION_BITS
-    current = _saturated(current + _leaked(lasting[0], c.current_keep) if lasting else current)
+    current = _saturated(current + _leaked(synaptic[0], c.current_keep) if synaptic else current)
     u = _saturated((v if c.kind == Kind.SOFT else _leaked(v, c.keep)) + current)
     if c.kind == Kind.READOUT:
-        sent = v = u
+        output = v = u
     elif c.kind == Kind.ATRLIF:
-        sent, v = u - (r >> 1) >= c.threshold, u
-        r = (r >> 1) + sent * (2 * c.threshold)
+        output, v = u - (r >> 1) >= c.threshold, u
+        r = (r >> 1) + output * (2 * c.threshold)
     else:
-        sent = (u // c.threshold).clip(0, c.max_spikes) if c.max_spikes > 1 else u > c.threshold
+        output = (u // c.threshold).clip(0, c.max_spikes) if c.max_spikes > 1 else u > c.threshold
         if c.kind == Kind.HARD:
-            v = np.where(sent, c.reset_to, u) if c.reset_to.any() else u * (sent == 0)
+            v = np.where(output, c.reset_to, u) if c.reset_to.any() else u * (output == 0)
         else:
-            v = (_leaked(u, c.keep) if c.kind == Kind.SOFT else u) - sent * c.threshold
+            v = (_leaked(u, c.keep) if c.kind == Kind.SOFT else u) - output * c.threshold
         if c.floor is not None:
             np.maximum(v, c.floor, out=v)
     state[:] = (v, r, current)[: len(state)]
-    return sent
+    return output
 
 
 def _kind(neuron: IntegerLif | IntegerReadout) -> Kind:

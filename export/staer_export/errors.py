@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 
 class ExportError(ValueError):
-    """A network that a format can't hold. The message names the cause and the remedy."""
+    """A format can't hold the network. The message names the cause and the remedy."""
 
 
 class BundleError(ValueError):
-    """A stored file that can't be trusted. The message names it, the cause and the remedy."""
+    """A stored file can't be trusted. The message names the file, the cause and the remedy."""
 
 
 class IncompleteBundleError(BundleError):

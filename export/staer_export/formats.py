@@ -1,4 +1,4 @@
-"""Stored files of JSON or tensors. Each carries the number of its format."""
+"""Reads and writes stored files of JSON or tensors, each of which has a format number."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ class Format:
     """One kind of stored file. Its number rises when an older reader would misread it."""
 
     number: int
-    # For files of tensors: what takes the contents of each older number to the next.
+    # For files of tensors: by older number, the function that converts a file to the next number.
     migrations: dict[int, Callable[[Contents], Contents]] = field(default_factory=dict)
 
     def check(self, path: Path, stored: object) -> None:
@@ -89,6 +89,6 @@ def _checksum(tensors: dict[str, np.ndarray], details: dict[str, Any]) -> str:
 
 
 MANIFEST = Format(1)
-WEIGHTS = Format(3, {1: weights_from_1, 2: unchanged})  # 3: their head may not be the deployed one
+WEIGHTS = Format(3, {1: weights_from_1, 2: unchanged})  # 3: the deployed head may differ
 PROBES = Format(1)
 STATISTICS = Format(1)

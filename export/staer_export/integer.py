@@ -30,20 +30,20 @@ from .graph.neurons import FULL_LEAK, MAX_SPIKES
 from .graph.types import ValueType
 from .support import INTEGER_ROUTING
 
-# The widths that Lava declares. Its simulator checks none of them.
+# The ranges that Lava declares for Loihi. Lava's simulator checks none of them.
 MAX_WEIGHT = 254  # 8 bits with a sign, which Loihi reads as even numbers
 MAX_ACTIVATION = 255  # an input, or a count of spikes
 MAX_NARROW_SUM = 2**15 - 1  # the sum of a neuron's synapses in one step
 MAX_BIAS = 2**12 - 1
 MAX_THRESHOLD = {"hard": 2**16 - 1, "soft": 2**11 - 1, "subtract": 2**16 - 1}
-MAX_STATE = 2**23 - 1
+MAX_STATE = 2**23 - 1  # a current or a potential
 FRACTION_BITS = 6  # currents and potentials are kept in 64ths of a weight
-MAX_LEVEL = MAX_STATE >> FRACTION_BITS  # a floor, or what a reset leaves
-# Beyond Lava. Such a sum is exact in float32, and in 64ths it fits 32 bits with a state added.
+MAX_LEVEL = MAX_STATE >> FRACTION_BITS  # a floor or a reset potential, in units of a weight
+# A wider sum than Lava's. It is exact in float32, and fits 32 bits in 64ths with a state added.
 MAX_WIDE_SUM = 2**24 - 1
-CHUNK_STEPS = 32  # a runtime holds the activity of so many steps at once
+CHUNK_STEPS = 32  # the number of steps whose activations a runtime holds at once
 _MAX_STEPS = 4096
-_MAX_BYTES = 8 << 30  # to run one sample
+_MAX_BYTES = 8 << 30  # the memory that running one sample may take
 _MAX_STRIDE = 2**30
 _VECTOR = 32  # the C kernel pads its rows by up to this many values
 
@@ -55,7 +55,7 @@ class IntegerHead:
     """Every spike of the last node adds its channel's weight to a class's sum."""
 
     weight: np.ndarray  # [classes, channels]
-    scale: float  # from sums to logits; pooling's 1/HW is in here
+    scale: float  # converts sums to logits, and includes the 1/(H·W) of average pooling
 
     def logits(self, sums: np.ndarray) -> np.ndarray:
         return (sums * self.scale).astype(np.float32)
@@ -63,32 +63,31 @@ class IntegerHead:
 
 @dataclass(frozen=True)
 class IntegerGraph(Topology):
-    """Layers, sum and max pools, flattening, delays and products of spikes.
+    """A graph of integer layers and of the routing nodes in `INTEGER_ROUTING`.
 
     Only the last node may be a readout. A sum pool's counts must fit a byte, except after neurons
-    that send several spikes a step. There they stop at 255.
-
-    A stream's sum stops at ±`MAX_LEVEL`, and goes on as it is, through a `Skip` with a gain of 1.
+    that fire several spikes a step, where the counts saturate at 255. A residual node's sum
+    saturates at ±`MAX_LEVEL`, and can only be read by a `Skip` with a gain of 1.
     """
 
     head: IntegerHead | AlignedHead  # an aligned head runs on the host
-    input_limit: int = 255
-    input_shift: int = 0
-    output_unit: float = 1.0  # what 1 from the last node stands for, to an aligned head
+    input_limit: int = 255  # input values are clipped to this
+    input_shift: int = 0  # and then shifted right by this many bits, with rounding
+    output_unit: float = 1.0  # for an aligned head, the real value of an output of 1
 
     def __post_init__(self) -> None:
-        # The C kernel trusts what this class lets by.
+        # The C kernels check nothing, so every range that they rely on is checked here.
         shape = self.input_shape
         require(len(shape) == 3 and all(_whole(n, 1, math.inf) for n in shape), f"input {shape}")
         require(_whole(self.steps, 1, _MAX_STEPS), f"{self.steps} steps")
-        rounds = _whole(self.input_limit, 1, MAX_ACTIVATION) and _whole(self.input_shift, 0, 7)
-        require(rounds, f"an input limit of {self.input_limit} and shift of {self.input_shift}")
+        fits = _whole(self.input_limit, 1, MAX_ACTIVATION) and _whole(self.input_shift, 0, 7)
+        require(fits, f"an input limit of {self.input_limit} and shift of {self.input_shift}")
         super().__post_init__()
         for delay in self.delays:
             holds = all(_whole(n, 1, math.inf) for n in delay.shape)
             require(holds, f"node {delay.name} has a shape of {delay.shape}")
         require(self._bytes() <= _MAX_BYTES, f"one sample needs over {_MAX_BYTES >> 30} GiB")
-        # The neurons come first, since what every node sends follows from them.
+        # The neurons are checked first, because the other value ranges are derived from them.
         cells = (layer for layer in self.layers if layer.name not in self.residuals)
         checks = [(layer, _neuron_ranges(neuron_of(layer))) for layer in cells]
         for node, ranges in checks + [(node, self._ranges(node)) for node in self.nodes]:
@@ -96,7 +95,7 @@ class IntegerGraph(Topology):
                 require(holds, f"layer {node.name} is outside the integer range for {name}")
 
     def _bytes(self) -> int:
-        """About the most that running one sample takes. Within the limit, offsets fit 31 bits."""
+        """Estimate the memory that one sample needs. Within `_MAX_BYTES`, offsets fit 31 bits."""
         weights = busiest = kept = 0
         for node in self.nodes:
             touched = math.prod(self.shapes[node.name])
@@ -111,12 +110,13 @@ class IntegerGraph(Topology):
                 if isinstance(part, Conv):
                     weights += part.weight[0].size * (len(part.weight) + _VECTOR)
             busiest = max(busiest, touched)
-        sent = sum(map(math.prod, self.shapes.values()))
+        activations = sum(map(math.prod, self.shapes.values()))
         sample = 2 * self.steps * math.prod(self.input_shape)
-        return sample + min(self.steps, CHUNK_STEPS) * (sent + 8 * busiest) + kept + 4 * weights
+        chunk = min(self.steps, CHUNK_STEPS) * (activations + 8 * busiest)
+        return sample + chunk + kept + 4 * weights
 
     def _ranges(self, node: Node) -> Iterator[tuple[str, bool]]:
-        """Each is looked at only once those before it hold."""
+        """Yield each check's name and result lazily, because a check assumes those before it."""
         windows = [part.window for part in _parts(node) if isinstance(part, Conv | Pool)]
         yield "strides", all(max(window.stride) <= _MAX_STRIDE for window in windows)
         if not isinstance(node, Layer):
@@ -129,7 +129,7 @@ class IntegerGraph(Topology):
             return
         for part in node.synapses:
             if part.source in self.residuals:
-                yield "a stream's gain", isinstance(part, Skip) and _whole(part.gain, 1, 1)
+                yield "a residual's gain", isinstance(part, Skip) and _whole(part.gain, 1, 1)
                 continue
             if isinstance(part, Conv):
                 yield "its kind", part.bias is None and isinstance(part.groups, Integral)
@@ -142,7 +142,7 @@ class IntegerGraph(Topology):
         yield "bias", _within(node.bias, MAX_BIAS) and not np.any(node.bias % 1)
         if isinstance(node.neuron, IntegerReadout):
             yield "a readout's place", node.name == self.output and not self.readers(node.name)
-        yield "a stream's place", node.name != self.output or node.name not in self.residuals
+        yield "a residual's place", node.name != self.output or node.name not in self.residuals
 
     @cached_property
     def types(self) -> dict[str, ValueType]:
@@ -153,11 +153,11 @@ class IntegerGraph(Topology):
         return max_values_of(self, self.types)
 
     def is_wide(self, layer: Layer) -> bool:
-        """Whether its summed input may need more than the 16 bits that Lava has for it."""
+        """Whether the layer's summed input may need more than the 16 bits that Lava has for it."""
         return largest_input(layer, self.max_values) > MAX_NARROW_SUM
 
     def quantize_input(self, frames: np.ndarray) -> np.ndarray:
-        """Pixel values or counts, 0 to 255, to what the first synapses are sent."""
+        """Clip and shift pixel values or counts, 0 to 255, to what the first layer reads."""
         limited = np.clip(frames, 0, self.input_limit).astype(np.uint8, copy=False)
         if not self.input_shift:
             return limited
@@ -165,7 +165,7 @@ class IntegerGraph(Topology):
         return halves - (halves >> 1)  # a half rounds up, and nothing overflows a byte
 
     def logits(self, counts: np.ndarray) -> np.ndarray:
-        """From the last node's sum over positions, `[..., channels]`."""
+        """Compute logits from the last node's sum over positions, `[..., channels]`."""
         if isinstance(self.head, IntegerHead):
             return self.head.logits(counts @ self.head.weight.T.astype(np.float64))
         _, height, width = self.shapes[self.output]
@@ -173,7 +173,7 @@ class IntegerGraph(Topology):
 
 
 def neuron_of(layer: Layer) -> IntegerLif | IntegerReadout:
-    """To a kernel, a stream is a readout that keeps nothing."""
+    """The layer's neurons as a kernel runs them: a residual node is a readout with no memory."""
     if isinstance(layer.neuron, Residual):
         return IntegerReadout(FULL_LEAK)
     if not isinstance(layer.neuron, IntegerLif | IntegerReadout):
@@ -195,7 +195,7 @@ def max_values_of(graph: Topology, types: dict[str, ValueType]) -> MaxValues:
 
 
 def largest_input(layer: Layer, max_values: MaxValues) -> float:
-    """The most that its synapses can add to a neuron, or take from it, in one step."""
+    """The most that the layer's synapses can add to a neuron, or take from it, in one step."""
     rows = [
         np.float64(max_values[s.source])
         * (s.weight if isinstance(s, Conv) else np.full(len(layer.bias), s.gain))
@@ -220,7 +220,7 @@ def _neuron_ranges(neuron: IntegerLif | IntegerReadout) -> Iterator[tuple[str, b
 
 
 def _parts(node: Node) -> tuple[Node | Skip, ...]:
-    """What reads each of the node's inputs."""
+    """For each of the node's inputs, the synapses or the node that reads it."""
     return node.synapses if isinstance(node, Layer) else (node,) * len(node.inputs)
 
 

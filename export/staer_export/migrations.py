@@ -1,4 +1,4 @@
-"""From each released format to the next. They work on the stored form, and use no node's class."""
+"""Converts stored contents of each released format to the next, without using the node classes."""
 
 import re
 from collections.abc import Collection
@@ -40,7 +40,7 @@ def graph_from_1(contents: Contents) -> Contents:
 
 
 def unchanged(contents: Contents) -> Contents:
-    """To a format that only adds to the one before."""
+    """The migration to a format that only adds to the previous one."""
     return contents
 
 
@@ -59,5 +59,5 @@ def weights_from_1(contents: Contents) -> Contents:
 
 
 def targets_among(files: Collection[str]) -> list[str]:
-    """For a manifest that doesn't name them. Those in every bundle go without saying."""
+    """The targets of an early bundle, told by its files, apart from those that every bundle has."""
     return [target for target, name in _FILE_OF_TARGET.items() if name in files]

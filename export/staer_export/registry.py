@@ -48,7 +48,7 @@ class Registry(Mapping[str, Any]):
                 yield self[name]
 
     def problems(self) -> dict[str, str]:
-        """By name, why an entry of another package can't be used."""
+        """By name, why each unusable entry of another package can't be loaded."""
         found = {}
         for name in sorted(entry_points(group=self._group).names):
             try:

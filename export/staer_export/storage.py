@@ -12,7 +12,7 @@ from .formats import Format, read_tensors, write_tensors
 from .integer import IntegerGraph, IntegerHead
 from .migrations import graph_from_1, unchanged
 
-# These words and the classes' fields are the stored format.
+# These keys and the classes' field names are part of the stored format, so they must not change.
 _CLASSES: dict[str, type] = {
     "graph": g.Graph,
     "integer-graph": IntegerGraph,

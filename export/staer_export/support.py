@@ -1,4 +1,4 @@
-"""Refusals: why a target can't take a node of a lowered graph. These are the shared rules.
+"""The rules that several targets share for refusing a node of a lowered graph.
 
 A refusal is None, or the rest of a sentence that starts with the node's name and gives the cause
 and the remedy. Each target's own rules are in its folder under `backends/`.
@@ -35,7 +35,7 @@ from .graph.types import ValueKind
 Refusal = Callable[[Node, Topology], str | None]
 # The nodes without neurons that an integer graph may have.
 INTEGER_ROUTING = (Pool, Flatten, Delay, Product, Concat)
-_NAMED = 3  # of the nodes that share a cause
+_NAMED = 3  # how many of the nodes that share a cause are named in a message
 
 
 def check_nodes(graph: Topology, refusal: Refusal) -> None:
@@ -47,7 +47,7 @@ def check_nodes(graph: Topology, refusal: Refusal) -> None:
 
 
 def by_cause(found: Iterable[tuple[str, str]]) -> list[str]:
-    """From pairs of a node's name and a cause: each cause once, after the nodes that have it."""
+    """Group pairs of a node's name and a cause into one line for each cause."""
     nodes = defaultdict(list)
     for name, cause in found:
         nodes[cause].append(name)
@@ -94,14 +94,14 @@ def refused_by_integer(node: Node, graph: Topology) -> str | None:
             )
         case Residual() if not _goes_to_neurons(node.name, graph):
             return (
-                "is a stream, whose potentials in integers go only to spiking neurons and on "
-                "along it, with no weights. Follow it with neurons, or deploy on onnx."
+                "is a residual sum of potentials, which integer layers can only add to their "
+                "input, with no weights. Follow it with neurons, or deploy on onnx."
             )
     return None
 
 
 def _real_numbers(node: Node, graph: Topology) -> str:
-    """Why a node has not become part of a layer, and how it would."""
+    """Say why a node with real-valued output was not fused into a layer, and how it could be."""
     readers = graph.readers(node.name)
     if any(isinstance(each, Pool) and each.kind == "max" for each in readers):
         return (
@@ -135,17 +135,18 @@ def needs_bursts_or_floor(neuron: Lif | IntegerLif, target: str) -> str | None:
     return None
 
 
-def _goes_to_neurons(stream: str, graph: Topology) -> bool:
-    readers = graph.readers(stream)
-    return stream != graph.output and all(
+def _goes_to_neurons(name: str, graph: Topology) -> bool:
+    readers = graph.readers(name)
+    return name != graph.output and all(
         isinstance(reader, Layer)
         and isinstance(reader.neuron, Lif | IntegerLif | Residual)
-        and all(isinstance(s, Skip) and s.gain == 1 for s in reader.synapses if s.source == stream)
+        and all(isinstance(s, Skip) and s.gain == 1 for s in reader.synapses if s.source == name)
         for reader in readers
     )
 
 
 def needs_more_than_synapses(node: Node, graph: Topology, target: str) -> str | None:
+    """The refusal of a target that has only layers, pools, flattening and delays."""
     remedy = "Deploy on integer, c or onnx, or train a ResNet or `convnet`."
     if isinstance(node, Product):
         return f"is a product of spikes, and {target} has no AND. {remedy}"

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all. Every other package writes through these."""
+"""Writes files and folders atomically, so that a reader sees them whole or not at all."""
 
 import ctypes
 import errno
@@ -23,15 +23,20 @@ __all__ = [
 ]
 
 
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's constants for renameat2
+# The suffix of a folder that is being replaced. Readers restore such folders, so it must be unique.
+_OLD = "staer-old"
+
+
 @contextmanager
 def new_file(path: Path, shared: bool = False) -> Iterator[Path]:
-    """A hidden path to write to, which then takes the place of `path`.
+    """Yield a hidden path to write to, which then replaces `path`.
 
-    Writers take turns at one name, so that what a killed one left is overwritten and not piled up.
-    Where none should wait, as in a cache, `shared` gives each a name of its own.
+    Writers lock and reuse one hidden name, so the leftovers of killed writers don't pile up. With
+    `shared`, as in a cache, each writer has a name of its own and none waits.
     """
     partial = beside(path, f"{os.getpid()}.{threading.get_ident()}" if shared else "partial")
-    path.parent.stat()  # or the lock would create a folder that was mistyped
+    path.parent.stat()  # raises for a mistyped folder, which the lock would otherwise create
     with nullcontext() if shared else locked(partial):
         try:
             yield partial
@@ -41,7 +46,7 @@ def new_file(path: Path, shared: bool = False) -> Iterator[Path]:
 
 
 def write_file(path: Path, *parts: bytes | memoryview, cached: bool = False) -> None:
-    """Through to the disk, unless it is `cached`: one of many, which anyone may make again."""
+    """Write atomically and flush to disk. A `cached` file skips the lock and the flush."""
     try:
         with new_file(path, shared=cached) as partial, partial.open("wb") as file:
             file.writelines(parts)
@@ -52,13 +57,9 @@ def write_file(path: Path, *parts: bytes | memoryview, cached: bool = False) -> 
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's
-_OLD = "staer-old"  # a name that no other program gives its folders, as readers move ours back
-
-
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A hidden folder to fill, which then takes the place of `path`. Writers wait their turn."""
+    """Yield a hidden folder to fill, which then replaces `path`. Writers wait for each other."""
     with _changing(path := path.resolve()) as partial:
         partial.mkdir()
         yield partial
@@ -70,7 +71,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def remove_folder(path: Path) -> None:
-    """It is whole until it is gone."""
+    """Rename the folder before deleting it, so that no reader sees it half deleted."""
     with _changing(path) as partial, suppress(FileNotFoundError):
         path.rename(partial)
 
@@ -89,7 +90,7 @@ def recover_in(folder: Path) -> None:
 
 @contextmanager
 def _changing(path: Path) -> Iterator[Path]:
-    """The lock, and a free hidden name. Whatever is left under that name is removed."""
+    """Lock `path` and yield an unused hidden name. Anything left under that name is removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path):
         _settle(path)
@@ -100,7 +101,7 @@ def _changing(path: Path) -> Iterator[Path]:
 
 
 def _settle(path: Path) -> None:
-    """The old folder is always whole, since it gets another name before it is removed."""
+    """Finish or undo a replacement. An old folder is renamed before deletion, so it is whole."""
     partial, old = beside(path, "partial"), beside(path, _OLD)
     if old.is_dir() and not path.exists():
         old.rename(path)
@@ -111,7 +112,7 @@ def _settle(path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two names in one step. False where the system or the file system can't."""
+    """Swap two names atomically. Return False if the system or the file system can't."""
     libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
     if (renameat2 := getattr(libc, "renameat2", None)) is None:
         return False

@@ -1,4 +1,4 @@
-"""A bundle: one trained network in every format asked for, needing nothing outside itself."""
+"""Opens and checks a bundle: a self-contained folder with one trained network in every format."""
 
 import os
 from collections.abc import Callable
@@ -26,10 +26,10 @@ from .statistics import Statistics, load_statistics
 WEIGHTS = "weights.safetensors"
 GRAPH = "graph.safetensors"
 INTEGER_GRAPH = "integer.safetensors"
-NETWORK = "network.safetensors"  # a user's own, as it is trained: the graph before any pass
+NETWORK = "network.safetensors"  # a user's own network as it is trained, before any pass
 PROBES = "probes.safetensors"
 STATISTICS = "statistics.safetensors"
-TRAINED = "trained"  # a folder with both graphs as training left them, where those aren't deployed
+TRAINED = "trained"  # in a taught bundle, the folder with both graphs as training left them
 
 _Content = TypeVar("_Content")
 _Stamp = tuple[int, int] | None
@@ -41,7 +41,7 @@ class Bundle:
 
     path: Path
     manifest: Manifest
-    stamp: _Stamp = field(default=None, compare=False, repr=False)  # of the folder, when checked
+    stamp: _Stamp = field(default=None, compare=False, repr=False)  # the folder's, when checked
 
     def file(self, name: str) -> Path:
         if name not in self.manifest.files:
@@ -59,7 +59,7 @@ class Bundle:
             self.file(name)  # it may have been replaced in between
 
     def weights(self) -> dict[str, np.ndarray]:
-        """As they were trained, with BN not folded."""
+        """The weights as they were trained, with batch normalisation not yet folded."""
         return self._read(WEIGHTS, read_tensors, formats.WEIGHTS)[0]
 
     @cached_property
@@ -68,13 +68,13 @@ class Bundle:
 
     @cached_property
     def network(self) -> Graph | None:
-        """The graph that `weights` belong to. A built-in network has none: settings build it."""
+        """The graph that `weights` belong to, or None for a built-in network."""
         return self._read(NETWORK, load_graph, Graph) if NETWORK in self.manifest.files else None
 
     @cached_property
     def integer_graph(self) -> IntegerGraph:
         if INTEGER_GRAPH not in self.manifest.files:
-            # Which says why there is none. A bundle holds no samples that could calibrate it.
+            # This raises the reason why there is none. A bundle has no calibration samples.
             return round_graph(self.graph, QuantizationOptions(worst_case=True))
         return self._read(INTEGER_GRAPH, load_graph, IntegerGraph)
 
@@ -90,16 +90,18 @@ class Bundle:
 
     @cached_property
     def statistics(self) -> Statistics | None:
-        """What `teach` needs of the classes. An imported or an early bundle has none."""
+        """The class statistics that `teach` needs. An imported or early bundle may have none."""
         is_held = STATISTICS in self.manifest.files
         return self._read(STATISTICS, load_statistics) if is_held else None
 
     @property
-    def tap(self) -> FeatureLayer | None:
-        """What the deployed head reads, if that is `teach`'s."""
+    def feature_layer(self) -> FeatureLayer | None:
+        """The feature layer that the deployed head reads, or None for the network's own head."""
         teaching = self.manifest.teaching
         statistics = teaching and self.statistics
-        return statistics.tap if teaching and statistics and teaching.deploys(statistics) else None
+        if teaching and statistics and teaching.deploys(statistics):
+            return statistics.feature_layer
+        return None
 
 
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:
@@ -116,7 +118,7 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
 
 
 def _stamp(folder: Path) -> _Stamp:
-    """It differs once the folder has been replaced."""
+    """A value that changes whenever the folder is replaced."""
     try:
         status = (folder / MANIFEST).stat()
     except (FileNotFoundError, NotADirectoryError):

@@ -23,18 +23,18 @@ class FileRecord(BaseModel):
 class Teaching(BaseModel):
     """How a bundle's head came to differ from the one in its weights."""
 
-    trained_classes: list[str]  # the rows of that one
-    trained_with_lda: bool = False  # so that one was never deployed
+    trained_classes: list[str]  # the classes of the head in the weights, in row order
+    trained_with_lda: bool = False  # if so, the head in the weights was never deployed
     forgotten: list[str] = []
     ancestors: list[str] = []  # the hashes of the bundles that it was taught from, oldest first
 
     def deploys(self, statistics: Statistics) -> bool:
-        """Whether the head is fitted on them. With nothing taught, the network's own serves."""
+        """Whether the deployed head is fitted to `statistics`, instead of the network's own."""
         return self.trained_with_lda or bool(statistics.taught)
 
 
 class Description(BaseModel):
-    """What the trainer knows about a network, and its graph doesn't."""
+    """The facts about a network that the trainer knows and that its graph doesn't hold."""
 
     classes: list[str]  # in logit order
     tasks: list[list[str]]
@@ -51,10 +51,10 @@ class Description(BaseModel):
 
 
 class Manifest(Description):
-    targets: list[str] | None = None  # whose files it holds; early bundles don't say
-    dt: float | None = None  # a step's length, as those were told it
+    targets: list[str] | None = None  # the targets whose files it holds; None in early bundles
+    dt: float | None = None  # the length of a step in seconds, as the targets were given it
     loihi: dict[str, Any] | None = None  # what a loader of the integer network must be told
-    rounding: list[dict[str, Any]] = []  # by layer, what rounding to integers cost
+    rounding: list[dict[str, Any]] = []  # by layer, the error that quantization caused
     files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")], FileRecord]
     hash: str
 

@@ -1,4 +1,4 @@
-"""`statistics.safetensors`: sums over samples, from which a head is fitted without them."""
+"""`statistics.safetensors`: sums of each class's features, from which `teach` fits a head."""
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
@@ -15,12 +15,12 @@ from ..passes.feature_layer import FeatureLayer
 
 @dataclass(frozen=True)
 class Sums:
-    """Of one class. They are whole numbers, so the order of adding can't change them."""
+    """One class's sums. They are integers, so the order of adding samples can't change them."""
 
     samples: int
-    total: np.ndarray  # int64 [features], over every view of every sample
+    total: np.ndarray  # int64 [features], over every augmentation of every sample
     products: np.ndarray | None  # int64 [features, features]; None once they are pooled
-    novelties: np.ndarray  # of some of the samples, each as a head without it saw it
+    ood_scores: np.ndarray  # out-of-distribution scores of samples, each left out of the head
 
     def __add__(self, other: "Sums") -> "Sums":
         pooled = self.products is None or other.products is None
@@ -28,13 +28,13 @@ class Sums:
             self.samples + other.samples,
             self.total + other.total,
             None if pooled else self.products + other.products,  # type: ignore[operator]
-            np.sort(np.concatenate([self.novelties, other.novelties])),
+            np.sort(np.concatenate([self.ood_scores, other.ood_scores])),
         )
 
     def within(self, other: "Sums") -> bool:
-        """Whether `other` may be these samples and more, as the same layer saw them.
+        """Whether `other` could be the sums of these same samples, and perhaps of more.
 
-        Taking these away must then leave a sum of outer products, which has no negative eigenvalue.
+        If so, the difference is a sum of outer products, which has no negative eigenvalue.
         """
         assert self.products is not None and other.products is not None
         if other.samples < self.samples or other.products.shape != self.products.shape:
@@ -45,15 +45,15 @@ class Sums:
 
 @dataclass(frozen=True)
 class Statistics:
-    """A taught class keeps its own products, so that forgetting it leaves nothing behind.
+    """The sums of all classes. A taught class keeps its own products, so it can be forgotten.
 
     The trained classes share one covariance instead, or a bundle would grow with each of them.
     """
 
-    tap: FeatureLayer
-    shift: int  # in pixels, from a sample to each of its other views
+    feature_layer: FeatureLayer
+    shift: int  # the distance in pixels by which a sample's augmentations are shifted
     trained: dict[str, Sums]
-    covariance: np.ndarray  # float32: the mean of the trained classes' own
+    covariance: np.ndarray  # float32: the mean of the trained classes' covariances
     taught: dict[str, Sums]
 
     @property
@@ -62,8 +62,8 @@ class Statistics:
 
     @property
     def calibrates_alone(self) -> bool:
-        """Whether the trained classes are enough to say how far a known sample lies."""
-        return sum(len(sums.novelties) > 0 for sums in self.trained.values()) > 1
+        """Whether the trained classes have enough scores to set the threshold for "unknown"."""
+        return sum(len(sums.ood_scores) > 0 for sums in self.trained.values()) > 1
 
     def of(self, label: str) -> Sums:
         first, *more = (part[label] for part in (self.trained, self.taught) if label in part)
@@ -89,11 +89,11 @@ def save_statistics(statistics: Statistics, path: Path) -> None:
         samples[name] = {label: part[label].samples for label in sorted(part)}
         for index, sums in enumerate(part[label] for label in samples[name]):
             tensors[f"{name}.{index}.total"] = sums.total
-            tensors[f"{name}.{index}.novelties"] = sums.novelties
+            tensors[f"{name}.{index}.novelties"] = sums.ood_scores
             if sums.products is not None:
                 narrow = np.min_scalar_type(sums.products.max())
                 tensors[f"{name}.{index}.products"] = _upper(sums.products).astype(narrow)
-    details = {**asdict(statistics.tap), "shift": statistics.shift, **samples}
+    details = {**asdict(statistics.feature_layer), "shift": statistics.shift, **samples}
     write_tensors(path, formats.STATISTICS, tensors, **details)
 
 
@@ -101,21 +101,19 @@ def load_statistics(path: Path) -> Statistics:
     tensors, details = read_tensors(path, formats.STATISTICS)
 
     def sums(name: str, index: int, samples: int) -> Sums:
-        total, novelties = (tensors[f"{name}.{index}.{key}"] for key in ("total", "novelties"))
+        total, ood_scores = (tensors[f"{name}.{index}.{key}"] for key in ("total", "novelties"))
         upper = tensors[f"{name}.{index}.products"] if name == "taught" else None
         products = None if upper is None else _symmetric(upper.astype(np.int64))
-        return Sums(samples, total, products, novelties)
+        return Sums(samples, total, products, ood_scores)
 
     try:
         trained, taught = (
             {label: sums(name, i, n) for i, (label, n) in enumerate(details[name].items())}
             for name in ("trained", "taught")
         )
-        tap, covariance = (
-            FeatureLayer(details["layer"], details["grid"]),
-            _symmetric(tensors["covariance"]),
-        )
-        return Statistics(tap, details["shift"], trained, covariance, taught)
+        feature_layer = FeatureLayer(details["layer"], details["grid"])
+        covariance = _symmetric(tensors["covariance"])
+        return Statistics(feature_layer, details["shift"], trained, covariance, taught)
     except (AttributeError, KeyError, ValueError) as error:
         raise BundleError(f"{path}: is damaged ({error}). Restore it from a copy.") from error
 

@@ -1,4 +1,4 @@
-"""The parts of writing a bundle: what it keeps for later, and which bundles it may replace."""
+"""Writes a bundle's files that belong to no target, and checks that replacing one loses nothing."""
 
 import re
 from collections.abc import Iterator
@@ -18,30 +18,25 @@ from ..formats import write_tensors
 from ..graph import Graph
 from ..passes.feature_layer import Graphs
 from ..storage import save_graph
-from . import (
-    GRAPH,
-    INTEGER_GRAPH,
-    NETWORK,
-    STATISTICS,
-    TRAINED,
-    WEIGHTS,
-    Bundle,
-)
+from . import GRAPH, INTEGER_GRAPH, NETWORK, STATISTICS, TRAINED, WEIGHTS, Bundle
 from .manifest import MANIFEST, read_manifest
 from .statistics import Statistics, Sums, save_statistics
 
+_NAMED = 20  # the most classes that a message lists
+_allowed: ContextVar[tuple[Path, ...]] = ContextVar("allowed", default=())
+
 
 @dataclass(frozen=True)
-class Kept:
+class BundleExtras:
     """What a bundle holds beside the network that it deploys."""
 
     weights: dict[str, np.ndarray]
-    network: Graph | None = None  # a user's own, which `weights` belong to
+    network: Graph | None = None  # a user's own network, which `weights` belong to
     statistics: Statistics | None = None
-    trained: Graphs | None = None  # where the description has `teaching`
+    trained: Graphs | None = None  # the graphs before teaching, if the bundle was taught
 
     @classmethod
-    def by(cls, bundle: Bundle) -> Self:
+    def of(cls, bundle: Bundle) -> Self:
         trained = bundle.trained if bundle.manifest.teaching else None
         return cls(bundle.weights(), bundle.network, bundle.statistics, trained)
 
@@ -57,15 +52,11 @@ class Kept:
             save_graph(self.trained.integer, folder / TRAINED / INTEGER_GRAPH)
 
 
-_NAMED = 20
-_allowed: ContextVar[tuple[Path, ...]] = ContextVar("allowed", default=())
-
-
 @contextmanager
 def replacing(path: Path, allowed: bool) -> Iterator[None]:
-    """Around a command that writes the bundle `path`. `allowed` is the user's `--replace`.
+    """Lock the bundle at `path` while a command reads it and then writes it.
 
-    No other writer gets between what the command reads of `path` and what it writes there.
+    `allowed` is the user's `--replace`, which permits the loss of what the bundle knows.
     """
     recover(path)
     with (
@@ -86,7 +77,7 @@ def allowing(path: Path) -> Iterator[None]:
 
 
 def check_is_bundle(path: Path) -> None:
-    """Only a bundle's own files are ever overwritten."""
+    """Raise ExportError if `path` holds files other than a bundle's, which must not be lost."""
     if not path.exists():
         return
     ours = {MANIFEST, *read_manifest(path).files} if (path / MANIFEST).is_file() else set()
@@ -119,6 +110,7 @@ def belongs_to_run(path: Path) -> bool:
 
 
 def _loss(path: Path, new: Bundle) -> str | None:
+    """Describe what would be lost by writing `new` over the bundle at `path`, if anything."""
     ancestors, of_run = new.manifest.history.ancestors, belongs_to_run(path)
     if of_run and ancestors:
         return "is where a run keeps a bundle of its own, and this one has been taught"
@@ -148,7 +140,7 @@ def _taught(bundle: Bundle) -> dict[str, Sums]:
 
 
 def _differ(old: Bundle, new: Bundle) -> bool | None:
-    """Whether their trained weights do. None where the old ones are damaged."""
+    """Whether the two bundles' trained weights differ, or None if the old ones are damaged."""
     try:
         then, now = old.weights(), new.weights()
     except BundleError:

@@ -1,4 +1,4 @@
-"""What all nodes share. A node that doesn't make sense raises ValueError when it is made."""
+"""The base classes and shape checks of nodes. An invalid node raises ValueError when it is made."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from .types import Shape, ValueType
 
 Pair = tuple[int, int]  # rows, columns
-Constant = float | np.ndarray  # one for all values, or `[C, 1, 1]`, or `[C, H, W]`
+Constant = float | np.ndarray  # a scalar, or an array of shape [C, 1, 1] or [C, H, W]
 
 
 @dataclass(frozen=True)
 class Node(ABC):
-    """One value at every step, computed from the nodes that it names."""
+    """Computes one value at every step, from the nodes that `inputs` names."""
 
     name: str
 
@@ -27,7 +27,7 @@ class Node(ABC):
     def output_shape(self, *inputs: Shape) -> Shape: ...
 
     def output_type(self, *inputs: ValueType) -> ValueType:
-        """Unbounded real numbers. A node that can promise more overrides this."""
+        """By default the output is unbounded real numbers. A node that knows more overrides it."""
         origins = frozenset[str]().union(*(each.origins for each in inputs))
         return ValueType(self.output_shape(*(each.shape for each in inputs)), origins=origins)
 
@@ -60,7 +60,7 @@ class Rearranging(Unary):
 
 
 class Window(NamedTuple):
-    """What a convolution or a pool slides over a map. A part that would stick out is dropped."""
+    """The window that a convolution or a pool slides over a map. Partial windows are dropped."""
 
     size: Pair
     stride: Pair
@@ -92,7 +92,7 @@ def pair(value: int | Pair) -> Pair:
 
 
 def constant(values: ArrayLike, shape: Shape) -> Constant:
-    """`values`, which broadcast to `shape`, in the smallest form that holds them."""
+    """Return `values`, which broadcast to `shape`, in the smallest form of `Constant`."""
     full = np.broadcast_to(values, shape)
     if (full == full[0, 0, 0]).all():
         return full[0, 0, 0].item()

@@ -1,4 +1,4 @@
-"""Putting a graph together node by node, as the networks, the tracer and the NIR reader do."""
+"""Builds a graph node by node, for the built-in networks, the tracer and the NIR reader."""
 
 from collections.abc import Iterable
 

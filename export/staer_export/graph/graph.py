@@ -29,9 +29,10 @@ class LinearHead:
 
 @dataclass(frozen=True)
 class AlignedHead:
-    """A linear head that first moves latents down an energy, as far as a gate thinks them old.
+    """A linear head that first moves the latents of old tasks' samples down a learnt energy.
 
-    The energy is a network of two hidden layers. The gate is logistic, and sees no label.
+    The energy is a network of two hidden layers. A logistic gate estimates from the latents alone
+    whether a sample is from an old task, and scales the move by that probability.
     """
 
     weight: np.ndarray  # [classes, channels]
@@ -62,17 +63,17 @@ class AlignedHead:
 Head = LinearHead | AlignedHead
 
 
-CURRENT = ".current"  # after a node's name, in a state
+CURRENT = ".current"  # appended to a node's name, it is the state key of the synaptic current
 MAX_INPUT_VALUE = 255
 
-# Given a node, and what the nodes before it have become: the node that takes its name.
-# It may add nodes of its own to those, to come before it.
+# Takes a node and the rewritten nodes before it, by name, and returns the node's replacement. It
+# may add new nodes to the dict, which then come before the replacement.
 Rewrite = Callable[[Node, dict[str, Node]], Node]
 
 
 @dataclass(frozen=True)
 class Topology:
-    """What graphs of floats and of integers share. The input is pixels or counts, 0 to 255."""
+    """The base of float and integer graphs. The input is pixel values or counts, 0 to 255."""
 
     input_shape: Shape
     steps: int
@@ -128,10 +129,10 @@ class Topology:
 
     @cached_property
     def stretches(self) -> list[tuple[Node, ...]]:
-        """The nodes in order. Those from a delay to its later source stay together.
+        """The nodes in order, in groups: each cycle is one group, and any other node is alone.
 
-        One stretch can take all its steps before the next begins. Within one that has a cycle,
-        each step must pass every node first.
+        A group can run all its steps before the next group begins. Within a cycle, from a delay to
+        the later node that it reads, every node must finish a step before the next step starts.
         """
         places = {node.name: place for place, node in enumerate(self.nodes)}
         stretches, start, end = [], 0, 0
@@ -168,7 +169,7 @@ class Topology:
         return name
 
     def rewritten(self, rewrite: Rewrite) -> Self:
-        """Each node replaced in turn. Those that the output no longer needs are dropped."""
+        """Replace each node in turn, and drop the nodes that the output no longer needs."""
         nodes: dict[str, Node] = {}
         for node in self.nodes:
             nodes[node.name] = rewrite(node, nodes)
@@ -197,7 +198,7 @@ def infer_types(graph: Topology, input_peak: int) -> dict[str, ValueType]:
 
 
 def needed_by(output: str, nodes: dict[str, Node]) -> tuple[Node, ...]:
-    """That node and all that it follows from, in their order."""
+    """The node `output` and all the nodes that it depends on, in their order."""
     needed, waiting = {INPUT}, [output]
     while waiting:
         if (name := waiting.pop()) not in needed:
@@ -209,13 +210,13 @@ def needed_by(output: str, nodes: dict[str, Node]) -> tuple[Node, ...]:
 @dataclass(frozen=True)
 class Graph(Topology):
     head: Head
-    input_rms: float  # the input's typical size, which guides rounding
+    input_rms: float  # the input's root mean square, which guides quantization
 
     @property
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        """What a step leaves for the next: potentials, lasting currents, and what delays hold.
+        """The shapes of the state between steps: potentials, synaptic currents and delay lines.
 
-        A delay's is `[steps, C, H, W]`, the oldest first.
+        A delay's state is `[steps, C, H, W]`, with the oldest step first.
         """
         shapes: dict[str, tuple[int, ...]] = {d.name: (d.steps, *d.shape) for d in self.delays}
         for name, neuron in self.neurons.items():

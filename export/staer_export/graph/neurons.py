@@ -1,4 +1,4 @@
-"""Neuron models, and the node that applies one. Time is counted in steps, and starts at rest."""
+"""Neuron models, and the node that applies one. Time counts in steps, and states start at 0."""
 
 from dataclasses import dataclass
 from typing import Literal, assert_never, get_args
@@ -9,8 +9,8 @@ from .base import Constant, Unary, check_constants, require
 from .types import Shape, ValueKind, ValueType
 
 Reset = Literal["hard", "soft", "subtract"]
-FULL_LEAK = 4096
-MAX_SPIKES = 255
+FULL_LEAK = 4096  # leaks are counted in 4096ths, so this one empties a state in a step
+MAX_SPIKES = 255  # of one neuron in one step
 
 
 class _Constants:
@@ -24,7 +24,7 @@ class _Constants:
 class Lif(_Constants):
     """`i = current_decay·i + input`, `u = decay·v + i`, and a spike when `u > threshold`.
 
-    With `max_spikes` above 1 it sends `⌊u/threshold⌋` spikes, up to so many. After `n` spikes:
+    With `max_spikes` above 1 it fires `⌊u/threshold⌋` spikes, up to that limit. After `n` spikes:
 
         hard      v = reset_to
         soft      v = u − n·threshold/decay, so that the next step is lower by n thresholds
@@ -76,20 +76,20 @@ class Readout(_Constants):
 
 @dataclass(frozen=True)
 class Relu:
-    pass
+    """The activation of an ANN, which has no spikes and no state."""
 
 
 @dataclass(frozen=True)
 class Residual:
-    """A place on a residual stream of potentials. It passes its input on, and keeps nothing.
+    """A sum on a residual path of potentials. It outputs its input, and has no state.
 
-    So a sum that several layers read is made once, where each would get a copy of its synapses.
+    It lets several layers read one sum. Otherwise, lowering would copy the synapses into each.
     """
 
 
 @dataclass(frozen=True)
 class IntegerLif(_Constants):
-    """`Lif` as Lava computes it. A leak is the 4096ths that each step takes away, toward zero.
+    """`Lif` as Lava computes it. A leak is the share lost in a step, in 4096ths.
 
     A soft reset is Lava's `ATRLIF` where every leak is one half, and there is one spike a step
     and no floor. The threshold, `floor` and `reset_to` are in units of a weight.

@@ -12,7 +12,7 @@ MAX_DELAY = 1024
 
 @dataclass(frozen=True)
 class Pool(Unary):
-    """Each channel by itself. An average counts the padding."""
+    """Pools each channel separately. An average counts the padding as zeros."""
 
     kind: Literal["sum", "average", "max"]
     size: int | Pair
@@ -43,7 +43,7 @@ class Pool(Unary):
 
 @dataclass(frozen=True)
 class Flatten(Rearranging):
-    """To a vector, channel after channel."""
+    """Flattens a map to a vector, channel after channel."""
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return math.prod(inputs[0]), 1, 1
@@ -51,7 +51,7 @@ class Flatten(Rearranging):
 
 @dataclass(frozen=True)
 class Pad(Rearranging):
-    """Zeros on all four sides."""
+    """Pads a map with zeros on all four sides."""
 
     padding: int | Pair
 
@@ -83,7 +83,7 @@ class Add(Node):
 
 @dataclass(frozen=True)
 class Concat(Node):
-    """The channels of its parts, one part after another. The parts have maps of one size."""
+    """Joins the channels of its parts, in order. The parts must have the same height and width."""
 
     parts: tuple[str, ...]
 
@@ -112,7 +112,7 @@ class Concat(Node):
 
 @dataclass(frozen=True)
 class Product(Node):
-    """Value by value, which for spikes is their AND. A vector `mask` acts at every position."""
+    """An elementwise product, which is an AND for spikes. A vector `mask` masks every position."""
 
     source: str
     mask: str
@@ -141,9 +141,9 @@ class Product(Node):
 
 @dataclass(frozen=True)
 class Delay(Rearranging):
-    """What the source sent so many steps ago, and zeros before that.
+    """Outputs the source's value of `steps` steps ago, and zeros before that.
 
-    It alone may read a later node, which closes a cycle. That is why it states its shape.
+    Only a delay may read a later node, which closes a cycle. That is why it states its shape.
     """
 
     shape: Shape

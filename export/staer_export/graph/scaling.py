@@ -1,4 +1,4 @@
-"""Nodes that scale and shift values. Lowering leaves none that can be part of a layer."""
+"""Nodes that scale and shift values. Lowering folds them into layers wherever it can."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Norm(Unary):
     eps: float = 1e-5
 
     def as_affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scale and the shift that it is once training is over, in float64."""
+        """The scale and the shift that it applies at inference, in float64."""
         scale = self.weight / np.sqrt(self.running_var.astype(np.float64) + self.eps)
         return scale, self.bias - self.running_mean * scale
 
@@ -31,16 +31,16 @@ class Norm(Unary):
 
 @dataclass(frozen=True)
 class LevelNorm(Node):
-    """BN that folds into a Conv without a bias, for chips that have none.
+    """Batch normalisation that folds into a Conv without a bias, for chips that have no bias.
 
-    Where BN has a constant 1, this has the level `s`: the mean of the inputs under the kernel.
-    So it gives `weight·(x − running_mean·s)/√running_var + bias·s`, with `running_mean` the
-    least-squares slope of `x` on `s`, and `running_var` the mean square of what that leaves.
+    The level `s` is the mean of the inputs under the kernel, and replaces BN's constant 1. The
+    output is `weight·(x − running_mean·s)/√running_var + bias·s`, where `running_mean` is the
+    least-squares slope of `x` on `s`, and `running_var` is the mean square of the remainder.
     """
 
-    source: str  # the Conv
-    fed_by: str  # what that reads
-    size: int | Pair  # and its window
+    source: str  # the Conv that is normalised
+    fed_by: str  # the Conv's source
+    size: int | Pair  # the Conv's window, with `stride` and `padding`
     stride: int | Pair
     padding: int | Pair
     weight: np.ndarray
@@ -60,7 +60,7 @@ class LevelNorm(Node):
         return replace(self, source=inputs[0], fed_by=inputs[1])
 
     def as_norm(self) -> Norm:
-        """The BN that it is where the level is 1."""
+        """The ordinary batch normalisation that this equals when the level is 1."""
         arrays = self.weight, self.bias, self.running_mean, self.running_var
         return Norm(self.name, self.source, *arrays, self.eps)
 
@@ -99,7 +99,7 @@ class Scale(Unary):
 
 @dataclass(frozen=True)
 class Dropout(Unary):
-    """In training, each value is zeroed at this rate, anew at every step, and the rest raised."""
+    """In training, zeroes each value with probability `rate` in each step, and scales the rest."""
 
     rate: float
     whole_channels: bool = False

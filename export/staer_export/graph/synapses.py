@@ -86,7 +86,7 @@ class Layer(Node):
 
     @property
     def conv(self) -> Conv | Skip:
-        """The main branch: a convolution, where there is one."""
+        """The main branch, which is a convolution if the layer has any."""
         return self.synapses[0]
 
     @property

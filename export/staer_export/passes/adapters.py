@@ -1,4 +1,4 @@
-"""Fitting a user's network between our samples and a head that grows with the classes."""
+"""Passes that adapt a user's network to the dataset's samples and to a head that can grow."""
 
 import math
 from dataclasses import replace
@@ -21,8 +21,8 @@ from ..graph import (
 )
 
 
-def fed(graph: Graph, shape: Shape, mean: list[float], std: list[float]) -> Graph:
-    """The graph for samples of `shape`, which it takes as `(x − mean) / std`, flat if it must."""
+def with_preprocessing(graph: Graph, shape: Shape, mean: list[float], std: list[float]) -> Graph:
+    """Make the graph take samples of `shape`: standardise them, and flatten them if it must."""
     first: list[Node] = []
 
     def last() -> str:
@@ -43,9 +43,9 @@ def fed(graph: Graph, shape: Shape, mean: list[float], std: list[float]) -> Grap
 
 
 def without_readout(graph: Graph) -> Graph:
-    """A graph whose head only hands on its last neurons: their weights become the head instead.
+    """If the head is the identity, make the last dense layer's weights the head instead.
 
-    Their bias and their dynamics are lost. Any other graph stays as it is.
+    That layer's bias and its neurons are dropped. Any other graph is returned unchanged.
     """
     weight = graph.head.weight
     if not np.array_equal(weight, np.eye(weight.shape[1])):

@@ -1,7 +1,7 @@
-"""A network that ends at one of its layers, with a head on that layer's spikes in a grid of cells.
+"""Cuts a network at a feature layer, and puts a head on that layer's spikes in a grid of cells.
 
-The cells are a sum pool and a Flatten, and the head is the usual one. So whatever took the whole
-network takes this one, with no part of it left to a host.
+The cells are an ordinary sum pool and a Flatten, and the head is linear. So any target that runs
+the whole network also runs the cut one, with nothing left to a host.
 """
 
 import math
@@ -16,15 +16,15 @@ from ..graph.graph import needed_by
 from ..integer import MAX_ACTIVATION, IntegerGraph, IntegerHead
 from ..quantize.network import quantize_head
 
-MAX_FEATURES = 4096  # their covariance is stored, and inverted
-_USUAL_FEATURES = 2048
-_USUAL_GRID, _FINE_GRID = 4, 12
+MAX_FEATURES = 4096  # the limit, because the features' covariance is stored and inverted
+_USUAL_FEATURES = 2048  # the most that an automatically chosen grid gives
+_USUAL_GRID, _FINE_GRID = 4, 12  # cells a side
 _EARLY_LAYERS = 3  # a ResNet's stem and first block
 _MAX_CELL_SIDE = math.isqrt(MAX_ACTIVATION)  # so that a cell's count fits a byte
 
 
 class Graphs(NamedTuple):
-    """One network, in both forms."""
+    """The float graph and the integer graph of one network."""
 
     floats: Graph
     integer: IntegerGraph
@@ -33,10 +33,10 @@ class Graphs(NamedTuple):
 @dataclass(frozen=True)
 class FeatureLayer:
     layer: str
-    grid: int  # cells a side; fewer where equal cells don't divide it, more where they are huge
+    grid: int  # cells a side; cells are of equal and limited size, so the actual count may differ
 
     def nodes(self, graph: Topology) -> list[Node]:
-        """What follows the layer."""
+        """The nodes that turn the layer's spikes into a vector of features."""
         sides = graph.shapes[self.layer][1:]
         rows, columns = (min(-(-side // self.grid), _MAX_CELL_SIDE) for side in sides)
         flat = Flatten(graph.unused_name("features"), self.layer)
@@ -57,7 +57,7 @@ class FeatureLayer:
 def choose_feature_layer(
     graph: Topology, layer: str | None = None, grid: int | None = None
 ) -> FeatureLayer:
-    """With what is left open chosen. It raises ExportError where there is none."""
+    """Choose a `layer` or `grid` that is None. Raise ExportError if the result is unusable."""
     if not graph.firing:
         raise ExportError("The network has no spiking layer for a head to learn from.")
     if layer is not None and layer not in graph.firing:
@@ -65,17 +65,17 @@ def choose_feature_layer(
             f"`head_layer` can't be {layer!r}. Choose from {', '.join(graph.firing)}."
         )
     layer = layer or _usual_layer(graph)
-    tap = FeatureLayer(layer, grid or _finest_grid(graph, layer, _USUAL_GRID))
-    if (features := tap.features(graph)) > MAX_FEATURES:
+    feature_layer = FeatureLayer(layer, grid or _finest_grid(graph, layer, _USUAL_GRID))
+    if (features := feature_layer.features(graph)) > MAX_FEATURES:
         raise ExportError(
             f"Layer {layer} gives a head {features} features, and the most is {MAX_FEATURES}. "
             "Set a smaller `head_grid`, or another `head_layer`."
         )
-    return tap
+    return feature_layer
 
 
 def early_feature_layer(graph: Topology) -> FeatureLayer:
-    """For a network that few samples have taught little: a fine grid, close to the input."""
+    """A fine grid close to the input, which suits a network that was trained on few samples."""
     first = graph.firing[:_EARLY_LAYERS]
     layer = max(reversed(first), key=lambda name: math.prod(graph.shapes[name][1:]))
     return FeatureLayer(layer, _finest_grid(graph, layer, _FINE_GRID))
@@ -89,33 +89,33 @@ def _finest_grid(graph: Topology, layer: str, most: int) -> int:
 
 
 def _usual_layer(graph: Topology) -> str:
-    """The last stage has dropped what the trained classes don't need, so the one before is read.
+    """The last layer with larger maps than the final layer's, or else the one with most channels.
 
-    Where all layers have maps of one size, as dense ones do, it is the widest.
+    The final stage has discarded what the trained classes don't need, and new classes may need it.
     """
     areas = {name: math.prod(graph.shapes[name][1:]) for name in reversed(graph.firing)}
     earlier = (name for name, area in areas.items() if area > areas[graph.firing[-1]])
     return next(earlier, max(areas, key=lambda name: graph.shapes[name][0]))
 
 
-def features_graph(graph: IntegerGraph, tap: FeatureLayer) -> IntegerGraph:
-    """Its last node sends the features. Its head stands for no class."""
-    head = IntegerHead(np.zeros((1, tap.features(graph)), np.int16), 1.0)
-    return replace(graph, nodes=_ending_at(graph, tap), head=head, output_unit=1.0)
+def features_graph(graph: IntegerGraph, feature_layer: FeatureLayer) -> IntegerGraph:
+    """The graph that outputs the features. Its head is a placeholder."""
+    head = IntegerHead(np.zeros((1, feature_layer.features(graph)), np.int16), 1.0)
+    return replace(graph, nodes=_ending_at(graph, feature_layer), head=head, output_unit=1.0)
 
 
-def with_feature_head(graphs: Graphs, tap: FeatureLayer, weight: np.ndarray) -> Graphs:
-    """`weight` is `[classes, features]`, for the features of one step."""
+def with_feature_head(graphs: Graphs, feature_layer: FeatureLayer, weight: np.ndarray) -> Graphs:
+    """Cut both graphs, and add a head whose `weight`, `[classes, features]`, reads one step."""
     head = LinearHead(weight.astype(np.float32))
-    integer = features_graph(graphs.integer, tap)
-    rounded = quantize_head(
+    integer = features_graph(graphs.integer, feature_layer)
+    quantized = quantize_head(
         head, integer.shapes[integer.output], integer.max_values[integer.output]
     )
     return Graphs(
-        replace(graphs.floats, nodes=_ending_at(graphs.floats, tap), head=head),
-        replace(integer, head=rounded),
+        replace(graphs.floats, nodes=_ending_at(graphs.floats, feature_layer), head=head),
+        replace(integer, head=quantized),
     )
 
 
-def _ending_at(graph: Topology, tap: FeatureLayer) -> tuple[Node, ...]:
-    return *needed_by(tap.layer, graph.by_name), *tap.nodes(graph)
+def _ending_at(graph: Topology, feature_layer: FeatureLayer) -> tuple[Node, ...]:
+    return *needed_by(feature_layer.layer, graph.by_name), *feature_layer.nodes(graph)

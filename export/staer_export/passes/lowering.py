@@ -54,7 +54,7 @@ def drop_dropout(graph: Graph) -> Graph:
 
 def move_linear_last(graph: Graph) -> Graph:
     """Conv → Delay becomes Delay → Conv, and a scaling goes after a Delay, a Pool or a Flatten."""
-    # The count has a bound, since a cycle without neurons could be turned for ever.
+    # The loop is bounded, because nodes in a cycle without neurons could be swapped for ever.
     for _ in range(len(graph.nodes) ** 2):
         if not (swap := next(filter(None, (_swap(node, graph) for node in graph.nodes)), None)):
             break
@@ -65,7 +65,7 @@ def move_linear_last(graph: Graph) -> Graph:
 
 
 def _swap(node: Node, graph: Graph) -> tuple[Node, Node] | None:
-    """`node` and its source in the other order. The second takes the name that is read."""
+    """Swap `node` with its source if possible. The later of the two takes `node`'s name."""
     if not isinstance(node, Delay | Pool | Flatten):
         return None
     linear = graph.by_name.get(node.source)
@@ -82,7 +82,7 @@ def _swap(node: Node, graph: Graph) -> tuple[Node, Node] | None:
 def _after(
     node: Delay | Pool | Flatten, linear: Conv | Scale | Standardise, graph: Graph
 ) -> Conv | Scale | None:
-    """What `linear` is once it follows `node`. No shift passes a delay's zeros, or padding."""
+    """Adjust `linear` to follow `node`. A shift can't move past a delay or past padding."""
     if isinstance(linear, Conv):
         has_bias = linear.bias is not None and linear.bias.any()
         return linear if isinstance(node, Delay) and not has_bias else None
@@ -118,7 +118,7 @@ def dense_as_conv(graph: Graph) -> Graph:
 
 
 def fold_after_conv(graph: Graph) -> Graph:
-    """Conv → a norm, Scale, a sum or an average becomes Conv. Any other Norm becomes a Scale."""
+    """Fold a norm, Scale, sum or average into the Conv before it. Other Norms become Scales."""
 
     def rewrite(node: Node, before: dict[str, Node]) -> Node:
         if not isinstance(conv := before.get(node.inputs[0]), Conv):
@@ -169,7 +169,7 @@ def as_scale(node: Norm | Standardise | Scale) -> Scale:
 
 
 def scaled_before(conv: Conv, scale: Scale, graph: Graph) -> Conv | None:
-    """The two as one Conv, where there is one."""
+    """Fold `scale` into the Conv that reads it, or return None if that would change the result."""
     shape = graph.shapes[scale.source]
     if np.any(scale.shift) and conv.window.padding != (0, 0):  # the border would see another bias
         return None
@@ -182,7 +182,7 @@ def scaled_before(conv: Conv, scale: Scale, graph: Graph) -> Conv | None:
 
 
 def _pooled(conv: Conv, pool: Pool) -> Conv:
-    """The sum of the kernel at each place in the pool's window."""
+    """Fold a sum or average pool into the Conv before it, by adding up shifted kernels."""
     (rows, columns), (down, across), _ = conv.window
     extra = np.subtract(pool.window.size, 1) * (down, across)
     weight = np.zeros((*conv.weight.shape[:2], rows + extra[0], columns + extra[1]))
@@ -199,7 +199,7 @@ def _bias(conv: Conv) -> np.ndarray:
 
 
 def _by_input(conv: Conv, values: Constant, source: Shape) -> np.ndarray:
-    """A constant of the source, laid out like the weights."""
+    """Lay out a constant of the source so that it broadcasts against the Conv's weights."""
     values = np.ones((source[0], 1, 1)) * values
     groups = values.reshape(conv.groups, -1, *values.shape[1:])
     return groups.repeat(len(conv.weight) // conv.groups, axis=0) if conv.groups > 1 else groups
@@ -230,7 +230,7 @@ def fuse_layers(graph: Graph) -> Graph:
 
 
 def _terms(name: str, nodes: dict[str, Node], gain: np.ndarray) -> Iterator[Term]:
-    """What adds up to `gain` times the node."""
+    """Expand `gain` times the node `name` into a sum of terms, through Add and Scale nodes."""
     node = nodes.get(name)
     if isinstance(node, Add):
         for source in node.terms:
@@ -245,7 +245,7 @@ def _terms(name: str, nodes: dict[str, Node], gain: np.ndarray) -> Iterator[Term
 
 
 def _parts(conv: Conv, nodes: dict[str, Node], graph: Graph) -> list[Conv]:
-    """A convolution of a sum of spikes is the sum of their convolutions."""
+    """Split a convolution of a sum into one convolution for each term."""
     node = nodes.get(conv.source)
     if isinstance(node, Add):
         first, *rest = (replace(conv, source=source) for source in node.terms)

@@ -16,12 +16,12 @@ from .options import Calibration, NumberFormat, QuantizationOptions
 
 __all__ = ["Calibration", "NumberFormat", "Quantization", "QuantizationOptions", "quantize"]
 
-_SHIFTS = range(5)
+_SHIFTS = range(5)  # the right shifts of the input that are tried, in bits
 _SHIFTS_WITH_DATA = range(7)
-# Later input may be brighter than any sample, so headroom is kept at up to so many times the least
-# noise, plus this share of the signal's power.
+# Later input may be brighter than any sample, so the highest input limit is chosen whose noise is
+# at most this factor times the least noise, plus this share of the signal's power.
 _NOISE_FOR_HEADROOM = 1.5, 2e-4
-_SAFE_ERROR = 0.05  # of a layer's weights, where no samples can show what more would cost
+_SAFE_ERROR = 0.05  # the largest relative error of a layer's weights without calibration samples
 _GIVE_DATA = "Give --data, so that quantization is calibrated and checked on real samples."
 
 
@@ -41,14 +41,17 @@ def quantize(
 
 
 def _quantize_to(
-    number_format: NumberFormat, graph: Graph, options: QuantizationOptions, seen: Calibration
+    number_format: NumberFormat,
+    graph: Graph,
+    options: QuantizationOptions,
+    calibration: Calibration,
 ) -> Quantization:
     start = partial(Quantization, graph, number_format, options.bits)
     if options.worst_case:
         return _checked_without_samples(start(options.input or (MAX_ACTIVATION, 0), Calibration()))
-    limits = _input_limits(graph, number_format, seen.histogram)
-    chosen = options.input or _input_range(start, limits, replace(seen, moments={}))
-    quantization = start(chosen, seen)
+    limits = _input_limits(graph, number_format, calibration.histogram)
+    chosen = options.input or _input_range(start, limits, replace(calibration, moments={}))
+    quantization = start(chosen, calibration)
     quantization.graph  # noqa: B018  # computing the graph raises what doesn't fit
     return quantization
 
@@ -68,13 +71,15 @@ def _checked_without_samples(quantization: Quantization) -> Quantization:
 
 
 def _input_range(
-    start: Callable[..., Quantization], limits: list[int], seen: Calibration
+    start: Callable[..., Quantization], limits: list[int], calibration: Calibration
 ) -> tuple[int, int]:
-    """The input's limit and shift. Fewer bits for it leave more for the first layer's weights."""
-    shifts = _SHIFTS if seen.histogram is None else _SHIFTS_WITH_DATA
+    """Choose the input's limit and shift. Fewer input bits leave more for the first weights."""
+    shifts = _SHIFTS if calibration.histogram is None else _SHIFTS_WITH_DATA
 
     by_limit = {
-        limit: min((start((limit, s), seen).input_noise(), s) for s in shifts if 1 << s <= limit)
+        limit: min(
+            (start((limit, s), calibration).input_noise(), s) for s in shifts if 1 << s <= limit
+        )
         for limit in limits
     }
     factor, share = _NOISE_FOR_HEADROOM
@@ -86,22 +91,23 @@ def _input_range(
 def _input_limits(
     graph: Graph, number_format: NumberFormat, histogram: np.ndarray | None
 ) -> list[int]:
-    """Counts far above the typical are cut off, or room for them would cost precision."""
+    """The limits worth trying. Rare high counts are clipped, since headroom costs precision."""
     pooled = dense = read_out = False
     for node in graph.nodes:
         if isinstance(node, Layer):
             convs = (s for s in node.synapses if isinstance(s, Conv))
-            graded = [conv for conv in convs if graph.types[conv.source].is_input]
-            read_out |= bool(graded) and isinstance(node.neuron, Readout)
-            dense |= any(conv.covers(graph.shapes[conv.source]) for conv in graded)
+            on_input = [conv for conv in convs if graph.types[conv.source].is_input]
+            read_out |= bool(on_input) and isinstance(node.neuron, Readout)
+            dense |= any(conv.covers(graph.shapes[conv.source]) for conv in on_input)
         elif isinstance(node, Pool) and node.kind != "max":
             pooled |= graph.types[node.name].is_input
-    # Rare events that are summed by the hundred would otherwise be shifted away, or their weights.
+    # Pools and dense layers sum hundreds of inputs, so a high limit would force coarse weights, or
+    # a shift that erases sparse events.
     usual = int(np.clip(32 * graph.input_rms, 7 if pooled or dense else 31, MAX_ACTIVATION))
     if number_format.max_sum == MAX_WIDE_SUM and not (pooled or read_out):  # any count fits
         usual = MAX_ACTIVATION
     if histogram is None:
         return [usual]
     largest = max(1, int(np.flatnonzero(histogram)[-1]))
-    seen = {max(1, min(MAX_ACTIVATION, int(largest * share))) for share in (2, 1, 0.5, 0.25)}
-    return sorted({max(usual, largest), *seen})
+    multiples = {max(1, min(MAX_ACTIVATION, int(largest * share))) for share in (2, 1, 0.5, 0.25)}
+    return sorted({max(usual, largest), *multiples})

@@ -1,4 +1,4 @@
-"""Rounding in which each weight's error is made up for by the weights not yet rounded.
+"""Error compensation: each weight's rounding error is offset by the weights not yet rounded.
 
 Inputs that fire together can stand in for each other, and their second moments say how well.
 This is the update of GPTQ (Frantar et al. 2022).
@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-# Of the mean power: it keeps inputs that the samples hardly show from absorbing much.
+# As a share of the inputs' mean power. It keeps rarely active inputs from absorbing large errors.
 _DAMPING = 0.01
 
 
-def levels_of(rows: np.ndarray, top: int, moments: list[np.ndarray]) -> np.ndarray:
-    """Whole numbers within ±`top` that act like `rows`, `[channels, n]`."""
+def round_weights(rows: np.ndarray, top: int, moments: list[np.ndarray]) -> np.ndarray:
+    """Round `rows`, `[channels, n]`, to integers within ±`top`. `moments` enable compensation."""
     if not moments:
         return np.rint(rows).clip(-top, top)
-    return np.hstack([_fed_back(*block, top) for block in _blocks(rows, moments)])
+    return np.hstack([_compensated(*block, top) for block in _blocks(rows, moments)])
 
 
 def effect_of(errors: np.ndarray, moments: list[np.ndarray]) -> np.ndarray:
@@ -26,15 +26,15 @@ def effect_of(errors: np.ndarray, moments: list[np.ndarray]) -> np.ndarray:
 
 
 def _blocks(rows: np.ndarray, moments: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each `[groups, channels of a group, n]`, with its moments."""
+    """Split `rows` into blocks `[groups, channels of a group, n]`, each paired with its moments."""
     grouped = rows.reshape(len(moments[0]), -1, rows.shape[1])
     ends = np.cumsum([moment.shape[1] for moment in moments])
     return zip(np.split(grouped, ends[:-1], axis=2), moments, strict=True)
 
 
-def _fed_back(rows: np.ndarray, moment: np.ndarray, top: int) -> np.ndarray:
+def _compensated(rows: np.ndarray, moment: np.ndarray, top: int) -> np.ndarray:
     power = np.einsum("gii->gi", moment)
-    order = np.argsort(-power.sum(axis=0), kind="stable")  # the busiest have most others to help
+    order = np.argsort(-power.sum(axis=0), kind="stable")  # the most active inputs go first
     damping = _DAMPING * power.mean(axis=1) + 1e-9
     damped = moment[:, order[:, None], order] + damping[:, None, None] * np.eye(len(order))
     # With damped = U·Uᵀ and U upper, weight j is best moved by Σ error[i]·U[i, j] / U[j, j].

@@ -15,50 +15,51 @@ from ..integer import (
 )
 from .options import NumberFormat
 
-TINY = 1e-30
-_WIDE_THRESHOLDS = 16  # a wide layer's potential holds so many, where the worst case won't fit
-_READOUT_MARGIN = 8
+TINY = 1e-30  # added to divisors that may be zero
+_WIDE_THRESHOLDS = 16  # a saturating potential needs a range of only this many thresholds
+_READOUT_MARGIN = 8  # a calibrated readout's range holds this many times its typical potential
 
-Room = dict[str, np.ndarray]  # by what it is for, the largest scale of each channel
+MaxScales = dict[str, np.ndarray]  # by what would overflow, the limit of each channel
 
 
 @dataclass(frozen=True)
 class Headroom:
-    """What the rest of the graph means for one layer."""
+    """What limits one layer's scale: its inputs' value ranges, the steps and the number format."""
 
     max_values: MaxValues
     steps: int
     format: NumberFormat
     relays: bool  # whether the next layer has a shortcut, which this one may have to relay
-    typical_input: float | None = None  # of a readout, where data has told
-    # Each input channel's usual value in the units that are sent: exactly, and as it is sent.
+    typical_input: float | None = None  # a readout's root-mean-square input, if it was calibrated
+    # Each input channel's background value in integer units: exact, and after input quantization.
     background: tuple[np.ndarray, np.ndarray] | None = None
 
-    def room(self, layer: Layer, neuron: Lif | Readout) -> Room:
-        """For all but its convolutions' weights."""
-        room = self.sum_room(layer, neuron)
+    def max_scales(self, layer: Layer, neuron: Lif | Readout) -> MaxScales:
+        """The limits that the sums, the state, the threshold and the shortcut gains set."""
+        max_scales = self.max_scales_for_sums(layer, neuron)
         gains = [abs(each.gain) for each in layer.synapses if isinstance(each, Skip)]
-        room["weights"] = np.full(len(layer.bias), MAX_WEIGHT / (max(gains, default=0) + TINY))
+        largest_gain = max(gains, default=0)
+        max_scales["weights"] = np.full(len(layer.bias), MAX_WEIGHT / (largest_gain + TINY))
         if isinstance(neuron, Lif):
             threshold = by_channel(neuron.threshold, len(layer.bias)).max(axis=1)
             relay_limit = self.format.max_relay_threshold if self.relays else None
             highest = relay_limit or MAX_THRESHOLD[neuron.reset]
-            room["threshold"] = highest / threshold
+            max_scales["threshold"] = highest / threshold
             if self.format.saturates:
                 held = max(_WIDE_THRESHOLDS, neuron.max_spikes + 1) * threshold
-                room["state"] = np.maximum(room["state"], MAX_LEVEL / held)
+                max_scales["state"] = np.maximum(max_scales["state"], MAX_LEVEL / held)
         elif self.typical_input:
             held = _READOUT_MARGIN * self.memory(neuron) * self.typical_input
-            room["state"] = np.maximum(room["state"], MAX_LEVEL / held)
-        return room
+            max_scales["state"] = np.maximum(max_scales["state"], MAX_LEVEL / held)
+        return max_scales
 
-    def sum_room(self, layer: Layer, neuron: Lif | Readout) -> Room:
-        """For what its synapses and its bias can add up to, at worst."""
+    def max_scales_for_sums(self, layer: Layer, neuron: Lif | Readout) -> MaxScales:
+        """The limits that the worst-case sum of the layer's synapses and bias sets."""
         channels = len(layer.bias)
         rows = np.hstack([self.max_values[s.source] * rows_of(s, channels) for s in layer.synapses])
         summed = np.maximum(rows.clip(min=0).sum(axis=1), -rows.clip(max=0).sum(axis=1))
         bias = np.abs(layer.bias, dtype=np.float64)
-        # What builds up with no spike to empty it must stay within the state's bits.
+        # A readout's potential and a synaptic current are never reset, and must not overflow.
         is_readout = isinstance(neuron, Readout)
         growth = self.memory(neuron) if is_readout else self._growth(leaks_of(neuron)[1])
         adds_bias = neuron.keeps_current and self.format.bias_through_synapses
@@ -78,7 +79,7 @@ class Headroom:
 
 
 def leaks_of(neuron: Lif | Readout) -> tuple[np.ndarray, np.ndarray]:
-    """Of the potential and of the current."""
+    """The leaks of the potential and of the synaptic current, in 4096ths."""
     leak, current = (np.rint(FULL_LEAK * (1 - x)) for x in (neuron.decay, neuron.current_decay))
     return np.minimum(leak, FULL_LEAK - 1), np.maximum(current, 1)
 
@@ -91,5 +92,5 @@ def rows_of(synapses: Conv | Skip, channels: int) -> np.ndarray:
 
 
 def by_channel(value: Constant, channels: int) -> np.ndarray:
-    """`[channels, n]`."""
+    """Lay out a constant as one row for each channel, `[channels, n]`."""
     return (np.ones((channels, 1, 1)) * value).reshape(channels, -1)

@@ -1,4 +1,4 @@
-"""One layer to integers."""
+"""Quantizes the weights, bias and neurons of one layer, or of all the layers on a residual path."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,26 +19,28 @@ from ..graph import (
     Topology,
 )
 from ..integer import MAX_BIAS, MAX_LEVEL, MAX_WEIGHT
-from .compensation import effect_of, levels_of
+from .compensation import effect_of, round_weights
 from .headroom import TINY, Headroom, by_channel, leaks_of, rows_of
 from .options import Moments
 from .scales import Scales, Scaling, top_level
 
-# Of the largest weight: with few bits, cutting off a few large ones serves the many small ones.
-_SHARES = np.array([1, 0.85, 0.7, 0.55, 0.4])
+# With few bits, clipping the largest weights leaves a finer grid for the many small ones. These are
+# the clipping points that are tried, as shares of the largest weight.
+_CLIP_SHARES = np.array([1, 0.85, 0.7, 0.55, 0.4])
+_SETTLING_STEPS = 8  # a leaky potential with a steady input has nearly settled after so many
 
 
 @dataclass(frozen=True)
 class QuantizedLayer:
     layer: Layer
-    scale: np.ndarray  # one, or one for each channel
-    errors: list[np.ndarray]  # for each of its synapses, what rounding added: `[channels, n]`
-    weight_error: float  # their size against the weights'
-    weights_clipped: float  # the share that were beyond the largest integer
+    scale: np.ndarray  # from floats to integers: one value, or one for each channel
+    errors: list[np.ndarray]  # for each of the layer's synapses, the weights' errors, [channels, n]
+    weight_error: float  # the norm of the errors, relative to that of the weights
+    weights_clipped: float  # the share of the weights that were clipped
 
 
-def quantize_layer(layer: Layer, bits: int, limits: Headroom, moments: Moments) -> QuantizedLayer:
-    """`layer`'s weights are for what the integer nodes before it send."""
+def quantize_layer(layer: Layer, bits: int, headroom: Headroom, moments: Moments) -> QuantizedLayer:
+    """Quantize a layer whose weights are already scaled to the integer units of its inputs."""
     neuron, channels = layer.neuron, len(layer.bias)
     assert isinstance(neuron, Lif | Readout)
     weights = [rows_of(each, channels) for each in layer.synapses]
@@ -49,37 +51,38 @@ def quantize_layer(layer: Layer, bits: int, limits: Headroom, moments: Moments) 
         )
     if moments and all(moments) and isinstance(neuron, Readout):
         typical = np.sqrt(_effect(weights, moments).clip(min=0)) + np.abs(layer.bias)
-        limits = replace(limits, typical_input=typical.max())
-    scaling = Scaling(layer, neuron, bits, limits)
+        headroom = replace(headroom, typical_input=typical.max())
+    scaling = Scaling(layer, neuron, bits, headroom)
 
     def within_limits(scales: Scales | None, moments: Moments) -> QuantizedLayer | None:
         while scales and (scales.units > 0).all():
-            rounded = _rounded(layer, scales, bits, moments, limits)
-            if np.min(getattr(rounded.layer.neuron, "threshold", 1)) < 1:
+            quantized = _quantized_at(layer, scales, bits, moments, headroom)
+            if np.min(getattr(quantized.layer.neuron, "threshold", 1)) < 1:
                 break
-            room = limits.sum_room(rounded.layer, neuron)  # rounding up can push a sum over
-            if limits.typical_input if isinstance(neuron, Readout) else limits.format.saturates:
-                del room["state"]
-            if not (over := np.min(list(room.values()), axis=0) < 1).any():
-                return rounded
+            # Weights that were rounded up can push a sum over its limit.
+            max_scales = headroom.max_scales_for_sums(quantized.layer, neuron)
+            if headroom.typical_input if isinstance(neuron, Readout) else headroom.format.saturates:
+                del max_scales["state"]
+            if not (over := np.min(list(max_scales.values()), axis=0) < 1).any():
+                return quantized
             scales = scales.lowered(over if len(scales.units) > 1 else over.any(keepdims=True))
         return None
 
     def effect(share: np.ndarray) -> np.ndarray:
-        if not (rounded := within_limits(scaling.fitting(share), moments)):
+        if not (quantized := within_limits(scaling.fitting(share), moments)):
             return np.full(channels, np.inf)
-        return _effect(rounded.errors, moments)
+        return _effect(quantized.errors, moments)
 
-    if rounded := within_limits(scaling.exact(), []):
-        return rounded
-    share = _SHARES[:1]
+    if quantized := within_limits(scaling.exact(), []):
+        return quantized
+    share = _CLIP_SHARES[:1]
     if any(moments) and bits < 8:
-        effects = np.array([effect(each) for each in _SHARES[:, None]])
+        effects = np.array([effect(each) for each in _CLIP_SHARES[:, None]])
         effects = effects if scaling.is_by_channel else effects.sum(axis=1, keepdims=True)
-        share = _SHARES[effects.argmin(axis=0)]
-    if rounded := within_limits(scaling.fitting(share), moments):
-        return rounded
-    remedy = ' Or leave out `round_by = "layer"`.' if limits.format.by == "layer" else ""
+        share = _CLIP_SHARES[effects.argmin(axis=0)]
+    if quantized := within_limits(scaling.fitting(share), moments):
+        return quantized
+    remedy = ' Or leave out `round_by = "layer"`.' if headroom.format.by == "layer" else ""
     raise ExportError(
         f"Layer {layer.name} can't be quantized: at a scale that fits its "
         f"{scaling.tightest()}, its threshold is below 1. Deploy it on onnx, or train it again "
@@ -98,8 +101,8 @@ def _effect(weights: list[np.ndarray], moments: Moments) -> np.ndarray:
     return np.sum([effect_of(rows, blocks) for rows, blocks in pairs if blocks], axis=0)
 
 
-def _rounded(
-    layer: Layer, scales: Scales, bits: int, moments: Moments, limits: Headroom
+def _quantized_at(
+    layer: Layer, scales: Scales, bits: int, moments: Moments, headroom: Headroom
 ) -> QuantizedLayer:
     assert isinstance(layer.neuron, Lif | Readout)
     scale, channels = scales.of_neurons, len(layer.bias)
@@ -108,16 +111,16 @@ def _rounded(
         rows = rows_of(each, channels)
         if isinstance(each, Conv):
             own, step, top = scales.of_convs[:, None], scales.step[:, None], top_level(bits)
-        else:  # a shortcut's one gain keeps its 8 bits
+        else:  # a shortcut's single gain always has 8 bits
             own, step, top = scale[:, None], np.array(2), MAX_WEIGHT // 2
         wanted = rows * own / step
-        weight = step * levels_of(wanted, top, moments[index] if moments else [])
+        weight = step * round_weights(wanted, top, moments[index] if moments else [])
         synapses.append(_with_weight(each, weight.astype(np.int16)))
         errors.append(weight / scale[:, None] - rows)
         clipped += int((np.abs(wanted) > top + 0.5).sum())
         power += np.square(rows).sum()
     neuron = integer_neuron(layer.neuron, scale)
-    bias = quantize_bias(layer, tuple(synapses), scale, limits)
+    bias = quantize_bias(layer, tuple(synapses), scale, headroom)
     return QuantizedLayer(
         Layer(layer.name, tuple(synapses), bias, neuron),
         scale,
@@ -154,30 +157,28 @@ def _whole(value: Any) -> Any:
     return np.rint(value).astype(np.int32) if np.ndim(value) else int(np.rint(value))
 
 
-_MOST_STEPS = 8  # that are looked at: by then a leaky potential has all but settled
-
-
 def sees_background(layer: Layer, synapses: Conv | Skip) -> bool:
-    """Whether they read the input, so that the bias can correct their current on its background."""
+    """Whether the synapses read the input, and a bias can offset their error on the background."""
     is_plain = isinstance(synapses, Conv) and synapses.groups == 1
     return is_plain and synapses.source == INPUT and bool(layer.bias.any())
 
 
 def quantize_bias(
-    layer: Layer, synapses: tuple[Conv | Skip, ...], scale: np.ndarray, limits: Headroom
+    layer: Layer, synapses: tuple[Conv | Skip, ...], scale: np.ndarray, headroom: Headroom
 ) -> np.ndarray:
-    """The bias that, with the rounded `synapses`, gives the background its current in floats.
+    """The bias at which the input's background gives the same current as in floats.
 
-    The weights' errors are multiplied by the background's brightness, and on a faint image they
-    would outweigh the picture. The result may be past `MAX_BIAS` by what they add.
+    The errors of the quantized `synapses` are multiplied by the background's brightness, and on a
+    faint image they would outweigh the picture. The correction may exceed `MAX_BIAS`.
     """
-    exact = rounded = np.zeros(len(layer.bias))
+    exact = quantized = np.zeros(len(layer.bias))
     for floats, integers in zip(layer.synapses, synapses, strict=True):
-        if limits.background and sees_background(layer, floats):
+        if headroom.background and sees_background(layer, floats):
             assert isinstance(floats, Conv) and isinstance(integers, Conv)
-            exact = exact + floats.weight.sum(axis=(2, 3)) @ limits.background[0]
-            rounded = rounded + integers.weight.sum(axis=(2, 3)) @ limits.background[1]
-    bias = _keeping_first_spike(layer, (layer.bias + exact) * scale, scale, limits.steps) - rounded
+            exact = exact + floats.weight.sum(axis=(2, 3)) @ headroom.background[0]
+            quantized = quantized + integers.weight.sum(axis=(2, 3)) @ headroom.background[1]
+    wanted = (layer.bias + exact) * scale
+    bias = _keeping_first_spike(layer, wanted, scale, headroom.steps) - quantized
     most = 2 * MAX_BIAS if exact.any() else MAX_BIAS
     return bias.clip(-most, most).astype(np.int16)
 
@@ -185,7 +186,7 @@ def quantize_bias(
 def _keeping_first_spike(
     layer: Layer, wanted: np.ndarray, scale: np.ndarray, steps: int
 ) -> np.ndarray:
-    """The nearest whole current, unless that moves the first spike that the background gives.
+    """Round a current to the nearer integer, unless only the other keeps its first spike's step.
 
     Most of an image or a recording may be background, and there a whole channel fires or doesn't.
     """
@@ -193,20 +194,20 @@ def _keeping_first_spike(
     if INPUT not in layer.inputs or not isinstance(neuron, Lif) or neuron.keeps_current:
         return nearest
     decay, threshold = (by_channel(x, len(wanted))[:, :1] for x in (neuron.decay, neuron.threshold))
-    gains = np.cumsum(decay ** np.arange(min(steps, _MOST_STEPS)), axis=1)
+    gains = np.cumsum(decay ** np.arange(min(steps, _SETTLING_STEPS)), axis=1)
     threshold = threshold * scale[:, None]
 
     def fires_alike(whole: np.ndarray) -> np.ndarray:
-        # A tie is neither, since some neurons fire on it and others don't.
+        # Reaching the threshold exactly is a third case, since only some neurons fire on it.
         sides = np.sign(whole[:, None] * gains - np.rint(threshold))
         return (sides == np.sign(wanted[:, None] * gains - threshold)).all(axis=1)
 
-    other = nearest + np.sign(np.round(wanted - nearest, 3))  # one that is whole already stays
+    other = nearest + np.sign(np.round(wanted - nearest, 3))  # an exact integer is left alone
     return np.where(fires_alike(other) & ~fires_alike(nearest), other, nearest)
 
 
 def tied_layers(graph: Topology) -> dict[str, list[Layer]]:
-    """For each layer that adds to a stream or reads one, all that do so, in order."""
+    """For each layer on a residual path, all the layers on that path. They must share a scale."""
     tied = {name: {name} for name in graph.residuals}
     for layer in graph.layers:
         for source in graph.residuals.intersection(layer.inputs):
@@ -216,15 +217,15 @@ def tied_layers(graph: Topology) -> dict[str, list[Layer]]:
 
 
 def quantize_residual_path(
-    layers: list[Layer], bits: int, limits: Headroom, moments: dict[str, Moments]
+    layers: list[Layer], bits: int, headroom: Headroom, moments: dict[str, Moments]
 ) -> dict[str, QuantizedLayer]:
-    """The scale is that of one layer with all their synapses, and their highest threshold."""
-    places = {layer.name for layer in layers if isinstance(layer.neuron, Residual)}
+    """Quantize tied layers as one, which has all their synapses and their highest threshold."""
+    residuals = {layer.name for layer in layers if isinstance(layer.neuron, Residual)}
     branches = [
         (synapses, moments[layer.name][index] if moments[layer.name] else [])
         for layer in layers
         for index, synapses in enumerate(layer.synapses)
-        if synapses.source not in places
+        if synapses.source not in residuals
     ]
     neurons = (layer.neuron for layer in layers if isinstance(layer.neuron, Lif))
     merged = Layer(
@@ -233,19 +234,19 @@ def quantize_residual_path(
         np.abs([layer.bias for layer in layers]).max(axis=0),
         max(neurons, key=lambda lif: np.max(lif.threshold)),
     )
-    whole = quantize_layer(merged, bits, limits, [seen for _, seen in branches])
-    rounded, exact = zip(whole.layer.synapses, whole.errors, strict=True), np.zeros((1, 1))
+    whole = quantize_layer(merged, bits, headroom, [seen for _, seen in branches])
+    quantized, exact = zip(whole.layer.synapses, whole.errors, strict=True), np.zeros((1, 1))
 
     def part(layer: Layer) -> QuantizedLayer:
-        own = [(Skip(s, 1), exact) if s in places else next(rounded) for s in layer.inputs]
+        own = [(Skip(s, 1), exact) if s in residuals else next(quantized) for s in layer.inputs]
         synapses, errors = zip(*own, strict=True)
         neuron = layer.neuron
         if isinstance(neuron, Lif):
             neuron = integer_neuron(neuron, whole.scale)
         integer = Layer(
-            layer.name, synapses, quantize_bias(layer, synapses, whole.scale, limits), neuron
+            layer.name, synapses, quantize_bias(layer, synapses, whole.scale, headroom), neuron
         )
-        if places.issuperset(layer.inputs):  # it has no weights
+        if residuals.issuperset(layer.inputs):  # it has no weights
             return QuantizedLayer(integer, whole.scale, list(errors), 0.0, 0.0)
         return replace(whole, layer=integer, errors=list(errors))
 

@@ -1,4 +1,4 @@
-"""A whole graph's rounding: what passes between its layers, and on to its head."""
+"""Quantizes a whole graph: the units of the values between its layers, each layer, and the head."""
 
 import math
 from dataclasses import replace
@@ -44,7 +44,7 @@ from .scales import exact_scale
 
 
 class Quantization:
-    """One graph in one number format, with a given limit and shift for its input."""
+    """The quantization of a graph to one number format, at a given input limit and shift."""
 
     def __init__(
         self,
@@ -54,41 +54,37 @@ class Quantization:
         input_range: tuple[int, int],
         calibration: Calibration,
     ) -> None:
-        self.format, self._bits, self._graph, self._observed = (
-            number_format,
-            bits,
-            graph,
-            calibration,
-        )
+        self.format, self._bits = number_format, bits
+        self._graph, self._calibration = graph, calibration
         self._limit, self._shift = input_range
-        types = infer_types(graph, int(self._sent(np.array(MAX_ACTIVATION))))
+        types = infer_types(graph, int(self._quantize_input(np.array(MAX_ACTIVATION))))
         self._max_values = max_values_of(graph, types)
         self._relaying = {a.name for a, b in pairwise(graph.layers) if b.shortcut}
-        self._tied, self._on_streams = tied_layers(graph), dict[str, QuantizedLayer]()
-        self._graded = {name for name, value in types.items() if value.is_input}
+        self._tied, self._on_residuals = tied_layers(graph), dict[str, QuantizedLayer]()
+        self._from_input = {name for name, value in types.items() if value.is_input}
         # By node, the real value that its integer 1 stands for.
         self.units = {n: 2.0 ** (self._shift * t.is_input) / t.divisor for n, t in types.items()}
 
     def input_noise(self) -> float:
-        """The variance that rounding adds to the first layers, as a share of their signal's."""
-        if max(self._max_values[name] for name in self._graded) > MAX_ACTIVATION:
+        """The variance that quantization adds to the first layers, as a share of their signal."""
+        if max(self._max_values[name] for name in self._from_input) > MAX_ACTIVATION:
             return math.inf
         power = varying = self._graph.input_rms**2
         lost = (4**self._shift - 1) / 12
-        if (shares := self._observed.histogram) is not None:
+        if (shares := self._calibration.histogram) is not None:
             values = np.arange(len(shares))
-            power, varying = shares @ values**2, self._observed.contrast**2
-            lost = shares @ (values - (self._sent(values) << self._shift)) ** 2
+            power, varying = shares @ values**2, self._calibration.contrast**2
+            lost = shares @ (values - (self._quantize_input(values) << self._shift)) ** 2
         noise, signal = 0.0, TINY
         for layer in self._graph.layers:
-            if self._graded.isdisjoint(layer.inputs):
+            if self._from_input.isdisjoint(layer.inputs):
                 continue
             try:
-                rounded = self._layer(layer)
+                quantized = self._layer(layer)
             except ExportError:
                 return math.inf
-            for synapses, error in zip(layer.synapses, rounded.errors, strict=True):
-                if synapses.source in self._graded:
+            for synapses, error in zip(layer.synapses, quantized.errors, strict=True):
+                if synapses.source in self._from_input:
                     size = varying if sees_background(layer, synapses) else power
                     weights = np.square(rows_of(synapses, len(error))).sum()
                     noise += np.square(error / self.units[synapses.source]).sum() * size
@@ -102,8 +98,8 @@ class Quantization:
     @cached_property
     def graph(self) -> IntegerGraph:
         graph = self._graph
-        counting = {n.name: self._counting(n) for n in graph.nodes if not isinstance(n, Layer)}
-        nodes = tuple(counting.get(name) or self.layers[name].layer for name in graph.by_name)
+        routing = {n.name: self._as_sum(n) for n in graph.nodes if not isinstance(n, Layer)}
+        nodes = tuple(routing.get(name) or self.layers[name].layer for name in graph.by_name)
         unit = self.units[graph.output]
         if isinstance(graph.neurons.get(graph.output), Readout):
             unit = 1 / (self.layers[graph.output].scale.item() * 2**FRACTION_BITS)
@@ -115,39 +111,41 @@ class Quantization:
                 f"The network has no integer form: {error}. Make it smaller, or deploy on onnx."
             ) from error
 
-    def _sent(self, values: np.ndarray) -> np.ndarray:
+    def _quantize_input(self, values: np.ndarray) -> np.ndarray:
         return (np.minimum(values, self._limit) + (1 << self._shift >> 1)) >> self._shift
 
-    def _counting(self, node: Node) -> Node:
-        """An average becomes a sum, since what reads it has taken over the division."""
+    def _as_sum(self, node: Node) -> Node:
+        """Turn an average pool into a sum. The division is folded into the weights that read it."""
         if self._max_values[node.name] > MAX_ACTIVATION:
             raise ExportError(
                 f"Node {node.name} counts up to {self._max_values[node.name]}, and an integer "
-                f"layer is sent at most {MAX_ACTIVATION}. Pool over fewer positions, "
+                f"layer reads at most {MAX_ACTIVATION}. Pool over fewer positions, "
                 "or deploy on onnx."
             )
         return replace(node, kind="sum") if isinstance(node, Pool) and node.kind != "max" else node
 
     def _layer(self, layer: Layer) -> QuantizedLayer:
         name, bits = layer.name, self._bits
-        if name in self._on_streams:
-            return self._on_streams[name]
-        limits = Headroom(self._max_values, self._graph.steps, self.format, name in self._relaying)
-        if (usual := self._observed.background) is not None:
-            limits = replace(limits, background=(usual / self.units[INPUT], self._sent(usual)))
+        if name in self._on_residuals:
+            return self._on_residuals[name]
+        relays = name in self._relaying
+        headroom = Headroom(self._max_values, self._graph.steps, self.format, relays)
+        if (usual := self._calibration.background) is not None:
+            background = usual / self.units[INPUT], self._quantize_input(usual)
+            headroom = replace(headroom, background=background)
         if tied := self._tied.get(name):
             moments = {each.name: self._moments(each) for each in tied}
             layers = [self._for_units(each) for each in tied]
-            self._on_streams |= quantize_residual_path(layers, bits, limits, moments)
-            return self._on_streams[name]
-        return quantize_layer(self._for_units(layer), bits, limits, self._moments(layer))
+            self._on_residuals |= quantize_residual_path(layers, bits, headroom, moments)
+            return self._on_residuals[name]
+        return quantize_layer(self._for_units(layer), bits, headroom, self._moments(layer))
 
     def _for_units(self, layer: Layer) -> Layer:
         synapses = (scaled(each, self.units[each.source]) for each in layer.synapses)
         return replace(layer, synapses=tuple(synapses))
 
     def _moments(self, layer: Layer) -> Moments:
-        seen = zip(self._observed.moments.get(layer.name, ()), layer.inputs, strict=False)
+        seen = zip(self._calibration.moments.get(layer.name, ()), layer.inputs, strict=False)
         return [[block / self.units[source] ** 2 for block in blocks] for blocks, source in seen]
 
     def _head(self, unit: float) -> IntegerHead | AlignedHead:
@@ -163,16 +161,16 @@ def quantize_head(
 ) -> IntegerHead:
     """The head reads integers up to `peak`, each worth `unit`. No class's sum exceeds `max_sum`."""
     channels, height, width = source
-    # Rounding may add 1 to each weight, so that much room is left in the readout's sum.
-    room = max_sum / (height * width * peak) - channels
-    if room <= 0:
+    # Rounding may add 1 to each weight, so the sum keeps that much headroom.
+    headroom = max_sum / (height * width * peak) - channels
+    if headroom <= 0:
         raise ExportError(
             "The head can't be quantized: it sums too many neurons. "
             "Scale the input down, or set `stem_stride`."
         )
     weight = head.weight.astype(np.float64)
     largest = float(np.abs(weight).max())
-    scale = min(MAX_WEIGHT / (largest + TINY), room / (largest_sum(weight) + TINY))
+    scale = min(MAX_WEIGHT / (largest + TINY), headroom / (largest_sum(weight) + TINY))
     scale = exact_scale(weight.ravel(), 2, scale, np.empty(0)) or scale
     even = (2 * np.rint(weight * scale / 2)).astype(np.int16)
     return IntegerHead(even, unit / (scale * height * width))

@@ -9,7 +9,8 @@ import numpy as np
 from ..integer import MAX_WIDE_SUM
 from ..support import Refusal
 
-# For each of a layer's synapses, its inputs' second moments, `[groups, n, n]` for each block of n.
+# For each of a layer's synapses, the second moments of its inputs. The inputs are split into
+# blocks, and a block of n inputs has an array [groups, n, n].
 Moments = list[list[np.ndarray]]
 
 
@@ -32,7 +33,7 @@ class NumberFormat:
 
 @dataclass(frozen=True)
 class QuantizationOptions:
-    """The quantizer chooses whatever is None."""
+    """The user's choices. The quantizer chooses any that is None."""
 
     bits: int = 8  # of a layer's weights, with the sign
     by: Literal["layer", "channel"] | None = None  # which weights share a scale
@@ -44,10 +45,10 @@ class QuantizationOptions:
 
 @dataclass(frozen=True)
 class Calibration:
-    """What samples have shown."""
+    """Statistics of the calibration samples. The defaults stand for having no samples."""
 
     histogram: np.ndarray | None = None  # the share of the input that has each value, 0 to 255
     background: np.ndarray | None = None  # each input channel's usual value
-    contrast: float = 0.0  # the input's root-mean-square distance from that
-    # By layer, of what floats would send. For `sees_background` synapses, less the background.
+    contrast: float = 0.0  # the input's root-mean-square distance from the background
+    # By layer, from the float network's activations, minus the background if `sees_background`.
     moments: dict[str, Moments] = field(default_factory=dict)

@@ -1,1 +1,1 @@
-"""One reader a format: from another tool's file to a graph."""
+"""Readers that turn another tool's file into a graph, with one folder for each format."""

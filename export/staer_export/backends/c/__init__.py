@@ -1,4 +1,4 @@
-"""The folder `c/`: the files of `library/` under the user's prefix, and this network's tables."""
+"""Writes the folder `c/`: the files of `library/` under the user's prefix, and generated tables."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ from .blob import blob_of
 from .layout import Layout, layout_of
 from .settings import Camera, CSettings
 
-__all__ = ["BLOB", "FOLDER", "LIBRARY", "SIZES", "CModel", "CSettings", "Camera"]
+__all__ = ["BLOB", "FOLDER", "LIBRARY", "SIZES", "CLibrary", "CSettings", "Camera"]
 
 FOLDER = "c"
 BLOB = "weights.bin"
 LIBRARY = Path(__file__).with_name("library")
-SIZES = "/* MODEL */"  # their place in staer.h
+SIZES = "/* MODEL */"  # the marker in staer.h that the network's sizes replace
 
 _MAX_BYTES = 1 << 30  # so that every offset fits 31 bits
 _MAX_WINDOW_US = 2**31 - 1  # times wrap around at 32 bits, and half of those lie in the past
@@ -30,6 +30,8 @@ _MAX_SHARES = 2**16 - 1
 
 @dataclass(frozen=True)
 class CLibrary:
+    """The C library for one network. `files` generates it, and `write` stores it."""
+
     graph: IntegerGraph
     classes: list[str]
     camera: Camera | None = None

@@ -1,4 +1,4 @@
-"""weights.bin: all that a task changes, as staer_blob.h reads it."""
+"""Writes `weights.bin`: everything that training changes, in the layout of staer_blob.h."""
 
 import hashlib
 import json
@@ -17,16 +17,16 @@ from .layout import Shapes, operation_of
 from .releases import WEIGHTS_VERSION
 from .settings import Camera
 
-_START = struct.Struct("<4sIII")  # up to the checksum
-_REST = struct.Struct("<QiiiiqI")
-_SPARE_BYTES = 96  # as many weights as a kernel reads at once
-_FOR_LAYER, _BY_CHANNEL, _BY_NEURON = range(3)
-_NAME_ROOM = 64
+_START = struct.Struct("<4sIII")  # the header up to and including the checksum
+_REST = struct.Struct("<QiiiiqI")  # the rest of the header
+_SPARE_BYTES = 96  # padding at the end, because a kernel reads this many weights at once
+_FOR_LAYER, _BY_CHANNEL, _BY_NEURON = range(3)  # how a layer's constants are shared
+_NAME_BYTES = 64  # reserved for each class's name
 ONE_TO_ONE = Window.of(1, 1, 0)
 
 
 def geometry_of(synapses: Conv | Skip) -> tuple[Window, int]:
-    """Its window and its groups. A shortcut has none, even where rounding made it a convolution."""
+    """The window and the groups. A shortcut has 0 groups, even if it was quantized to a Conv."""
     if isinstance(synapses, Skip):
         return ONE_TO_ONE, 0
     is_shortcut = synapses.weight.size == synapses.groups and synapses.window == ONE_TO_ONE
@@ -34,7 +34,7 @@ def geometry_of(synapses: Conv | Skip) -> tuple[Window, int]:
 
 
 def topology_of(graph: IntegerGraph, camera: Camera | None) -> int:
-    """A hash of what firmware fixes. Whatever rounding chooses anew for each task is left out."""
+    """A hash of the structure that firmware is built for. It omits what quantization chooses."""
     numbers = {name: number for number, name in enumerate(graph.shapes)}
 
     def fixed(node: Node) -> object:
@@ -83,14 +83,14 @@ def blob_bytes(graph: IntegerGraph, shapes: Shapes, classes: list[str]) -> int:
     return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + _SPARE_BYTES
 
 
-def blob_room(graph: IntegerGraph, classes: int) -> int:
-    """Enough for a later task's, which may have been rounded by channel."""
+def max_blob_bytes(graph: IntegerGraph, classes: int) -> int:
+    """The bytes to reserve for a later task's weights, which may be quantized by channel."""
     shapes = graph.shapes
     grown = (
         layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes)
         for each in graph.layers
     )
-    return blob_bytes(graph, shapes, ["x" * (_NAME_ROOM - 1)] * classes) + sum(grown)
+    return blob_bytes(graph, shapes, ["x" * (_NAME_BYTES - 1)] * classes) + sum(grown)
 
 
 def layer_bytes(layer: Layer, graph: IntegerGraph, shapes: Shapes, least_form: int = 0) -> int:
@@ -131,6 +131,6 @@ def _layer(layer: Layer, graph: IntegerGraph) -> bytes:
 
 
 def _names(classes: list[str]) -> bytes:
-    """As data, no name can be read as C. Only a zero needs escaping, since it ends a name."""
+    """Encode the class names. Only a zero byte needs escaping, since it ends a name."""
     escaped = (name.replace("\0", "\\0") + "\0" for name in classes)
     return "".join(escaped).encode(errors="backslashreplace")

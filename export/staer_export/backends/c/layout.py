@@ -1,4 +1,4 @@
-"""Where everything lies in the arena. Buffers whose lifetimes don't meet share their bytes."""
+"""Places buffers in the C library's arena. Those whose lifetimes don't overlap share bytes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,16 +6,7 @@ from typing import NamedTuple
 
 from ...arithmetic import Constants, Kind
 from ...errors import ExportError
-from ...graph import (
-    INPUT,
-    Delay,
-    Flatten,
-    Layer,
-    Node,
-    Pool,
-    Product,
-    Shape,
-)
+from ...graph import INPUT, Delay, Flatten, Layer, Node, Pool, Product, Shape
 from ...graph.graph import infer_types
 from ...graph.routing import Concat
 from ...graph.types import ValueKind
@@ -23,15 +14,15 @@ from ...integer import MAX_ACTIVATION, IntegerGraph, max_values_of, neuron_of
 from ...support import unknown_node
 
 Shapes = dict[str, Shape]
-Key = tuple[str, str]  # a node, and what it keeps there
+Key = tuple[str, str]  # a node's name, and "frames", "state" or "scratch"
 
-_SPARE_BYTES = 8  # bits are read a word at a time
-_POOLED_AT_ONCE = 16  # channels, which `pool_spikes` writes past a row
+_SPARE_BYTES = 8  # at the arena's end, because bits are read a word at a time
+_POOLED_AT_ONCE = 16  # channels; `pool_spikes` may write this many bytes past a row
 
 
 @dataclass(frozen=True)
 class Frames:
-    """As staer_frames.h has them."""
+    """A node's ring of frames, like the struct `Frames` in staer_frames.h."""
 
     shape: Shape
     owner: str  # the node that writes them
@@ -44,14 +35,15 @@ class Frames:
 class _Buffer(NamedTuple):
     key: Key
     size: int
-    first: int  # the places of the nodes that use it
+    first: int  # the indices of the first and the last node that use it
     last: int
 
 
 class Layout:
-    """`by_layer`, each layer takes all steps before the next, and keeps one column's potentials.
+    """The place of every buffer in the arena, for one schedule.
 
-    Otherwise each step passes all layers, which keep all theirs, but only one step's spikes.
+    With `by_layer`, each layer runs all steps before the next, and keeps one column's potentials.
+    Otherwise each step runs all layers, which keep all potentials but only one step's spikes.
     """
 
     def __init__(self, graph: IntegerGraph, shapes: Shapes, by_layer: bool) -> None:
@@ -62,18 +54,18 @@ class Layout:
         self.arena_bytes = end + _SPARE_BYTES
 
     def keeps_state(self, layer: Layer) -> bool:
-        """For all its columns, from step to step. Otherwise one column's place serves them all."""
+        """Whether every column has its own state. Otherwise the columns reuse one buffer."""
         return not self.by_layer and layer.name not in self.graph.residuals
 
     def state_words(self, layer: Layer) -> int:
-        """Of one column, with a byte for each position that says whether it is due."""
+        """The 32-bit words of one column's state, including an `is_due` byte for each position."""
         neuron, (channels, height, _) = neuron_of(layer), self.shapes[layer.name]
         planes = 1 + (Constants.of(neuron).kind == Kind.ATRLIF) + neuron.keeps_current
         return planes * channels * height + -(-height // 4)
 
     def _frames(self) -> Iterator[tuple[str, Frames]]:
         graph = self.graph
-        # For the full range of input, since a later task's weights may clip it less.
+        # Assume the full range of input, since a later task's weights may clip it less.
         max_values = max_values_of(graph, infer_types(graph, MAX_ACTIVATION))
         origins = {name: _undelayed(name, graph) for name in self.shapes}
         for name, (owner, lag) in origins.items():
@@ -123,7 +115,7 @@ def layout_of(graph: IntegerGraph, schedule: str, shapes: Shapes | None = None) 
 
 
 def _undelayed(name: str, graph: IntegerGraph) -> tuple[str, int]:
-    """The node whose frames these are, and how many steps old."""
+    """The node whose frames `name` outputs after any delays, and their age in steps."""
     source, lag, passed = name, 0, set()
     while source != INPUT and isinstance(delay := graph.by_name[source], Delay):
         if source in passed:  # a cycle of delays, whose frames stay empty
@@ -134,7 +126,7 @@ def _undelayed(name: str, graph: IntegerGraph) -> tuple[str, int]:
 
 
 def _packed(buffers: list[_Buffer]) -> tuple[dict[Key, int], int]:
-    """Each buffer's place, and where the last ends. The largest goes first, as low as it can."""
+    """Each buffer's offset, and the total size. The largest is placed first, as low as it fits."""
     placed: list[tuple[int, _Buffer]] = []
     for buffer in sorted(buffers, key=lambda each: (-each.size, each.first)):
         at = 0

@@ -1,4 +1,4 @@
-"""What the C library is told besides the graph."""
+"""The C library's inputs besides the graph: the user's settings, and the event camera's."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -38,4 +38,4 @@ class Camera:
     hot_pixels: tuple[tuple[int, int], ...]  # x and y
     window_us: int  # 0 where a sample is a whole recording
     stride_us: int  # from one window to the next
-    shares: int  # of a sample's time, which are then dealt to its steps
+    shares: int  # the equal parts that a sample's time is cut into and its steps take

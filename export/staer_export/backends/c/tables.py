@@ -1,4 +1,4 @@
-"""The C that is generated: sizes, tables and weights. It holds no statement."""
+"""Generates the C for one network: its sizes, tables and weights, which are all data."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import numpy as np
 from ...arithmetic import Constants
 from ...graph import INPUT, Layer, Node, Pool, Window
 from ...integer import neuron_of
-from .blob import ONE_TO_ONE, blob_room, geometry_of, topology_of, weight_bytes
+from .blob import ONE_TO_ONE, geometry_of, max_blob_bytes, topology_of, weight_bytes
 from .layout import Layout, operation_of
 from .releases import SOURCES_VERSION, WEIGHTS_VERSION
 from .settings import Camera
@@ -17,7 +17,7 @@ _WORDS_A_LINE = 8
 
 
 def sizes(layout: Layout, camera: Camera | None, classes: int, takes_images: bool) -> str:
-    """For the public header."""
+    """The `#define` lines that replace the marker in staer.h."""
     graph, (channels, height, width) = layout.graph, layout.graph.input_shape
     topology = f"UINT64_C({topology_of(graph, camera):#018x})"
     defined: list[tuple[str, object, str]] = [
@@ -25,7 +25,7 @@ def sizes(layout: Layout, camera: Camera | None, classes: int, takes_images: boo
         ("WEIGHTS_VERSION", WEIGHTS_VERSION, ""),
         ("TOPOLOGY", topology, "weights must have the same"),
         ("MAX_CLASSES", classes, "that later weights may have"),
-        ("WEIGHTS_ROOM", blob_room(graph, classes), "their bytes, with names of up to 63"),
+        ("WEIGHTS_ROOM", max_blob_bytes(graph, classes), "their bytes, with names of up to 63"),
         ("ARENA_BYTES", layout.arena_bytes, "inside a staer_net"),
         ("BY_LAYER", int(layout.by_layer), "or else step by step"),
         ("STEPS", graph.steps, ""),
@@ -77,7 +77,7 @@ def tables(layout: Layout, camera: Camera | None) -> str:
 
 
 def table_bytes(layout: Layout, camera: Camera | None) -> int:
-    """On a 32-bit processor."""
+    """The size of the generated tables on a 32-bit processor."""
     inputs = sum(len(node.inputs) for node in layout.nodes)
     hot = len(camera.hot_pixels) if camera else 0
     return 4 * (8 * len(layout.frames) + 9 * inputs + 10 * len(layout.nodes) + hot)

@@ -32,16 +32,16 @@ MAX_GROUPS = 127  # Lava's Conv counts them in an int8, and past that it silentl
 
 @dataclass
 class Network:
-    inp: Any  # takes (W, H, C) integers; a dense layer takes a vector, channel after channel
-    out: Any  # each class's sum at each step; with a head on the host, the last layer's spikes
-    neurons: dict[str, Any]  # by layer, with those that stand for pools
+    inp: Any  # takes (W, H, C) integers, or for a dense layer a vector, channel after channel
+    out: Any  # each class's sum at each step, or the last spikes if the head is on the host
+    neurons: dict[str, Any]  # by layer, including the layers that replace pools
     processes: list[Any]
     steps: int
-    depth: int  # how many steps later `out` answers
+    depth: int  # the number of steps by which `out` lags `inp`
     logit_scale: float | None
     input_limit: int
     input_shift: int
-    depths: dict[str, int]  # how many steps after an input each layer answers it
+    depths: dict[str, int]  # by layer, the number of steps by which it lags `inp`
 
     def prepare(self, frames: np.ndarray) -> np.ndarray:
         """Values 0-255, `[samples, steps, C, H, W]`, as a source's data: time comes last."""
@@ -65,7 +65,7 @@ def load(path: str | Path = BESIDE_THIS_FILE) -> Network:
     depths = {"input": 0}
 
     if sum(s["source"] == "input" for layer in model["layers"] for s in layer["synapses"]) > 1:
-        neurons["input"] = GradedVec(shape=input_shape, vth=0)  # it hands the input to them all
+        neurons["input"] = GradedVec(shape=input_shape, vth=0)  # relays the input to its readers
         inp = neurons["input"].a_in
         processes.append(neurons["input"])
 
@@ -73,9 +73,9 @@ def load(path: str | Path = BESIDE_THIS_FILE) -> Network:
         depth = depths[layer["name"]] = layer.get("depth", number)
         cells = _neurons(layer, arrays[f"{layer['name']}.bias"], steps, depth, processes)
         for synapses in layer["synapses"]:
-            source = neurons.get(synapses["source"])  # none for the input's only reader
+            source = neurons.get(synapses["source"])  # None if this alone reads the input
             bits = model["input_message_bits"] if synapses["source"] == "input" else 0
-            # A shortcut waits for the branch that it passes by.
+            # Relays delay a shortcut until it is level with the main branch.
             for _ in range(depth - 1 - depths[synapses["source"]]):
                 source = _relay(source, bits, processes)
             shape = source.s_out.shape if source else input_shape
@@ -110,7 +110,7 @@ def _synapses(synapses: dict[str, Any], weight: np.ndarray, source: Any, bits: i
     if weight.shape[1:] == source and not np.any(padding):
         rows = weight[:, ::-1, ::-1].transpose(0, 3, 2, 1).reshape(len(weight), -1)
         return Dense(weights=rows, num_message_bits=bits)
-    if groups > MAX_GROUPS:  # only a shortcut with no weights of its own
+    if groups > MAX_GROUPS:  # this can only be a shortcut with one gain a channel
         weight, groups = _channelwise(weight.ravel())
     return Conv(
         weight=weight,
@@ -164,11 +164,11 @@ def _neurons(
 
 
 def _add_to_current(bias: np.ndarray, cells: Any, processes: list[Any]) -> None:
-    """Lava's bias enters the potential. This one comes from neurons that fire at every step."""
+    """Lava adds its bias to the potential, so a bias for the current is made of spikes."""
     starts = np.arange(0, np.abs(bias).max(), 255)
     firing = LIF(shape=starts.shape, du=4095, dv=4095, vth=1, bias_mant=2, bias_exp=6)
     processes.append(firing)
-    for sign in (1, -1):  # apart, since weights of mixed signs must be even
+    for sign in (1, -1):  # separately, since weights of mixed signs must be even
         dense = Dense(weights=sign * np.clip(sign * bias[:, None] - starts, 0, 255))
         firing.s_out.connect(dense.s_in)
         _feed(dense, cells)
@@ -176,7 +176,7 @@ def _add_to_current(bias: np.ndarray, cells: Any, processes: list[Any]) -> None:
 
 
 def _relay(source: Any, bits: int, processes: list[Any]) -> Any:
-    """Neurons that repeat the spikes of `source`, or its values of `bits`, a step later."""
+    """Neurons that repeat the spikes of `source`, or its `bits`-wide values, a step later."""
     shape = source.s_out.shape
     weight, groups = _channelwise(np.full(shape[2], 1 if bits else 2, np.int32))
     conv = Conv(weight=weight, input_shape=shape, groups=groups, num_message_bits=bits)

@@ -1,8 +1,9 @@
-"""The same integer network with layers only, since Lava has no pooling.
+"""Rewrites the integer network for Lava and netx: no pools, small kernels, and for netx a chain.
 
-A sum pool or a Flatten becomes part of the synapses that read it. A pool whose windows overlap,
-or whose leftover rows a padded reader would reach, can't. It becomes relays instead: a neuron for
-each place in each window, whose spikes the reader adds up. A max pool becomes a neuron a window.
+A sum pool or a Flatten is folded into the synapses that read it. That fails if the windows overlap,
+or if a padded reader would reach rows that the pool drops. The pool then becomes relays: a neuron
+for each position in each window, whose spikes the reader adds up. A max pool becomes one neuron for
+each window.
 
 A head that weighs positions differently reads one last Flatten. An aligned head runs on the host,
 and keeps the sum pools before it.
@@ -17,19 +18,20 @@ import numpy as np
 from ...errors import ExportError
 from ...graph import INPUT, Conv, Flatten, IntegerLif, Layer, Node, Pair, Pool, Shape, Skip, Window
 from ...integer import FULL_LEAK, IntegerGraph, IntegerHead
-from ...passes.shortcuts import relay_shortcuts
-from ...passes.weights import as_conv, copies, placed, regrouped
+from ...passes.weights import as_conv, copies, placed, regrouped, relay_shortcuts
 from ...support import check_nodes
 from .support import refused_by_lava
 
-# With weights of 2, it fires in just the steps in which a spike reaches it.
+# With weights of 2, this neuron fires in exactly the steps in which a spike reaches it.
 _RELAY = IntegerLif(FULL_LEAK - 1, 1, "hard")
-_HEAD = ""  # while it is folded as a layer
+_HEAD = ""  # the head's temporary name while pools are folded into it as into a layer
+# Lava's Conv keeps its geometry in int8s, and past their range it silently computes wrong sums.
+MAX_GEOMETRY = 127
 
 
 def fold_pooling(graph: IntegerGraph) -> IntegerGraph:
     if all(isinstance(node, Layer) for node in graph.nodes):
-        return graph  # a new one would check every weight again
+        return graph  # building a new graph would check every weight again
     if not all(isinstance(node, Layer | Pool | Flatten) for node in graph.nodes):
         check_nodes(graph, refused_by_lava)
     nodes = {node.name: _any_spike(node, graph) for node in graph.nodes}
@@ -41,7 +43,7 @@ def fold_pooling(graph: IntegerGraph) -> IntegerGraph:
         nodes[_HEAD] = _relays(Conv(_HEAD, graph.output, by_position))
         last = []
     on_host = {node.name for node in last}
-    # From the end, so that all of a node's readers are layers by then.
+    # Going backwards, all of a node's readers are layers by the time it is reached.
     for node in reversed(list(nodes.values())):
         if isinstance(node, Pool | Flatten) and node.name not in on_host:
             _remove(node, nodes, graph)
@@ -62,6 +64,7 @@ def fold_pooling(graph: IntegerGraph) -> IntegerGraph:
 
 
 def _any_spike(node: Node, graph: IntegerGraph) -> Node:
+    """Turn a max pool into neurons that fire when any spike is in their window."""
     if not (isinstance(node, Pool) and node.kind == "max"):
         return node
     channels, (size, stride, padding) = graph.shapes[node.name][0], node.window
@@ -74,7 +77,7 @@ def _relays(conv: Conv) -> Layer:
 
 
 def _remove(node: Pool | Flatten, nodes: dict[str, Node], graph: IntegerGraph) -> None:
-    """Fold it into all its readers or none, so that branches keep their lengths."""
+    """Fold the node into all its readers, or else make it relays, so branches stay level."""
     source, shape = graph.shapes[node.source], graph.shapes[node.name]
     readers = [n for n in nodes.values() if isinstance(n, Layer) and node.name in n.inputs]
     convs = {
@@ -107,7 +110,7 @@ def _remove(node: Pool | Flatten, nodes: dict[str, Node], graph: IntegerGraph) -
 
 
 def _simplified(conv: Conv, source: Shape) -> Conv:
-    """A dense layer, if it has one position."""
+    """Turn a Conv that has one output position into a dense layer."""
     if conv.window.positions(source) != (1, 1):
         return conv
     top, left = conv.window.padding
@@ -116,7 +119,7 @@ def _simplified(conv: Conv, source: Shape) -> Conv:
 
 
 def _folds(conv: Conv, node: Pool | Flatten, source: Shape) -> bool:
-    """It goes by shapes alone, so that training changes neither the depth nor what is refused."""
+    """Whether `node` can be folded into `conv`. Only shapes decide, so training can't change it."""
     shape = node.output_shape(source)
     if isinstance(node, Flatten):
         return conv.covers(shape)
@@ -144,16 +147,14 @@ def _folded(conv: Conv, node: Pool | Flatten, source: Shape) -> Conv:
 
 
 def _stride(pool: Pool) -> Pair:
-    """Along a side with one window, any larger stride is the same pool, and doesn't overlap."""
+    """The stride, raised to the window's size. That only matters along a side with one window."""
     (rows, columns), (down, across), _ = pool.window
     return max(rows, down), max(columns, across)
 
 
-# Lava's Conv keeps its geometry in int8s, and past their range it silently computes wrong sums.
-MAX_GEOMETRY = 127
-
-
 def narrow_convs(graph: IntegerGraph) -> IntegerGraph:
+    """Merge groups until their count fits `MAX_GEOMETRY`, and refuse windows beyond it."""
+
     def narrowed(synapses: Conv | Skip, layer: str) -> Conv | Skip:
         if isinstance(synapses, Skip) or synapses.covers(graph.shapes[synapses.source]):
             return synapses
@@ -193,13 +194,13 @@ def depths(graph: IntegerGraph) -> dict[str, int]:
     """By node, how many steps its response lags the input. On Lava, synapses take one step."""
     found = {INPUT: 0}
     for node in graph.nodes:
-        before = max(found.get(name, 0) for name in node.inputs)  # a cycle's end has none yet
+        before = max(found.get(name, 0) for name in node.inputs)  # a delay's source may come later
         found[node.name] = before + isinstance(node, Layer)
     return found
 
 
 def loader_settings(graph: IntegerGraph) -> dict[str, Any]:
-    """What a loader must be told, because lava-dl's file format has no place for it."""
+    """The settings that a loader needs, which lava-dl's file format has no place for."""
     head = graph.head
     return {
         "input_limit": graph.input_limit,

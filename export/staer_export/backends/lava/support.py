@@ -30,7 +30,7 @@ def refused_by_lava(node: Node, graph: Topology) -> str | None:
     if isinstance(neuron, Lif | IntegerLif) and (reason := _beyond_lava(neuron)):
         return reason
     is_wide = isinstance(graph, IntegerGraph) and isinstance(node, Layer) and graph.is_wide(node)
-    if is_wide and graph.residuals.isdisjoint(node.inputs):  # or else the stream is the cause
+    if is_wide and graph.residuals.isdisjoint(node.inputs):  # a residual is refused by itself
         return (
             "has sums beyond Lava's 16 bits. "
             'Quantize with `round_by = "layer"`, or deploy on integer or onnx.'
@@ -54,8 +54,8 @@ def _beyond_lava(neuron: Lif | IntegerLif) -> str | None:
     if reason := needs_bursts_or_floor(neuron, "Lava"):
         return reason
     if neuron.varies:
-        is_rounded = isinstance(neuron, IntegerLif)
-        remedy = 'Quantize with `round_by = "layer"`' if is_rounded else "Give its neurons the same"
+        is_integer = isinstance(neuron, IntegerLif)
+        remedy = 'Quantize with `round_by = "layer"`' if is_integer else "Give its neurons the same"
         return (
             "has constants that differ by neuron, and Lava has one set for a layer. "
             f"{remedy}, or deploy on integer or onnx."

@@ -20,8 +20,10 @@ from .passes import as_chain, depths, fold_pooling, loader_settings, narrow_conv
 from .support import refused_by_lava, refused_by_netx
 
 LAVA_MODEL = "model.lava.npz"
-_FORMAT = 2  # load_lava.py stands alone, and has the number too
+_FORMAT = 2  # the standalone load_lava.py repeats this number
 LAVA_PASSES = (round_graph, fold_pooling, narrow_convs)
+NETX_MODEL = "model.net"
+NETX_PASSES = (round_graph, fold_pooling, as_chain, narrow_convs)
 LOADER = Path(__file__).with_name("load_lava.py")
 
 
@@ -78,10 +80,6 @@ def write_lava(graph: IntegerGraph, folder: Path) -> None:
     write_file(folder / LOADER.name, LOADER.read_bytes())
 
 
-NETX_MODEL = "model.net"
-NETX_PASSES = (round_graph, fold_pooling, as_chain, narrow_convs)
-
-
 def write_netx(graph: IntegerGraph, folder: Path) -> None:
     import h5py
 
@@ -113,7 +111,7 @@ def write_netx(graph: IntegerGraph, folder: Path) -> None:
 
 
 def _dense_layers(graph: IntegerGraph) -> list[str]:
-    """They end the chain, since no `conv` can follow one."""
+    """The layers to write as `dense`. They end the chain, since no `conv` can follow one."""
     flat, names = vectors(graph), []
     for layer in reversed(graph.layers):
         # netx rescales a matrix with no positive weight so that Lava may clip it. `conv` is exact.
@@ -155,7 +153,7 @@ def _neurons(layer: Layer) -> dict[str, Any]:
 
 
 def manifest_entries(graph: IntegerGraph) -> dict[str, Any]:
-    """The loader's settings for both files, which are deeper by the layers that replace pools."""
+    """The loader's settings for both files. The depth counts the layers that replace pools."""
     with suppress(ExportError):  # then the bundle has neither file
         graph = fold_pooling(graph)
     return {"loihi": loader_settings(graph)}

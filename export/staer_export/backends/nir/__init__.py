@@ -1,8 +1,8 @@
 """`model.nir`: the integer network in the Neuromorphic Intermediate Representation.
 
-It keeps to what importers share: pooling is a sum, a LIF's `r` is 1, and shortcuts are relayed
-where they can be, since Norse and snnTorch run one branch of a residual block a step late. One
-Euler step of `dt` seconds is one step of ours.
+It uses only what all importers share: pooling is a sum, and a LIF's `r` is 1. Shortcuts are relayed
+where possible, since Norse and snnTorch run one branch of a residual block a step late. One Euler
+step of `dt` seconds is one step of the graph.
 """
 
 import json
@@ -30,8 +30,7 @@ from ...graph import (
 )
 from ...integer import FRACTION_BITS, FULL_LEAK, IntegerGraph, IntegerHead, neuron_of
 from ...passes import round_graph
-from ...passes.shortcuts import relay_shortcuts
-from ...passes.weights import as_conv, copies, placed, regrouped, vectors
+from ...passes.weights import as_conv, copies, placed, regrouped, relay_shortcuts, vectors
 from ...support import (
     check_nodes,
     needs_bursts_or_floor,
@@ -45,7 +44,12 @@ NIR_MODEL = "model.nir"
 PRODUCER = "staer-neuro"
 PASSES = (round_graph, relay_shortcuts)
 
-Parts = dict[str, Any]  # NIR nodes that follow each other, by the names that they would like
+# Half of a potential's last bit, so that the rounding of `r` in floats doesn't decide a tie.
+_MARGIN = 0.5 / 2**FRACTION_BITS
+# The leak of neurons that have none, in a layer where others do. In float32, 1 minus this is 1.
+_NO_LEAK = 2.0**-30
+
+Parts = dict[str, Any]  # a chain of NIR nodes, by their preferred names
 
 
 def write_nir(
@@ -58,13 +62,13 @@ def write_nir(
     edges: list[tuple[str, str]] = []
     flat = vectors(graph)
     shapes = {name: shape[:1] if name in flat else shape for name, shape in graph.shapes.items()}
-    # So that the file takes plain pixel values or counts, as the ONNX models do.
+    # The input's shift is folded into the weights, so the file takes plain pixels or counts.
     scales = {name: 2.0**-graph.input_shift for name, t in graph.types.items() if t.is_input}
-    # Importers take a bare cycle's value from the step before, and few of them have a Delay.
+    # Few importers have a Delay, but all delay a bare cycle by a step, so these are left out.
     bare = {delay.name: delay.source for delay in graph.delays if _is_recurrence(delay, graph)}
 
     def follow(sources: list[str], parts: Parts, own: str = "") -> str:
-        """The last part's name. Only a node's `own` parts may take its name."""
+        """Chain `parts` after `sources`, and return the last name. `own` is free for them."""
         for name, part in parts.items():
             while name in nodes or (name in shapes and name != own):
                 name += "_"
@@ -114,7 +118,7 @@ def write_nir(
 
 
 def _keys(names: list[str]) -> dict[str, str]:
-    """HDF5 takes a name for a path."""
+    """Map names to unique HDF5 keys, which can't contain a slash or be empty."""
     keys: dict[str, str] = {}
     for name in names:
         key = re.sub(r"[/\0]|^\.?$", "_", name)
@@ -144,7 +148,7 @@ def _metadata(graph: IntegerGraph, dt: float, description: Description | None) -
 
 
 def _is_recurrence(delay: Delay, graph: IntegerGraph) -> bool:
-    """Whether it only takes a layer's spikes back to that layer, a step later."""
+    """Whether the delay only returns a layer's spikes to the same layer, one step later."""
     readers = graph.readers(delay.name)
     goes_back = all(isinstance(each, Layer) and each.name == delay.source for each in readers)
     return delay.steps == 1 and goes_back and delay.name != graph.output
@@ -166,7 +170,7 @@ def _routing(node: Pool | Flatten, source: Any, shape: tuple[int, ...]) -> Parts
         return {f"{node.name}_sum": pool, node.name: nir.Threshold(np.full(shape, 0.5, np.float32))}
     if len(shape) == 1:
         return {node.name: _flatten(source)}
-    # What reads it needs a map.
+    # This Flatten's reader needs a map, so it is written as a convolution that copies.
     copy = Conv(node.name, node.source, copies(source[0], source[1:]), groups=source[0])
     *before, (_, last) = _conv(f"{node.name}_conv", regrouped(copy), source).items()
     return dict(before) | {node.name: last}
@@ -181,7 +185,7 @@ def _dense(name: str, weight: np.ndarray, bias: np.ndarray, source: tuple[int, .
 
 
 def _conv(name: str, conv: Conv, source: Shape) -> Parts:
-    """`nir.read` refuses a file with groups, or a kernel that is not square: zeros fill them up."""
+    """`nir.read` refuses groups and kernels that are not square, so kernels are zero-padded."""
     import nir
 
     def part(sides: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any) -> Any:
@@ -206,12 +210,6 @@ def _conv(name: str, conv: Conv, source: Shape) -> Parts:
     return {name: square, f"{name}_crop": part(sides, same, None, stride, (0, 0), zeros)}
 
 
-# Half of a potential's last bit, so that the rounding of `r` in floats doesn't decide a tie.
-_MARGIN = 0.5 / 2**FRACTION_BITS
-# For neurons with no leak in a layer where others have one. In float32, 1 minus this is 1.
-_NO_LEAK = 2.0**-30
-
-
 def neuron_parts(
     name: str, neuron: IntegerLif | IntegerReadout, shape: Shape, flat: bool, dt: float
 ) -> dict[str, Any]:
@@ -231,7 +229,7 @@ def neuron_parts(
     current = {f"{name}_current": nir.LI(tau_syn, w_in, zeros)} if neuron.keeps_current else {}
 
     if isinstance(neuron, IntegerReadout):
-        gain = 2**FRACTION_BITS  # it gives its potential as `integer` does
+        gain = 2**FRACTION_BITS  # so that the output equals the integer runtime's
         if not leaks:
             return current | {name: nir.I(each(gain / dt))}
         if neuron.keeps_current:

@@ -18,7 +18,7 @@ def write_onnx(graph: Graph, folder: Path) -> None:
 
 
 def sequence_model(graph: Graph) -> onnx.ModelProto:
-    """A few steps are written out, which more runtimes take. Many are a loop of any length."""
+    """Few steps are unrolled, which more runtimes accept. Many become a Scan of any length."""
     build, is_long = OnnxBuilder(), graph.steps > CHUNK_STEPS
     (_scan if is_long else _unroll)(build, graph)
     steps = "steps" if is_long else graph.steps
@@ -57,7 +57,7 @@ def _scan(build: OnnxBuilder, graph: Graph) -> None:
 
 
 def _at_rest(build: OnnxBuilder, graph: Graph, name: str) -> str:
-    """Zeros for the batch. Our runtime puts a state in their place, to go on from there."""
+    """A batch of zero states. The ONNX runtime replaces the constant to resume from a state."""
     shape = graph.state_shapes[name]
     zero = build.constant(f"first_state.{name}", np.zeros((1,) * (1 + len(shape))))
     batch = build.op("Shape", "frames", end=1, name=f"batch.{name}")

@@ -69,7 +69,7 @@ class OnnxBuilder:
         return self.constant(f"float_{float(value)!r}", value)
 
     def of_node(self, node: str, role: str, value: Any, dtype: Any = np.float32) -> str:
-        """A node's constant. No name of ours starts like this, and no role has a dot."""
+        """Store a node's constant. The name is unique, since no role contains a dot."""
         if np.ndim(value) == 0:
             return self.scalar(value)
         return self.constant(f"node.{node}.{role}", value, dtype)
@@ -95,10 +95,12 @@ def model_of(graph: onnx.GraphProto) -> onnx.ModelProto:
     )
 
 
-State = dict[str, str]  # a neuron's that is missing is at rest
+State = dict[str, str]  # by state key, the ONNX value; missing neurons are at rest
 
 
 class Step:
+    """Adds one step's operators to `build`, and collects the state for the next step."""
+
     def __init__(
         self, build: OnnxBuilder, graph: Graph, number: int, state: State, is_last: bool
     ) -> None:
@@ -207,7 +209,7 @@ class Step:
         return op("Max", left, build.of_node(name, "floor", lif.floor))
 
     def _shifted(self, delay: Delay) -> str:
-        """What it holds, less the oldest step and with this one."""
+        """The delay's next state, with the oldest step dropped and the current one appended."""
         build, one = self._build, self._build.constant("time_axis", [1], np.int64)
         newest = build.op("Unsqueeze", self._values[delay.source], one)
         if delay.steps == 1:
@@ -233,7 +235,7 @@ class Step:
         if pool.kind == "max":
             return build.op("MaxPool", x, **window)
         if pool.kind == "sum" and area.bit_count() > 1:
-            # A mean times such an area can fall just short of the count, which would lose a spike.
+            # A mean times an area that is no power of 2 can fall short of the count by rounding.
             channels = self._graph.shapes[pool.name][0]
             ones = build.of_node(pool.name, "weight", np.ones((channels, 1, *size)))
             return build.op("Conv", x, ones, group=channels, **window)
@@ -247,7 +249,7 @@ class Step:
         return reduce(lambda total, term: self._build.op("Add", total, term), terms)
 
     def _times(self, x: str, factor: Constant, node: str = "", role: str = "") -> str:
-        """An array needs the `node` and the `role` to store it under."""
+        """Multiply `x` by `factor`. An array is stored under the given `node` and `role`."""
         if np.all(factor == 1):
             return x
         return self._build.op("Mul", x, self._build.of_node(node, role, factor))

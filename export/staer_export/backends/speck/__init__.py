@@ -1,4 +1,4 @@
-"""`model.speck.nir`: the rounded cores, in the nodes that `sinabs.from_nir` builds.
+"""Writes and reads `model.speck.nir`: the quantized cores, as nodes for `sinabs.from_nir`.
 
 Every core is a Conv2d, as on the chip. NIR has no field for a lower bound or a kind of reset, so
 each IF node's metadata has them. Nodes are numbered, since Sinabs makes attributes of their names.

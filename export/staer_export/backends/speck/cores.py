@@ -1,4 +1,4 @@
-"""A network as SynSense's Speck holds it: a chain of cores, whose last has a neuron a class."""
+"""A network as SynSense's Speck holds it: a chain of cores, the last with a neuron per class."""
 
 from dataclasses import dataclass
 
@@ -14,18 +14,18 @@ MAX_POTENTIAL = 2**15 - 1
 class Core:
     """A convolution without a bias, and IF neurons that fire on reaching the threshold.
 
-    Its numbers are whole once it has been rounded.
+    Its weights, threshold and floor are floats until `quantize_cores` makes them integers.
     """
 
     name: str
-    pool: int  # the side of the sum pool that its events pass on their way to it
-    source: Shape  # after that pool
+    pool: int  # the side of the sum pool before the convolution, or 1
+    source: Shape  # the shape of the input after that pool
     weight: np.ndarray  # [out, in, rows, columns]
     stride: Pair
     padding: Pair
     threshold: float
     floor: float
-    resets_to_zero: bool  # or else a spike takes the threshold away
+    resets_to_zero: bool  # otherwise a spike subtracts the threshold
 
     @property
     def conv(self) -> Conv:
@@ -46,4 +46,4 @@ class Chain:
     input_shape: Shape
     steps: int
     cores: tuple[Core, ...]
-    logit_unit: float  # what a spike of the last core stands for
+    logit_unit: float  # the logit that one spike of the last core stands for

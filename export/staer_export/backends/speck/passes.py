@@ -1,4 +1,4 @@
-"""A lowered graph to Speck's cores."""
+"""Maps a lowered graph onto a chain of Speck's cores, and quantizes them."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ from .support import is_on_chip, obstacles
 
 
 def onto_cores(graph: Graph) -> Chain:
-    """It raises ExportError with every reason why the network doesn't fit the chip."""
+    """Return the chain, or raise ExportError with every reason why it doesn't fit the chip."""
     if not (problems := obstacles(graph)):
         chain = chain_of(graph)
         if not (problems := place(chain.cores).problems):
@@ -23,16 +23,16 @@ def onto_cores(graph: Graph) -> Chain:
 
 
 def quantize_cores(chain: Chain) -> Chain:
-    """Each at the largest scale at which its threshold is whole, unless all of it is already."""
-    return replace(chain, cores=tuple(map(_rounded, chain.cores)))
+    """Scale each core as far as keeps its threshold whole. A core of integers stays as it is."""
+    return replace(chain, cores=tuple(map(_quantized_core, chain.cores)))
 
 
-def _rounded(core: Core) -> Core:
+def _quantized_core(core: Core) -> Core:
     largest = np.abs(core.weight).max().item() or core.threshold
     levels = np.append(core.weight, [core.threshold, core.floor])
-    is_rounded = largest <= MAX_WEIGHT and np.array_equal(levels, np.rint(levels))
-    wanted = core.threshold if is_rounded else MAX_WEIGHT * core.threshold / largest
-    # A potential just under the threshold must have room for one more weight.
+    is_quantized = largest <= MAX_WEIGHT and np.array_equal(levels, np.rint(levels))
+    wanted = core.threshold if is_quantized else MAX_WEIGHT * core.threshold / largest
+    # A potential just under the threshold needs headroom for one more weight.
     threshold = int(np.clip(wanted, 1, MAX_POTENTIAL - MAX_WEIGHT))
     scale = threshold / core.threshold
     weight = np.rint(core.weight * scale).clip(-MAX_WEIGHT, MAX_WEIGHT).astype(np.int8)
@@ -61,7 +61,7 @@ def chain_of(graph: Graph) -> Chain:
 
 
 def _counting_head(graph: Graph) -> Core:
-    """Neurons whose spike counts are the logits, plus one amount that all classes share.
+    """A core whose spike counts are the logits, plus an offset that all classes share.
 
     No weight is negative or above the threshold. So a neuron's count is its summed input over
     the threshold, in whatever order events come, and the lower bound is never reached.
@@ -69,7 +69,7 @@ def _counting_head(graph: Graph) -> Core:
     shape, name = graph.shapes[graph.output], graph.output
     weight = graph.head.weight.astype(np.float64)
     weight = (weight - weight.min(axis=0))[..., None, None] * np.ones(shape) / math.prod(shape[1:])
-    while not _is_sent(node := graph.by_name[name], graph):
+    while not _is_core_output(node := graph.by_name[name], graph):
         name = node.inputs[0]
         source = graph.shapes[name]
         is_pool = isinstance(node, Pool)
@@ -79,15 +79,15 @@ def _counting_head(graph: Graph) -> Core:
     return replace(head, threshold=threshold, floor=-threshold)
 
 
-def _is_sent(node: Node, graph: Graph) -> bool:
-    """Whether a core can send this value as it is."""
+def _is_core_output(node: Node, graph: Graph) -> bool:
+    """Whether a core outputs this value directly: a layer's spikes, or an on-chip pool of them."""
     if isinstance(node, Pool) and is_on_chip(node):
         node = graph.by_name[node.source]
     return isinstance(node, Layer)
 
 
 def _unpooled(weight: np.ndarray, pool: Pool, source: Shape) -> np.ndarray:
-    """Weights on a pool's source that do what `weight` does on its output."""
+    """Move weights from a pool's output to its source, with the same effect."""
     (rows, columns), (down, across), (top, left) = pool.window
     spread = np.zeros((*weight.shape[:2], source[1] + 2 * top, source[2] + 2 * left))
     for y, x in np.ndindex(weight.shape[2:]):
@@ -112,7 +112,7 @@ def _share(pool: Pool) -> float:
 
 
 def _squared(conv: Conv, source: Shape) -> Conv:
-    """With zeros that make the kernel square, where padding can make up for them."""
+    """Pad the kernel with zeros to a square, if more input padding keeps the output's shape."""
     size, stride, padding = conv.window
     side = max(size)
     rows, columns = ((side - each + 1) // 2 for each in size)

@@ -15,6 +15,8 @@ MAX_PADDING = 7
 
 
 class Words(NamedTuple):
+    """The sizes of a core's two memories, or what a layer needs of them."""
+
     kernel: int
     neuron: int
 
@@ -22,17 +24,17 @@ class Words(NamedTuple):
         return needed.kernel <= self.kernel and needed.neuron <= self.neuron
 
 
-_KIBI = [(16, 64)] * 3 + [(32, 32)] * 2 + [(64, 16)] * 2 + [(16, 16)] * 2
+_KIBI = [(16, 64)] * 3 + [(32, 32)] * 2 + [(64, 16)] * 2 + [(16, 16)] * 2  # in units of 1,024 words
 CORES = tuple(Words(kernel << 10, neuron << 10) for kernel, neuron in _KIBI)
 
 
 class Placement(NamedTuple):
-    numbers: dict[str, int]  # by layer, of those that have a core
+    numbers: dict[str, int]  # by layer, the number of its core, if it has one
     problems: list[str]
 
 
 def words_for(core: Core, channels: int | None = None) -> Words:
-    """With so many output channels, or its own. The chip's addresses round up to powers of 2."""
+    """The memory that a layer needs, or would with `channels`. Sizes round up to powers of 2."""
     (own, inputs, *size), (_, rows, columns) = core.weight.shape, core.shape
     channels = channels or own
     kernel = inputs * _power_of_two(size[0] * size[1]) * _power_of_two(channels)
@@ -40,12 +42,12 @@ def words_for(core: Core, channels: int | None = None) -> Words:
 
 
 def place(cores: Sequence[Core]) -> Placement:
-    """If any placement holds all layers, this finds one."""
+    """Assign layers to cores by bipartite matching, which finds a placement if there is one."""
     problems = [f"{core.name}: {limit}." for core in cores for limit in _limits_passed(core)]
     holders: dict[int, Core] = {}
 
     def seat(core: Core, tried: set[int]) -> bool:
-        """On the smallest free core, or on one whose layer can move to another."""
+        """Put the layer on the smallest free core, or on one whose layer can move to another."""
         for number in sorted(_able(core), key=lambda each: (each in holders, sum(CORES[each]))):
             if number not in tried:
                 tried.add(number)
@@ -67,6 +69,7 @@ def place(cores: Sequence[Core]) -> Placement:
 
 
 def _able(core: Core) -> list[int]:
+    """The numbers of the chip's cores that have enough memory for the layer."""
     needed = words_for(core)
     return [number for number, words in enumerate(CORES) if words.hold(needed)]
 
@@ -92,7 +95,7 @@ def _limits_passed(core: Core) -> Iterator[str]:
 
 
 def _shortage(core: Core, holders: dict[int, Core], free: list[int]) -> str:
-    """The sentence for a layer without a core. It takes the one that it names from `free`."""
+    """Explain why a layer has no core. A core that the remedy relies on is removed from `free`."""
     needed = words_for(core)
     if able := _able(core):
         taken = ", ".join(f"{number} by {holders[number].name}" for number in able)

@@ -1,4 +1,4 @@
-"""What a graph has that Speck's cores lack, however small it is."""
+"""Finds the nodes and neurons that Speck can't run, whatever the network's size."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _OTHERWISE = "Train --network speck, or deploy on another target."
 
 
 def obstacles(graph: Graph) -> list[str]:
-    """Sentences: one for each cause, with the nodes that have it, and then the remedy."""
+    """One sentence for each cause, naming the nodes that have it, and then the remedy."""
     causes = ((node.name, cause) for node in graph.nodes for cause in _causes(node, graph))
     found = [f"{each}." for each in by_cause(causes)]
     if not graph.layers:
@@ -30,7 +30,7 @@ def obstacles(graph: Graph) -> list[str]:
 
 
 def is_on_chip(pool: Pool, before: int = 1) -> bool:
-    """Whether a core's own pooling can do it, after pooling by `before` already."""
+    """Whether a core's own pooling can do this pool, after earlier pools of side `before`."""
     (rows, columns), stride, padding = pool.window
     is_tiled = (rows, columns) == stride and padding == (0, 0)
     return is_tiled and rows == columns and rows * before in POOLS

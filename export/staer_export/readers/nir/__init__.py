@@ -1,4 +1,4 @@
-"""A NIR file as a graph. One Euler step of `dt` seconds is one step of ours.
+"""Reads a NIR file as a graph. One Euler step of `dt` seconds becomes one step of the graph.
 
 It needs neither torch nor `nir`, whose type check refuses files that real exporters write.
 """
@@ -11,24 +11,23 @@ import numpy as np
 
 from ...errors import ExportError
 from ...graph import Graph
-from .draft import take_head
+from .draft import close_cycles, in_order, take_head
 from .file import AGAIN, read_file
-from .idioms import in_thresholds, recognise_idioms
+from .idioms import recognise_idioms, rescale_thresholds
 from .libraries import LIBRARIES, PLAIN
 from .operators import translated
 from .settings import Guess, library_of, resolve, stated_in
-from .wiring import close_cycles, in_order
 
 __all__ = ["LIBRARIES", "PLAIN", "NirModel", "read_nir"]
 
 
 @dataclass(frozen=True)
 class NirModel:
-    graph: Graph  # not lowered; it takes what the file's input takes
+    graph: Graph  # not lowered yet, and with the same input as the file
     settings: dict[str, Any]  # dt, reset, max_spikes and floor
-    library: str  # whose conventions it was read by
-    guesses: dict[str, Guess]  # by setting, what was neither given nor stated
-    stated: dict[str, Any]  # its steps; and in a file of ours, its classes and input
+    library: str  # the library whose conventions were applied
+    guesses: dict[str, Guess]  # by setting, for those that neither the user nor the file gave
+    stated: dict[str, Any]  # the steps, and in files that this package wrote, classes and input
 
     @property
     def assumed(self) -> list[str]:
@@ -44,13 +43,12 @@ def read_nir(
     max_spikes: int | None = None,
     floor: float | None = None,
 ) -> NirModel:
-    """`library` wrote the file. `dt` is in seconds, and `floor`, the lowest potential, in
-    thresholds."""
+    """Read a file that `library` wrote. `dt` is in seconds, and `floor` is in thresholds."""
     try:
         file = read_file(Path(path))
         stated = stated_in(file)
         try:
-            with np.errstate(all="ignore"):  # a neuron with no leak has an endless tau
+            with np.errstate(all="ignore"):  # a neuron with no leak has an infinite tau
                 library, writer = library_of(file, library)
                 file, settings, guesses = resolve(file, library, dt, reset, max_spikes, floor)
         except ExportError:
@@ -60,7 +58,7 @@ def read_nir(
         draft = translated(file, settings)
         recognise_idioms(draft)
         if file.is_ours:
-            in_thresholds(draft)
+            rescale_thresholds(draft)
         close_cycles(draft)
         head = take_head(draft)
         steps, size = stated.get("steps", 1), stated.get("input_rms", 1.0)

@@ -1,4 +1,4 @@
-"""A stranger's HDF5 file as plain arrays, with its nested graphs laid out in one."""
+"""Reads an untrusted HDF5 file into plain arrays, and flattens its nested NIR graphs into one."""
 
 import re
 from dataclasses import dataclass, replace
@@ -24,12 +24,12 @@ NEURONS = ("IF", "I", *LEAKY)
 
 @dataclass(frozen=True)
 class Part:
-    """One node of the file."""
+    """One node of the NIR file, as opposed to a node of the graph that is built from it."""
 
     name: str
     kind: str
     fields: dict[str, Any]
-    # Where its neurons differ from the settings for the whole file.
+    # These are set only where the node's neurons differ from the settings for the whole file.
     reset: Reset | None = None
     floor: float | None = None
 
@@ -39,22 +39,24 @@ class Part:
     def refusal(self, reason: str) -> ExportError:
         return ExportError(f"node {self.name} ({self.kind}) {reason}")
 
-    def numbers(self, key: str, default: float | None = None, endless: bool = False) -> np.ndarray:
-        """In float64. Older files lack the fields that have a `default`."""
+    def numbers(
+        self, key: str, default: float | None = None, allow_inf: bool = False
+    ) -> np.ndarray:
+        """The field in float64. A field with a `default` may be missing."""
         values = np.asarray(self.fields.get(key, default))
         if values.dtype.kind not in "biuf" or not values.size:
             raise self.refusal(f"has no numbers for `{key}`. {AGAIN}")
         with np.errstate(all="ignore"):
             values = values.astype(np.float64)
         fits = np.abs(values) <= np.finfo(np.float32).max
-        if not (fits | (values == np.inf) & endless).all():
+        if not (fits | (values == np.inf) & allow_inf).all():
             raise self.refusal(
                 f"has NaN or infinity in `{key}`. Export a checkpoint from before it diverged."
             )
         return values
 
     def whole(self, key: str, count: int, default: int | None = None) -> tuple[int, ...]:
-        """One number for each of `count` axes."""
+        """The field as one integer for each of `count` axes."""
         values = self.numbers(key, default).ravel()
         if len(values) not in (1, count) or (values % 1).any() or values.max() > MAX_VALUES:
             raise self.refusal(f"can't have `{key}` = {values[:4].tolist()}. {AGAIN}")
@@ -86,8 +88,11 @@ class NirFile:
 
     @cached_property
     def is_ours(self) -> bool:
-        """Not all of them name their producer. But in all, a layer's synapses are named after it,
-        and hold integers, which the input's shift may have divided by up to 128."""
+        """Whether this package wrote the file.
+
+        Older files don't name their producer. They are recognised by synapses that are named after
+        their layer and hold integers, which the input's shift may have divided by up to 128.
+        """
         if str(self.metadata.get("producer")) == PRODUCER or self.is_for_speck:
             return True
         synapses = self.of_kind("Conv2d", "Affine")

@@ -1,4 +1,4 @@
-"""What NIR spells with several nodes and we with one, which the integer targets can then take."""
+"""Recognises patterns of NIR nodes that equal one graph node, which integer targets can run."""
 
 import math
 from dataclasses import replace
@@ -19,9 +19,9 @@ def recognise_idioms(draft: Draft) -> None:
 
 
 def _drop_ports(draft: Draft) -> None:
-    """A sum of one term, such as a nested graph's input, is that term."""
+    """Remove each sum of one term, such as a nested graph's input, and read that term instead."""
     same: dict[str, str] = {}
-    for node in list(draft.nodes.values()):  # such a term came before its sum
+    for node in list(draft.nodes.values()):  # a term always precedes its sum here
         if isinstance(node, Add) and len(node.terms) == 1:
             same[node.name] = same.get(node.terms[0], node.terms[0])
             del draft.nodes[node.name]
@@ -31,11 +31,11 @@ def _drop_ports(draft: Draft) -> None:
 
 
 def _current(node: Node, draft: Draft) -> Node | None:
-    """An LI before neurons is their synaptic current."""
+    """Merge an LI node into the neurons after it, as their synaptic current."""
     if not isinstance(node, Neurons) or not isinstance(node.neuron, Lif | Readout):
         return None
-    gain = draft.only_for(node.source)
-    first = draft.only_for(gain.source) if isinstance(gain, Scale) else gain
+    gain = draft.if_read_once(node.source)
+    first = draft.if_read_once(gain.source) if isinstance(gain, Scale) else gain
     if not isinstance(first, Neurons) or not isinstance(first.neuron, Readout):
         return None
     if node.neuron.keeps_current or first.neuron.keeps_current or np.max(first.neuron.decay) == 1:
@@ -50,12 +50,12 @@ def _current(node: Node, draft: Draft) -> Node | None:
 
 
 def _max_pool(node: Node, draft: Draft) -> Node | None:
-    """Whether a sum of spikes is above one half."""
+    """Turn a sum pool of spikes, followed by a threshold below 1, into a max pool."""
     if not isinstance(node, Neurons) or not isinstance(neuron := node.neuron, Lif):
         return None
     if neuron.varies or neuron != Lif(0.0, neuron.threshold, "hard") or neuron.threshold >= 1:
         return None
-    pool = draft.only_for(node.source)
+    pool = draft.if_read_once(node.source)
     if not isinstance(pool, Pool) or pool.kind != "sum":
         return None
     source = draft.nodes.get(pool.source)
@@ -71,13 +71,14 @@ def _max_pool(node: Node, draft: Draft) -> Node | None:
 
 
 def _cropped(node: Node, draft: Draft) -> Node | None:
-    """A kernel that zeros have made square, and a second Conv that cuts off what they add."""
+    """Merge a Conv whose kernel was padded to a square with the Conv that crops its output."""
     if not isinstance(node, Conv) or node.bias is not None or node.window.padding != (0, 0):
         return None
     identity = node.weight[..., 0, 0]
     if node.groups > 1 or not _is_identity(identity, node.weight):
         return None
-    if not isinstance(conv := draft.only_for(node.source), Conv) or conv.window.stride != (1, 1):
+    conv = draft.if_read_once(node.source)
+    if not isinstance(conv, Conv) or conv.window.stride != (1, 1):
         return None
     (top, left), (rows, columns) = (side - 1 for side in node.window.size), conv.window.padding
     weight = conv.weight[..., top:, left:]
@@ -93,7 +94,7 @@ def _cropped(node: Node, draft: Draft) -> Node | None:
 
 
 def _copied(node: Node, draft: Draft) -> Node | None:
-    """A Conv that gives each value a channel of its own is a Flatten."""
+    """Turn a Conv that only copies each value to a channel of its own into a Flatten."""
     if not isinstance(node, Conv) or node.bias is not None or node.groups > 1:
         return None
     source, (top, left) = draft.shape_of(node.source), node.window.padding
@@ -104,21 +105,21 @@ def _copied(node: Node, draft: Draft) -> Node | None:
 
 
 def _is_identity(matrix: np.ndarray, whole: np.ndarray) -> bool:
-    """And whether the array that it is part of has nothing else."""
+    """Whether `matrix` is the identity, and the rest of the array `whole` around it is zero."""
     rows, columns = matrix.shape
     return rows == columns == np.count_nonzero(whole) and bool((matrix.diagonal() == 1).all())
 
 
-def in_thresholds(draft: Draft) -> None:
-    """Our files count in integer weights. Learning needs thresholds of about 1 again.
+def rescale_thresholds(draft: Draft) -> None:
+    """Rescale layers from this package's integer weights to thresholds near 1, as training needs.
 
-    The unit is a power of two, so that no spike changes.
+    The factor is a power of two, so that no spike changes.
     """
     for node in list(draft.nodes.values()):
         if not isinstance(node, Neurons) or not isinstance(neuron := node.neuron, Lif):
             continue
-        source = draft.only_for(node.source)
-        terms = map(draft.only_for, source.terms) if isinstance(source, Add) else [source]
+        source = draft.if_read_once(node.source)
+        terms = map(draft.if_read_once, source.terms) if isinstance(source, Add) else [source]
         synapses = [each for each in terms if isinstance(each, Conv | Dense)]
         if len(synapses) != (len(source.terms) if isinstance(source, Add) else 1):
             continue

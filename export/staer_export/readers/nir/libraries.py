@@ -1,7 +1,7 @@
-"""How each library that writes NIR runs its neurons, and what in a file gives the library away.
+"""How each library that writes NIR runs its neurons, and how its files are recognised.
 
-None of them runs the equations that it writes, and none signs its files. So a library's entry
-rewrites its file into plain NIR, of which one Euler step is one step of the library.
+No library runs exactly the equations that it writes, and none names itself in its files. So each
+entry rewrites a file into plain NIR, of which one Euler step is one step of the library.
 """
 
 import re
@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...graph.neurons import MAX_SPIKES, Reset
+from .draft import reached
 from .file import LEAKY, NEURONS, SPIKING, NirFile, Part
-from .wiring import reached
 
-USUAL_DT, SHORT_DT = 1e-3, 1e-4
-# A soft reset divides by the decay, and a current must leak. These are as good as 0 and 1.
+USUAL_DT, SHORT_DT = 1e-3, 1e-4  # seconds
+# A soft reset divides by the decay, and a current must leak, so these stand in for 0 and 1.
 _LEAST_DECAY, _MOST_CURRENT_DECAY = 2.0**-20, 1 - 2.0**-20
 
 Numbers = np.ndarray | float
@@ -23,22 +23,22 @@ Numbers = np.ndarray | float
 
 @dataclass(frozen=True)
 class Library:
-    """Of each choice that it leaves to its user, the default comes first."""
+    """One library's conventions. In `resets`, `max_spikes` and `floors`, its default is first."""
 
     title: str
     wrote: Callable[[NirFile], bool]
-    sign: str  # what `wrote` looks for
-    differs: str  # from NIR's equations
-    # The step in which its exporter counted the time constants, where the numbers tell.
+    sign: str  # for the user, what `wrote` looks for
+    differs: str  # for the user, how its neurons differ from NIR's equations
+    # The step length that its exporter used for the time constants, if the file reveals it.
     step_in: Callable[[NirFile], float | None]
-    # A neuron node for a step of `dt`, given the exporter's step and `dt`.
+    # Takes a neuron node, the exporter's step and `dt`, and rewrites the node for a step of `dt`.
     neurons: Callable[[Part, float, float], Part]
     resets: tuple[Reset, ...]
     max_spikes: tuple[int, ...] = (1,)
     floors: tuple[float | None, ...] = (None,)
     dt: float = USUAL_DT
     keeps_time: bool = False  # whether its exporter's step is the one that its data was binned by
-    fires_at_threshold: bool = False  # NIR's neurons fire above it
+    fires_at_threshold: bool = False  # NIR's own neurons fire only above the threshold
     rewired: Callable[[NirFile, float], NirFile] | None = None
 
     def as_it_ran(self, file: NirFile, dt: float) -> NirFile:
@@ -53,26 +53,26 @@ def writer_of(file: NirFile) -> str:
 
 
 def _tau(part: Part) -> np.ndarray:
-    return part.numbers("tau_mem" if part.kind.startswith("Cuba") else "tau", endless=True)
+    return part.numbers("tau_mem" if part.kind.startswith("Cuba") else "tau", allow_inf=True)
 
 
 def _r(part: Part) -> np.ndarray:
-    return part.numbers("r", endless=True)
+    return part.numbers("r", allow_inf=True)
 
 
 def _common(steps: Iterable[np.ndarray], tolerance: float = 1e-5) -> float | None:
-    """The one step that all neurons agree on. Those with no leak give NaN, and have no say."""
+    """The step length that all neurons agree on, or None. NaNs, from no leak, are ignored."""
     values = np.concatenate([[], *(each.ravel() for each in steps)])
     if not (values := values[~np.isnan(values)]).size:
         return None
-    step = float(f"{np.median(values):.6g}")  # without float32's error
+    step = float(f"{np.median(values):.6g}")  # six digits remove float32's error
     return step if 0 < step < np.inf and np.allclose(values, step, tolerance, 0) else None
 
 
 def _stepping(
     part: Part, dt: float, decay: Numbers, gain: Numbers = 1.0, current_decay: Numbers = 0.0
 ) -> Part:
-    """The node of `i = current_decay·i + x` and `v = decay·v + gain·i`."""
+    """Rewrite the node so that a step is `i = current_decay·i + x` and `v = decay·v + gain·i`."""
     leak, current_leak = np.subtract(1, decay), np.subtract(1, current_decay)
     if not part.kind.startswith("Cuba"):
         return part.changed(tau=dt / leak, r=gain / leak)
@@ -81,17 +81,16 @@ def _stepping(
 
 
 def _once_a_step(part: Part, dt: float) -> Part:
-    """A node with no leak that adds `r` times its input at each step, whatever a step's length."""
+    """Rewrite a node with no leak to add `r` times its input in each step of length `dt`."""
     return part.changed(r=part.numbers("r") / dt)
 
 
 def _clamped(part: Part, step: float, dt: float) -> Part:
-    """Decays that were written as `tau` = step/(1 − decay) as they were learnt, and are clamped
-    as they run. The whole input is added."""
+    """Rewrite a node whose library writes `tau` = step/(1 − decay) and clamps decays to run."""
     if part.kind not in LEAKY:
         return _once_a_step(part, dt)
     decay = np.clip(1 - step / _tau(part), _LEAST_DECAY, 1)
-    current = 1 - step / part.numbers("tau_syn", step, endless=True)
+    current = 1 - step / part.numbers("tau_syn", step, allow_inf=True)
     return _stepping(part, dt, decay, 1.0, np.clip(current, 0, _MOST_CURRENT_DECAY))
 
 
@@ -113,7 +112,7 @@ def _whole_input_step(file: NirFile) -> float | None:
 
 
 def _plain_step(file: NirFile) -> float | None:
-    """As in the NIR paper's models from snnTorch."""
+    """Only snnTorch's step is recognised, which the models of the NIR paper use."""
     return SHORT_DT if _whole_input_step(file) == SHORT_DT else None
 
 
@@ -122,7 +121,7 @@ def _snntorch_wrote(file: NirFile) -> bool:
 
 
 def _spikingjelly_step(file: NirFile) -> float | None:
-    """A LIF with `decay_input` has `r` = 1, which tells nothing."""
+    """A LIF with `decay_input` always has `r` = 1, so it doesn't reveal the step."""
     leaky = (_tau(part) / _r(part) for part in file.of_kind(*LEAKY) if not _r_is_one([part]))
     return _common([*leaky, *(1 / _r(part) for part in file.of_kind("IF"))])
 
@@ -146,16 +145,16 @@ def _spikingjelly_wrote(file: NirFile) -> bool:
 def _spikingjelly_neurons(part: Part, step: float, dt: float) -> Part:
     if part.kind in LEAKY:
         times = {"tau", "tau_mem", "tau_syn"} & set(part.fields)
-        return part.changed(**{key: part.numbers(key, endless=True) * dt / step for key in times})
+        return part.changed(**{key: part.numbers(key, allow_inf=True) * dt / step for key in times})
     part = part.changed(r=part.numbers("r") * step / dt)
     if part.kind != "IF":
         return part
-    start = part.numbers("v_reset", 0.0)  # where its potential is before the first step, too
+    start = part.numbers("v_reset", 0.0)  # SpikingJelly's potential also starts at this value
     return part.changed(v_threshold=part.numbers("v_threshold") - start, v_reset=0.0)
 
 
 def _rockpool_step(file: NirFile) -> float | None:
-    """It writes `r` = exp(−x)/x for x = step/`tau`, which Newton's method solves for x."""
+    """Rockpool writes `r` = exp(−x)/x with x = step/`tau`. Newton's method solves that for x."""
 
     def step(part: Part) -> np.ndarray:
         x = np.log1p(1 / (r := _r(part)))
@@ -167,7 +166,7 @@ def _rockpool_step(file: NirFile) -> float | None:
 
 
 def _rockpool_wrote(file: NirFile) -> bool:
-    """Any one `r` and `tau` give some step, so it takes a round step, or more of them."""
+    """Any one pair of `r` and `tau` gives a step, so it must be round, or several must agree."""
     leaky = file.of_kind(*LEAKY)
     if not (step := _rockpool_step(file)) or any((p.numbers("w_in", 1) != 1).any() for p in leaky):
         return False
@@ -176,8 +175,7 @@ def _rockpool_wrote(file: NirFile) -> bool:
 
 
 def _rockpool_neurons(part: Part, step: float, dt: float) -> Part:
-    """Decays are exponential. A current decays after it has taken its input, and a potential
-    before."""
+    """Decays are exponential. A current decays after taking its input, and a potential before."""
     if part.kind not in LEAKY:
         return _once_a_step(part, dt)
     decay = np.exp(-step / _tau(part))
@@ -188,7 +186,7 @@ def _rockpool_neurons(part: Part, step: float, dt: float) -> Part:
 
 
 def _spyx_step(file: NirFile) -> float | None:
-    """It writes the decay as `r`, but 1 for an LI. Its exporter's step is 1 by default."""
+    """Spyx writes the decay as `r`, but 1 for an LI. Its exporter's step is 1 by default."""
     leaky = [part for part in file.of_kind(*LEAKY) if not _r_is_one([part])]
     return _common((_tau(part) * (1 - _r(part)) for part in leaky), 1e-3) if leaky else 1.0
 
@@ -201,13 +199,13 @@ def _spyx_wrote(file: NirFile) -> bool:
     is_named = "layer_0" in layers and all(re.fullmatch(r"layer_\d+", name) for name in layers)
     if is_named and all(np.abs(_tau(part)).min() > 0.5 * step for part in leaky):
         return True
-    # Any one `r` and `tau` give some step, so it takes the default step, or more of them.
+    # Any one pair of `r` and `tau` gives a step, so it must be the default, or several must agree.
     decays = {value for part in leaky for value in np.unique(_r(part))} - {1.0}
     return len(decays) > 1 or (bool(decays) and abs(step - 1) < 1e-3)
 
 
 def _spyx_neurons(part: Part, step: float, dt: float) -> Part:
-    """With a current, the threshold is taken away before the leak."""
+    """In Spyx's neurons with a synaptic current, the threshold is subtracted before the leak."""
     return replace(_clamped(part, step, dt), reset="subtract" if part.kind == "CubaLIF" else "soft")
 
 
@@ -249,7 +247,7 @@ def _channels_first(part: Part, channels: int) -> Part:
 
 
 def _sinabs_wrote(file: NirFile) -> bool:
-    """It gives an IF node a value for each neuron, where Norse gives one for all."""
+    """Sinabs gives an IF node a value for each neuron, whereas Norse gives one for all."""
     parts = file.of_kind(*NEURONS)
     if not _r_is_one(parts) or _has_reset_field(file) or file.of_kind("I", "CubaLIF", "CubaLI"):
         return False
@@ -267,7 +265,7 @@ def _sinabs_neurons(part: Part, step: float, dt: float) -> Part:
 
 
 def _norse_wrote(file: NirFile) -> bool:
-    """No neuron forgets within 0.1 ms: those are times of up to 0.1 s, multiplied by 1 ms."""
+    """Norse multiplies time constants by its 1 ms step, which gives implausible ones of 0.1 ms."""
     parts, taus = file.of_kind(*NEURONS), [_tau(part) for part in file.of_kind(*LEAKY)]
     if not _r_is_one(parts):
         return False
@@ -282,13 +280,12 @@ def _norse_neurons(part: Part, step: float, dt: float) -> Part:
 
 
 def _norse_rewired(file: NirFile, dt: float) -> NirFile:
-    """Unless it is told otherwise, its exporter multiplies time constants by the step. It also
-    leaves out that a current takes its whole input."""
+    """Undo Norse's multiplication of time constants by the step, and add a current's `w_in`."""
     leaky, parts = file.of_kind(*LEAKY), dict(file.parts)
     unit = dt if any(_tau(part).min() * 1.001 < dt for part in leaky) else 1.0
     for part in leaky:
         times = {"tau", "tau_mem", "tau_syn"} & set(part.fields)
-        mended = {key: part.numbers(key, endless=True) / unit for key in times}
+        mended = {key: part.numbers(key, allow_inf=True) / unit for key in times}
         if "tau_syn" in mended and (part.numbers("w_in", 1.0) == 1).all():
             mended["w_in"] = mended["tau_syn"] / dt
         parts[part.name] = part.changed(**mended)
@@ -296,14 +293,14 @@ def _norse_rewired(file: NirFile, dt: float) -> NirFile:
 
 
 def _plain_rewired(file: NirFile, dt: float) -> NirFile:
-    """Files that state no step come from libraries in which an IF has none."""
+    """A file that states no step is from a library whose IF neurons ignore the step's length."""
     parts = {} if "dt" in file.metadata else {p.name: p for p in file.of_kind("IF", "I")}
     return replace(file, parts=file.parts | {k: _once_a_step(p, dt) for k, p in parts.items()})
 
 
 PLAIN = "nir"
 
-# In the order in which a file is held against them: the surest signs come first.
+# A file is tested against the libraries in this order, so the most reliable signs come first.
 LIBRARIES = {
     "spikingjelly": Library(
         "SpikingJelly",

@@ -1,4 +1,4 @@
-"""NIR's neurons after one Euler step, with the potential shifted so that it rests at 0."""
+"""Translates NIR's neurons by one Euler step, and shifts their potential to rest at 0."""
 
 import numpy as np
 
@@ -11,18 +11,18 @@ from .settings import Settings
 def add_neurons(part: Part, source: str, draft: Draft, settings: Settings, file: NirFile) -> None:
     shape = draft.shape_of(source)
 
-    def field(key: str, default: float | None = None, endless: bool = False) -> np.ndarray:
-        return laid_out(part, key, shape, part.numbers(key, default, endless))
+    def field(key: str, default: float | None = None, allow_inf: bool = False) -> np.ndarray:
+        return laid_out(part, key, shape, part.numbers(key, default, allow_inf))
 
     def euler(tau_key: str, gain_key: str, default: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """What a step keeps of the state, and what it multiplies the input by."""
-        tau, gain = field(tau_key, endless=True), field(gain_key, default, endless=True)
+        """The state's decay in one step, and the input's gain."""
+        tau, gain = field(tau_key, allow_inf=True), field(gain_key, default, allow_inf=True)
         if tau.min() * (1 + 1e-6) < settings.dt:
             raise part.refusal(_too_short(tau_key, tau.min(), settings.dt))
         if np.any(np.isinf(gain) & np.isfinite(tau)):
-            part.numbers(gain_key)
+            part.numbers(gain_key)  # raises the error for an infinite value
         leak = np.minimum(settings.dt / tau, 1)
-        # A neuron with no leak that adds its whole input has an endless tau and r.
+        # A neuron with no leak that adds its whole input has an infinite tau and r.
         return 1 - _snapped(leak), np.where(np.isinf(gain), 1, np.nan_to_num(gain) * leak)
 
     current_decay = rest = np.zeros((1, 1, 1))
@@ -66,7 +66,7 @@ def add_neurons(part: Part, source: str, draft: Draft, settings: Settings, file:
 
 
 def add_threshold(part: Part, source: str, draft: Draft) -> None:
-    """Neurons that remember nothing."""
+    """Add a Threshold node as neurons with a decay of 0."""
     shape = draft.shape_of(source)
     threshold = laid_out(part, "threshold", shape, part.numbers("threshold"))
     if threshold.min() <= 0:
@@ -77,7 +77,7 @@ def add_threshold(part: Part, source: str, draft: Draft) -> None:
 
 
 def _snapped(values: np.ndarray) -> np.ndarray:
-    """Those within float32's error of a 12-bit number, such as 1 or Loihi's leaks, become it."""
+    """Snap values within float32's error of a 12-bit number, such as 1 or a Loihi leak, to it."""
     mantissa, exponent = np.frexp(values)
     short = np.ldexp(np.rint(mantissa * 4096) / 4096, exponent)
     return np.where(np.isclose(values, short, rtol=2.5e-7, atol=0), short, values)

@@ -1,4 +1,4 @@
-"""Each of the file's nodes as ours. The last of those that one becomes takes its name."""
+"""Translates each NIR node into graph nodes. The last of these takes the NIR node's name."""
 
 import math
 from dataclasses import replace
@@ -9,19 +9,18 @@ from ...errors import ExportError
 from ...graph import INPUT, Add, Conv, Delay, Dense, Flatten, Pair, Pool, Scale, Shape, Window
 from ...graph.base import require
 from ...graph.routing import MAX_DELAY
-from .draft import Draft, compact, laid_out
+from .draft import Draft, compact, laid_out, reached
 from .file import AGAIN, MAX_VALUES, NEURONS, NirFile, Part
 from .neurons import add_neurons, add_threshold
 from .settings import Settings
-from .wiring import reached
 
-# How many axes a value has that these read. A Flatten reads any.
+# By kind of node, the number of axes of the values that it reads. A Flatten reads any number.
 _AXES = {"Linear": 1, "Affine": 1, "Conv1d": 2, "Conv2d": 3, "SumPool2d": 3, "AvgPool2d": 3}
 OPERATORS = (*_AXES, "Flatten", "Scale", "Delay", "Threshold", *NEURONS)
 
 
 def translated(file: NirFile, settings: Settings) -> Draft:
-    """Nodes that the output doesn't need are left out."""
+    """Translate the nodes that the file's output depends on, and leave out the others."""
     sources, readers = file.sources, file.readers
     needed, fed = reached(file.output, sources), reached(file.input, readers)
     if unfed := [name for name in needed if name not in fed]:
@@ -55,7 +54,7 @@ def translated(file: NirFile, settings: Settings) -> Draft:
 
 
 def _input_shape(parts: list[Part]) -> Shape:
-    """Which axes are a batch's is told by the first node that cares."""
+    """The input's shape without batch axes. The first node with a fixed rank shows which."""
     stated = parts[0].numbers("shape")
     shape = list(parts[0].whole("shape", stated.size))
     first = next((part.kind for part in parts if part.kind in (*_AXES, "Flatten")), "")
@@ -121,7 +120,7 @@ def _conv(part: Part, source: str, shape: Shape) -> Conv:
     elif named == "valid":
         padding = 0, 0
     elif named == "same" and stride == (1, 1):
-        # An even kernel is padded more after than before: a row of zeros makes it odd.
+        # An even kernel is padded more at its end. A leading row of zeros makes it odd instead.
         padding, top, left = (rows // 2, columns // 2), 1 - rows % 2, 1 - columns % 2
     else:
         raise part.refusal(
@@ -152,13 +151,13 @@ def _weight(part: Part, axes: int) -> np.ndarray:
 
 
 def _bias(part: Part) -> np.ndarray | None:
-    """Exporters write zeros where a layer has none."""
+    """The bias, or None if it is all zeros, which exporters write for a layer without one."""
     bias = part.numbers("bias", 0.0).astype(np.float32).ravel()
     return bias if bias.any() else None
 
 
 def _add_delay(part: Part, source: str, draft: Draft, dt: float) -> None:
-    """One Delay for each length, with a mask for the values that have it."""
+    """Add one Delay for each distinct length, with a mask for the values of that length."""
     shape = draft.shape_of(source)
     steps = np.rint(laid_out(part, "delay", shape, part.numbers("delay")) / dt)
     lengths, terms = np.unique(steps), []

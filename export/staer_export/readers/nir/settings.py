@@ -1,4 +1,4 @@
-"""What NIR's equations leave open. Given beats stated in the file, which beats assumed."""
+"""The settings that NIR leaves open. Each comes from the user, or else the file, or a guess."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from ...graph.neurons import MAX_SPIKES, Reset
 from .file import AGAIN, NEURONS, SPIKING, NirFile, Part
 from .libraries import LIBRARIES, PLAIN, SHORT_DT, USUAL_DT, Library, writer_of
 
-_STEP_LENGTHS = (SHORT_DT, USUAL_DT, 1e-2)
+_STEP_LENGTHS = (SHORT_DT, USUAL_DT, 1e-2)  # seconds: the candidates when a file states none
 
 
 class Settings(NamedTuple):
@@ -25,10 +25,10 @@ class Settings(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """Of a setting that was neither given nor stated."""
+    """What the user is told about a setting that neither the user nor the file gave."""
 
     sentence: str
-    others: tuple[Any, ...] = ()  # the values that it could have had as well
+    others: tuple[Any, ...] = ()  # the other plausible values
 
 
 def _is_number(value: Any, kind: type = Real) -> bool:
@@ -39,7 +39,7 @@ def _is_positive(value: Any, kind: type = Real) -> bool:
     return _is_number(value, kind) and value > 0
 
 
-# For each setting: its type, whether a value will do, and what would.
+# For each setting: its type, a test of a value, and the valid values in words.
 _RULES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
     "dt": (float, _is_positive, "a step's length in seconds, such as 0.001"),
     "reset": (str, lambda value: str(value) in get_args(Reset), "hard, soft or subtract"),
@@ -61,7 +61,7 @@ def library_of(file: NirFile, given: Any) -> tuple[str, dict[str, Guess]]:
         return name, {}
     if file.is_ours or not file.of_kind(*NEURONS):
         return PLAIN, {}
-    if (name := writer_of(file)) == PLAIN:  # the sentence on the reset says so
+    if (name := writer_of(file)) == PLAIN:  # the guess about the reset tells the user of this
         return name, {"library": Guess("", tuple(each for each in LIBRARIES if each != PLAIN))}
     library = LIBRARIES[name]
     said = f"{library.title} wrote it, since {library.sign}. {library.differs}"
@@ -69,16 +69,16 @@ def library_of(file: NirFile, given: Any) -> tuple[str, dict[str, Guess]]:
 
 
 def resolve(file: NirFile, name: str, *given: Any) -> tuple[NirFile, Settings, dict[str, Guess]]:
-    """The file in plain NIR, and its settings, from those `given` in their order."""
+    """Rewrite the file into plain NIR, and resolve the settings `given` in `_RULES`'s order."""
     known: dict[str, Any] = (
         {"reset": "hard", "max_spikes": 1, "floor": None} if file.is_ours else {}
     )
     if file.is_for_speck:
         file, known["max_spikes"] = _with_cores(file), MAX_SPIKES
-    for (key, (kind, will_do, wanted)), mine in zip(_RULES.items(), given, strict=True):
+    for (key, (kind, is_valid, wanted)), mine in zip(_RULES.items(), given, strict=True):
         if (value := file.metadata.get(key) if mine is None else mine) is None:
             continue
-        if not will_do(value):
+        if not is_valid(value):
             where = "its metadata's " * (mine is None)
             raise ExportError(f"{where}`{key}` can't be {value!s:.40}. Give {wanted}.")
         known[key] = kind(value)
@@ -100,12 +100,12 @@ def resolve(file: NirFile, name: str, *given: Any) -> tuple[NirFile, Settings, d
     file = library.as_it_ran(file, values["dt"])
     parts = file.of_kind(*SPIKING)
     asked = dict(zip(_RULES, given, strict=True))
-    for key in ("reset", "floor"):  # which a node may have of its own
+    for key in ("reset", "floor"):  # a node may have its own value of these
         if asked[key] is not None:
             parts = [replace(part, **{key: None}) for part in parts]  # type: ignore[arg-type]
         elif parts and getattr(parts[0], key) is not None:
             values[key] = getattr(parts[0], key)
-    if library.fires_at_threshold and values["max_spikes"] == 1:  # a count of several includes it
+    if library.fires_at_threshold and values["max_spikes"] == 1:  # ⌊u/threshold⌋ does so already
         parts = list(map(_firing_at_threshold, parts))
     file = replace(file, parts=file.parts | {part.name: part for part in parts})
     return file, Settings(**values), guesses
@@ -114,7 +114,7 @@ def resolve(file: NirFile, name: str, *given: Any) -> tuple[NirFile, Settings, d
 def _choices(file: NirFile, library: Library, reset: Reset) -> dict[str, tuple[Any, ...]]:
     """For each setting, the likeliest value first."""
     step = library.step_in(file)
-    dt = step if step and step < 0.5 else library.dt  # or else it counts time in steps
+    dt = step if step and step < 0.5 else library.dt  # a longer step means that time is in steps
     others = () if step and library.keeps_time else (each for each in _STEP_LENGTHS if each != dt)
     max_spikes = library.max_spikes
     if library is LIBRARIES[PLAIN] and reset != "hard" and not file.of_kind("LIF", "CubaLIF"):
@@ -148,7 +148,7 @@ def _in_words(key: str, options: tuple[Any, ...], library: Library) -> str:
 
 
 def _firing_at_threshold(part: Part) -> Part:
-    """In float32, to reach a number is to pass the one below it."""
+    """Lower the threshold by one float32 step, so that NIR's `>` acts as the library's `>=`."""
     rest = part.numbers("v_leak", 0.0)
     height = (part.numbers("v_threshold") - rest).astype(np.float32)
     return part.changed(v_threshold=rest + np.nextafter(height, np.float32(0)))
@@ -167,7 +167,7 @@ def _with_cores(file: NirFile) -> NirFile:
 
 
 def stated_in(file: NirFile) -> dict[str, Any]:
-    """What a file says besides the settings. Ours take plain pixels or counts, and say more."""
+    """The metadata besides the settings. This package's files also state classes and input."""
     rules: dict[str, tuple[Callable[[Any], Any], Callable[[Any], bool]]] = {
         "steps": (int, _is_positive),
         "classes": (json.loads, lambda v: isinstance(v, list) and {*map(type, v)} <= {str}),
@@ -178,12 +178,12 @@ def stated_in(file: NirFile) -> dict[str, Any]:
         "input_shift": (int, lambda value: value in range(8)),
     }
     stated: dict[str, Any] = {"input_scale": 1.0} if file.is_ours else {}
-    for key, (parsed, will_do) in rules.items():
+    for key, (parsed, is_valid) in rules.items():
         if key in file.metadata and (file.is_ours or key == "steps"):
             try:
                 stated[key] = parsed(file.metadata[key])
             except (TypeError, ValueError, OverflowError, RecursionError):
                 stated[key] = None
-            if not will_do(stated[key]):
+            if not is_valid(stated[key]):
                 raise ExportError(f"its metadata's `{key}` is damaged. {AGAIN}")
     return stated

@@ -7,7 +7,7 @@ target_include_directories(staer_library PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(staer_library PUBLIC c_std_99)
 
 if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
-  # With no build type CMake doesn't optimize, and the sizes that we state are those of -O2.
+  # CMake doesn't optimize without a build type, and the documented sizes are those of -O2.
   target_compile_options(staer_library PRIVATE $<$<CONFIG:>:-O2> -ffunction-sections)
 endif()
 

@@ -1,7 +1,7 @@
 /* example [WEIGHTS.bin] < INPUT
  *
- * Prints each sample's class and sums. A camera's model reads lines of "t x y p", in order of time
- * and in microseconds. Any other reads one sample: a byte for each value of its frames.
+ * Prints each sample's class and sums. A model for an event camera reads lines of "t x y p", in
+ * order of time, with t in microseconds. Any other model reads one sample's frames as raw bytes.
  *
  * It is compiled only with STAER_EXAMPLE defined, since an IDE builds every file that it finds.
  */
@@ -34,7 +34,7 @@ static int label_input(void) {
     if (fseek(stdin, 0, SEEK_SET) || !next_event()) return 0;
 #endif
     do {
-#if STAER_WINDOW_US /* these times have 64 bits, so windows stay in step through any silence */
+#if STAER_WINDOW_US /* these times have 64 bits, so they don't wrap around in a long silence */
         if (t < start) return 0;
         while (t - start >= STAER_WINDOW_US) {
             staer_finish(&net);

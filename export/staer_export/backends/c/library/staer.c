@@ -1,7 +1,7 @@
-/* The interface, and the order in which nodes take their steps. */
+/* Implements staer.h, and runs the nodes in order. It is the only unit that has code. */
 
-/* The flash and stack that we state are those of -O2. An IDE's debug build would take four times as
- * much, so GCC gets that level on a Cortex-M, unless -Os or STAER_KEEP_FLAGS is asked for. */
+/* The documented flash and stack sizes are those of -O2, and a debug build takes four times that.
+ * So GCC uses -O2 on a Cortex-M, unless -Os is given or STAER_KEEP_FLAGS is defined. */
 #if defined __GNUC__ && !defined __clang__ && defined __ARM_ARCH_PROFILE
 #if __ARM_ARCH_PROFILE == 'M' && !defined __OPTIMIZE_SIZE__ && !defined STAER_KEEP_FLAGS
 #pragma GCC optimize("O2")
@@ -18,7 +18,7 @@
 #define WATCH(net, node, step) ((void)0)
 #endif
 
-static int32_t stated(const staer_net *net, int32_t word) {
+static int32_t header_word(const staer_net *net, int32_t word) {
     return net->weights ? word_at(net->weights, word) : 0;
 }
 
@@ -40,20 +40,21 @@ staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes) {
     return STAER_OK;
 }
 
-int32_t staer_class_count(const staer_net *net) { return stated(net, CLASSES); }
+int32_t staer_class_count(const staer_net *net) { return header_word(net, CLASSES); }
 
 const char *staer_class_name(const staer_net *net, int32_t index) {
     const int32_t classes = staer_class_count(net);
     if (index == STAER_NOTHING) return "nothing";
     if (index < 0 || index >= classes) return NULL;
-    const char *name = (const char *)net->weights + stated(net, HEAD_AT);
+    const char *name = (const char *)net->weights + header_word(net, HEAD_AT);
     for (name += 2 * classes * LAST->shape.channels; index; name++) index -= !*name;
     return name;
 }
 
 void staer_logit_scale(const staer_net *net, int64_t *mantissa, int32_t *exponent) {
-    *mantissa = stated(net, SCALE_HIGH) * (INT64_C(1) << 32) + (uint32_t)stated(net, SCALE_LOW);
-    *exponent = stated(net, SCALE_EXPONENT);
+    const uint32_t low = (uint32_t)header_word(net, SCALE_LOW);
+    *mantissa = header_word(net, SCALE_HIGH) * (INT64_C(1) << 32) + low;
+    *exponent = header_word(net, SCALE_EXPONENT);
 }
 
 void staer_reset(staer_net *net) {
@@ -64,7 +65,7 @@ void staer_reset(staer_net *net) {
 
 static int64_t *logits_of(staer_net *net) { return net->sums + 1; }
 
-/* Brings the logits up to the steps that have been taken. */
+/* Runs the network for the steps that have ended but are not yet in the logits. */
 static void compute(staer_net *net) {
     if (net->computed == net->steps) return;
     const int32_t start = STAER_BY_LAYER ? 0 : net->computed, stop = net->steps;
@@ -85,7 +86,7 @@ static void compute(staer_net *net) {
     if (!start) memset(net->sums, 0, sizeof net->sums);
     for (int32_t step = start; step < stop; step++) {
         const uint8_t *frame = frame_of(net->arena, LAST, step);
-        run_head(LAST, frame, next, stated(net, CLASSES), logits_of(net));
+        run_head(LAST, frame, next, header_word(net, CLASSES), logits_of(net));
         WATCH(net, NODE_COUNT, step);
     }
     net->computed = stop;
@@ -97,7 +98,7 @@ const int64_t *staer_logits(staer_net *net) {
 }
 
 int32_t staer_class(staer_net *net) {
-    if (!net->has_input) return STAER_NOTHING; /* the logits would be the biases' alone */
+    if (!net->has_input) return STAER_NOTHING; /* the logits would show only the biases */
     const int64_t *logits = staer_logits(net);
     int32_t best = 0;
     for (int32_t k = 1; k < staer_class_count(net); k++)
@@ -105,19 +106,19 @@ int32_t staer_class(staer_net *net) {
     return best;
 }
 
-/* Why the net can take no more input, or STAER_OK. */
+/* Returns the reason why the net can take no more input, or STAER_OK. */
 static staer_status refusal(const staer_net *net) {
     return !net->weights ? STAER_NO_WEIGHTS : net->steps < STAER_STEPS ? STAER_OK : STAER_OVER;
 }
 
-/* The open step has only counts. Its bits are set when it ends. */
+/* Adds to one count of the open step's frame, up to 255. Its bits are set when the step ends. */
 INLINE void count_in(uint8_t *frame, int32_t channel, int32_t y, int32_t x, uint8_t more) {
     uint8_t *count = frame + y * FIRST->row_bytes + FIRST->bit_bytes + x * STAER_CHANNELS + channel;
-    const uint8_t room = (uint8_t)(255 - *count);
-    *count = (uint8_t)(*count + LEAST(more, room));
+    const uint8_t headroom = (uint8_t)(255 - *count);
+    *count = (uint8_t)(*count + LEAST(more, headroom));
 }
 
-/* Whether a frame has no counts, or a picture only one colour. A single pixel is no picture. */
+/* Whether a frame is all zeros, or an image of more than one pixel that has a single colour. */
 static int is_blank(const uint8_t *frame) {
     const int32_t area = STAER_HEIGHT * STAER_WIDTH;
     for (int32_t c = 0; c < STAER_CHANNELS; c++, frame += area)
@@ -137,9 +138,9 @@ staer_status staer_add_frame(staer_net *net, const uint8_t *frame) {
     return STAER_OK;
 }
 
-/* Counts are cut off and rounded to fewer bits, which leaves more bits for the weights. */
-static void round_input(staer_net *net) {
-    const int32_t limit = stated(net, INPUT_LIMIT), shift = stated(net, INPUT_SHIFT);
+/* Clips the open step's counts and shifts them right, with rounding, and then sets their bits. */
+static void quantize_input(staer_net *net) {
+    const int32_t limit = header_word(net, INPUT_LIMIT), shift = header_word(net, INPUT_SHIFT);
     uint8_t *row = frame_of(net->arena, FIRST, net->steps);
     for (int32_t y = 0; y < STAER_HEIGHT; y++, row += FIRST->row_bytes) {
         uint8_t *counts = row + FIRST->bit_bytes;
@@ -151,7 +152,7 @@ static void round_input(staer_net *net) {
 
 staer_status staer_step(staer_net *net) {
     if (refusal(net) != STAER_OK) return refusal(net);
-    round_input(net);
+    quantize_input(net);
     net->steps++, net->has_input = net->is_filled;
     net->closes_us = 0; /* the next event works out the new step's times */
     if (!STAER_BY_LAYER || net->steps == STAER_STEPS) compute(net);

@@ -5,7 +5,8 @@
  *     staer_run(&net, sample, 1);
  *     puts(staer_class_name(&net, staer_class(&net)));
  *
- * All state is in the `staer_net`, so several may run at once. One takes one call at a time.
+ * All state is in the `staer_net`, so several may run at once. Calls on the same one must not
+ * overlap, as they could from an interrupt or another thread. Times are in microseconds.
  */
 #ifndef STAER_H
 #define STAER_H
@@ -20,101 +21,113 @@ extern "C" {
 
 typedef enum {
     STAER_OK,
-    STAER_OVER,             /* the sample has had all its steps: read the class, and reset */
+    STAER_OVER,             /* the sample has had all its steps: read the class, then reset */
     STAER_LATE,             /* the event is from before the step that is open */
     STAER_OUTSIDE,          /* the event is not on the sensor */
     STAER_WRONG_FRAMES,     /* a sample has 1 frame, or STAER_STEPS, or twice that */
-    STAER_NO_WEIGHTS,       /* these are not weights, or none have been loaded */
+    STAER_NO_WEIGHTS,       /* the bytes are not weights, or no weights have been loaded */
     STAER_WRONG_VERSION,    /* the weights are laid out for another version of this library */
-    STAER_DAMAGED,          /* they are cut short, or their checksum differs */
-    STAER_WRONG_NETWORK,    /* they are another network's, or for input prepared in another way */
-    STAER_TOO_MANY_CLASSES  /* they have more than STAER_MAX_CLASSES */
+    STAER_DAMAGED,          /* the weights are cut short, or their checksum differs */
+    STAER_WRONG_NETWORK,    /* the weights are for another network or other preprocessing */
+    STAER_TOO_MANY_CLASSES  /* the weights have more than STAER_MAX_CLASSES classes */
 } staer_status;
 
-/* The class of a sample with nothing in it. It is no index into a table of your own. */
+/* The class of an empty sample. It is negative, so check for it before you index a table. */
 #define STAER_NOTHING (-1)
 
-/* Its fields are the library's own. */
+/* All the RAM of one network, apart from the stack. Its fields are private to the library. */
 typedef struct {
     int64_t sums[1 + STAER_MAX_CLASSES]; /* a zero for STAER_NOTHING, and then the logits */
     const uint8_t *weights;
-    int32_t steps, computed; /* how many have been taken, and how many `sums` holds */
-    uint8_t is_filled, has_input; /* whether any step had input, and any that has been taken */
+    int32_t steps, computed; /* the steps that have ended, and those included in `sums` */
+    uint8_t is_filled, has_input; /* whether any step had input, and any step that has ended */
     uint8_t is_timed;
     uint32_t start_us, length_us;
-    uint32_t opens_us, closes_us; /* of the step that is open, from `start_us` */
+    uint32_t opens_us, closes_us; /* the open step's start and end, relative to `start_us` */
     int32_t arena[STAER_ARENA_BYTES / 4];
 } staer_net;
 
 /* Weights */
 
-/* The bytes of weights.bin, compiled in. Firmware that loads its own needn't link them. */
+/* weights.bin, compiled in. Firmware that loads its own weights needn't link staer_weights.c. */
 extern const uint32_t staer_weights[];
 extern const uint32_t staer_weights_bytes;
 
-/* Checks the weights, takes them and resets. They are read in place, so they must stay there.
- * `bytes` may reach past their end, as a flash partition does. Refused ones change nothing. */
+/* Checks the weights, switches `net` to them and resets it. Call this before any other function.
+ * The weights may have any alignment, and are read in place, so they must stay there while in use.
+ * `bytes` may reach past their end, as the size of a flash partition does. If it refuses them,
+ * it returns a status from STAER_NO_WEIGHTS to STAER_TOO_MANY_CLASSES, and `net` is unchanged. */
 staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes);
 
+/* The number of classes in the loaded weights. */
 int32_t staer_class_count(const staer_net *net);
 
-/* In UTF-8: "nothing" for STAER_NOTHING, and a null pointer if there is no such class. */
+/* The UTF-8 name of a class, which lies in the weights. It is "nothing" for STAER_NOTHING, and a
+ * null pointer if there is no such class. */
 const char *staer_class_name(const staer_net *net, int32_t index);
 
-/* Input. Frames are counts or pixels, [STAER_CHANNELS][STAER_HEIGHT][STAER_WIDTH]. */
+/* Input. A sample has STAER_STEPS steps, and input is added to the one that is open. A frame is
+ * [STAER_CHANNELS][STAER_HEIGHT][STAER_WIDTH] bytes of counts or pixels, and is copied. Unless
+ * stated otherwise, these functions return STAER_OK, STAER_OVER or STAER_NO_WEIGHTS. */
 
-/* Starts a sample, with every neuron at rest. */
+/* Starts a new sample, with every neuron at rest. The weights stay loaded. */
 void staer_reset(staer_net *net);
 
-/* Adds a frame to the step that is open. Counts stop at 255. */
+/* Adds a frame to the open step. Each value saturates at 255. */
 staer_status staer_add_frame(staer_net *net, const uint8_t *frame);
 
-/* Ends the step that is open. */
+/* Ends the open step, and opens the next one if there is any. */
 staer_status staer_step(staer_net *net);
 
-/* Ends every step that is left. */
+/* Ends all the remaining steps. It returns STAER_OK, not STAER_OVER, even if there are none. */
 staer_status staer_finish(staer_net *net);
 
-/* A whole sample, from reset to finish. One frame stands for every step, as an image does. With
- * twice as many frames as steps, each step takes two. */
+/* Resets, and runs a whole sample of `frames` consecutive frames. A single frame is repeated at
+ * every step, as for an image. With STAER_STEPS frames each step takes one, and with twice as many
+ * it takes two. Returns STAER_OK, STAER_WRONG_FRAMES or STAER_NO_WEIGHTS. */
 staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames);
 
 #if STAER_TAKES_EVENTS
-/* Counts a camera's event, cropped and downscaled as in training; a polarity above 0 is ON. It
- * first ends the steps that its time shows to be over. Only STAER_OK means that it was taken: after
- * STAER_OVER, add it again to the next sample.
+/* Ends the steps that are over at `time_us`, and then counts an event. `x` and `y` are on the whole
+ * sensor, and a polarity above 0 is ON. As in training, events are downscaled, and those of hot
+ * pixels or outside the crop are ignored. STAER_LATE and STAER_OUTSIDE reject the event. After
+ * STAER_OVER, read the class, reset, and add the event again.
  *
- * Times may wrap around. One that lies more than half a window before the window's start shows that
- * the clock has restarted, or run on for over half its range, and ends the window too. */
+ * Times may wrap around at 32 bits. A time more than half a window before the window's start ends
+ * the window too, because the clock has restarted or has run on for over half its range. */
 staer_status staer_add_event(staer_net *net, int32_t x, int32_t y, int32_t polarity,
                              uint32_t time_us);
 
-/* Ends the steps that are over at this time, since a still scene sends no event to say so. */
+/* Ends the steps that are over at `time_us`. Call it regularly, since a still scene sends no
+ * events. Returns STAER_LATE for a time before the open step, and STAER_OVER once the sample is
+ * complete. */
 staer_status staer_advance(staer_net *net, uint32_t time_us);
 
 #if STAER_WINDOW_US
-/* A window opens at the first event after `staer_reset`. This resets, and opens it at a time, which
- * may lie up to a window and a stride ahead. An event that is earlier still opens it at once. */
+/* Resets, and opens the next window at `start_us`, which may be up to a window plus a stride ahead.
+ * An event from earlier than that limit opens the window at once. After a plain `staer_reset`, the
+ * first call of `staer_add_event` or `staer_advance` opens it. */
 void staer_reset_at(staer_net *net, uint32_t start_us);
 #else
-/* This model's steps are equal shares of a recording. This resets, for a recording whose first and
- * last events have these times. After a plain `staer_reset`, only `staer_step` ends a step. */
+/* Resets for a recording whose first and last events have these times. This model's steps are equal
+ * shares of the recording. After a plain `staer_reset`, times don't end any step. */
 void staer_reset_between(staer_net *net, uint32_t first_us, uint32_t last_us);
 #endif
 #endif
 
-/* Output. Where STAER_BY_LAYER is 1, the network runs when the last step ends, and asking before
- * that runs it from the first step each time. */
+/* Output. If STAER_BY_LAYER is 1, the network runs when the last step ends. Asking for output
+ * before that runs it again from the first step. */
 
-/* For each class, the sum over the steps so far. At index STAER_NOTHING there is a 0. */
+/* An array inside `net` with each class's sum over the steps that have ended. Later calls on `net`
+ * overwrite it. Index STAER_NOTHING may be read too, and holds 0. */
 const int64_t *staer_logits(staer_net *net);
 
-/* The class with the first of the largest sums. It is STAER_NOTHING with no weights, and if the
- * steps so far had no event that counted, only frames of zeros, or a picture of one colour. */
+/* The index of the class with the largest sum, or the first of a tie. It is STAER_NOTHING if the
+ * ended steps had no counted event and only blank frames: zeros, or an image of one colour. */
 int32_t staer_class(staer_net *net);
 
-/* A sum times mantissa * 2^exponent, over the count of steps, is the mean logit whose softmax is
- * the confidence. It changes with the weights. */
+/* Writes the factor from sums to logits, which changes with the weights. A class's mean logit is
+ * sum * mantissa * 2^exponent / steps, and the softmax of these logits gives the confidence. */
 void staer_logit_scale(const staer_net *net, int64_t *mantissa, int32_t *exponent);
 
 #ifdef __cplusplus

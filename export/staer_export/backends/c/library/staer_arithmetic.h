@@ -1,17 +1,17 @@
-/* One step of one neuron, in 64ths of a weight, and where a window lies on a map. */
+/* One neuron's step, in 64ths of a weight as in arithmetic.py, and the geometry of windows. */
 #ifndef STAER_ARITHMETIC_H
 #define STAER_ARITHMETIC_H
 
 #include <stdint.h>
 
-/* INLINE is for functions whose callers give constants, so that each call becomes a loop of its
- * own. APART is for those whose loops need all the registers. */
+/* INLINE is for functions whose callers pass constants, so that each call is specialised. NOINLINE
+ * is for functions whose loops need all the registers. */
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
-#define APART static __attribute__((noinline))
+#define NOINLINE static __attribute__((noinline))
 #else
 #define INLINE static inline
-#define APART static
+#define NOINLINE static
 #endif
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))
@@ -36,11 +36,11 @@ INLINE Patch patch_at(const Window *w, const Shape *source, int32_t y, int32_t x
                    MOST(left, 0), LEAST(left + w->columns, source->width)};
 }
 
-/* What a spike does to the potential. ATRLIF is a soft reset that keeps what spikes owe apart, and
- * a READOUT never fires. */
+/* How a spike resets the potential. ATRLIF is a soft reset that keeps the amount to subtract in a
+ * separate state, `owed`. A READOUT never fires. */
 enum { HARD, SUBTRACT, SOFT, ATRLIF, READOUT };
 
-/* A neuron's constants. What a step keeps of a potential or a current is in 4096ths. */
+/* A neuron's constants. KEEP and CURRENT_KEEP are the 4096ths that remain after a step. */
 enum { KEEP, CURRENT_KEEP, THRESHOLD, FLOOR, RESET_TO, CONSTANTS };
 
 INLINE int32_t saturated(int32_t value) { return LEAST(MOST(value, -MAX_STATE), MAX_STATE); }
@@ -52,19 +52,19 @@ INLINE int32_t leaked(int32_t value, int32_t keep) {
     return value < 0 ? -kept : kept;
 }
 
-/* The potential that decides on spikes, from the last one and this step's current. */
+/* The potential before any reset, from the previous potential `v` and this step's current. */
 INLINE int32_t charged(int kind, int32_t v, int32_t current, int32_t keep) {
     return saturated((kind == SOFT ? v : kind == ATRLIF ? v / 2 : leaked(v, keep)) + current);
 }
 
-/* Whether an ATRLIF neuron fires, which adds to what it owes. */
+/* Returns whether an ATRLIF neuron fires, and updates what its past spikes subtract. */
 INLINE int32_t fires_on_credit(int32_t u, int32_t threshold, int32_t *owed) {
     const int32_t half = *owed >> 1, fires = u - half >= threshold;
     *owed = half + (fires ? 2 * threshold : 0);
     return fires;
 }
 
-/* What is left of it for the next step. `drop` is the threshold times the count of spikes. */
+/* The potential after the reset. `drop` is the threshold times the number of spikes. */
 INLINE int32_t discharged(int kind, int32_t u, int32_t spikes, int32_t drop, int32_t keep,
                           int32_t reset_to) {
     if (kind == HARD) return spikes ? reset_to : u;

@@ -1,4 +1,4 @@
-/* The weights of one task, read in place. Words are 32 bits, with the lowest byte first.
+/* The layout of weights.bin, which is read in place. Words are 32 bits, and little-endian.
  *
  *     the header   a word for each name below
  *     each layer   a byte of flags, a byte for its form and two zeros; each of its constants and
@@ -31,20 +31,20 @@ enum {
 #define MAGIC_WORD 0x52415453 /* "STAR" */
 
 enum {
-    IS_WIDE = 1, /* its sums need more than 16 bits */
-    RESTS = 2    /* a neuron that was silent stays as it is until it is sent something */
+    IS_WIDE = 1, /* the layer's sums may need more than 16 bits */
+    RESTS = 2    /* a silent neuron stays unchanged until it gets input */
 };
-/* What has constants of its own; neurons are [x][y][channel]. Only the plainest share theirs
- * with the whole layer: they have narrow sums, one spike a step, no floor and a reset to rest. */
+/* A layer's form: what shares one set of constants. BY_NEURON is in the order [x][y][channel].
+ * FOR_LAYER implies 16-bit sums, one spike a step, no floor and a reset to 0. */
 enum { FOR_LAYER, BY_CHANNEL, BY_NEURON };
 
 typedef struct {
     int flags, form;
-    int32_t count; /* of each constant */
+    int32_t count; /* the number of values of each constant */
     const uint8_t *constants, *bias, *weights;
 } Layer;
 
-/* Returns where the next layer starts. */
+/* Fills `layer` from the bytes `at`, and returns where the next layer starts. */
 static const uint8_t *read_layer(const Node *node, const uint8_t *at, Layer *layer) {
     const Shape s = node->output->shape;
     const int32_t counts[] = {1, s.channels, s.channels * s.height * s.width};
@@ -56,7 +56,7 @@ static const uint8_t *read_layer(const Node *node, const uint8_t *at, Layer *lay
     return at;
 }
 
-/* Bit by bit, since a table would cost more flash than it saves time. */
+/* CRC-32, computed bit by bit because a table is not worth its flash. */
 static uint32_t checksum(const uint8_t *bytes, uint32_t count) {
     uint32_t crc = 0xffffffff;
     for (uint32_t i = 0; i < count; i++) {

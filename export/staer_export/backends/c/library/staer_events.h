@@ -1,4 +1,4 @@
-/* From a camera's events to the input's frames, as in training. It is the last part of staer.c. */
+/* Bins a camera's events into input frames, as in training. staer.c includes this at its end. */
 
 static void start_clock(staer_net *net, uint32_t start_us, uint32_t length_us) {
     net->is_timed = 1, net->start_us = start_us, net->length_us = length_us;
@@ -16,7 +16,8 @@ void staer_reset_between(staer_net *net, uint32_t first_us, uint32_t last_us) {
 }
 #endif
 
-/* A sample's time is cut into SHARES, and a step starts with the first of its own. */
+/* When a step starts, in microseconds after `start_us`. A sample's time is cut into SHARES equal
+ * parts, and each step takes a run of them. */
 static uint32_t opening(const staer_net *net, int32_t step) {
     const uint32_t share = ((uint32_t)step * SHARES + STAER_STEPS - 1) / STAER_STEPS;
     if (share == SHARES && !STAER_WINDOW_US) return net->length_us + 1; /* after the last event */
@@ -38,7 +39,7 @@ static int is_early(const staer_net *net, uint32_t elapsed) {
 staer_status staer_advance(staer_net *net, uint32_t time_us) {
     const uint32_t ahead = time_us - net->start_us;
     if (STAER_WINDOW_US && is_untouched(net) && ahead > INT32_MAX && !is_early(net, ahead))
-        net->is_timed = 0; /* the window was opened by the clock before it jumped */
+        net->is_timed = 0; /* the clock has jumped since the window was opened */
     if (STAER_WINDOW_US && !net->is_timed) { /* the step that is open starts now */
         start_clock(net, time_us, STAER_WINDOW_US);
         net->start_us -= opening(net, net->steps);

@@ -1,8 +1,8 @@
-/* What passes between nodes: for each step a frame, row after row, with channels last.
+/* The activations that pass between nodes: one frame a step, row after row, with channels last.
  *
- * A row is a bit for each value that isn't zero. Where values can be above 1, a byte for each
- * follows the bits, up to a multiple of 8. A readout's or a stream's row is 32-bit potentials, with
- * no bits.
+ * A row has a bit for each value, which is set if the value isn't zero. If values can exceed 1, a
+ * byte for each follows the bits, padded to a multiple of 8. The row of a readout or a residual
+ * node holds 32-bit potentials instead, and no bits.
  */
 #ifndef STAER_FRAMES_H
 #define STAER_FRAMES_H
@@ -32,7 +32,7 @@ INLINE void clear_frame(int32_t *arena, const Frames *f, int32_t step) {
     memset(frame_of(arena, f, step), 0, (size_t)(f->shape.height * f->row_bytes));
 }
 
-/* At any alignment. */
+/* Reads a 32-bit word at any alignment. */
 INLINE int32_t word_at(const uint8_t *words, int32_t index) {
     int32_t word;
     memcpy(&word, words + 4 * index, 4);
@@ -44,16 +44,17 @@ INLINE int32_t value_at(const Frames *f, const uint8_t *row, int32_t i) {
     return has_counts(f) ? row[f->bit_bytes + i] : row[i >> 3] >> (i & 7) & 1;
 }
 
-/* A bit for each of four bytes that isn't zero: the product gathers them at its top. */
-INLINE uint32_t which_sent(const uint8_t *sent) {
-    const uint32_t four = (uint32_t)word_at(sent, 0), low = 0x7f7f7f7f;
+/* Returns a bit for each of four bytes that isn't zero. The product gathers them in its top
+ * byte. */
+INLINE uint32_t nonzero_bits(const uint8_t *values) {
+    const uint32_t four = (uint32_t)word_at(values, 0), low = 0x7f7f7f7f;
     return ((((four & low) + low) | four) >> 7 & 0x01010101) * 0x01020408 >> 24;
 }
 
-/* A bit for each byte of `sent`. */
-static void pack_bits(const uint8_t *restrict sent, uint8_t *restrict bits, int32_t bit_bytes) {
+/* Sets one of `bits` for each byte of `values` that isn't zero. */
+static void pack_bits(const uint8_t *restrict values, uint8_t *restrict bits, int32_t bit_bytes) {
     for (int32_t i = 0; i < bit_bytes; i++)
-        bits[i] = (uint8_t)(which_sent(sent + 8 * i) | which_sent(sent + 8 * i + 4) << 4);
+        bits[i] = (uint8_t)(nonzero_bits(values + 8 * i) | nonzero_bits(values + 8 * i + 4) << 4);
 }
 
 /* Bits are read a word at a time from any byte on, so the arena ends with a word to spare. */
@@ -87,12 +88,12 @@ INLINE int32_t lowest_bit(Bits bits) {
 }
 
 /* A loop over each `i` from `start` up to `stop` whose value isn't zero. */
-#define EACH_SENT(i, row, start, stop)                                                        \
+#define EACH_NONZERO(i, row, start, stop)                                                     \
     for (int32_t i, at_ = (start), end_ = (stop); at_ < end_; at_ += BITS_AT_ONCE)            \
         for (Bits bits_ = bits_at(row, at_, end_); bits_ && (i = at_ + lowest_bit(bits_), 1); \
              bits_ &= bits_ - 1)
 
-/* Sets the bits of `row` from `at` on that are set among `count` of `from`. */
+/* ORs `count` bits of `from`, beginning at bit `start`, into `row`, beginning at bit `at`. */
 INLINE void copy_bits(const uint8_t *from, int32_t start, int32_t count, uint8_t *row, int32_t at) {
     for (int32_t done = 0; done < count; done += BITS_AT_ONCE, at += BITS_AT_ONCE) {
         Bits held;

@@ -1,7 +1,7 @@
-/* Sixteen sums of weights that stay in registers, at 16 bits each.
+/* Adds up weights in sets of sixteen 16-bit lanes, which stay in registers.
  *
- * Weights are even, so a byte holds half of one, plus 128. A sum may wrap around on the way: it is
- * right in the end if what it stands for fits.
+ * Weights are even, so a byte holds half a weight plus 128. A lane may wrap around on the way, and
+ * its result is still right if the true sum fits.
  */
 #ifndef STAER_LANES_H
 #define STAER_LANES_H
@@ -9,13 +9,13 @@
 #include "staer_frames.h"
 
 #define LANES 16
-#define SURELY_FIT 258 /* so many spikes, whatever their weights */
+#define SAFE_SPIKES 258 /* the sum of this many spikes fits a lane, whatever their weights */
 
 INLINE int32_t weight_of(uint8_t byte) { return 2 * byte - 256; }
 
 #if defined __GNUC__ && (defined __SSE2__ || defined __ARM_NEON)
 
-#define MOST_SETS 6 /* of lanes, that the registers hold */
+#define MAX_SETS 6 /* the sets of lanes that the registers hold */
 typedef uint16_t Lanes __attribute__((vector_size(2 * LANES)));
 
 INLINE void add_to_lanes(Lanes *lanes, const uint8_t *w, uint32_t count) {
@@ -33,8 +33,8 @@ INLINE void empty_lanes(const Lanes *lanes, uint32_t spikes, int32_t *sums) {
 
 #else
 
-/* Four sums share two words: the sum of whole words of weights, and that of their odd bytes. */
-#define MOST_SETS 1
+/* Without vectors, four lanes share two words: the sum of whole words, and of their odd bytes. */
+#define MAX_SETS 1
 typedef struct {
     uint32_t whole[LANES / 4], odd[LANES / 4];
 } Lanes;
@@ -52,7 +52,7 @@ INLINE void add_to_lanes(Lanes *lanes, const uint8_t *w, uint32_t count) {
 
 INLINE void empty_two(uint32_t two, int32_t *sums) {
     sums[0] += 2 * (int16_t)two;
-    sums[2] += 2 * (int16_t)((two + 0x8000) >> 16); /* with what a negative low half borrowed */
+    sums[2] += 2 * (int16_t)((two + 0x8000) >> 16); /* undoes a negative low half's borrow */
 }
 
 INLINE void empty_four(const Lanes *lanes, uint32_t spikes, int32_t *sums, int k) {

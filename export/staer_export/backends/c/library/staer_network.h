@@ -4,24 +4,24 @@
 
 #include "staer_frames.h"
 
-/* What a node reads. In a layer, an input with no groups is a shortcut. */
+/* One input of a node. In a layer, an input with 0 groups is a shortcut. */
 typedef struct {
     const Frames *source;
     Window window;
     int32_t groups, weight_bytes;
 } Input;
 
-/* Places are in the arena, in words. */
+/* `scratch` and `state` are offsets into the arena, in words. */
 typedef struct {
     int operation; /* from the enumeration in staer_nodes.h */
     const Frames *output;
     const Input *inputs;
     int32_t input_count;
     int32_t scratch; /* for one column of a layer, or one row of a pool */
-    /* A layer's. Its state is by column: potentials, what is owed and currents, as it needs. */
-    int kind, is_lasting;
+    /* The rest is for layers. A column's state is its potentials, then any `owed` and currents. */
+    int kind, has_current;
     int32_t max_spikes;
-    int32_t state, state_words; /* no words in a stream, whose columns share one place */
+    int32_t state, state_words; /* 0 words for a residual, whose columns share one buffer */
 } Node;
 
 #endif

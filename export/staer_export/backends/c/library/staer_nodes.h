@@ -1,4 +1,4 @@
-/* Each kind of node. It writes into frames that have been cleared. */
+/* Runs each kind of node, and the head. A node's output frame must have been cleared first. */
 #ifndef STAER_NODES_H
 #define STAER_NODES_H
 
@@ -8,51 +8,51 @@
 
 typedef enum { LAYER, SUM_POOL, MAX_POOL, FLATTEN, PRODUCT, CONCAT } Operation;
 
-/* Puts a column in its frame. `sent` has room for its bits after it. */
-APART void send_column(const Frames *f, uint8_t *row, int32_t x, uint8_t *sent) {
+/* Stores a column's spikes in its frame. `values` is followed by spare bytes for its bits. */
+NOINLINE void store_column(const Frames *f, uint8_t *row, int32_t x, uint8_t *values) {
     const Frames out = *f;
     const int32_t channels = out.shape.channels, count = out.shape.height * channels;
     const int32_t at = x * channels;
-    uint8_t *bits = sent + (count + 7) / 8 * 8;
-    pack_bits(sent, bits, (count + 7) / 8);
+    uint8_t *bits = values + (count + 7) / 8 * 8;
+    pack_bits(values, bits, (count + 7) / 8);
     for (int32_t i = 0; i < count; i += channels, row += out.row_bytes) {
         copy_bits(bits, i, channels, row, at);
-        if (has_counts(&out)) memcpy(row + out.bit_bytes + at, sent + i, (size_t)channels);
+        if (has_counts(&out)) memcpy(row + out.bit_bytes + at, values + i, (size_t)channels);
     }
 }
 
-/* A column's state ends with a byte for each position, which says whether it is due. */
+/* One step of column `x`. Its state ends with an `is_due` byte for each position. */
 static void run_column(int32_t *arena, const Node *node, const Layer *layer, int32_t x,
                        int32_t step, int32_t *state) {
     const Frames *out = node->output;
     const int32_t channels = out->shape.channels, count = out->shape.height * channels;
     int32_t *sums = arena + node->scratch;
-    uint8_t *sent = (uint8_t *)(sums + count), *is_due = NULL;
+    uint8_t *values = (uint8_t *)(sums + count), *is_due = NULL;
     if (layer->flags & RESTS) is_due = (uint8_t *)(state + node->state_words) - out->shape.height;
 
-    memcpy(sums, layer->bias, 4 * (size_t)channels); /* and then to every position, by doubling */
+    memcpy(sums, layer->bias, 4 * (size_t)channels); /* then to every position, by doubling */
     for (int32_t done = channels; done < count; done *= 2)
         memcpy(sums + done, sums, 4 * (size_t)LEAST(done, count - done));
     const uint8_t *weights = layer->weights;
     for (const Input *in = node->inputs; in < node->inputs + node->input_count; in++) {
         const uint8_t *source = frame_of(arena, in->source, step);
-        if (!in->source->bit_bytes) add_stream(in->source, source, x, sums, is_due);
-        else if (!in->groups) pass_on(in->source, source, x, weights, sums, is_due);
+        if (!in->source->bit_bytes) add_residual(in->source, source, x, sums, is_due);
+        else if (!in->groups) add_shortcut(in->source, source, x, weights, sums, is_due);
         else convolve(in, source, x, weights, layer->flags & IS_WIDE, out->shape, sums, is_due);
         weights += in->weight_bytes;
     }
-    update_column(node, layer, x, state, sums, is_due, sent);
+    update_column(node, layer, x, state, sums, is_due, values);
 
     uint8_t *row = frame_of(arena, out, step);
     if (node->kind != READOUT) {
-        send_column(out, row, x, sent);
+        store_column(out, row, x, values);
         return;
     }
     for (int32_t i = 0; i < count; i += channels, row += out->row_bytes)
         memcpy(row + 4 * x * channels, state + i, 4 * (size_t)channels);
 }
 
-/* Where a column takes all its steps at once, one column's state serves the whole layer. */
+/* With STAER_BY_LAYER, each column runs all its steps at once, so the columns reuse one state. */
 static void run_layer(int32_t *arena, const Node *node, const Layer *layer, int32_t start,
                       int32_t stop) {
     for (int32_t x = 0; x < node->output->shape.width; x++) {
@@ -80,13 +80,13 @@ INLINE void pool_counts(const Frames *f, const uint8_t *frame, Patch p, int is_m
     }
 }
 
-/* Four spikes become four bytes, whose sums never pass 255. */
+/* Spreads four spike bits over four bytes, and pools them into `held`. No byte passes 255. */
 INLINE uint32_t pooled(uint32_t held, Bits bits, int is_max) {
     const uint32_t more = (uint32_t)(bits & 15) * 0x00204081 & 0x01010101;
     return is_max ? held | more : held + more;
 }
 
-/* Sixteen channels at a time, so `held` has as many bytes to spare. */
+/* Pools sixteen channels at a time, so `held` needs sixteen spare bytes at its end. */
 INLINE void pool_spikes(const Frames *f, const uint8_t *frame, Patch p, int is_max, uint8_t *held) {
     const int32_t channels = f->shape.channels;
     for (int32_t c = 0; c < channels; c += 16) {
@@ -102,55 +102,55 @@ INLINE void pool_spikes(const Frames *f, const uint8_t *frame, Patch p, int is_m
     }
 }
 
-APART void run_pool(int32_t *arena, const Node *node, int32_t step) {
+NOINLINE void run_pool(int32_t *arena, const Node *node, int32_t step) {
     const Frames in = *node->inputs->source, out = *node->output;
     const Window window = node->inputs->window;
     const int is_max = node->operation == MAX_POOL;
     const uint8_t *frame = frame_of(arena, &in, step);
-    uint8_t *row = frame_of(arena, &out, step), *sent = (uint8_t *)(arena + node->scratch);
+    uint8_t *row = frame_of(arena, &out, step), *values = (uint8_t *)(arena + node->scratch);
     for (int32_t y = 0; y < out.shape.height; y++, row += out.row_bytes) {
-        memset(sent, 0, 8 * (size_t)out.bit_bytes);
+        memset(values, 0, 8 * (size_t)out.bit_bytes);
         for (int32_t x = 0; x < out.shape.width; x++) {
             const Patch p = patch_at(&window, &in.shape, y, x);
-            uint8_t *held = sent + x * in.shape.channels;
+            uint8_t *held = values + x * in.shape.channels;
             if (has_counts(&in)) pool_counts(&in, frame, p, is_max, held);
             else if (is_max) pool_spikes(&in, frame, p, 1, held);
             else pool_spikes(&in, frame, p, 0, held);
         }
-        pack_bits(sent, row, out.bit_bytes);
-        if (has_counts(&out)) memcpy(row + out.bit_bytes, sent, 8 * (size_t)out.bit_bytes);
+        pack_bits(values, row, out.bit_bytes);
+        if (has_counts(&out)) memcpy(row + out.bit_bytes, values, 8 * (size_t)out.bit_bytes);
     }
 }
 
-/* To a vector, channel after channel. */
+/* Flattens a map to a vector, channel after channel. */
 static void run_flatten(int32_t *arena, const Node *node, int32_t step) {
     const Frames *in = node->inputs->source, *out = node->output;
     const Shape s = in->shape;
     const uint8_t *row = frame_of(arena, in, step);
     uint8_t *to = frame_of(arena, out, step);
     for (int32_t y = 0; y < s.height; y++, row += in->row_bytes)
-        EACH_SENT(i, row, 0, row_length(in)) {
+        EACH_NONZERO(i, row, 0, row_length(in)) {
             const int32_t place = (i % s.channels * s.height + y) * s.width + i / s.channels;
             to[place >> 3] |= (uint8_t)(1 << (place & 7));
             if (has_counts(out)) to[out->bit_bytes + place] = row[in->bit_bytes + i];
         }
 }
 
-/* Spikes that a mask lets by. A mask of one position acts at all. */
-APART void run_product(int32_t *arena, const Node *node, int32_t step) {
+/* ANDs spikes with a mask. A mask with a single position applies to every position. */
+NOINLINE void run_product(int32_t *arena, const Node *node, int32_t step) {
     const Frames *in = node->inputs[0].source, *by = node->inputs[1].source;
     const uint8_t *row = frame_of(arena, in, step), *mask = frame_of(arena, by, step);
     const int32_t period = row_length(by), down = by->shape.height > 1 ? by->row_bytes : 0;
     uint8_t *to = frame_of(arena, node->output, step);
     for (int32_t y = 0; y < in->shape.height; y++) {
-        EACH_SENT(i, row, 0, row_length(in))
+        EACH_NONZERO(i, row, 0, row_length(in))
             to[i >> 3] |= (uint8_t)(value_at(by, mask, i % period) << (i & 7));
         row += in->row_bytes, mask += down, to += node->output->row_bytes;
     }
 }
 
 /* At each position, the channels of each input follow those of the inputs before it. */
-APART void run_concat(int32_t *arena, const Node *node, int32_t step) {
+NOINLINE void run_concat(int32_t *arena, const Node *node, int32_t step) {
     const Frames *out = node->output;
     int32_t first = 0;
     for (int32_t k = 0; k < node->input_count; k++) {
@@ -159,7 +159,7 @@ APART void run_concat(int32_t *arena, const Node *node, int32_t step) {
         const uint8_t *row = frame_of(arena, in, step);
         uint8_t *to = frame_of(arena, out, step);
         for (int32_t y = 0; y < in->shape.height; y++, row += in->row_bytes, to += out->row_bytes)
-            EACH_SENT(i, row, 0, row_length(in)) {
+            EACH_NONZERO(i, row, 0, row_length(in)) {
                 const int32_t place = i / channels * out->shape.channels + first + i % channels;
                 to[place >> 3] |= (uint8_t)(1 << (place & 7));
                 if (has_counts(out)) to[out->bit_bytes + place] = (uint8_t)value_at(in, row, i);
@@ -180,7 +180,7 @@ INLINE void run_routing(int32_t *arena, const Node *node, int32_t step) {
     }
 }
 
-/* Each channel's sum over its positions, times its weights. */
+/* Adds to the logits each channel's sum over its positions, times that channel's weights. */
 static void run_head(const Frames *f, const uint8_t *frame, const uint8_t *weights,
                      int32_t classes, int64_t *logits) {
     for (int32_t channel = 0; channel < f->shape.channels; channel++, weights += 2 * classes) {

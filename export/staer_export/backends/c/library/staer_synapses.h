@@ -1,8 +1,8 @@
-/* What a column of neurons is sent in one step. Each spike adds a row of weights.
+/* Sums the synapses of a column of neurons in one step. Each spike adds a row of weights.
  *
- * The part of a source's row that lies under the column's windows is one run of bits. It reaches
- * several positions below each other, and is read once for them all. Weights lie in that
- * order: [columns][the source's channels][rows, from the last][one group's outputs].
+ * The part of a source's row under the column's windows is one run of bits. It feeds several
+ * vertically adjacent positions, and is read once for all of them. Weights are stored to match:
+ * [columns][the source's channels][rows, from the last][one group's outputs].
  */
 #ifndef STAER_SYNAPSES_H
 #define STAER_SYNAPSES_H
@@ -17,10 +17,10 @@ typedef struct {
 } Run;
 
 /* One weight at a time, in 32 bits. Each spike reaches only its own group's sums. */
-APART void add_slowly(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
-                      int32_t *restrict sums) {
+NOINLINE void add_slowly(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
+                         int32_t *restrict sums) {
     const int32_t channels = in->source->shape.channels, inputs = channels / in->groups;
-    EACH_SENT(i, run->bits, run->start, run->stop) {
+    EACH_NONZERO(i, run->bits, run->start, run->stop) {
         const uint8_t *w = weights + (i - run->origin) * run->apart;
         const int32_t count = run->counts ? run->counts[i] : 1;
         int32_t *group = sums + i % channels / inputs * length;
@@ -28,7 +28,7 @@ APART void add_slowly(const Input *in, const Run *run, const uint8_t *weights, i
     }
 }
 
-/* Adds to some sets of lanes, and returns the count of spikes. The last two are constants. */
+/* Adds a run's weights to lanes, and counts its spikes. `sets` and `is_counted` are constants. */
 INLINE uint32_t gather(const Run *run, const uint8_t *weights, Lanes *lanes, int sets,
                        int is_counted) {
     uint32_t spikes = 0;
@@ -45,14 +45,15 @@ INLINE uint32_t gather(const Run *run, const uint8_t *weights, Lanes *lanes, int
     return spikes;
 }
 
-/* Returns how many of `length` sums it has added to. Lanes past them read the next weights. */
+/* Returns how many sums it has covered. Lanes past `length` read further weights, and are
+ * unused. */
 INLINE int32_t add_sets(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
                         int32_t *sums, int is_wide, int sets) {
-    Lanes lanes[MOST_SETS];
+    Lanes lanes[MAX_SETS];
     memset(lanes, 0, sizeof lanes);
     const uint32_t spikes = run->counts ? gather(run, weights, lanes, sets, 1)
                                         : gather(run, weights, lanes, sets, 0);
-    if (is_wide && spikes > SURELY_FIT) {
+    if (is_wide && spikes > SAFE_SPIKES) {
         add_slowly(in, run, weights, length, sums);
         return length;
     }
@@ -71,25 +72,25 @@ INLINE int32_t add_sets(const Input *in, const Run *run, const uint8_t *weights,
 INLINE void add_span(const Input *in, const Run *run, const uint8_t *weights, int32_t length,
                      int32_t *sums, int is_wide) {
     for (int32_t done; length > 0; length -= done, weights += done, sums += done) {
-        if (MOST_SETS == 1 || length <= LANES)
+        if (MAX_SETS == 1 || length <= LANES)
             done = add_sets(in, run, weights, length, sums, is_wide, 1);
-        else if (length <= MOST_SETS / 2 * LANES)
-            done = add_sets(in, run, weights, length, sums, is_wide, MOST_SETS / 2);
+        else if (length <= MAX_SETS / 2 * LANES)
+            done = add_sets(in, run, weights, length, sums, is_wide, MAX_SETS / 2);
         else
-            done = add_sets(in, run, weights, length, sums, is_wide, MOST_SETS);
+            done = add_sets(in, run, weights, length, sums, is_wide, MAX_SETS);
     }
 }
 
-/* Adds an input's part to column `x`, and marks the positions that it reaches as due. */
-APART void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint8_t *weights,
-                    int is_wide, Shape shape, int32_t *sums, uint8_t *is_due) {
+/* Adds one input's convolution to column `x`, and marks the positions that it reaches as due. */
+NOINLINE void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint8_t *weights,
+                       int is_wide, Shape shape, int32_t *sums, uint8_t *is_due) {
     const Frames f = *in->source;
     const Window w = in->window;
     const Patch p = patch_at(&w, &f.shape, 0, x);
     const int32_t outputs = shape.channels / in->groups, channels = f.shape.channels;
     const int is_gapless = w.down == 1 && in->groups == 1;
     Run run = {frame, NULL, p.x0 * channels, p.x1 * channels, p.left * channels, w.rows * outputs};
-    int32_t lowest = 0; /* of the positions whose windows start at this row or above it */
+    int32_t lowest = 0; /* the last position whose window starts at or above this row */
     for (int32_t at = w.top; at < w.top + f.shape.height; at++, run.bits += f.row_bytes) {
         if (is_silent(run.bits, run.start, run.stop)) continue;
         if (has_counts(&f)) run.counts = run.bits + f.bit_bytes;
@@ -106,22 +107,22 @@ APART void convolve(const Input *in, const uint8_t *frame, int32_t x, const uint
     }
 }
 
-/* A shortcut: one gain for each channel. */
-APART void pass_on(const Frames *source, const uint8_t *row, int32_t x, const uint8_t *gains,
-                   int32_t *restrict sums, uint8_t *is_due) {
+/* Adds a shortcut, which has one gain for each channel. */
+NOINLINE void add_shortcut(const Frames *source, const uint8_t *row, int32_t x,
+                           const uint8_t *gains, int32_t *restrict sums, uint8_t *is_due) {
     const Frames f = *source;
     const int32_t channels = f.shape.channels, start = x * channels;
     for (int32_t y = 0; y < f.shape.height; y++, row += f.row_bytes, sums += channels)
-        EACH_SENT(i, row, start, start + channels) {
+        EACH_NONZERO(i, row, start, start + channels) {
             const int32_t count = has_counts(&f) ? row[f.bit_bytes + i] : 1;
             sums[i - start] += weight_of(gains[i - start]) * count;
             if (is_due) is_due[y] = 1;
         }
 }
 
-/* A stream's potentials, which are in 64ths of a weight, and have the layer's own scale. */
-APART void add_stream(const Frames *source, const uint8_t *row, int32_t x, int32_t *restrict sums,
-                      uint8_t *is_due) {
+/* Adds a residual node's potentials, which are in 64ths of a weight at this layer's scale. */
+NOINLINE void add_residual(const Frames *source, const uint8_t *row, int32_t x,
+                           int32_t *restrict sums, uint8_t *is_due) {
     const Frames f = *source;
     const int32_t channels = f.shape.channels;
     for (int32_t y = 0; y < f.shape.height; y++, row += f.row_bytes, sums += channels) {
