@@ -1,4 +1,4 @@
-"""Running, checking and scoring bundles, with no torch."""
+"""Runs, verifies and scores bundles on each target. This package doesn't need torch."""
 
 from .runtime import Output, Runtime, RuntimeFailure
 from .target import SAME_ACCURACY, SAME_PREDICTIONS, SAME_SPIKES, Readiness

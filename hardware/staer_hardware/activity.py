@@ -19,39 +19,39 @@ HEAD = "head"
 
 @dataclass(frozen=True)
 class Activity:
-    """Operations are for one sample over all its steps, counted as NeuroBench counts them.
+    """Operation counts are for one sample over all its steps, and follow NeuroBench.
 
-    One is effective when neither its weight nor its input is zero. It is an accumulate where the
-    input is spikes, and a multiply-accumulate where it is graded.
+    An operation is effective when neither its weight nor its input is zero. It is an accumulate
+    (AC) where the input is spikes, and a multiply-accumulate (MAC) where the input is graded.
     """
 
     samples: int
-    firing_rates: dict[str, float]  # spikes for each neuron and step
-    operations: dict[str, float]  # effective, by layer
+    firing_rates: dict[str, float]  # spikes per neuron per step, by layer
+    operations: dict[str, float]  # effective operations, by layer
     effective_acs: float
     effective_macs: float
     dense: float
-    shortcut_additions: float  # of identity shortcuts, which NeuroBench doesn't see as synapses
-    mask_operations: float = 0.0  # spikes that meet attention's masks, which it doesn't see either
+    shortcut_additions: float  # in identity shortcuts, which NeuroBench doesn't count
+    mask_operations: float = 0.0  # spikes at attention masks, which NeuroBench doesn't count
 
 
 def measure(graph: IntegerGraph, split: Split) -> Activity:
     runtime, steps, count = IntegerRuntime(graph, threads=1), graph.steps, len(split)
-    # Operations are linear in how often each value was not zero: in all, and in a graded frame.
+    # Operations follow from how often each value is nonzero: in all frames, and in graded ones.
     active = {name: np.zeros(shape, np.int64) for name, shape in graph.shapes.items()}
     binary = {name for name in graph.firing if graph.types[name].kind == ValueKind.SPIKES}
     graded = {name: np.zeros_like(a) for name, a in active.items() if name not in binary}
-    bursts = {name: 0 for name in graph.firing if name not in binary}  # all their spikes
+    bursts = {name: 0 for name in graph.firing if name not in binary}  # total spike counts
     for batch in batches(split, runtime.batch_size, "Counting operations"):
         for length, chunk in runtime.activity_in_chunks(batch):
-            for name, sent in chunk.items():
-                repeats = length // sent.shape[1]
-                active[name] += repeats * np.count_nonzero(sent, axis=(0, 1))
+            for name, outputs in chunk.items():
+                repeats = length // outputs.shape[1]
+                active[name] += repeats * np.count_nonzero(outputs, axis=(0, 1))
                 if name in graded:
-                    frames = sent[np.abs(sent).max(axis=(2, 3, 4)) > 1]
+                    frames = outputs[np.abs(outputs).max(axis=(2, 3, 4)) > 1]
                     graded[name] += repeats * np.count_nonzero(frames, axis=0)
                 if name in bursts:
-                    bursts[name] += int(sent.sum())
+                    bursts[name] += int(outputs.sum())
     spikes = {name: bursts.get(name, active[name].sum()) for name in graph.firing}
 
     convs = _convs(graph)
@@ -59,7 +59,7 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
     for name, conv in convs:
         operations[name] += _effective(conv, active[conv.source])
     macs = sum(_effective(conv, graded[conv.source]) for _, conv in convs if conv.source in graded)
-    # Neurons that only read a stream add nothing to it.
+    # A layer that reads only residual potentials performs no shortcut additions.
     adding = (layer for layer in graph.layers if not graph.residuals.issuperset(layer.inputs))
     skips = [s for layer in adding for s in layer.synapses if not isinstance(s, Conv)]
     masked = [node.source for node in graph.nodes if isinstance(node, Product)]
@@ -93,7 +93,7 @@ def _convs(graph: IntegerGraph) -> list[tuple[str, Conv]]:
 
 
 def head_synapses(graph: IntegerGraph) -> Conv | None:
-    """From every value of the last node to every class. An aligned head is the host's work."""
+    """Return the head as a convolution, or None for an aligned head, which runs on the host."""
     if not isinstance(graph.head, IntegerHead):
         return None
     weight, shape = graph.head.weight, graph.shapes[graph.output]
@@ -101,12 +101,12 @@ def head_synapses(graph: IntegerGraph) -> Conv | None:
 
 
 def connections(conv: Conv, source_shape: Shape) -> int:
-    """From one neuron to another. The padding has none."""
+    """Count the neuron-to-neuron connections. Taps that lie on the padding don't count."""
     return updates(conv, np.ones(source_shape, np.int64))
 
 
 def updates(conv: Conv, events: np.ndarray) -> int:
-    """Of a potential, for so many events from each neuron of the source."""
+    """Count the updates of a potential, given the number of `events` from each source neuron."""
     return len(conv.weight) // conv.groups * int(_under_taps(conv, events).sum())
 
 

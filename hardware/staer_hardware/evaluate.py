@@ -1,7 +1,12 @@
-"""Accuracy of a runtime on labelled samples. Labels are used only after it has answered."""
+"""Scores a runtime on labelled samples, and computes the continual-learning metrics.
 
-from collections.abc import Iterator
+A runtime never sees the labels. The metrics come from a matrix whose row k holds the accuracies on
+tasks 1..k. An entry is None where a task could not be scored, and is left out of the means.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,10 +18,12 @@ from staer_datasets.preparation import parse_preparation
 from staer_datasets.progress import log, track
 from staer_export import Bundle
 
-from .runtime import EventRuntime, Runtime, RuntimeFailure, finite
+from .runtime import EventRuntime, Runtime, RuntimeFailure, require_finite
 
-# In a manifest's `split`: the classes of which nothing was held out, for want of samples.
+# This key of a manifest's `split` lists the classes that had too few samples to hold any out.
 LEARNT_WHOLE = "learnt_whole"
+
+Matrix = Sequence[Sequence[float | None]]
 
 
 class NoKnownClass(DataError):
@@ -27,31 +34,33 @@ class NoKnownClass(DataError):
 class Evaluation:
     runtime: str
     samples: int
-    accuracy: float  # percent, Class-IL
+    accuracy: float  # percent, choosing among all learnt classes (Class-IL)
     per_class: dict[str, float]
     per_task: list[float | None]
 
 
 @dataclass(frozen=True)
 class EventEvaluation(Evaluation):
-    """Also with no steps. Without recordings or a compiler, these are None."""
+    """Adds the scores of an event-by-event run. They are None without recordings or a compiler."""
 
     event_accuracy: float | None = None
     event_agreement: float | None = None  # percent of predictions that equal the stepped ones
 
 
 def played(split: Split, description: str) -> Iterator[Played]:
+    """Yield each sample's events, and show the progress."""
     return track(split.played(), description, len(split))
 
 
 def batches(split: Split, size: int, description: str) -> Iterator[np.ndarray]:
+    """Yield batches of samples, and show the progress."""
     return track(split.batches(size), description, -(-len(split) // size))
 
 
 def mean_logits(runtime: Runtime, split: Split) -> np.ndarray:
     """Time-mean logits, `[N, classes]`."""
     pending = batches(split, runtime.batch_size, f"Scoring on {runtime.name}")
-    parts = [finite(runtime.run(batch).logits.mean(axis=1), runtime) for batch in pending]
+    parts = [require_finite(runtime.run(batch).logits.mean(axis=1), runtime) for batch in pending]
     return np.concatenate(parts)
 
 
@@ -60,11 +69,12 @@ def percent(hits: np.ndarray) -> float:
 
 
 def percent_by_task(hits: np.ndarray, owners: np.ndarray, tasks: int) -> list[float | None]:
+    """Return each task's accuracy. `owners` holds the task of each sample."""
     return [percent(hits[owners == task]) if task in owners else None for task in range(tasks)]
 
 
 def task_members(tasks: list[list[str]], domains: list[str], split: Split) -> list[np.ndarray]:
-    """For each task, which samples have its labels and, where both name one, its domain."""
+    """Mask each task's samples by their labels, and by domain where task and sample have one."""
     return [
         np.isin(split.labels, labels) & (np.isin(split.domains, ["", domain]) | (not domain))
         for labels, domain in zip(tasks, domains, strict=True)
@@ -78,8 +88,8 @@ def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
         return stepped
     if (answers := _answers_to_events(runtime, split)) is None:
         return EventEvaluation(**vars(stepped))
-    unclocked = np.array(bundle.manifest.classes)[answers]
-    accuracy, agreement = (percent(unclocked == each) for each in (split.labels, labels))
+    by_events = np.array(bundle.manifest.classes)[answers]
+    accuracy, agreement = (percent(by_events == each) for each in (split.labels, labels))
     return EventEvaluation(**vars(stepped), event_accuracy=accuracy, event_agreement=agreement)
 
 
@@ -96,6 +106,7 @@ def _answers_to_events(runtime: EventRuntime, split: Split) -> list[int] | None:
 
 
 def hits_of(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:
+    """Return whether the runtime classifies each sample correctly."""
     return _labels_from(runtime, bundle, split) == split.labels
 
 
@@ -118,16 +129,16 @@ def evaluation_of(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Spl
 def load_test_split(
     bundle: Bundle, data: Source, test_limit: int | None = None, **reading: Any
 ) -> Split:
-    """The test samples of `data`, prepared and held out as in the bundle's training."""
+    """Load the test samples of `data`, preprocessed and held out as in the bundle's training."""
     manifest, split = bundle.manifest, dict(bundle.manifest.split)
     whole = split.pop(LEARNT_WHOLE, [])
     settings = DataSettings(**split, **reading, test_limit=test_limit)
-    preparation = parse_preparation(manifest.input)
-    dataset = load_dataset(data, settings, steps=manifest.steps, preparation=preparation)
+    preprocessing = parse_preparation(manifest.input)
+    dataset = load_dataset(data, settings, steps=manifest.steps, preparation=preprocessing)
     held = [c for c in dataset.test.classes if dataset.scoring_of(c) == "held-out"]
-    if seen := [label for label in held if label in whole]:
+    if learnt := [label for label in held if label in whole]:
         log.warning(
-            f"{bundle.path} learnt {seen} from every sample that it was given. If {dataset.name} "
+            f"{bundle.path} learnt {learnt} from every sample that it was given. If {dataset.name} "
             "holds those samples, their accuracy is too high: score new ones."
         )
     return dataset.test
@@ -147,3 +158,54 @@ def known_samples(bundle: Bundle, split: Split, count: int | None = None) -> Spl
     if len(known) < len(split):
         log.info(f"Leaving out {len(split) - len(known)} samples of tasks not learnt yet.")
     return known.spread(count)
+
+
+def final_average_accuracy(matrix: Matrix) -> float | None:
+    return _mean(matrix[-1])
+
+
+def forgetting(matrix: Matrix) -> float | None:
+    """The mean fall of each task but the last, from its best accuracy to its final one."""
+    if len(matrix) == 1:
+        return 0.0
+    return _mean(
+        max(row[task] or 0.0 for row in matrix[task:]) - final
+        for task, final in enumerate(matrix[-1][:-1])
+        if final is not None
+    )
+
+
+def backward_transfer(matrix: Matrix) -> float | None:
+    """The mean change of each task but the last, from just after it was learnt to the end."""
+    if len(matrix) == 1:
+        return 0.0
+    return _mean(
+        final - first
+        for task, final in enumerate(matrix[-1][:-1])
+        if final is not None and (first := matrix[task][task]) is not None
+    )
+
+
+def mean_incremental_accuracy(matrix: Matrix) -> float | None:
+    return _mean(map(_mean, matrix))
+
+
+def summarise(matrix: Matrix) -> dict[str, Any]:
+    return {
+        "matrix": matrix,
+        "faa": final_average_accuracy(matrix),
+        "forgetting": forgetting(matrix),
+        "backward_transfer": backward_transfer(matrix),
+        "mean_incremental_accuracy": mean_incremental_accuracy(matrix),
+    }
+
+
+def add_row(summary: dict[str, Any] | None, row: list[float | None]) -> dict[str, Any]:
+    """The summary with one more row. Tasks after which nothing was scored get empty rows."""
+    matrix = summary["matrix"] if summary else []
+    return summarise([*matrix, *([None] * k for k in range(len(matrix) + 1, len(row))), row])
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

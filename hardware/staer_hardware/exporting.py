@@ -1,4 +1,4 @@
-"""From a lowered graph to a bundle with each target's files."""
+"""Lowers a graph for each target, and writes the bundle with every target's files."""
 
 import inspect
 from collections.abc import Iterable
@@ -54,11 +54,11 @@ def lower_for_targets(
 ) -> TargetGraphs:
     """Run the passes of each named target and of its reference, or raise ExportError.
 
-    The targets that are in every bundle are added if they take the graph. Targets that share the
-    integer network get the `quantized` one, or else one that is quantized with those options.
-    A pass that has a parameter named `samples` is given the calibration samples.
+    The targets of `IN_EVERY_BUNDLE` are added if they support the graph. `quantized` is either the
+    integer network that targets share, or the options with which to quantize the graph. A pass that
+    has a parameter named `samples` is given the calibration samples.
     """
-    # The keys are the passes that made each graph, so what targets share is done only once.
+    # Each graph is cached under the passes that made it, so shared passes run only once.
     graphs: dict[tuple[Pass, ...], Lowered] = {(): graph}
     if isinstance(quantized, Quantized):
         graphs[round_graph,] = quantized.graph
@@ -71,9 +71,8 @@ def lower_for_targets(
             check_nodes(graphs[round_graph,], target.refusal)
         for count, each in enumerate(target.passes, 1):
             if (done := target.passes[:count]) not in graphs:
-                more = (
-                    {"samples": samples} if "samples" in inspect.signature(each).parameters else {}
-                )
+                takes_samples = "samples" in inspect.signature(each).parameters
+                more = {"samples": samples} if takes_samples else {}
                 graphs[done] = each(graphs[done[:-1]], **more)
         return graphs[target.passes]
 
@@ -83,9 +82,8 @@ def lower_for_targets(
     for target in IN_EVERY_BUNDLE:
         with suppress(ExportError):
             by_target[target.name] = lowered(target)
-    return TargetGraphs(
-        graph, by_target, quantized.costs if isinstance(quantized, Quantized) else []
-    )
+    report = quantized.costs if isinstance(quantized, Quantized) else []
+    return TargetGraphs(graph, by_target, report)
 
 
 def write_bundle(
@@ -97,10 +95,10 @@ def write_bundle(
     kept: Kept,
     dt: float,
 ) -> Bundle:
-    """Write the bundle whole or not at all.
+    """Write the bundle atomically.
 
-    `probes` holds the `samples` that the bundle checks itself by, and their float `logits`.
-    A bundle that can't be made again is replaced only within `replacing(path, True)`.
+    `probes` holds the `samples` of the bundle's self-check, and their float `logits`. A bundle that
+    can't be made again is overwritten only within `replacing(path, True)`.
     """
     manifest = description.model_dump()
     manifest |= {"targets": sorted(graphs.by_target), "dt": dt, "rounding": graphs.report}
@@ -118,6 +116,6 @@ def write_bundle(
             for name, lowered in graphs.by_target.items():
                 target_named(name).write(lowered, Destination(folder, description, dt))
             write_manifest(folder, manifest)
-            # Opened before it is moved into place, so a faulty writer can't cost the old bundle.
+            # Open the new bundle before the move, so a faulty writer can't destroy the old one.
             check_nothing_lost(path, open_bundle(folder))
         return open_bundle(path)

@@ -1,4 +1,4 @@
-"""Labels for a user's files and arrays."""
+"""Predicts the labels of a user's files and arrays."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Window:
 
 @dataclass(frozen=True)
 class Prediction:
-    file: str  # or "array 0", by position
+    file: str  # the path, or for an array its position, as in "array 0"
     label: str  # a class, "unknown" if that was asked for, or "nothing" with a confidence of 0
     confidence: float  # the softmax of the time-mean logits, from 0 to 1
-    timeline: list[Window] | None = None  # from a model with a fixed window
-    # Only where "unknown" may be the label: from 0 to 1, and then the class that it would be.
-    novelty: float | None = None
-    nearest: str | None = None
+    timeline: list[Window] | None = None  # each window's answer, if the model has a fixed window
+    # These two are set only if unknown samples are being detected.
+    novelty: float | None = None  # the out-of-distribution score, from 0 to 1
+    nearest: str | None = None  # if the label is "unknown", the most likely class
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -54,44 +54,46 @@ def predict_files(
     files: Any,
     reading: ReadingSettings,
     over_time: bool = False,
-    novelty: UnknownDetector | None = None,
+    detector: UnknownDetector | None = None,
 ) -> list[Prediction]:
-    """A recording of several windows gets the mean of the probabilities of those that count.
+    """Predict a label for each input. A recording's windows have their probabilities averaged.
 
-    Empty windows never count, and an input with nothing in it gets no class.
+    Blank windows are left out of the mean, and a wholly blank input gets the label "nothing".
     """
-    preparation, counted = parse_preparation(bundle.manifest.input), None
-    if over_time and isinstance(preparation, EventInput) and preparation.takes_first_window:
-        preparation, counted = preparation.model_copy(update={"stride": preparation.window}), 1
-    classes, are_images = bundle.manifest.classes, isinstance(preparation, ImageInput)
+    preprocessing, counted = parse_preparation(bundle.manifest.input), None
+    if over_time and isinstance(preprocessing, EventInput) and preprocessing.takes_first_window:
+        # The timeline shows every window, but only the first one decides the label.
+        preprocessing = preprocessing.model_copy(update={"stride": preprocessing.window})
+        counted = 1
+    classes, are_images = bundle.manifest.classes, isinstance(preprocessing, ImageInput)
     return [
         prediction
-        for inputs in read_in_groups(files, preparation, reading)
-        for prediction in _predicted(runtime, inputs, classes, are_images, counted, novelty)
+        for inputs in read_in_groups(files, preprocessing, reading)
+        for prediction in _predict_group(runtime, inputs, classes, are_images, counted, detector)
     ]
 
 
-def _predicted(
+def _predict_group(
     runtime: Runtime,
     inputs: list[tuple[str, Samples]],
     classes: list[str],
     are_images: bool,
     counted: int | None,
-    novelty: UnknownDetector | None,
+    detector: UnknownDetector | None,
 ) -> Iterator[Prediction]:
     every = Split.joined(Split.of(p.frames, [""] * len(p.frames)) for _, p in inputs)
     probabilities = softmax(mean_logits(runtime, every))
-    novelties, limits = novelty.of(every) if novelty else np.zeros((2, 0))
+    ood_scores, thresholds = detector.of(every) if detector else np.zeros((2, 0))
     is_blank = np.concatenate([are_blank(samples.frames, are_images) for _, samples in inputs])
 
     def answer(span: range) -> dict[str, Any]:
         if not (rows := [row for row in span if not is_blank[row]]):
-            return {"label": NOTHING, "confidence": 0.0, "novelty": 1.0 if novelty else None}
+            return {"label": NOTHING, "confidence": 0.0, "novelty": 1.0 if detector else None}
         label, confidence = most_likely(probabilities[rows].mean(axis=0), classes)
         found: dict[str, Any] = {"label": label, "confidence": confidence}
-        if novelty:
-            found["novelty"] = float(novelties[rows].mean())
-            if novelties[rows].mean() > limits[rows].mean():
+        if detector:
+            found["novelty"] = float(ood_scores[rows].mean())
+            if ood_scores[rows].mean() > thresholds[rows].mean():
                 found |= {"label": UNKNOWN, "nearest": label}
         return found
 

@@ -12,11 +12,21 @@ from staer_export.graph import Topology
 from staer_export.graph.types import ValueKind
 from staer_export.integer import CHUNK_STEPS as CHUNK_STEPS
 
-# Activations of one batch at one layer: few enough to stay in the processor's cache.
+# A batch has at most this many activations in a layer, so they stay in the processor's cache.
 _BATCH_NEURONS = 1 << 19
-_BATCH_BYTES = 1 << 26  # of its samples
+_BATCH_BYTES = 1 << 26  # the most memory that a batch's samples may take
+# The label of a blank sample, whose logits come from the biases alone. Its confidence is 0.
+NOTHING = "nothing"
 
-State = dict[str, np.ndarray]  # by node
+State = dict[str, np.ndarray]  # what each node keeps between steps, by the node's name
+
+
+class RuntimeFailure(RuntimeError):
+    """A runtime can't run here, or stopped. The message names the cause and the remedy."""
+
+
+class NonFiniteLogits(RuntimeFailure):
+    """The logits hold NaN or infinity, and their argmax would look like a real prediction."""
 
 
 @dataclass(frozen=True)
@@ -24,16 +34,16 @@ class Output:
     logits: np.ndarray  # float32 [N, T, classes]
     # By layer, [N, T, C, H, W]: bool, or counts where neurons send several spikes a step.
     spikes: dict[str, np.ndarray] = field(default_factory=dict)
-    wrong_classes: int = 0  # samples whose class, where firmware picks it, belies their logits
+    wrong_classes: int = 0  # samples for which firmware reports a class that its logits don't give
 
 
 class Runtime(ABC):
-    """Samples in, logits at each step out. No state is kept between calls."""
+    """Runs a network on samples, and gives each step's logits. It keeps no state between calls."""
 
     name: str
     steps: int
     input_shape: tuple[int, ...]
-    batch_size: int  # how many samples it best takes at once
+    batch_size: int  # the number of samples that it runs most efficiently at once
 
     def run(self, samples: np.ndarray, spikes: bool = False) -> Output:
         """Run integers 0-255 of shape `[N, F, C, H, W]`: F is 1 for images, 2T for recordings.
@@ -82,29 +92,29 @@ class EventRuntime(Runtime):
 
     @abstractmethod
     def run_events(self, events: np.ndarray) -> Output:
-        """One sample's events in order of time, each a place in the flat `[C, H, W]` input.
+        """Run one sample's events, in order of time. Each is an index into the flat `[C, H, W]`.
 
-        The output has one step, with all spikes, and logits of the size of `run`'s time-mean.
+        The output has a single step with all the spikes. Its logits are scaled like `run`'s mean.
         """
 
 
 class FirmwareRuntime(Runtime):
-    """Sources that a user ships. `verify` also proves how they take a sensor's input."""
+    """Runs source code that a user ships. `verify` also tests it on a sensor's raw input."""
 
     @abstractmethod
     def check_is_shipped(self) -> None:
-        """Raise if other sources run in place of the bundle's own."""
+        """Raise an error if other sources are being run in place of the bundle's own."""
 
     @abstractmethod
     def run_from_sensor(self, samples: np.ndarray) -> tuple[np.ndarray, Output] | None:
-        """Run raw input like that of `samples`. None where the samples are that input already.
+        """Run raw sensor input made from `samples`. Return None if the samples are already raw.
 
-        It returns the samples that training makes of that input, and the output with its spikes.
+        Otherwise return that input as training preprocesses it, and the output with its spikes.
         """
 
 
-def finite(logits: np.ndarray, runtime: Runtime) -> np.ndarray:
-    """`logits`, once they are seen to be fit for a prediction."""
+def require_finite(logits: np.ndarray, runtime: Runtime) -> np.ndarray:
+    """Return `logits`, or raise NonFiniteLogits if any is NaN or infinite."""
     if not np.isfinite(logits).all():
         raise NonFiniteLogits(
             f"The model gives NaN or infinite logits on {runtime.name}, so it predicts nothing. "
@@ -120,26 +130,18 @@ def as_bytes(values: np.ndarray) -> np.ndarray:
 
 
 def batch_size_for(shapes: Iterable[tuple[int, ...]], steps: int = 1) -> int:
-    """From the shapes of a graph's values, of which the input's is the first."""
+    """Choose a batch size from the shapes of a graph's values. The input's shape comes first."""
     sizes = list(map(math.prod, shapes))
     return max(1, min(256, _BATCH_NEURONS // max(sizes), _BATCH_BYTES // (2 * steps * sizes[0])))
 
 
 def chunks(steps: int) -> list[tuple[int, int]]:
-    """Where each run of steps that is held at once starts and stops."""
+    """Split the steps into (start, stop) ranges, each short enough to hold in memory."""
     return [(start, min(start + CHUNK_STEPS, steps)) for start in range(0, steps, CHUNK_STEPS)]
 
 
-class RuntimeFailure(RuntimeError):
-    """A runtime can't run here, or stopped. The message names the cause and the remedy."""
-
-
-class NonFiniteLogits(RuntimeFailure):
-    """NaN or infinity, whose argmax would pass for a prediction."""
-
-
 def empty_spikes(graph: Topology, samples: int, steps: int) -> dict[str, np.ndarray]:
-    """Arrays for the spikes that a runtime reports, which it fills a few steps at a time."""
+    """Allocate the arrays of `Output.spikes`, which a runtime fills a few steps at a time."""
 
     def dtype(name: str) -> type:
         return np.bool_ if graph.types[name].kind == ValueKind.SPIKES else np.uint8
@@ -147,11 +149,7 @@ def empty_spikes(graph: Topology, samples: int, steps: int) -> dict[str, np.ndar
     return {n: np.empty((samples, steps, *graph.shapes[n]), dtype(n)) for n in graph.firing}
 
 
-# The label of a blank sample, whose logits come from the biases alone. Its confidence is 0.
-NOTHING = "nothing"
-
-
 def are_blank(samples: np.ndarray, are_images: bool) -> np.ndarray:
-    """Which of `[N, F, C, H, W]` have no counts, or are pictures of one colour. staer.c agrees."""
+    """Mark the samples that have no events, or are pictures of one colour, as staer.c does."""
     is_picture = are_images and samples.shape[3:] != (1, 1)
     return (samples == (samples[..., :1, :1] if is_picture else 0)).all(axis=(1, 2, 3, 4))

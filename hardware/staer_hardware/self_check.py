@@ -1,4 +1,4 @@
-"""A bundle holds a few synthetic samples with their logits, so a device can check itself."""
+"""A bundle's self-check: a few synthetic samples (probes), and the logits that they must give."""
 
 import math
 from collections.abc import Mapping
@@ -15,20 +15,21 @@ from .targets import TORCH, target_named
 
 _PROBE_COUNT = 6
 _MAX_PROBE_BYTES = 1 << 20
-# A value's mean, in typical values, and the share of the input that has one.
+# Noise levels to try: the mean, as a multiple of a typical input, and the share of inputs drawn.
 _STRENGTHS = ((2, 0.25), (4, 0.5), (16, 0.5), (64, 0.75), (1024, 0.75))
-# Rounding can flip a spike, which moves that probe's logits; a wrong network moves them all.
+# The largest median error, relative to the largest logit. Float rounding can flip a spike and so
+# move one probe's logits, but a wrong network moves those of every probe.
 _TOLERANCE = 1e-3
-# From a probe's first output on. Over hundreds of steps, most probes would have a flipped spike.
+# Compare this many steps from a probe's first output. In long runs most probes flip a spike.
 _COMPARED_STEPS = 32
 
 
 def probes_for(
     reference: Runtime, sample_shape: tuple[int, ...], typical_value: float, until_firing: bool
 ) -> dict[str, np.ndarray]:
-    """Sparse noise of about the size of real input, and its logits.
+    """Make probes of sparse noise, about as strong as real input, and compute their logits.
 
-    A silent network would pass for any other, so `until_firing` goes on to stronger noise.
+    Silent networks all look alike, so with `until_firing` the noise grows until the logits differ.
     """
     shape = (_PROBE_COUNT, *sample_shape)
     if math.prod(shape) > _MAX_PROBE_BYTES:
@@ -39,7 +40,7 @@ def probes_for(
         values = rng.poisson(gain * typical_value, shape) * (rng.random(shape) < density)
         samples = values.clip(0, 255).astype(np.uint8)
         logits = reference.run(samples).logits
-        answers = len({each.tobytes() for each in logits})  # alike where no input gets through
+        answers = len({each.tobytes() for each in logits})  # 1 if no input reaches the logits
         if answers > best[0]:
             best = answers, {"samples": samples, "logits": logits}
         if answers > _PROBE_COUNT // 2:
@@ -48,12 +49,12 @@ def probes_for(
 
 
 def stored_probes(bundle: Bundle) -> dict[str, np.ndarray]:
-    """As `probes_for` gave them."""
+    """Read a bundle's probes, in the form that `probes_for` returns."""
     return {key: value for key, value in _probes(bundle).items() if key in ("samples", "logits")}
 
 
 def own_logits(graphs: Mapping[str, Lowered], samples: np.ndarray) -> dict[str, np.ndarray]:
-    """What a bundle stores for each target that has an arithmetic of its own."""
+    """Compute the probes' logits for each target that has an arithmetic of its own."""
     return {
         _key(name): logits_of(graph, samples)
         for name, graph in graphs.items()
@@ -89,7 +90,7 @@ def _probes(bundle: Bundle) -> dict[str, np.ndarray]:
 
 
 def _key(name: str) -> str:
-    """Of the stored logits that a runtime must give: its own, or else its reference's."""
+    """Return the key of the logits that a runtime must give: its own, or else its reference's."""
     if name == TORCH:
         return "logits"
     target = target_named(name)

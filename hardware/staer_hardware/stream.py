@@ -1,4 +1,4 @@
-"""Prediction as events or frames arrive. The caller holds the state, which is never changed."""
+"""Prediction on a live stream of events or frames. The caller holds the immutable state."""
 
 from dataclasses import dataclass, replace
 
@@ -14,44 +14,44 @@ from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
 from .predict import most_likely, softmax
-from .runtime import NOTHING, Runtime, RuntimeFailure, State, StreamingRuntime, finite
+from .runtime import NOTHING, Runtime, RuntimeFailure, State, StreamingRuntime, require_finite
 
-_PLAIN = Reading(ReadingSettings(time_unit="us", one_based=False))
+_EVENT_READING = Reading(ReadingSettings(time_unit="us", one_based=False))
 _MAX_STEPS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
 class StreamState:
-    start_us: int | None  # when step 0 began; None until the first event says
+    start_us: int | None  # when step 0 began; None until the first event arrives
     step: int  # steps taken so far
     pending: np.ndarray  # the counts of the step that is still open
     neurons: State
     logit_sum: np.ndarray  # over this window's steps
-    has_input: bool = False  # whether any of them had an event
+    has_input: bool = False  # whether this window has had an event
 
 
 @dataclass(frozen=True)
 class Step:
     index: int
     end_us: int
-    logits: np.ndarray  # this step's own
+    logits: np.ndarray  # of this step alone, not summed over the window
     label: str  # from the window's steps so far; "nothing" while they have had no event
     confidence: float
     ends_window: bool
 
 
 def windowed_input(bundle: Bundle) -> EventInput:
-    preparation = parse_preparation(bundle.manifest.input)
-    if not isinstance(preparation, EventInput) or preparation.window is None:
+    preprocessing = parse_preparation(bundle.manifest.input)
+    if not isinstance(preprocessing, EventInput) or preprocessing.window is None:
         raise DataError(
             f"{bundle.path}: was not trained with a fixed window, so its steps have no length in "
             "time. Train on recordings with --window MS to label them over time or to stream."
         )
-    return preparation
+    return preprocessing
 
 
 class Stream:
-    """Windows follow each other with no overlap, and the neurons are reset after each."""
+    """A live stream. Its windows don't overlap, and the neurons are reset after each window."""
 
     def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
         self._input, self._classes = windowed_input(bundle), bundle.manifest.classes
@@ -69,7 +69,7 @@ class Stream:
         """Take one step on counts of shape `[2, H, W]`."""
         steps = self._runtime.steps
         logits, neurons = self._runtime.step(np.asarray(frame)[None], state.neurons)
-        total, taken = state.logit_sum + finite(logits[0], self._runtime), state.step + 1
+        total, taken = state.logit_sum + require_finite(logits[0], self._runtime), state.step + 1
         end_us = (state.start_us or 0) - (-taken * self._window // steps)
         has_input, verdict = state.has_input or bool(np.any(frame)), (NOTHING, 0.0)
         if has_input:
@@ -84,13 +84,13 @@ class Stream:
     def feed_events(
         self, state: StreamState, t_us: ArrayLike, x: ArrayLike, y: ArrayLike, p: ArrayLike
     ) -> tuple[list[Step], StreamState]:
-        """Take every step that these events show to be over. They are in sensor coordinates."""
+        """Add events, in sensor coordinates, and run the steps that end before the last event."""
         columns = tuple(np.atleast_1d(column) for column in (t_us, x, y, p))
         if len({len(column) for column in columns}) > 1:
             raise DataError("The stream's t, x, y and p have different lengths.")
         taken: list[Step] = []
         table = Table("the stream", 4, lambda order, unit: iter([columns]), names=list("txyp"))
-        for events in from_table(table, _PLAIN):
+        for events in from_table(table, _EVENT_READING):
             if state.start_us is None:
                 state = replace(state, start_us=int(events.t.min()))
             if self._step_at(state, events.t.min()) < state.step:
@@ -109,14 +109,14 @@ class Stream:
         return taken, state
 
     def advance(self, state: StreamState, t_us: int) -> tuple[list[Step], StreamState]:
-        """Take every step that is over at `t_us`: a still scene sends no events to say so."""
+        """Run every step that is over at `t_us`. A still scene sends no events to end a step."""
         taken: list[Step] = []
         if state.start_us is None:
             return taken, replace(state, start_us=t_us)
         return taken, self._up_to(int(self._step_at(state, t_us)), state, taken)
 
     def _up_to(self, step: int, state: StreamState, taken: list[Step]) -> StreamState:
-        """Add the steps before `step` to `taken`, but for the empty windows of a long silence."""
+        """Run the steps before `step` into `taken`. A long silence's empty windows are skipped."""
         steps, is_long = self._runtime.steps, step - state.step > _MAX_STEPS_AT_ONCE
         while state.step < step:
             result, state = self.feed_frame(state, state.pending)

@@ -1,4 +1,4 @@
-"""A target's record: everything that the commands know about a format or a runtime."""
+"""The `Target` record, and the types of its fields: criteria, readiness and the fit on a chip."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -19,8 +19,13 @@ from staer_export.support import Refusal
 
 from .runtime import Runtime
 
-# The trained network itself. It is no target, and only staer_neuro can run it.
+# The runtime of the trained network itself. It is not a target, and only staer_neuro can run it.
 TORCH = "torch"
+INSTALL_ALL = 'In the staer-neuro source folder, run: pip install ".[all]"'
+
+_MIN_AGREEMENT = 99.5  # percent of predictions
+_MAX_LOSS = 1.0  # points of accuracy
+_LOW_AGREEMENT = 95.0  # percent; a well-trained network stays above this when it is quantized
 
 Lowered = Any  # the graph after a target's passes, which decide its type
 
@@ -46,16 +51,13 @@ class Verification:
     passed: bool
 
 
-_MIN_AGREEMENT = 99.5  # percent of predictions
-_MAX_LOSS = 1.0  # points of accuracy
-_LOW_AGREEMENT = 95.0  # percent: rounding leaves a well-trained network above it
-
-
 @dataclass(frozen=True)
 class Criterion:
-    words: str  # as `verify` prints it
+    """The test that a runtime must pass against its reference."""
+
+    words: str  # the description that `verify` prints
     holds: Callable[[Verification], bool]
-    by_spikes: bool = False  # and not by predictions
+    by_spikes: bool = False  # whether it compares spikes, rather than predictions
     caveat: Callable[[Verification], str | None] = lambda found: None
 
 
@@ -75,22 +77,15 @@ SAME_SPIKES = Criterion(
     lambda found: not found.spike_mismatches and not found.max_logit_difference,
     by_spikes=True,
 )
-
-
 SAME_PREDICTIONS = Criterion(
     f"{_MIN_AGREEMENT}% of predictions are equal",
     lambda found: found.agreement >= _MIN_AGREEMENT,
 )
-
-
 SAME_ACCURACY = Criterion(
     f"accuracy is within {_MAX_LOSS:g} point",
     lambda found: round(abs(found.accuracy - found.reference_accuracy), 9) <= _MAX_LOSS,
     caveat=_low_agreement,
 )
-
-
-INSTALL_ALL = 'In the staer-neuro source folder, run: pip install ".[all]"'
 
 
 class Readiness(NamedTuple):
@@ -122,7 +117,7 @@ class Fit:
 
     @classmethod
     def of(cls, chip: str, result: Any) -> "Fit":
-        """From the result of a chip's function, which may be any dataclass."""
+        """Convert the result of a function in `Target.chips`, which may be any dataclass."""
         if isinstance(result, Fit):
             return result
         totals = {"chip": chip, **vars(result)}
@@ -140,13 +135,13 @@ class Fit:
         return content | totals
 
 
-# The function gets samples if the user gave data.
+# Computes a bundle's fit on one chip. The split is None unless the user gave data.
 FitOnChip = Callable[[Bundle, Split | None], Any]
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a writer writes, and what the graph doesn't tell it."""
+    """The folder that a target writes to, and the facts that the graph doesn't hold."""
 
     folder: Path
     description: Description  # the classes, and how a file becomes a sample

@@ -20,7 +20,7 @@ from .runtime import Runtime, RuntimeFailure
 from .target import TORCH, Fit, Target
 
 
-def _fault(name: str, target: object) -> str | None:
+def _plugin_problem(name: str, target: object) -> str | None:
     if name in (TORCH, "none"):
         return "staer-neuro has that name already"
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
@@ -30,7 +30,7 @@ def _fault(name: str, target: object) -> str | None:
     return None
 
 
-TARGETS = Registry("target", "staer_neuro.targets", BUILT_IN, ExportError, _fault)
+TARGETS = Registry("target", "staer_neuro.targets", BUILT_IN, ExportError, _plugin_problem)
 
 
 def target_named(name: str) -> Target:
@@ -63,7 +63,7 @@ def open_runtime(name: str, bundle: Bundle, threads: int | None = None) -> Runti
     start = runnable_target(name).runtime
     assert start is not None
     runtime = start(bundle, threads)
-    runtime.name = name  # it is judged as this target, even if its class is another's
+    runtime.name = name  # `verify` looks up the target by this, and targets may share a class
     return runtime
 
 
@@ -82,7 +82,7 @@ TargetSettings = Mapping[str, Mapping[str, Any]]
 
 
 def checked_settings(dotted: Mapping[str, Any], names: Collection[str]) -> TargetSettings:
-    """By target. Each must be one of those that are written."""
+    """Validate `target.key` settings and group them by target, which must be one of `names`."""
     known = {
         f"{name}.{key}"
         for name in names
@@ -106,6 +106,7 @@ def checked_settings(dotted: Mapping[str, Any], names: Collection[str]) -> Targe
 
 
 def with_settings(description: Description, settings: TargetSettings) -> Description:
+    """Return the description with `settings` merged into its stored target settings."""
     kept = description.target_settings
     given = {name: {**kept.get(name, {}), **values} for name, values in settings.items()}
     return description.model_copy(update={"target_settings": kept | given})

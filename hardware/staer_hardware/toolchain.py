@@ -20,7 +20,7 @@ from staer_files import new_file
 from .runtime import RuntimeFailure
 
 _FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fPIC")
-_CACHE_LINE = 64
+_CACHE_LINE = 64  # bytes
 
 
 def host_compiler() -> list[str]:
@@ -28,10 +28,10 @@ def host_compiler() -> list[str]:
 
 
 def load_library(source: Path, *flags: str, header: Path | None = None) -> ctypes.CDLL | None:
-    """`source` built for this processor, or None where that can't be done."""
+    """Compile `source` for this processor and load it. Return None if that is not possible."""
     command = [*host_compiler(), *_FLAGS, *flags, *([f"-I{header.parent}"] if header else [])]
     try:
-        # The macros name the compiler and the instruction set: a cache may be shared by machines.
+        # Machines may share a cache, so its key holds the macros that name compiler and processor.
         macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull])
     except (OSError, subprocess.CalledProcessError) as error:
         log.debug(f"No compiler for {source.name}: {error}")
@@ -53,7 +53,7 @@ def load_library(source: Path, *flags: str, header: Path | None = None) -> ctype
 
 
 def aligned_bytes(count: int) -> np.ndarray:
-    """Unfilled, and starting on a cache line, so that no vector of a kernel lies across two."""
+    """Allocate bytes that start on a cache line, so that no SIMD vector straddles two lines."""
     block = np.empty(count + _CACHE_LINE, np.uint8)
     return block[-block.ctypes.data % _CACHE_LINE :][:count]
 
@@ -73,7 +73,7 @@ class SideEnvironment:
     title: str
     folder_name: str
     packages: tuple[str, ...]
-    remedy: str  # for when installing fails
+    remedy: str  # advice that is shown when the installation fails
     has_own_python: bool = False
 
     @property
@@ -90,7 +90,7 @@ class SideEnvironment:
         return (self.folder / "ready").is_file() and self.python.exists()
 
     def install(self, base_python: Path | str = sys.executable) -> Path:
-        """Return the folder, after filling it if that has not been done yet."""
+        """Install the packages unless they are there already, and return the folder."""
         if self.is_ready:
             return self.folder
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -100,12 +100,9 @@ class SideEnvironment:
                 shutil.rmtree(self.folder, ignore_errors=True)  # left by an interrupted attempt
                 if self.has_own_python:
                     self._uv("venv", "--no-project", "--python", base_python, self.folder)
-                place = (
-                    ["--compile-bytecode"] if self.has_own_python else [f"--target={self.folder}"]
-                )
-                self._uv(
-                    "pip", "install", "--no-deps", "--python", self.python, *place, *self.packages
-                )
+                option = "--compile-bytecode" if self.has_own_python else f"--target={self.folder}"
+                arguments = "--no-deps", "--python", str(self.python), option, *self.packages
+                self._uv("pip", "install", *arguments)
                 (self.folder / "ready").touch()
         return self.folder
 
@@ -114,5 +111,5 @@ class SideEnvironment:
 
         done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)
         if done.returncode:
-            said = " ".join(done.stderr.split())[-400:]
-            raise RuntimeFailure(f"{self.title} can't be installed: {said} {self.remedy}")
+            stderr = " ".join(done.stderr.split())[-400:]
+            raise RuntimeFailure(f"{self.title} can't be installed: {stderr} {self.remedy}")

@@ -1,4 +1,4 @@
-"""Whether a runtime runs the same network as its reference, spike by spike."""
+"""Verifies that a runtime runs the same network as its reference, spike by spike."""
 
 import math
 from dataclasses import replace
@@ -13,6 +13,11 @@ from .evaluate import batches, percent
 from .runtime import CHUNK_STEPS, FirmwareRuntime, Output, Runtime, RuntimeFailure
 from .target import Mismatch, Verification
 from .targets import target_named
+
+TRAIN_AGAIN = (
+    "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
+    "more `epochs` or, in a built-in network, a lower `threshold`. For a NIR file, check `dt`."
+)
 
 
 class Comparison:
@@ -54,20 +59,20 @@ class Comparison:
 def compare(
     runtime: Runtime, reference: Runtime, split: Split, classes: list[str]
 ) -> tuple[Verification, np.ndarray]:
-    """The verdict by the runtime's own criterion, and its time-mean logits."""
+    """Judge the runtime by its target's criterion. Return the verdict and the time-mean logits."""
     criterion = target_named(runtime.name).criterion
     if isinstance(runtime, FirmwareRuntime):
         runtime.check_is_shipped()
-    comparison, evidence = Comparison(), Evidence(reference)
+    comparison, response = Comparison(), ReferenceResponse(reference)
     logits, expected_predictions = [], []
     # Every step's spikes are held, so long samples go in smaller batches.
     size = max(1, runtime.batch_size * CHUNK_STEPS // max(runtime.steps, CHUNK_STEPS))
     for batch in batches(split, size, f"Verifying {runtime.name}"):
         output, expected = runtime.run(batch, spikes=True), reference.run(batch, spikes=True)
         comparison.add(output, expected)
-        evidence.add(batch, expected)
+        response.add(batch, expected)
         if isinstance(runtime, FirmwareRuntime) and (sensed := runtime.run_from_sensor(batch)):
-            binned, output = sensed  # the accuracy is then that from the sensor on
+            binned, output = sensed  # so the accuracy covers the sensor's input path too
             expected = reference.run(binned, spikes=True)
             comparison.add(output, expected)
         logits.append(output.logits.mean(axis=1))
@@ -97,12 +102,12 @@ def compare(
         log.warning(f"{silence}, so they are not compared.")
     if math.isinf(found.max_logit_difference):
         return replace(found, criterion="every logit is finite"), scores
-    if gap := evidence.gap():
+    if doubt := response.inconclusive():
         log.warning(
             f"{runtime.name} is not verified, since equalling {reference.name} would prove "
-            f"nothing here. {gap.cause}"
+            f"nothing here. {doubt.cause}"
         )
-        return replace(found, criterion=gap.criterion), scores
+        return replace(found, criterion=doubt.criterion), scores
 
     found = replace(found, passed=criterion.holds(found))
     if found.passed and comparison.wrong_classes:
@@ -120,19 +125,13 @@ def compare(
     return found, scores
 
 
-TRAIN_AGAIN = (
-    "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
-    "more `epochs` or, in a built-in network, a lower `threshold`. For a NIR file, check `dt`."
-)
+class Inconclusive(NamedTuple):
+    criterion: str  # the condition that the samples or the network fail to meet
+    cause: str  # the explanation for the user, with the remedy
 
 
-class Gap(NamedTuple):
-    criterion: str  # what would have to hold
-    cause: str  # with the remedy
-
-
-class Evidence:
-    """What the reference did with the samples, gathered batch by batch."""
+class ReferenceResponse:
+    """Tracks whether the reference responds to its input. If not, matching it proves nothing."""
 
     def __init__(self, reference: Runtime) -> None:
         self._reference = reference
@@ -149,8 +148,8 @@ class Evidence:
         for layer, spikes in output.spikes.items():
             self._fired[layer] = self._fired.get(layer) or bool(spikes.any())
 
-    def gap(self) -> Gap | None:
-        """Why agreeing with the reference on these samples proves nothing, if it doesn't."""
+    def inconclusive(self) -> Inconclusive | None:
+        """Return the reason why agreement on these samples proves nothing, or None if it counts."""
         assert self._first is not None
         sample, logits = self._first
         if self._logits_vary:
@@ -158,9 +157,10 @@ class Evidence:
         if not self._samples_vary and (self._count > 1 or not sample.any()):
             what = "the same" if sample.any() else "blank"
             cause = f"Every sample is {what}. Give data whose samples differ."
-            return Gap("the samples differ", cause)
+            return Inconclusive("the samples differ", cause)
         if self._fired and not any(self._fired.values()):
-            return Gap("the network fires", f"No layer fires a single spike. {TRAIN_AGAIN}")
+            cause = f"No layer fires a single spike. {TRAIN_AGAIN}"
+            return Inconclusive("the network fires", cause)
         if self._count == 1:
             blank = self._reference.run(np.zeros_like(sample)[None])
             if _differ(blank.logits, logits):
@@ -168,9 +168,9 @@ class Evidence:
         silent = [layer for layer, fired in self._fired.items() if not fired]
         where = f": no spike comes from {', '.join(silent)}" if silent else ""
         cause = f"The logits don't depend on the input{where}. {TRAIN_AGAIN}"
-        return Gap("the logits depend on the input", cause)
+        return Inconclusive("the logits depend on the input", cause)
 
 
 def _differ(logits: np.ndarray, others: np.ndarray) -> bool:
-    """By more than a sample's place in its batch can explain."""
+    """Whether logits differ by more than the float error from a sample's position in a batch."""
     return not np.allclose(logits, others, rtol=1e-5, atol=1e-6)

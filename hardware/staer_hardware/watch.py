@@ -1,4 +1,4 @@
-"""On a device: check each bundle as it arrives, score it, and point at the last good one."""
+"""Watches a folder on a device: checks and scores each new bundle, and names the last good one."""
 
 import hashlib
 import json
@@ -28,19 +28,12 @@ from .runtime import NonFiniteLogits, Runtime
 from .self_check import passes_self_check
 from .targets import is_slow
 
-_TIMED_SAMPLES = 15
-
-
-Entry = dict[str, Any]
-
-
-_START = b'{"format"'  # of every line
-
-
+_TIMED_SAMPLES = 15  # the latency is the median over this many samples
+_START = b'{"format"'  # every line of the log starts with this
 _LOG = Format(1)
-
-
 _POINTER = Format(1)
+
+Entry = dict[str, Any]  # one line of the log
 
 
 class WatchLog:
@@ -50,7 +43,7 @@ class WatchLog:
         self.path, self.pointer = path, path.with_suffix(".current.json")
         data = path.read_bytes() if path.exists() else b""
         self.entries: list[Entry] = []
-        self._length = 0  # of the whole lines; the next entry is written over what follows them
+        self._length = 0  # bytes in complete lines; the next entry overwrites what follows them
         lines = data.rstrip(b"\0").splitlines(keepends=True)
         for number, line in enumerate(lines, 1):
             if number == len(lines) and _is_torn(line, follows_entries=bool(self.entries)):
@@ -90,8 +83,8 @@ class WatchLog:
         self.entries.append(entry)
         return entry
 
-    def point(self) -> None:
-        """Write which bundle to use, for the programs that run it."""
+    def write_pointer(self) -> None:
+        """Write the pointer file, which tells other programs which bundle to run."""
         if current := self.current:
             write_json(
                 self.pointer, _POINTER, {key: current[key] for key in ("bundle", "path", "hash")}
@@ -112,7 +105,7 @@ class Watcher:
             raise BundleError(
                 f"{folder}: can't be watched. Give the folder that bundles arrive in."
             )
-        WatchLog(log)  # a wrong file is refused now, and not when the first bundle comes
+        WatchLog(log)  # refuse a wrong file now, rather than when the first bundle arrives
         self.folder, self.log = folder, log
         self._open_runtime, self._load_test = open_runtime, load_test
         self._max_drop, self._samples = max_drop, samples
@@ -120,15 +113,15 @@ class Watcher:
         self._tests: dict[str, tuple[Split, str]] = {}
 
     def follow(self, interval: float = 2.0) -> Iterator[Entry]:
-        """Each new entry of the log, for ever."""
+        """Keep checking the folder, every `interval` seconds, and yield each new log entry."""
         while True:
             yield from self.look()
             time.sleep(interval)
 
     def look(self) -> Iterator[Entry]:
-        """Judge what has arrived or changed."""
+        """Check the bundles that have arrived or changed, and yield their log entries."""
         for path in bundles_in(self.folder):
-            # Files come and go while they are copied: that bundle is looked at again next time.
+            # Files may vanish while a bundle is being copied. It is checked again next time.
             with suppress(FileNotFoundError):
                 signature = _signature(path)
                 if self._seen.get(path) != signature:
@@ -143,19 +136,20 @@ class Watcher:
             log, entry = WatchLog(self.log), None
             earlier = [each for each in log.entries if each["signature"] == signature]
             reasons = [each.get("reason", "") for each in earlier]
-            # A bundle that could not be scored is tried again at each start, as after an upgrade.
-            is_open = all("accuracy" not in each for each in earlier)
-            verdict = self._judge(path, log) if is_open else None
-            if _signature(path) != signature:  # the verdict may be of two versions: look again
+            # Retry an unscored bundle at each start: an upgrade may have made it readable.
+            is_unscored = all("accuracy" not in each for each in earlier)
+            verdict = self._judge(path, log) if is_unscored else None
+            if _signature(path) != signature:  # it changed during the check, so try again later
                 verdict = None
             if verdict and verdict.get("reason") not in reasons:
                 stamp = datetime.now(UTC).isoformat(timespec="seconds")
                 place = {"bundle": path.name, "path": str(path.resolve()), "signature": signature}
                 entry = log.append({"time": stamp, **place, **verdict})
-            log.point()
+            log.write_pointer()
         return entry
 
     def _judge(self, path: Path, log: WatchLog) -> Entry | None:
+        """Return the bundle's log entry, or None if it is incomplete or was accepted before."""
         entry: Entry = {"status": "rejected", "is_current": False, "hash": None}
         try:
             manifest = read_manifest(path)
@@ -171,7 +165,7 @@ class Watcher:
         except IncompleteBundleError:
             return None
         except (BundleError, ExportError, DataError, NonFiniteLogits) as error:
-            if isinstance(error, DataError) and not self._tests:  # the fault is in our own data
+            if isinstance(error, DataError) and not self._tests:  # the test data is at fault
                 raise
             return entry | {"reason": str(error)}
         if self._max_drop is not None and (entry["drop"] or 0) > self._max_drop:
@@ -180,13 +174,14 @@ class Watcher:
         return entry | {"status": "accepted", "is_current": not _is_older(bundle, log.current)}
 
     def _score(self, bundle: Bundle, runtime: Runtime, current: Entry | None) -> Entry:
+        """Measure accuracy and latency, and the `drop` on the samples that `current` knows."""
         test, fingerprint = self._test_for(bundle)
         split = known_samples(bundle, test, self._samples)
         started = time.perf_counter()
         hits = hits_of(runtime, bundle, split)
-        each = [(time.perf_counter() - started) / len(split)]
+        latencies = [(time.perf_counter() - started) / len(split)]
         if not is_slow(runtime.name):
-            each = [
+            latencies = [
                 _seconds(runtime, sample)
                 for sample in split.select(slice(_TIMED_SAMPLES)).batches(1)
             ]
@@ -198,7 +193,7 @@ class Watcher:
             is_forgotten = np.isin(earlier.labels, bundle.manifest.history.forgotten)  # on purpose
             earlier = earlier.select(~is_forgotten).spread(self._samples)
             before = current["accuracy"]
-            # The classes, the data or the runtime have changed since.
+            # Score the current bundle again if the classes, data or runtime have changed since.
             if len(earlier) and (is_forgotten.any() or current["scoring"] != scoring):
                 with suppress(BundleError, ExportError):
                     good = open_bundle(current["path"])
@@ -217,21 +212,21 @@ class Watcher:
             "ancestors": bundle.manifest.history.ancestors,
             "drop": drop,
             "scoring": scoring,
-            "latency_ms": 1000 * statistics.median(each),
+            "latency_ms": 1000 * statistics.median(latencies),
             "peak_memory_mb": peak_memory_mb(),
         }
 
     def _test_for(self, bundle: Bundle) -> tuple[Split, str]:
-        how = json.dumps([bundle.manifest.input, bundle.manifest.split])
-        if how not in self._tests:
+        key = json.dumps([bundle.manifest.input, bundle.manifest.split])
+        if key not in self._tests:
             test = self._load_test(bundle)
-            self._tests = {how: (test, test.fingerprint()[:16])}
-        return self._tests[how]
+            self._tests = {key: (test, test.fingerprint()[:16])}
+        return self._tests[key]
 
 
 def _is_older(bundle: Bundle, current: Entry | None) -> bool:
-    """One that arrives late is scored, but doesn't take the place of its successor."""
-    # What was taught from the current one is later, though it may know less.
+    """Whether the bundle precedes the current one. If so it is scored, but not made current."""
+    # A bundle that `teach` made from the current one is newer, even if it has fewer classes.
     if not current or current["hash"] in bundle.manifest.history.ancestors:
         return False
     tasks, later = bundle.manifest.tasks, current["tasks"]
@@ -246,14 +241,14 @@ def _seconds(runtime: Runtime, sample: np.ndarray) -> float:
 
 
 def _signature(path: Path) -> str:
-    """Changes when any file does, even if a copying tool puts its time of change back."""
+    """Hash the files' metadata, to show any change, even if a copying tool restores the mtime."""
     stats = [(str(file.relative_to(path)), file.stat()) for file in sorted(path.rglob("*"))]
     listing = [path.name, *((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats)]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
 
 
 def peak_memory_mb() -> float | None:
-    """Of this process, since it started."""
+    """Return the peak resident memory of this process in MiB, or None on other systems."""
     if sys.platform == "linux":  # where `getrusage` would count the parent's peak too
         found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
         return int(found[1]) / 1024 if found else None
@@ -265,8 +260,8 @@ def peak_memory_mb() -> float | None:
 
 
 def _is_torn(line: bytes, follows_entries: bool) -> bool:
-    """Whether a kill or a power cut left this. What had not reached the disk reads as zeros."""
-    if (entry := _json_in(line)) is not None:  # whole, but perhaps for its newline
+    """Whether a kill or a power cut left this line incomplete. Unwritten bytes read as zeros."""
+    if (entry := _json_in(line)) is not None:  # valid JSON, which may still lack its newline
         return isinstance(entry, dict) and "is_current" in entry and not line.endswith(b"\n")
     start = line.partition(b"\0")[0].rstrip()[: len(_START)]
     # Other files start with zeros too, and must not be written over.

@@ -1,4 +1,4 @@
-"""One folder for each target. Its `__init__.py` has the record, beside its runtime and its fit."""
+"""The built-in targets. Each folder's `__init__.py` defines the `Target` records."""
 
 from .c import C
 from .integer import INTEGER
@@ -8,5 +8,5 @@ from .onnx import ONNX
 from .speck import SINABS, SPECK
 
 BUILT_IN = {target.name: target for target in (ONNX, INTEGER, NIR, LAVA, NETX, C, SPECK, SINABS)}
-# A bundle gets these whether they are asked for or not, if they take its network.
+# These targets are exported without being asked for, if they support the network.
 IN_EVERY_BUNDLE = (ONNX, INTEGER)

@@ -1,4 +1,4 @@
-"""Quantization that is calibrated on real samples, and what it cost in each layer."""
+"""Quantizes a network with calibration on real samples, and then corrects its biases."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,49 +16,56 @@ from staer_export.quantize.options import NumberFormat
 
 from ..backends.integer.runtime import IntegerRuntime
 from ..runtime import Runtime
-from .costs import quantization_report
-from .observing import input_statistics, observe
+from .report import quantization_report
+from .statistics import activation_statistics, input_statistics
 
-# At most so many samples, and so many updates of a neuron in all of them.
-_TO_TUNE = 256, 1 << 27
+# Budgets for calibration and for measuring spikes: the most samples, and neuron updates in all.
+_TO_CALIBRATE = 256, 1 << 27
 _TO_MEASURE = 8, 1 << 24
-_SPIKE_MARGIN = 2
+_SPIKE_MARGIN = 2  # spikes per step are capped at this multiple of the most that were observed
+
+# Bias changes to try, in 256ths of the threshold but at least in whole units. The first wins a tie.
+_NUDGES = np.array([0, -1, 1, -2, 2, -4, 4])
+# A channel is corrected if its spike count is off by more than this share, and this many spikes.
+_MAX_RATE_ERROR, _CHANCE_SPIKES = 0.15, 50
+_AXES = 0, 1, 3, 4  # all axes of `[N, T, C, H, W]` but the channel's
 
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
     graph: IntegerGraph
-    costs: list[dict[str, Any]]  # a row for each layer
+    costs: list[dict[str, Any]]  # the rows of `quantization_report`, one for each layer
 
 
 def quantize_on_samples(
     graph: Graph, options: QuantizationOptions, samples: np.ndarray | None, reference: Runtime
 ) -> Quantized:
-    """`reference` runs `graph` in floats. Without samples, there is headroom for the worst case.
+    """Quantize `graph`, which `reference` runs in floats. Without samples, assume the worst case.
 
-    It raises ExportError where the graph has no integer form, or without samples no safe one.
+    Raise ExportError if the graph has no integer form or, without samples, none that is safe.
     """
     if samples is None:
-        rounding = quantize(
-            graph, number_formats(graph, options), replace(options, worst_case=True)
-        )
-        return Quantized(rounding.graph, quantization_report(rounding, graph))
-    rounding = _tuned(graph, options, samples[spread(len(samples), graph, *_TO_TUNE)])
-    few = samples[spread(len(samples), graph, *_TO_MEASURE)]
+        worst_case = replace(options, worst_case=True)
+        quantization = quantize(graph, number_formats(graph, options), worst_case)
+        return Quantized(quantization.graph, quantization_report(quantization, graph))
+    quantization = _calibrate(
+        graph, options, samples[spaced_indices(len(samples), graph, *_TO_CALIBRATE)]
+    )
+    few = samples[spaced_indices(len(samples), graph, *_TO_MEASURE)]
     spikes = reference.run(few, spikes=True).spikes
-    integer = with_corrected_biases(rounding.graph, few, spikes)
-    return Quantized(integer, quantization_report(rounding, graph, (integer, few, spikes)))
+    integer = with_corrected_biases(quantization.graph, few, spikes)
+    return Quantized(integer, quantization_report(quantization, graph, (integer, few, spikes)))
 
 
-def _tuned(graph: Graph, options: QuantizationOptions, samples: np.ndarray) -> Quantization:
-    seen = input_statistics(samples, graph.steps)
-    assert seen.background is not None
+def _calibrate(graph: Graph, options: QuantizationOptions, samples: np.ndarray) -> Quantization:
+    stats = input_statistics(samples, graph.steps)
+    assert stats.background is not None
     # A file that states its input's range has biases that were made for that range.
-    background = seen.background * (options.input is None)
-    seen = replace(seen, background=background)
-    # The finest integer network stands in for the floats: it is faster, and shows its pools.
-    finest = quantize(graph, [NumberFormat()], QuantizationOptions(), seen)
-    moments, most_spikes = observe(finest, graph, samples, background)
+    background = stats.background * (options.input is None)
+    stats = replace(stats, background=background)
+    # The finest integer network stands in for the float one: it is faster, and reports its pools.
+    finest = quantize(graph, [NumberFormat()], QuantizationOptions(), stats)
+    moments, most_spikes = activation_statistics(finest, graph, samples, background)
 
     def with_fewer_spikes(node: Node, _: object) -> Node:
         if not (isinstance(node, Layer) and isinstance(node.neuron, Lif)):
@@ -66,37 +73,30 @@ def _tuned(graph: Graph, options: QuantizationOptions, samples: np.ndarray) -> Q
         most = min(node.neuron.max_spikes, _SPIKE_MARGIN * max(1, most_spikes[node.name]))
         return replace(node, neuron=replace(node.neuron, max_spikes=most))
 
-    # With narrow sums, headroom for bursts that never come would cost precision.
+    # If the target's sums have few bits, headroom for bursts that never occur costs precision.
     if number_formats(graph, options)[0].max_sum < MAX_WIDE_SUM:
         graph = graph.rewritten(with_fewer_spikes)
-    return quantize(graph, number_formats(graph, options), options, replace(seen, moments=moments))
+    return quantize(graph, number_formats(graph, options), options, replace(stats, moments=moments))
 
 
-def spread(total: int, graph: Graph, most: int, updates: int) -> np.ndarray:
-    """Evenly spaced positions among `total` samples: at `most` so many, and so many `updates`."""
+def spaced_indices(total: int, graph: Graph, most: int, updates: int) -> np.ndarray:
+    """Pick evenly spaced indices of samples, within a budget of samples and of neuron `updates`."""
     each = graph.steps * sum(map(math.prod, graph.shapes.values()))
     count = min(total, most, max(2, updates // each))
     return np.arange(count) * total // count
 
 
-# In 256ths of the threshold, or in whole units if those are larger. Of equals, the first is taken.
-_NUDGES = np.array([0, -1, 1, -2, 2, -4, 4])
-_MUCH_RATE = 0.15  # of a channel's spikes in floats
-_FEW = 50  # spikes more or fewer may be chance
-_AXES = 0, 1, 3, 4  # all but the channel's
-
-
 def with_corrected_biases(
     graph: IntegerGraph, samples: np.ndarray, wanted: dict[str, np.ndarray]
 ) -> IntegerGraph:
-    """`wanted` holds each layer's spikes in floats. Layers are corrected from the first on."""
-    sent = _spikes(graph, samples)
+    """Adjust the biases, first layer first, so that the spikes match the float ones in `wanted`."""
+    spikes = _spikes(graph, samples)
     for layer in graph.layers:
-        # Some targets take a layer only while it has no bias.
+        # Some targets support a layer only if it has no bias, so a zero bias must stay zero.
         if layer.name not in wanted or not layer.bias.any():
             continue
-        expected, found = (each[layer.name].sum(_AXES, np.int64) for each in (wanted, sent))
-        is_off = np.abs(found - expected) > np.maximum(_MUCH_RATE * expected, _FEW)
+        expected, found = (each[layer.name].sum(_AXES, np.int64) for each in (wanted, spikes))
+        is_off = np.abs(found - expected) > np.maximum(_MAX_RATE_ERROR * expected, _CHANCE_SPIKES)
         if not is_off.any():
             continue
         assert isinstance(layer.neuron, IntegerLif)
@@ -106,7 +106,7 @@ def with_corrected_biases(
         answers = (_spikes(_ending_at(each, layer.name), samples)[layer.name] for each in tries)
         misses = [np.count_nonzero(each != wanted[layer.name], _AXES) for each in answers]
         graph = _nudged(graph, layer, _NUDGES[np.argmin(misses, axis=0)] * unit)
-        sent = _spikes(graph, samples)
+        spikes = _spikes(graph, samples)
     return graph
 
 
@@ -120,6 +120,7 @@ def _nudged(graph: IntegerGraph, layer: Layer, nudges: np.ndarray) -> IntegerGra
 
 
 def _ending_at(graph: IntegerGraph, name: str) -> IntegerGraph:
+    """Cut the graph off after the node `name`, so that later layers needn't be run."""
     if graph.delays:  # a cycle may bring later layers' spikes back
         return graph
     head = IntegerHead(np.zeros((1, graph.shapes[name][0]), np.int16), 1.0)

@@ -10,13 +10,13 @@ from staer_export.passes.feature_layer import Graphs, with_feature_head
 # The directions in which each sample is shifted, to give it augmented copies.
 SHIFTS = ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
 
-SHRINKAGE = 0.3
-# With one sample a class, the covariance is only that of shifted views, and mostly misleads.
+SHRINKAGE = 0.3  # how far the covariance is moved toward a multiple of the identity
+# With one sample per class, the covariance comes only from augmentations, and mostly misleads.
 _ONE_SAMPLE_SHRINKAGE = 0.99
-# A class that the network wasn't trained on lies among the others, and would take their samples.
-# It must be the nearest by this share of the classes' spread, over the root of its count.
+# A class that the network wasn't trained on lies among the others, and would take their samples. It
+# must be the nearest by this share of the within-class spread, divided by √(its sample count).
 _MARGIN = 0.3
-_CONSTANT_RIDGE = 0.01
+_CONSTANT_RIDGE = 0.01  # regularises `constant_feature`, as a share of the mean variance
 # Features are far from Gaussian, and the plain logits would make every confidence 1.
 _TEMPERATURE = 12.0
 
@@ -39,29 +39,29 @@ def constant_feature(moments: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return np.linalg.solve(moments, mean)
 
 
-def view_count(shift: int) -> int:
+def augmentation_count(shift: int) -> int:
     return len(SHIFTS) if shift else 1
 
 
-def covariance_of(sums: Sums, views: int) -> np.ndarray:
+def covariance_of(sums: Sums, augmentations: int) -> np.ndarray:
     assert sums.products is not None
-    rows = sums.samples * views
+    rows = sums.samples * augmentations
     return sums.products / rows - np.outer(sums.total / rows, sums.total / rows)
 
 
 class Discriminant:
-    """Its classes are in the order of `statistics.classes`, whatever order they came in."""
+    """The linear discriminant that is fitted to `statistics`. Its classes are in sorted order."""
 
     def __init__(self, statistics: Statistics, corrected: bool = True) -> None:
         self.statistics, self.classes = statistics, statistics.classes
-        self._views, taught = view_count(statistics.shift), statistics.taught
+        self._copies, taught = augmentation_count(statistics.shift), statistics.taught
         sums = [statistics.of(label) for label in self.classes]
         self._counts = np.array([each.samples for each in sums], np.float64)
-        self._means = np.array([each.total / (each.samples * self._views) for each in sums])
+        self._means = np.array([each.total / (each.samples * self._copies) for each in sums])
 
-        # Each class counts once, or twenty new samples would drown in thousands of old ones.
+        # Classes weigh equally, or thousands of old samples would outweigh twenty new ones.
         self._parts = len(statistics.trained) + len(taught)
-        own = (covariance_of(taught[label], self._views) for label in sorted(taught))
+        own = (covariance_of(taught[label], self._copies) for label in sorted(taught))
         pooled = len(statistics.trained) * statistics.covariance.astype(np.float64)
         self._covariance = sum(own, pooled) / self._parts
         self._identity = np.eye(len(pooled)) * (np.trace(self._covariance) / len(pooled) or 1)
@@ -69,20 +69,21 @@ class Discriminant:
         self._shrunk = (1 - self._shrinkage) * self._covariance + self._shrinkage * self._identity
         self._whiten = np.linalg.inv(np.linalg.cholesky(self._shrunk)).T
         self._whitened = self._means @ self._whiten
-        # A mean of n samples misses its class by this over n, and every distance gains as much.
+        # The error in a mean of n samples adds `_spread / n` to each squared distance from it.
         self._spread = corrected * np.vdot(self._covariance @ self._whiten, self._whiten)
         is_trained = np.isin(self.classes, list(statistics.trained))
         self.margins = ~is_trained * _MARGIN * self._spread / np.sqrt(self._counts)
         self._landmarks = is_trained | (not statistics.calibrates_alone)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """Squared Mahalanobis distances, `[N, classes]`. The least with `margins` answers."""
-        return _squared(features @ self._whiten, self._whitened) - self._spread / self._counts
+        """Squared Mahalanobis distances, `[N, classes]`. The least, with `margins` added, wins."""
+        squared = _squared_distances(features @ self._whiten, self._whitened)
+        return squared - self._spread / self._counts
 
-    def novelty(self, distances: np.ndarray) -> np.ndarray:
-        """From 0 to 1: the distance to the nearest class, over the mean distance to the others.
+    def ood_score(self, distances: np.ndarray) -> np.ndarray:
+        """The distance to the nearest class over the mean distance to the others, from 0 to 1.
 
-        Those are the trained ones where they will do, or it would shift as classes are taught.
+        The others are the trained classes, if there are enough, so that teaching doesn't shift it.
         """
         lengths = np.sqrt(np.maximum(distances, 1e-12))
         is_other = np.arange(len(self.classes)) != distances.argmin(axis=1)[:, None]
@@ -90,25 +91,26 @@ class Discriminant:
         return (lengths.min(axis=1) / lengths.mean(axis=1, where=counted)).astype(np.float32)
 
     def left_out(self, label: str, part: Sums, recording: np.ndarray) -> np.ndarray:
-        """`distances` for a recording, had it not been among the samples of `part`.
+        """Compute `distances` for a recording as if it had not been among the samples of `part`.
 
         The covariance loses a term of low rank, so Woodbury's identity saves inverting it again.
-        What it is shrunk toward, and each other sample's weight in it, stay as they are.
+        The shrinkage target and the other samples' weights in the covariance stay as they are.
         """
-        own, gone, rows = self.classes.index(label), len(recording), part.samples * self._views
-        views = recording.reshape(-1, recording.shape[2]) @ self._whiten
+        own, gone, rows = self.classes.index(label), len(recording), part.samples * self._copies
+        augmented = recording.reshape(-1, recording.shape[2]) @ self._whiten
         counts, means = self._counts.copy(), self._whitened.copy()
         counts[own] -= gone
-        means[own] += (means[own] - views.mean(axis=0)) * gone / counts[own]
+        means[own] += (means[own] - augmented.mean(axis=0)) * gone / counts[own]
 
-        lost = views - part.total / rows @ self._whiten
-        if gone < part.samples:  # the rest are centred on a mean of their own
+        lost = augmented - part.total / rows @ self._whiten
+        if gone < part.samples:  # the remaining samples have a mean of their own
             lost += (math.sqrt(part.samples / (part.samples - gone)) - 1) * lost.mean(axis=0)
         weight = (1 - self._shrinkage) / (self._parts * rows)
         inner = np.linalg.cholesky(np.eye(len(lost)) / weight - lost @ lost.T)
         regained = np.linalg.solve(inner, lost).T
-        plain = views[:: self._views]
-        squared = _squared(plain, means) + _squared(plain @ regained, means @ regained)
+        plain = augmented[:: self._copies]
+        squared = _squared_distances(plain, means)
+        squared += _squared_distances(plain @ regained, means @ regained)
         return squared - self._spread / counts
 
     def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
@@ -124,6 +126,6 @@ class Discriminant:
         return with_feature_head(trained, self.statistics.tap, by_step)
 
 
-def _squared(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     lengths = np.square(points).sum(axis=1)[:, None] + np.square(centres).sum(axis=1)
     return lengths - 2 * points @ centres.T

@@ -1,4 +1,4 @@
-"""Whether a sample is far from every class."""
+"""Out-of-distribution detection: a sample is "unknown" if it is far from every class."""
 
 from dataclasses import replace
 
@@ -14,14 +14,14 @@ from .head import Discriminant
 from .statistics import Features
 
 UNKNOWN = "unknown"
-_USUAL_FALSE_ALARMS = 5.0  # percent
+_DEFAULT_FALSE_ALARMS = 5.0  # percent
 
 
 class UnknownDetector:
-    """It reads the `integer` network, which the statistics are of, whatever runtime labels."""
+    """Scores samples on the `integer` network, whichever runtime predicts their labels."""
 
     def __init__(self, bundle: Bundle, false_alarms: float | None = None) -> None:
-        false_alarms = _USUAL_FALSE_ALARMS if false_alarms is None else false_alarms
+        false_alarms = _DEFAULT_FALSE_ALARMS if false_alarms is None else false_alarms
         if not 0 < false_alarms < 100:
             raise DataError(
                 f"`false_alarms` can't be {false_alarms}. Give a percentage, such as 5."
@@ -37,26 +37,28 @@ class UnknownDetector:
         self._features = Features(graph, statistics.tap)
         self._thresholds = _thresholds(bundle, statistics, false_alarms / 100)
         self._heads = [Discriminant(statistics)]
-        # Teaching changes the covariance, but what the trained classes took for known stays so.
+        # Teaching changes the covariance. A head of the trained classes alone is asked too, so that
+        # a sample which they recognised before never becomes unknown.
         if statistics.taught and statistics.calibrates_alone:
             self._heads.append(Discriminant(replace(statistics, taught={})))
 
     def of(self, split: Split) -> np.ndarray:
-        """`[2, N]`: each sample's novelty, and the most that its nearest class allows."""
+        """Return `[2, N]`: each sample's OOD score, and the threshold of its nearest class."""
         features = self._features.of(split)[:, 0]
-        first, *others = (self._judged(head, features) for head in self._heads)
+        first, *others = (self._score_with(head, features) for head in self._heads)
         for other in others:
             first = np.where(other[0] / other[1] < first[0] / first[1], other, first)
         return first
 
-    def _judged(self, head: Discriminant, features: np.ndarray) -> np.ndarray:
+    def _score_with(self, head: Discriminant, features: np.ndarray) -> np.ndarray:
+        """Compute the result of `of` with one head."""
         distances = head.distances(features)
         limits = np.array([self._thresholds[label] for label in head.classes])
-        return np.stack([head.novelty(distances), limits[distances.argmin(axis=1)]])
+        return np.stack([head.ood_score(distances), limits[distances.argmin(axis=1)]])
 
 
 def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str, float]:
-    """One for all, but a taught class may need more: the network has not learnt to gather it."""
+    """Find each class's OOD threshold. All share one, but a taught class may need a higher one."""
     classes, taught = statistics.classes, statistics.taught
     sums = (
         statistics.trained.values() if statistics.calibrates_alone else map(statistics.of, classes)
@@ -80,9 +82,10 @@ def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str
 
 
 def _threshold(by_class: list[np.ndarray], rate: float) -> float:
+    """Return the OOD score that about a share `rate` of the known samples exceed."""
     # Each class counts once, however many of its samples were scored.
     weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in by_class])
-    # A standard error to spare: the samples are few, and the network may have been trained on them.
+    # Add a standard error: the samples are few, and the network may have been trained on them.
     error = np.sqrt(rate * (1 - rate) * (weights @ weights)) / weights.sum()
-    level, novelties = min(1, 1 - rate + error), np.concatenate(by_class)
-    return float(np.quantile(novelties, level, weights=weights, method="inverted_cdf"))
+    level, scores = min(1, 1 - rate + error), np.concatenate(by_class)
+    return float(np.quantile(scores, level, weights=weights, method="inverted_cdf"))

@@ -1,4 +1,4 @@
-"""The C library, and the microcontrollers that it is measured against."""
+"""The `c` target: the C library, and the microcontrollers that `fit` compares its size with."""
 
 from functools import partial
 

@@ -1,4 +1,5 @@
-/* QEMU's MPS2 boards. It loads data where it is used, so nothing is copied at the start. */
+/* Linker script for QEMU's MPS2 boards. QEMU loads data straight into RAM, so start-up copies
+ * none. */
 MEMORY {
     FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 4M
     RAM (rw) : ORIGIN = 0x20000000, LENGTH = 4M - 64K

@@ -19,8 +19,9 @@ from ...runtime import RuntimeFailure
 from ...toolchain import host_compiler
 from .replay import Replay
 
-SETTING = "STAER_C_TARGET"
+SETTING = "STAER_C_TARGET"  # the environment variable that chooses the machine
 HOST = "host"
+_TIMEOUT_PER_SAMPLE = 600  # seconds
 _BOARDS = {"cortex-m4": "mps2-an386", "cortex-m7": "mps2-an500"}
 _ARM_TOOLS = "arm-none-eabi-gcc", "qemu-system-arm"
 GET_ARM_TOOLS = (
@@ -33,7 +34,7 @@ GET_ARM_TOOLS = (
 class Machine:
     name: str
     compiler: tuple[str, ...]  # with its flags
-    # The command that a program's path is added to. With none, the library is loaded here.
+    # The command that runs a program, given its path. If None, the library runs in this process.
     runner: tuple[str, ...] | None = None
 
     def check_tools(self) -> None:
@@ -71,15 +72,12 @@ def has_arm_tools() -> bool:
     return all(map(shutil.which, _ARM_TOOLS))
 
 
-_TIMEOUT_A_SAMPLE = 600  # seconds
-
-
-class Loaded:
-    """In this process."""
+class LoadedLibrary:
+    """Runs the library in this process, through `probe.c`, which also defines the reports."""
 
     def __init__(self, model: CLibrary, files: Mapping[str, bytes], machine: Machine) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="staer-c-", ignore_cleanup_errors=True)
-        library = ctypes.CDLL(str(_built(model, files, machine, self._folder.name, "probe.c")))
+        library = ctypes.CDLL(str(_compile(model, files, machine, self._folder.name, "probe.c")))
         pointer, word, time = ctypes.c_void_p, ctypes.c_int32, ctypes.c_uint32
         library.probe_bytes.restype = ctypes.c_int64
         library.probe_start.argtypes = (pointer,)
@@ -114,12 +112,12 @@ class Loaded:
 
 
 class Program:
-    """In a process of its own, which may be an emulator."""
+    """Runs the library through `program.c`, in a process of its own, which may be an emulator."""
 
     def __init__(self, model: CLibrary, files: Mapping[str, bytes], machine: Machine) -> None:
         assert machine.runner is not None
         self._folder = tempfile.TemporaryDirectory(prefix="staer-c-")
-        program = _built(model, files, machine, self._folder.name, "program.c")
+        program = _compile(model, files, machine, self._folder.name, "program.c")
         self._command, self._name = [*machine.runner, str(program)], machine.name
 
     def reports(
@@ -143,16 +141,16 @@ class Program:
                 file.write(np.array([*job, size], "<i4").tobytes())
                 file.writelines(parts)
             what = f"The C library stopped on {self._name}"
-            _call(self._command, folder, what, _TIMEOUT_A_SAMPLE * count)
+            _call(self._command, folder, what, _TIMEOUT_PER_SAMPLE * count)
             written = Path(folder, "reports").read_bytes()
-        # A step that never ended leaves the last report short, and is then found to differ.
+        # If a step never ended, the last report is short. Padded, it shows up as a mismatch.
         return np.frombuffer(written.ljust(count * size, b"\0"), np.uint8).reshape(count, size)
 
 
-def _built(
+def _compile(
     model: CLibrary, files: Mapping[str, bytes], machine: Machine, place: str, main: str
 ) -> Path:
-    """From `files` as they were checked, and not from a folder that may have changed since."""
+    """Compile the `files` that were checked, not a folder that may have changed afterwards."""
     machine.check_tools()
     folder = Path(place)
     (folder / "c").mkdir()
@@ -179,10 +177,10 @@ def _call(command: list[str], folder: Path | str, failure: str, timeout: int | N
     except subprocess.TimeoutExpired:
         raise RuntimeFailure(f"{failure}: no answer in {timeout} s. Run it on the host.") from None
     if done.returncode:
-        said = done.stderr.strip()[-2000:] or f"exit status {done.returncode}"
-        if "region `" in said:
-            said = "it passes the emulated board's 4 MB of flash or of RAM. Run it on the host."
-        raise RuntimeFailure(f"{failure}: {said}")
+        message = done.stderr.strip()[-2000:] or f"exit status {done.returncode}"
+        if "region `" in message:
+            message = "it passes the emulated board's 4 MB of flash or of RAM. Run it on the host."
+        raise RuntimeFailure(f"{failure}: {message}")
 
 
 def _check(status: int) -> None:

@@ -1,4 +1,4 @@
-"""The C library's flash and RAM against a microcontroller's, with no compiler."""
+"""Compares the C library's flash and RAM with a microcontroller's, without a compiler."""
 
 import math
 from bisect import bisect_left
@@ -14,7 +14,7 @@ from ...target import Fit
 
 
 class Part(NamedTuple):
-    """In KB."""
+    """A microcontroller's memory sizes, in KB."""
 
     flash: int
     ram: int
@@ -26,11 +26,11 @@ PARTS = {
     "stm32h743": Part(2048, 1024, 512),
     "nrf52840": Part(1024, 256, 256),
 }
-STACK_BYTES = 1024  # a bound on the library's deepest call
-# Bounds on what GCC 12 gave for a Cortex-M4 and M7 at any level, with newlib's memcpy and memset.
+STACK_BYTES = 1024  # an upper bound on the stack that the library uses
+# Upper bounds on code size, from GCC 12 for Cortex-M4 and M7 at any -O, with memcpy and memset.
 _CODE_BYTES = 9700
 _EVENT_CODE_BYTES = 640
-_FIELD_BYTES = 40  # of a `staer_net`, beside its logits and its arena
+_FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code and a later task's weights "
     "come on top. Its RAM must be contiguous, and leave 1 KB for its stack. No board was used."
@@ -91,13 +91,14 @@ def _problems(part: Part, flash: int, ram: int) -> list[str]:
 
 
 def _needs(model: CLibrary, layout: Layout) -> tuple[int, int]:
-    """Bytes of flash and of RAM."""
+    """Return the bytes of flash and of RAM that the library needs."""
     fixed = _CODE_BYTES + _EVENT_CODE_BYTES * bool(model.camera) + table_bytes(layout, model.camera)
     state = layout.arena_bytes + 8 * model.class_limit + _FIELD_BYTES
     return fixed + blob_bytes(model.graph, layout.shapes, model.classes), -(-state // 8) * 8
 
 
 def _narrowed(model: CLibrary, tried: int, width: int) -> Layout:
+    """Return the memory layout of the network with its channels scaled by `tried / width`."""
     graph = model.graph
     shapes = {
         name: (c if graph.types[name].is_input else -(-c * tried // width), h, w)

@@ -1,8 +1,8 @@
-/* Runs the library on a sample, and notes what it computes on the way.
+/* Runs the library on a sample, and writes a report of what it computes.
  *
- * A report is the logits' scale, the class and the count of instructions, in four 64-bit words;
- * what each step adds to the logits; and then, if asked for, each firing layer's frames as they
- * lie. It is compiled with the sources of earlier releases too.
+ * A report opens with four 64-bit words: two for the logits' scale, the class, and the count of
+ * instructions. Then come each step's additions to the logits and, if asked for, each firing
+ * layer's frames in the library's layout. This file must also compile with earlier releases.
  */
 #include "c/staer.h"
 
@@ -78,8 +78,8 @@ int32_t probe_sample(Probe *probe, const uint8_t *sample, int32_t frames) {
 }
 
 #if STAER_TAKES_EVENTS
-/* A sample as a camera gives it: `probe_first`, any number of `probe_events`, and `probe_last`.
- * Only time ends its steps. An event that is refused shows as a difference in what follows. */
+/* To feed a sample as camera events, call `probe_first`, `probe_events` any number of times, and
+ * `probe_last`. Only time ends a step. An event that the library refuses shows up as a mismatch. */
 void probe_first(Probe *probe, uint32_t first_us, uint32_t last_us) {
 #if STAER_WINDOW_US
     (void)last_us;

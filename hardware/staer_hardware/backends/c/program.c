@@ -1,6 +1,5 @@
-/* The probe as a program, which reads the file "samples" and writes "reports". On an emulated
- * board, semihosting makes those the host's files.
- */
+/* Runs probe.c as a program, which reads the file "samples" and writes the file "reports". On an
+ * emulated board, it reaches the host's files by semihosting. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,7 +17,7 @@ extern void _start(void);
 
 static void fault(void) { _Exit(99); }
 
-/* The stack's top, and what to run on a reset, an interrupt that can't be masked, and a fault. */
+/* The vector table: the top of the stack, and the handlers of reset, NMI and hard fault. */
 __attribute__((section(".vectors"), used)) static void (*const VECTORS[])(void) = {
     (void (*)(void))0x20400000, _start, fault, fault};
 
@@ -53,7 +52,7 @@ int main(void) {
     static Probe probe;
     static uint8_t sample[2 * STAER_STEPS * STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH];
     struct {
-        int32_t frames, with_spikes, is_counted, report_bytes; /* with no frames, events follow */
+        int32_t frames, with_spikes, is_counted, report_bytes; /* 0 frames means events */
     } job;
     FILE *samples = fopen("samples", "rb"), *reports = fopen("reports", "wb");
     if (!samples || !reports || fread(&job, sizeof job, 1, samples) != 1) return 98;

@@ -1,7 +1,7 @@
-"""A camera's events that give a sample's counts, to prove firmware from its first call on.
+"""Turns a sample's counts back into camera events, to verify the firmware's event binning too.
 
-They are harder on the library than a recording: many lie on the first or last microsecond of a
-step, others just outside the crop or on hot pixels, and the clock wraps around among them.
+They are a harder test than a recording: many lie on the first or last microsecond of a step, others
+lie just outside the crop or on hot pixels, and the clock wraps around among them.
 """
 
 from typing import NamedTuple
@@ -14,23 +14,24 @@ from staer_datasets.events.spans import Span
 from staer_datasets.frames import MAX_COUNT, steps_between
 from staer_datasets.preparation import EventInput
 
-_RECORDING_US = 1_000_003  # for a model with no window: a prime, so that no share of it is whole
+_RECORDING_US = 1_000_003  # used if a model has no window; a prime, so no bin divides it evenly
 
 
 class Replay(NamedTuple):
     first_us: int  # on a clock of 32 bits
     last_us: int
     events: np.ndarray  # uint32 [N, 4]: t, x, y and p, in order of time
-    sample: np.ndarray  # what training's own binning makes of them
+    sample: np.ndarray  # the events as training's own code bins them
 
 
 class Replayer:
     def __init__(self, how: EventInput, shares: int) -> None:
+        """`shares` is the number of time bins in a sample, which are dealt out to its steps."""
         self._how, self._rng = how, np.random.default_rng(0)
         self._length = how.window_us or _RECORDING_US + 1
-        firsts = -(-np.arange(how.steps + 1) * shares // how.steps)  # each step's first share
-        self._opens = -(-firsts * (how.window_us or _RECORDING_US) // shares)
-        self._opens[firsts == shares] = self._length
+        firsts = -(-np.arange(how.steps + 1) * shares // how.steps)  # each step's first bin
+        self._step_starts = -(-firsts * (how.window_us or _RECORDING_US) // shares)
+        self._step_starts[firsts == shares] = self._length
 
         kept, (left, top, columns, rows) = how.kept_pixels, how.area
         y, x = np.nonzero(kept)
@@ -43,15 +44,15 @@ class Replayer:
         self._strays = np.argwhere(near & ~kept)[:, ::-1]
 
     def of(self, sample: np.ndarray) -> Replay:
-        how, rng, lengths = self._how, self._rng, np.diff(self._opens)
+        how, rng, lengths = self._how, self._rng, np.diff(self._step_starts)
         frames = steps_between(sample[None], how.steps, 0, how.steps).astype(np.int32)
         counts = frames.reshape(-1, 2, len(self._sizes))
-        counts += counts == MAX_COUNT  # one more, which must be cut off
+        counts += counts == MAX_COUNT  # one extra event, which the library must clip
         counts = counts * (self._sizes > 0) * (lengths > 0)[:, None, None]
         places = np.nonzero(counts)
         step, on, cell = (np.repeat(each, counts[places]) for each in places)
         within = rng.uniform(-0.25, 1.25, len(step)) * lengths[step]
-        t = self._opens[step] + within.astype(np.int64).clip(0, lengths[step] - 1)
+        t = self._step_starts[step] + within.astype(np.int64).clip(0, lengths[step] - 1)
         pixels = self._pixels[self._starts[cell] + rng.integers(self._sizes[cell])]
         times, polarities = (rng.integers(top, size=len(self._strays)) for top in (self._length, 2))
         rows = np.concatenate(

@@ -1,4 +1,4 @@
-"""The bundle's C library, compiled as its user would compile it."""
+"""Runs a bundle's C library, after checking that its sources are ones that staer-neuro wrote."""
 
 import math
 import re
@@ -18,15 +18,16 @@ from staer_export.integer import IntegerGraph
 from staer_export.support import check_nodes
 
 from ...runtime import FirmwareRuntime, Output, are_blank, batch_size_for
-from .build import Loaded, Machine, Program, chosen_machine
+from .build import LoadedLibrary, Machine, Program, chosen_machine
 from .replay import Replay, Replayer
 
-_CLASS, _INSTRUCTIONS, _HEADER_WORDS = 2, 3, 4  # of a report: see probe.c
+_CLASS, _INSTRUCTIONS, _HEADER_WORDS = 2, 3, 4  # in a report's 64-bit words; see probe.c
+_GENERATED = "staer_tables.h", "staer_weights.c", BLOB  # the files that hold the network
 
 
 class Shipped(NamedTuple):
-    files: Mapping[str, bytes]  # to be compiled
-    refusal: str | None = None  # for `verify`, where these stand in for the bundle's own
+    files: Mapping[str, bytes]  # the sources to compile
+    refusal: str | None = None  # why `verify` must refuse, if these are not the bundle's own
 
 
 class CRuntime(FirmwareRuntime):
@@ -37,15 +38,15 @@ class CRuntime(FirmwareRuntime):
         model: CLibrary,
         machine: Machine | None = None,
         shipped: Shipped | None = None,
-        how: Preparation | None = None,
+        preprocessing: Preparation | None = None,
     ) -> None:
         graph, machine = model.graph, machine or chosen_machine()
         files, self._refusal = shipped or Shipped(model.files)
-        self._model, self._how = model, how
+        self._model, self._preprocessing = model, preprocessing
         self._answers_nothing = (stated_release(files, model) or 0) >= ANSWERS_NOTHING
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
-        self._built = (Loaded if machine.runner is None else Program)(model, files, machine)
+        self._built = (LoadedLibrary if machine.runner is None else Program)(model, files, machine)
         self._frames = {name: model.layout.frames[name] for name in graph.firing}
         self._spike_bytes = [self.steps * f.shape[1] * f.row_bytes for f in self._frames.values()]
         self._logit_bytes = 8 * (_HEADER_WORDS + self.steps * len(model.classes))
@@ -59,11 +60,11 @@ class CRuntime(FirmwareRuntime):
             raise BundleError(self._refusal)
 
     def run_from_sensor(self, samples: np.ndarray) -> tuple[np.ndarray, Output] | None:
-        if not self._model.camera or not isinstance(self._how, EventInput):
+        if not self._model.camera or not isinstance(self._preprocessing, EventInput):
             return None
-        replayer, binned = Replayer(self._how, self._model.camera.shares), []
+        replayer, binned = Replayer(self._preprocessing, self._model.camera.shares), []
 
-        def replays() -> Iterator[Replay]:  # one at a time, since events outweigh their frames
+        def replays() -> Iterator[Replay]:  # lazily, since events take more memory than frames
             for sample in self._checked(samples):
                 binned.append((replay := replayer.of(sample)).sample)
                 yield replay
@@ -89,13 +90,13 @@ class CRuntime(FirmwareRuntime):
         for (name, frames), part in zip(self._frames.items(), parts, strict=False):
             channels, height, width = frames.shape
             rows = part.reshape(len(part), self.steps, height, -1)
-            sent = rows[..., frames.bit_bytes :][..., : channels * width]
-            if not sent.size:
-                sent = np.unpackbits(rows, -1, channels * width, "little").view(bool)
-            yield name, np.moveaxis(sent.reshape(*rows.shape[:3], width, channels), 4, 2)
+            fired = rows[..., frames.bit_bytes :][..., : channels * width]
+            if not fired.size:
+                fired = np.unpackbits(rows, -1, channels * width, "little").view(bool)
+            yield name, np.moveaxis(fired.reshape(*rows.shape[:3], width, channels), 4, 2)
 
     def instructions(self, samples: np.ndarray) -> np.ndarray:
-        """What `run` takes for each sample on an emulated board, to the nearest 40."""
+        """Count the instructions for each sample on an emulated board, to the nearest 40."""
         assert isinstance(self._built, Program)
         reports = self._built.reports(self._checked(samples), self._logit_bytes, False, True)
         return reports.view("<i8")[:, _INSTRUCTIONS]
@@ -108,24 +109,29 @@ def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
         raise ExportError(
             "The bundle's settings for C are not this version's. Upgrade staer-neuro."
         ) from None
-    how = parse_preparation(description.input)
+    preprocessing = parse_preparation(description.input)
     return CLibrary(
-        graph, description.classes, camera_of(how), settings, isinstance(how, ImageInput)
+        graph,
+        description.classes,
+        camera_of(preprocessing),
+        settings,
+        isinstance(preprocessing, ImageInput),
     )
 
 
 def model_in(bundle: Bundle) -> CLibrary:
-    check_nodes(bundle.graph, refused_by_c)  # the cause may lie before rounding
+    """Generate the C library for a bundle's integer network."""
+    check_nodes(bundle.graph, refused_by_c)  # the float graph may give the clearer reason
     return model_for(bundle.integer_graph, bundle.manifest)
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> CRuntime:
-    model, how = model_in(bundle), parse_preparation(bundle.manifest.input)
-    return CRuntime(model, shipped=_shipped(bundle, model), how=how)
+    model, preprocessing = model_in(bundle), parse_preparation(bundle.manifest.input)
+    return CRuntime(model, shipped=_shipped(bundle, model), preprocessing=preprocessing)
 
 
 def _shipped(bundle: Bundle, model: CLibrary) -> Shipped:
-    """A stranger's C is never run. The bundle's is compiled once it is seen to be ours."""
+    """Choose the sources to compile. A bundle's own are used only if `is_ours` accepts them."""
     folder = bundle.path / FOLDER
     inside = (name.partition("/") for name in bundle.manifest.files)
     if not (names := {name for first, _, name in inside if first == FOLDER}):
@@ -152,23 +158,35 @@ def _shipped(bundle: Bundle, model: CLibrary) -> Shipped:
     return Shipped(model.files, f"{cause}. It is never run, so it can't be verified. {remedy}.")
 
 
-def camera_of(how: Preparation) -> Camera | None:
-    if not isinstance(how, EventInput) or how.channels != 2:
+def camera_of(preprocessing: Preparation) -> Camera | None:
+    """Describe the event camera that feeds the network, or return None if there is none."""
+    if not isinstance(preprocessing, EventInput) or preprocessing.channels != 2:
         return None
-    shares = how.steps if how.window else how.source_bins or how.steps
-    hot_pixels = tuple(sorted(how.hot_pixels))
+    shares = (
+        preprocessing.steps
+        if preprocessing.window
+        else preprocessing.source_bins or preprocessing.steps
+    )
+    hot_pixels = tuple(sorted(preprocessing.hot_pixels))
     return Camera(
-        how.sensor, how.area, how.downscale, hot_pixels, how.window_us or 0, how.stride_us, shares
+        preprocessing.sensor,
+        preprocessing.area,
+        preprocessing.downscale,
+        hot_pixels,
+        preprocessing.window_us or 0,
+        preprocessing.stride_us,
+        shares,
     )
 
 
 def stated_release(files: Mapping[str, bytes], model: CLibrary) -> int | None:
+    """Return the version of the sources that their header states, if it states one."""
     found = re.search(rb"_SOURCES_VERSION (\d{1,9})\b", files.get(model.prefixed("staer.h"), b""))
     return int(found[1]) if found else None
 
 
 def is_ours(files: Mapping[str, bytes], model: CLibrary) -> bool:
-    """Every byte is accounted for: by what `model` generates today, or by a release's digest."""
+    """Whether every byte is either what `model` generates now, or matches a release's digest."""
     if files == model.files:
         return True
     release, generated = stated_release(files, model), set(map(model.prefixed, _GENERATED))
@@ -196,6 +214,3 @@ def _unprefixed(text: str, model: CLibrary) -> str:
     prefix = model.settings.prefix
     text = re.sub(rf"(?:\b|(?<=lib)){prefix}(?=[_.])", "staer", text)
     return re.sub(rf"(?:\b|(?<=-D)){prefix.upper()}_", "STAER_", text)
-
-
-_GENERATED = "staer_tables.h", "staer_weights.c", BLOB

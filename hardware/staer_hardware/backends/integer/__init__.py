@@ -1,4 +1,4 @@
-"""The 8-bit network, which defines the arithmetic of the targets that are held to it."""
+"""The `integer` target: the 8-bit network, which `c`, `lava` and `netx` must match exactly."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ from .runtime import IntegerRuntime, from_bundle
 
 
 def runs_like_integer(start: Callable[[IntegerGraph], Runtime]) -> bool:
-    """For `doctor`: a runtime is tried for real, on a tiny network."""
+    """Test for `doctor` that a runtime gives the `integer` runtime's logits on a tiny network."""
     weight = np.array([2, -2], np.int16).reshape(2, 1, 1, 1)
     layer = Layer("stem", (Conv("conv", INPUT, weight),), np.zeros(2), IntegerLif(2048, 5, "hard"))
     graph = IntegerGraph((1, 2, 2), 2, (layer,), IntegerHead(weight.reshape(1, 2), 1.0))

@@ -1,4 +1,4 @@
-"""Layers and pools as calls to `kernels.c`, whose structures these mirror."""
+"""Runs layers and pools through `kernels.c`. The ctypes structures mirror the C ones."""
 
 import ctypes
 from ctypes import POINTER, c_int, c_long, c_void_p
@@ -29,7 +29,7 @@ class _Synapses(ctypes.Structure):
         ("places", c_void_p),
         ("source", _Shape),
         ("window", _Window),
-        *_integers("outputs groups gain graded is_stream"),
+        *_integers("outputs groups gain graded is_residual"),
     )
 
 
@@ -40,7 +40,7 @@ class _Layer(ctypes.Structure):
         ("constants", c_void_p),
         ("constants_stride", c_long),
         ("shape", _Shape),
-        *_integers("count kind max_spikes lasting plain rests"),
+        *_integers("count kind max_spikes keeps_current plain rests"),
     )
 
 
@@ -66,7 +66,7 @@ def is_available() -> bool:
     return _library() is not None
 
 
-class NativeLayer:
+class CompiledLayer:
     def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
         neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
         self._shape, count = (height, width, channels), len(layer.synapses)
@@ -74,13 +74,13 @@ class NativeLayer:
         library = _library(True) if wide else _library()
         self._run, self._lanes = library.run_layer, c_int.in_dll(library, "lanes").value
         self._sum = np.int32 if wide else np.int16
-        self._sent = np.int32 if c.kind == Kind.READOUT else np.uint8
+        self._output_type = np.int32 if c.kind == Kind.READOUT else np.uint8
         self._inputs: Any = _Input * count
         arrays = c.arrays
         table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
         for place, array in enumerate(arrays):
             table[:, place] = array
-        self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # C points into them
+        self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # kept alive for C
         self._layer = _Layer(
             synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
             bias=self._arrays[0].ctypes.data,
@@ -90,7 +90,7 @@ class NativeLayer:
             count=count,
             kind=c.kind,
             max_spikes=c.max_spikes,
-            lasting=neuron.keeps_current,
+            keeps_current=neuron.keeps_current,
             plain=c.is_plain,
             rests=rests(layer, c),
         )
@@ -98,11 +98,11 @@ class NativeLayer:
     def _entry(self, synapses: Conv | Skip, graph: IntegerGraph) -> _Synapses:
         source = graph.shapes[synapses.source]
         if isinstance(synapses, Skip):
-            is_stream = synapses.source in graph.residuals
-            return _Synapses(source=source, gain=int(synapses.gain), is_stream=is_stream)
+            is_residual = synapses.source in graph.residuals
+            return _Synapses(source=source, gain=int(synapses.gain), is_residual=is_residual)
         (rows, _), (down, _), _ = synapses.window
         order = sorted(range(rows), key=lambda row: (row % down, -row))
-        weight = _laid_out(synapses, order, np.dtype(self._sum), self._lanes)
+        weight = _pack_weights(synapses, order, np.dtype(self._sum), self._lanes)
         self._arrays += [weight, places := np.argsort(order).astype(np.int32)]
         return _Synapses(
             weight=weight.ctypes.data,
@@ -118,14 +118,14 @@ class NativeLayer:
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
     ) -> np.ndarray:
         inputs = self._inputs(*[(_address(source), source.shape[1]) for source in sources])
-        sent = np.empty((len(sources[0]), steps, *self._shape), self._sent)
+        output = np.empty((len(sources[0]), steps, *self._shape), self._output_type)
         address = None if state is None else _address(state)
-        if self._run(self._layer, inputs, len(sent), steps, address, _address(sent)):
+        if self._run(self._layer, inputs, len(output), steps, address, _address(output)):
             raise MemoryError
-        return sent
+        return output
 
 
-class NativePool:
+class CompiledPool:
     def __init__(self, pool: Pool, graph: IntegerGraph) -> None:
         channels, height, width = shape = graph.shapes[pool.name]
         self._shape, window = (height, width, channels), tuple(chain(*pool.window))
@@ -133,18 +133,18 @@ class NativePool:
 
     def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
         samples, frames = sources[0].shape[:2]
-        sent = np.empty((samples, frames, *self._shape), np.uint8)
-        _library().run_pool(self._pool, _address(sources[0]), samples * frames, _address(sent))
-        return sent
+        output = np.empty((samples, frames, *self._shape), np.uint8)
+        _library().run_pool(self._pool, _address(sources[0]), samples * frames, _address(output))
+        return output
 
 
 def _address(array: np.ndarray) -> int:
-    """Faster than `array.ctypes.data`, which shows at batch 1."""
+    """Return the array's address. `array.ctypes.data` is noticeably slower at batch size 1."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
-def _laid_out(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.ndarray:
-    """By column, input and row, in that `order`: a group's outputs, or without groups, pairs."""
+def _pack_weights(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.ndarray:
+    """Lay out weights as `Synapses.weight` in synapses.h, with the kernel's rows in `order`."""
     outputs = len(conv.weight) // conv.groups
     grouped = conv.weight[:, :, order].reshape(conv.groups, outputs, *conv.weight.shape[1:])
     rows = grouped.transpose(4, 0, 2, 3, 1).reshape(-1, outputs).astype(dtype, order="C")

@@ -1,7 +1,7 @@
-/* Layers of Lava's fixed-point neurons, row after row, and the pools between them.
+/* The integer runtime's kernels: layers of fixed-point neurons, run row by row, and pools.
  *
  * `IntegerGraph` guarantees that shapes agree, that an offset in one frame fits an int, and that
- * sums fit 16 bits. For the layers where they take 32, this file is built a second time, with WIDE.
+ * sums fit 16 bits. For layers whose sums need 32 bits, this file is built again with WIDE.
  */
 #include <stdlib.h>
 
@@ -11,11 +11,11 @@ typedef struct {
     const Synapses *synapses;
     const int32_t *bias;      /* repeated along a row */
     const int32_t *constants; /* [height, CONSTANTS, row] */
-    long constants_stride;    /* 0 where all rows have the same */
+    long constants_stride;    /* 0 if all rows share their constants */
     Shape shape;
-    int count, kind, max_spikes, lasting;
+    int count, kind, max_spikes, keeps_current;
     int plain; /* one spike a step, one set of constants, no floor, and a reset to rest */
-    int rests; /* with no input, a neuron stays as it is, unless it last sent all that it may */
+    int rests; /* without input a neuron doesn't change, unless it just fired max_spikes */
 } Layer;
 
 typedef struct {
@@ -25,18 +25,18 @@ typedef struct {
 
 INLINE long size_of(Shape shape) { return (long)shape.channels * shape.height * shape.width; }
 
-/* Both fit 24 bits, so a float's quotient is never rounded up to a whole number. One spike alone
- * needs more than the threshold. */
+/* Counts a neuron's spikes. Both operands fit 24 bits, so the float quotient is never rounded up to
+ * a whole number. If `max_spikes` is 1, the potential must be strictly above the threshold. */
 INLINE int32_t spikes_at(int32_t u, int32_t threshold, int32_t max_spikes) {
     const int32_t quotient = (float)(u - (max_spikes == 1)) / (float)threshold;
     return LEAST(MOST(quotient, 0), max_spikes);
 }
 
-/* One step of `span` in row `y`, as `arithmetic.py` defines it. The last three are constants when
- * inlined. */
+/* Runs one step of the neurons in `span` of row `y`, as staer_export/arithmetic.py defines it. The
+ * last three arguments are compile-time constants once this is inlined. */
 INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
                    int32_t *restrict v, int32_t *restrict r, int32_t *restrict current,
-                   uint8_t *restrict spikes, int kind, int lasting, int plain) {
+                   uint8_t *restrict spikes, int kind, int keeps_current, int plain) {
     const long row = (long)l->shape.width * l->shape.channels;
     const int32_t *restrict bias = l->bias, *restrict c = l->constants + y * l->constants_stride;
     const int32_t max_spikes = l->max_spikes;
@@ -45,9 +45,9 @@ INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
         const int32_t keep = CONSTANT(KEEP), threshold = CONSTANT(THRESHOLD);
         const int32_t reset_to = plain ? 0 : CONSTANT(RESET_TO);
         int32_t drive = 64 * (sums[i] + bias[i]);
-        if (lasting) drive += leaked(current[i], CONSTANT(CURRENT_KEEP));
-        if (lasting || WIDE) drive = saturated(drive);
-        if (lasting) current[i] = drive;
+        if (keeps_current) drive += leaked(current[i], CONSTANT(CURRENT_KEEP));
+        if (keeps_current || WIDE) drive = saturated(drive);
+        if (keeps_current) current[i] = drive;
         int32_t u = charged(kind, v[i], drive, keep);
         int32_t n = kind == ATRLIF ? fires_on_credit(u, threshold, r + i) : u > threshold;
         if (kind < ATRLIF && !plain) n = spikes_at(u, threshold, max_spikes);
@@ -57,16 +57,16 @@ INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
     }
 }
 
-/* `state` is a row of v, with r and the current each `plane` further on. */
+/* `state` is a row of v. The rows of r and of the synaptic current follow, `plane` apart. */
 INLINE void update_kind(const Layer *l, int y, Span span, const Sum *sums, int32_t *state,
                         long plane, uint8_t *spikes, int kind) {
     int32_t *r = state + plane;
-    if (l->lasting) update(l, y, span, sums, state, r, r + plane, spikes, kind, 1, 0);
+    if (l->keeps_current) update(l, y, span, sums, state, r, r + plane, spikes, kind, 1, 0);
     else if (l->plain && !WIDE) update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 1);
     else update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 0);
 }
 
-/* Inlined, it would double the time that building takes. */
+/* Inlining this function would double the compile time. */
 __attribute__((noinline)) static void fire(const Layer *l, int y, Span span, const Sum *sums,
                                            int32_t *state, long plane, void *output, long at) {
     uint8_t *spikes = (uint8_t *)output + at;
@@ -81,7 +81,7 @@ __attribute__((noinline)) static void fire(const Layer *l, int y, Span span, con
     }
 }
 
-/* The words that one frame's events take. */
+/* The number of 32-bit words that list one frame's events. */
 static long words_for(const Synapses *s) {
     return s->weight ? size_of(s->source) + 8 + s->source.height * s->source.width + 1 : 0;
 }
@@ -91,7 +91,7 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
                         int32_t *words) {
     for (int k = 0; k < l->count; k++, events += steps) {
         const Synapses *s = l->synapses + k;
-        const long size = size_of(s->source), bytes = s->is_stream ? 4 * size : size;
+        const long size = size_of(s->source), bytes = s->is_residual ? 4 * size : size;
         const long frames = inputs[k].frames;
         for (int t = 0; t < frames; t++, words += words_for(s)) {
             events[t].values = inputs[k].values + (n * frames + t) * bytes;
@@ -104,8 +104,8 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
     }
 }
 
-/* All steps of row `y` of one sample. `events` and `rings` have `frames`, of which 1 serves every
- * step. The row's first output is at `at`. */
+/* Runs all steps of row `y` of one sample. `events` and `rings` hold `frames` frames, and a single
+ * frame serves every step. `at` is the offset of the row's first output. */
 INLINE void run_row(const Layer *l, int y, const Events *events, Ring rings, int frames, int steps,
                     int32_t *state, long plane, void *output, long at) {
     const long row = (long)l->shape.width * l->shape.channels;
@@ -127,7 +127,8 @@ INLINE void run_row(const Layer *l, int y, const Events *events, Ring rings, int
 int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int32_t *state,
               void *output) {
     const long row = (long)l->shape.width * l->shape.channels, neurons = size_of(l->shape);
-    const int planes = l->lasting ? 3 : 2, used = l->lasting ? 3 : 1 + (l->kind == ATRLIF);
+    const int planes = l->keeps_current ? 3 : 2;
+    const int used = l->keeps_current ? 3 : 1 + (l->kind == ATRLIF);
     long words = 0, frames = 1, rows = 1;
     for (int k = 0; k < l->count; k++) {
         words += inputs[k].frames * words_for(l->synapses + k);
@@ -160,9 +161,9 @@ typedef struct {
     int is_max;
 } Pool;
 
-INLINE uint8_t counted(uint8_t count, uint8_t more) {
-    const uint8_t room = UINT8_MAX - count;
-    return count + LEAST(more, room);
+INLINE uint8_t saturating_add(uint8_t count, uint8_t more) {
+    const uint8_t headroom = UINT8_MAX - count;
+    return count + LEAST(more, headroom);
 }
 
 /* Values are never negative, so a maximum can start from 0 as a sum does. A sum stops at 255. */
@@ -177,7 +178,8 @@ void run_pool(const Pool *pool, const uint8_t *input, long frames, uint8_t *rest
                 for (int x = p.x0; x < p.x1; x++) {
                     const uint8_t *values = input + (y * source.width + x) * channels;
                     for (int c = 0; c < channels; c++)
-                        output[c] = is_max ? MOST(output[c], values[c]) : counted(output[c], values[c]);
+                        output[c] = is_max ? MOST(output[c], values[c])
+                                           : saturating_add(output[c], values[c]);
                 }
         }
 }

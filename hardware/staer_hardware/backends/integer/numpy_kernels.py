@@ -1,10 +1,10 @@
-"""Each kind of node in numpy. Its float32 products are exact, since every sum fits in 24 bits.
+"""Each kind of node in numpy. The float32 products are exact, since every sum fits in 24 bits.
 
-A kernel takes uint8 activity `[N, T, H, W, C]`, whose T may be 1 to stand for every step, and
-returns its own in that layout: spikes, counts, or a readout's int32 potentials. A layer's state is
-int32 `[N, 2 or 3, H, W, C]`: the v, r and i of `arithmetic.py`. A delay's is uint8
-`[N, its steps, H, W, C]`, the oldest first. A kernel changes the state that it is given, and a
-layer that is given none starts at rest.
+A kernel takes uint8 activations `[N, T, H, W, C]`, where a T of 1 stands for every step. It returns
+spikes, counts, or a readout's int32 potentials, in the same layout. It updates its state in place.
+A layer's state is int32 `[N, 2 or 3, H, W, C]`: the v, r and i of `staer_export.arithmetic`. A
+layer that is given no state starts at rest. A delay's state is uint8 `[N, delay, H, W, C]`, with
+the oldest step first.
 """
 
 from collections.abc import Callable
@@ -26,9 +26,9 @@ Kernel = Callable[[list[np.ndarray], int, np.ndarray | None], np.ndarray]  # sou
 def kernel_for(node: Node, graph: IntegerGraph) -> Kernel:
     match node:
         case Layer():
-            return PortableLayer(node, graph)
+            return NumpyLayer(node, graph)
         case Pool():
-            return PortablePool(node)
+            return NumpyPool(node)
         case Flatten():
             return flatten
         case Delay():
@@ -40,10 +40,10 @@ def kernel_for(node: Node, graph: IntegerGraph) -> Kernel:
     raise ExportError(f"Node {node.name} {unknown_node(node, 'the integer runtime')}.")
 
 
-class PortableLayer:
+class NumpyLayer:
     def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
         self._layer, self._constants = layer, Constants.of(neuron_of(layer))
-        self._weights = [_laid_out(s, s.source in graph.residuals) for s in layer.synapses]
+        self._weights = [_weight_matrices(s, s.source in graph.residuals) for s in layer.synapses]
         self._planes = planes_of(layer)
 
     def __call__(
@@ -64,9 +64,12 @@ class PortableLayer:
         return output
 
 
-class PortablePool:
+class NumpyPool:
     def __init__(self, pool: Pool) -> None:
-        self._window, self._combine = pool.window, np.maximum if pool.kind == "max" else _counted
+        self._window, self._combine = (
+            pool.window,
+            np.maximum if pool.kind == "max" else _saturating_add,
+        )
 
     def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
         windows = windows_of(sources[0], self._window)
@@ -75,7 +78,7 @@ class PortablePool:
 
 
 def flatten(sources: list[np.ndarray], *_: object) -> np.ndarray:
-    """Only a change of order, so it serves the C kernels too."""
+    """Flatten each frame, in channel-first order."""
     by_channel = np.ascontiguousarray(sources[0].transpose(0, 1, 4, 2, 3))
     return by_channel.reshape(*by_channel.shape[:2], 1, 1, -1)
 
@@ -91,7 +94,7 @@ def concat(sources: list[np.ndarray], *_: object) -> np.ndarray:
 
 
 def delay(sources: list[np.ndarray], steps: int, state: np.ndarray | None) -> np.ndarray:
-    """It too serves both kinds of kernel."""
+    """Return the input of some steps ago, and keep the newest steps in `state`."""
     assert state is not None
     arriving = np.broadcast_to(sources[0], (len(state), steps, *state.shape[2:]))
     line = np.concatenate([state, arriving], axis=1)
@@ -99,12 +102,12 @@ def delay(sources: list[np.ndarray], steps: int, state: np.ndarray | None) -> np
     return np.ascontiguousarray(line[:, :steps])
 
 
-def _counted(count: np.ndarray, more: np.ndarray) -> np.ndarray:
+def _saturating_add(count: np.ndarray, more: np.ndarray) -> np.ndarray:
     return count + np.minimum(more, MAX_ACTIVATION - count)
 
 
-def _laid_out(synapses: Conv | Skip, reads_potentials: bool) -> np.ndarray:
-    """A gain, or a matrix for each group, `[groups, rows · columns · in, out]`."""
+def _weight_matrices(synapses: Conv | Skip, reads_potentials: bool) -> np.ndarray:
+    """Return a skip's gain, or a matrix for each group, `[groups, rows · columns · in, out]`."""
     if isinstance(synapses, Skip):
         return np.array(2.0**-FRACTION_BITS if reads_potentials else synapses.gain, np.float32)
     grouped = synapses.weight.reshape(synapses.groups, -1, *synapses.weight.shape[1:])
@@ -124,7 +127,7 @@ def _weighted(activity: np.ndarray, synapses: Conv | Skip, weight: np.ndarray) -
 
 
 def windows_of(activity: np.ndarray, window: Window) -> np.ndarray:
-    """`[N, T, H, W, C, rows, columns]`. Activity is never negative, so zeros pad a maximum too."""
+    """Return `[N, T, H, W, C, rows, columns]`. No value is negative, so zeros also pad a max."""
     size, (down, across), (rows, columns) = window
     padded = np.pad(activity, [(0, 0), (0, 0), (rows, rows), (columns, columns), (0, 0)])
     return sliding_window_view(padded, size, axis=(2, 3))[:, :, ::down, ::across]

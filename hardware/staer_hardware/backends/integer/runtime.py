@@ -1,4 +1,4 @@
-"""The 8-bit network on this machine's processor, fast enough for whole test sets."""
+"""Runs the 8-bit network on this machine's processor, fast enough for whole test sets."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from ...runtime import CHUNK_STEPS, Output, State, StreamingRuntime, batch_size_
 from . import c_kernels, numpy_kernels
 from .numpy_kernels import Kernel
 
-Sent = dict[str, np.ndarray]  # by node, `[N, T, H, W, C]` as the kernels have it
+Activations = dict[str, np.ndarray]  # by node, in the kernels' layout `[N, T, H, W, C]`
 
 
 class IntegerRuntime(StreamingRuntime):
@@ -42,14 +42,14 @@ class IntegerRuntime(StreamingRuntime):
         for name in graph.firing if spikes else ():
             channels, height, width = graph.shapes[name]
             dtype = np.uint8 if graph.max_values[name] > 1 else bool
-            sent = np.empty((*leading, height, width, channels), dtype)
-            output.spikes[name] = _channels_first(sent)
+            trains = np.empty((*leading, height, width, channels), dtype)
+            output.spikes[name] = _channels_first(trains)
 
         def run_part(part: slice) -> None:
-            for start, stop, sent in self._chunks(samples[part], keeps_all=spikes):
-                output.logits[part, start:stop] = self._logits(sent)
+            for start, stop, outputs in self._chunks(samples[part], keeps_all=spikes):
+                output.logits[part, start:stop] = self._logits(outputs)
                 for name, kept in output.spikes.items():
-                    kept[part, start:stop] = _channels_first(sent[name].view(kept.dtype))
+                    kept[part, start:stop] = _channels_first(outputs[name].view(kept.dtype))
 
         count = min(self._threads, len(samples))
         parts = [
@@ -66,23 +66,23 @@ class IntegerRuntime(StreamingRuntime):
         return self._logits(self._advance(frames[:, None], 1, state))[:, 0], state
 
     def activity(self, samples: np.ndarray) -> dict[str, np.ndarray]:
-        """What the input and each node send, `[N, T, C, H, W]`. An image's T is 1 until neurons."""
+        """Return every node's output, `[N, T, C, H, W]`. An image keeps T = 1 until a layer."""
         samples = self._checked(samples)
         frames = steps_between(samples, self.steps, 0, self.steps)
-        sent = self._advance(frames, self.steps, self.initial_state(len(samples)))
-        return {name: _channels_first(values) for name, values in sent.items()}
+        outputs = self._advance(frames, self.steps, self.initial_state(len(samples)))
+        return {name: _channels_first(values) for name, values in outputs.items()}
 
     def activity_in_chunks(
         self, samples: np.ndarray
     ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        """`activity` for a few steps at a time, each with the count of its steps."""
-        for start, stop, sent in self._chunks(self._checked(samples)):
-            yield stop - start, {name: _channels_first(values) for name, values in sent.items()}
+        """Yield `activity` in chunks of a few steps, each with its number of steps."""
+        for start, stop, outputs in self._chunks(self._checked(samples)):
+            yield stop - start, {name: _channels_first(values) for name, values in outputs.items()}
 
     def _chunks(
         self, samples: np.ndarray, keeps_all: bool = True
-    ) -> Iterator[tuple[int, int, Sent]]:
-        # Where each layer takes all its steps at once, its potentials need never be stored.
+    ) -> Iterator[tuple[int, int, Activations]]:
+        # If each layer runs all its steps at once, no potentials need to be stored.
         at_once = self.steps <= CHUNK_STEPS and not self.graph.delays
         state = {} if at_once else self.initial_state(len(samples))
         for start, stop in chunks(self.steps):
@@ -91,21 +91,21 @@ class IntegerRuntime(StreamingRuntime):
 
     def _advance(
         self, frames: np.ndarray, steps: int, state: State, keeps_all: bool = True
-    ) -> Sent:
-        """Unless it keeps all, each node's memory serves a later one, and is still in the cache."""
-        sent = {INPUT: _channels_last(self.graph.quantize_input(frames))}
+    ) -> Activations:
+        """Run `steps` steps. Without `keeps_all`, outputs are freed early to reuse the cache."""
+        outputs = {INPUT: _channels_last(self.graph.quantize_input(frames))}
         for stretch, last_uses in zip(self._stretches, self._last_uses, strict=True):
-            stretch.advance(sent, steps, state)
+            stretch.advance(outputs, steps, state)
             for name in () if keeps_all else last_uses:
-                del sent[name]
-        return sent
+                del outputs[name]
+        return outputs
 
-    def _logits(self, sent: Sent) -> np.ndarray:
-        return self.graph.logits(sent[self.graph.output].sum(axis=(2, 3), dtype=np.int64))
+    def _logits(self, outputs: Activations) -> np.ndarray:
+        return self.graph.logits(outputs[self.graph.output].sum(axis=(2, 3), dtype=np.int64))
 
 
 class _Stretch:
-    """One node, or the nodes of a cycle, which go as many steps at a time as its delays allow."""
+    """One node, or the nodes of a cycle. A cycle runs as many steps at once as its delays allow."""
 
     def __init__(self, nodes: tuple[Node, ...], graph: IntegerGraph, compiled: bool) -> None:
         places = {node.name: place for place, node in enumerate(nodes)}
@@ -117,15 +117,15 @@ class _Stretch:
         others = (node for node in nodes if not any(node is delay for delay in self._closing))
         self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in others]
 
-    def advance(self, sent: Sent, steps: int, state: State) -> None:
-        """Add to `sent` what its nodes send in the next steps."""
+    def advance(self, outputs: Activations, steps: int, state: State) -> None:
+        """Run the next `steps` steps, and add these nodes' activations to `outputs`."""
         if not self._closing:
-            self._pass(sent, steps, state)
+            self._pass(outputs, steps, state)
             return
         parts = []
         for start in range(0, steps, self._stride):
             count = min(self._stride, steps - start)
-            part = {name: _between(sent[name], start, count) for name in self.outside}
+            part = {name: _between(outputs[name], start, count) for name in self.outside}
             part |= {delay.name: state[delay.name][:, :count].copy() for delay in self._closing}
             self._pass(part, count, state)
             for delay in self._closing:
@@ -133,15 +133,15 @@ class _Stretch:
             parts.append((count, part))
         for name in self._names:
             spread = [p[name] if p[name].shape[1] == n else p[name].repeat(n, 1) for n, p in parts]
-            sent[name] = np.concatenate(spread, axis=1)
+            outputs[name] = np.concatenate(spread, axis=1)
 
-    def _pass(self, sent: Sent, steps: int, state: State) -> None:
+    def _pass(self, outputs: Activations, steps: int, state: State) -> None:
         for name, sources, kernel in self._kernels:
-            sent[name] = kernel([sent[source] for source in sources], steps, state.get(name))
+            outputs[name] = kernel([outputs[source] for source in sources], steps, state.get(name))
 
 
 def _states(graph: IntegerGraph) -> Iterator[tuple[str, tuple[int, ...], type]]:
-    """What each node keeps for one sample: its shape and its type."""
+    """Yield the name, shape and type of each node's state, for one sample."""
     for node in graph.nodes:
         channels, height, width = graph.shapes[node.name]
         if isinstance(node, Layer):
@@ -150,12 +150,16 @@ def _states(graph: IntegerGraph) -> Iterator[tuple[str, tuple[int, ...], type]]:
             yield node.name, (node.steps, height, width, channels), np.uint8
 
 
-def _between(sent: np.ndarray, start: int, count: int) -> np.ndarray:
-    return sent if sent.shape[1] == 1 else np.ascontiguousarray(sent[:, start : start + count])
+def _between(outputs: np.ndarray, start: int, count: int) -> np.ndarray:
+    return (
+        outputs
+        if outputs.shape[1] == 1
+        else np.ascontiguousarray(outputs[:, start : start + count])
+    )
 
 
-def _channels_first(sent: np.ndarray) -> np.ndarray:
-    return sent.transpose(0, 1, 4, 2, 3)
+def _channels_first(outputs: np.ndarray) -> np.ndarray:
+    return outputs.transpose(0, 1, 4, 2, 3)
 
 
 def _channels_last(frames: np.ndarray) -> np.ndarray:
@@ -169,11 +173,11 @@ def _channels_last(frames: np.ndarray) -> np.ndarray:
 
 
 def _kernel(node: Node, graph: IntegerGraph, compiled: bool) -> Kernel:
-    """Nodes that only move values are fast enough in numpy."""
+    """Choose a node's kernel. Only layers and pools need C; the rest are fast enough in numpy."""
     if compiled and isinstance(node, Layer):
-        return c_kernels.NativeLayer(node, graph)
+        return c_kernels.CompiledLayer(node, graph)
     if compiled and isinstance(node, Pool):
-        return c_kernels.NativePool(node, graph)
+        return c_kernels.CompiledPool(node, graph)
     return numpy_kernels.kernel_for(node, graph)
 
 

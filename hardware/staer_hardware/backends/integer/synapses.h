@@ -1,13 +1,13 @@
-/* A layer's summed input, from the events that its sources sent.
+/* Sums a layer's synaptic input from its sources' events, which are their nonzero values.
  *
- * A step's inputs are first listed by position, channels last, so silent ones cost nothing. The
- * inputs under one row of a kernel are then one run of that list. Each adds its weights to sums
- * held in registers, for all the rows of the layer that it reaches at once.
+ * A step's events are first listed by position, channels last, so silent inputs cost nothing. The
+ * events under one row of a kernel are then one run of that list. Each event adds its weights to
+ * sums held in registers, for all the rows of the layer that it reaches at once.
  */
 #include <limits.h>
 #include <stdint.h>
 #include <string.h>
-/* AVX-512 gets no more: a row of 32 outputs would leave half of its vector empty. */
+/* AVX-512 also uses 32 bytes: a row of 32 outputs would leave half of a wider vector empty. */
 #ifdef __AVX2__
 #define VECTOR_BYTES 32
 #else
@@ -29,20 +29,20 @@ typedef uint16_t Word;
 typedef Word Words __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Word)), may_alias));
 #define LANES (VECTOR_BYTES / (int)sizeof(Word))
 #define HALF (4 * (int)sizeof(Word)) /* bits */
-#define MOST_VECTORS 6                /* of pairs, whose sums fit in the registers */
+#define MOST_VECTORS 6                /* the most vectors of pairs whose sums fit in registers */
 
-/* Weights are even, so that each, halved and raised by 128, fits a byte. Without groups, a word
- * holds two such, `lanes` outputs apart: twice as many rows then stay in the cache. */
+/* Weights are even, so weight / 2 + 128 fits a byte. Without groups, a word holds a pair of these,
+ * for two outputs that are `lanes` apart. Twice as many rows then stay in the cache. */
 const int lanes = LANES;
 
 typedef struct {
     const Sum *weight;     /* [columns, source's channels, rows, outputs]; NULL for a skip */
-    const int32_t *places; /* of the kernel's rows in `weight`. Those that one input meets follow each other */
+    const int32_t *places; /* each kernel row's index in `weight`; rows that one input meets are adjacent */
     Shape source;
     Window window;
     int outputs; /* in words: one group's weights, or whole vectors of pairs */
     int groups, gain, graded;
-    int is_stream; /* the source sends 32-bit potentials, in 64ths of a weight */
+    int is_residual; /* the source outputs 32-bit potentials, in 64ths of a weight */
 } Synapses;
 
 typedef struct {
@@ -66,7 +66,7 @@ __attribute__((constructor)) static void find_places_of_bits(void) {
             if (byte >> bit & 1) places_of_bits[byte][found++] = bit;
 }
 
-/* A bit for each of eight values that isn't zero. The product brings them together in its top byte. */
+/* Returns a mask of which of eight values are nonzero. The product gathers it in the top byte. */
 INLINE int set_among(const uint8_t *values, int graded) {
     const uint64_t lows = 0x7f7f7f7f7f7f7f7f;
     uint64_t eight;
@@ -98,7 +98,7 @@ INLINE void list_events(Shape source, const Events *events, int graded) {
     first[positions] = n;
 }
 
-/* Offsets along a row. */
+/* A range of offsets along a row. */
 typedef struct {
     int start, stop;
 } Span;
@@ -107,17 +107,17 @@ typedef struct {
 
 INLINE Span joined(Span a, Span b) { return (Span){LEAST(a.start, b.start), MOST(a.stop, b.stop)}; }
 
-/* One frame's sums for the rows of a layer that are under way. They take turns in a ring. */
+/* A ring buffer of one frame's sums, for the rows of a layer that are being computed. */
 typedef struct {
     Sum *sums;
-    Span *reached; /* where each row may not be zero */
+    Span *reached; /* for each row, the span that may be nonzero */
     long rows, apart;
 } Ring;
 
 INLINE Sum *sums_of(Ring ring, int y) { return ring.sums + y % ring.rows * ring.apart; }
 INLINE Span *reach_of(Ring ring, int y) { return ring.reached + y % ring.rows; }
 
-/* The rings of all frames follow each other. */
+/* Returns a frame's ring. The rings of all frames lie one after another in memory. */
 INLINE Ring ring_of(Ring first, long frame) {
     const long rows = frame * first.rows;
     return (Ring){first.sums + rows * first.apart, first.reached + rows, first.rows, first.apart};
@@ -133,13 +133,13 @@ INLINE int rows_reached(const Synapses *s) {
     return s->weight ? (s->window.rows - 1) / s->window.down + 1 : 1;
 }
 
-/* What one row of a source sends to the rows of a layer, from row `y` on. */
+/* The input that one row of a source gives to the rows of a layer, from row `y` on. */
 typedef struct {
     const Synapses *s;
     const Events *events;
     const Sum *weight; /* for row `y`. The next row's are `outputs` further on */
     int row, y, x0, x1, channels; /* the source's row, and the layer's columns that it reaches */
-} Sent;
+} RowInput;
 
 /* The events under one row of a window. An event's offset times `length` leads to its weights. */
 typedef struct {
@@ -148,63 +148,63 @@ typedef struct {
     long length;
 } Run;
 
-INLINE Run run_under(Sent sent, int x) {
-    const Synapses *s = sent.s;
+INLINE Run run_under(RowInput in, int x) {
+    const Synapses *s = in.s;
     const Patch p = patch_at(&s->window, &s->source, 0, x);
-    const long start = (long)sent.row * s->source.width, length = (long)s->window.rows * s->outputs;
-    const int32_t *active = sent.events->active, *first = sent.events->first + start;
-    const Sum *weight = sent.weight - (start + p.left) * s->source.channels * length;
+    const long start = (long)in.row * s->source.width, length = (long)s->window.rows * s->outputs;
+    const int32_t *active = in.events->active, *first = in.events->first + start;
+    const Sum *weight = in.weight - (start + p.left) * s->source.channels * length;
     return (Run){active + first[p.x0], active + first[p.x1], weight, length};
 }
 
-/* Adds `vectors` of pairs, from word `from` on. The last two are constants when inlined. Whole
- * words and their high halves are summed apart, and what is left of the first is the low. Vectors
- * reach past a position's channels, where the weights are zero. */
-INLINE void gather(Sent sent, Ring ring, int from, int vectors, int graded) {
+/* Adds `vectors` vectors of weight pairs, from word `from` on. The last two arguments are constants
+ * once inlined. Whole words and their high halves are summed apart, and the difference gives the
+ * low halves. A vector may reach past a position's channels, where the weights are zero. */
+INLINE void gather(RowInput in, Ring ring, int from, int vectors, int graded) {
     Sum *sums[MOST_VECTORS];
-    for (int v = 0, at = from, outputs = sent.s->outputs; v < vectors; v++, at += LANES)
-        sums[v] = sums_of(ring, sent.y + at / outputs) + at % outputs * 2;
-    sent.weight += from;
-    for (int x = sent.x0; x < sent.x1; x++) {
-        Run run = run_under(sent, x);
+    for (int v = 0, at = from, outputs = in.s->outputs; v < vectors; v++, at += LANES)
+        sums[v] = sums_of(ring, in.y + at / outputs) + at % outputs * 2;
+    in.weight += from;
+    for (int x = in.x0; x < in.x1; x++) {
+        Run run = run_under(in, x);
         Words whole[MOST_VECTORS] = {0}, high[MOST_VECTORS] = {0};
         Word count = graded ? 0 : run.end - run.next;
         if (run.next == run.end) continue;
         for (; run.next < run.end; run.next++) {
             const Words *pairs = (const Words *)(run.weight + *run.next * run.length);
-            const Word value = graded ? sent.events->values[*run.next] : 1;
+            const Word value = graded ? in.events->values[*run.next] : 1;
             for (int v = 0; v < vectors; v++)
                 whole[v] += pairs[v] * value, high[v] += (pairs[v] >> HALF) * value;
             if (graded) count += value;
         }
         const Word raised = 128 * count;
         for (int v = 0; v < vectors; v++) {
-            Words *own = (Words *)(sums[v] + (long)x * sent.channels);
+            Words *own = (Words *)(sums[v] + (long)x * in.channels);
             own[0] += 2 * (whole[v] - (high[v] << HALF) - raised), own[1] += 2 * (high[v] - raised);
         }
     }
 }
 
-INLINE void gather_all(Sent sent, Ring ring, int rows, int graded) {
-    for (int from = 0, left = rows * sent.s->outputs / LANES, done; left; left -= done, from += done * LANES)
-        if (left >= MOST_VECTORS) gather(sent, ring, from, done = MOST_VECTORS, graded);
-        else if (left == 4) gather(sent, ring, from, done = 4, graded);
-        else if (left >= 3) gather(sent, ring, from, done = 3, graded);
-        else if (left == 2) gather(sent, ring, from, done = 2, graded);
-        else gather(sent, ring, from, done = 1, graded);
+INLINE void gather_all(RowInput in, Ring ring, int rows, int graded) {
+    for (int from = 0, left = rows * in.s->outputs / LANES, done; left; left -= done, from += done * LANES)
+        if (left >= MOST_VECTORS) gather(in, ring, from, done = MOST_VECTORS, graded);
+        else if (left == 4) gather(in, ring, from, done = 4, graded);
+        else if (left >= 3) gather(in, ring, from, done = 3, graded);
+        else if (left == 2) gather(in, ring, from, done = 2, graded);
+        else gather(in, ring, from, done = 1, graded);
 }
 
 /* With groups, each event reaches only its own group's sums. */
-static void scatter(Sent sent, Ring ring, int rows) {
-    const int channels = sent.s->source.channels, inputs = channels / sent.s->groups;
-    const int outputs = sent.s->outputs;
-    for (int y = sent.y; y < sent.y + rows; y++, sent.weight += outputs)
-        for (int x = sent.x0; x < sent.x1; x++)
-            for (Run run = run_under(sent, x); run.next < run.end; run.next++) {
+static void scatter(RowInput in, Ring ring, int rows) {
+    const int channels = in.s->source.channels, inputs = channels / in.s->groups;
+    const int outputs = in.s->outputs;
+    for (int y = in.y; y < in.y + rows; y++, in.weight += outputs)
+        for (int x = in.x0; x < in.x1; x++)
+            for (Run run = run_under(in, x); run.next < run.end; run.next++) {
                 const Sum *weight = run.weight + *run.next * run.length;
-                const long first = (long)x * sent.channels + *run.next % channels / inputs * outputs;
+                const long first = (long)x * in.channels + *run.next % channels / inputs * outputs;
                 Sum *restrict sums = sums_of(ring, y) + first;
-                for (int c = 0; c < outputs; c++) sums[c] += weight[c] * sent.events->values[*run.next];
+                for (int c = 0; c < outputs; c++) sums[c] += weight[c] * in.events->values[*run.next];
             }
 }
 
@@ -221,16 +221,16 @@ static void add_row(const Synapses *s, const Events *events, int row, Shape shap
     const int x1 = LEAST(right / w.across + 1, shape.width), tap = row + w.top - y * w.down;
     const int rows = LEAST(tap / w.down + 1, shape.height - y);
     const Sum *weight = s->weight + (long)s->places[tap] * s->outputs;
-    const Sent sent = {s, events, weight, row, y, x0, x1, shape.channels};
+    const RowInput in = {s, events, weight, row, y, x0, x1, shape.channels};
     if (x0 >= x1) return;
-    if (s->groups > 1) scatter(sent, ring, rows);
-    else if (s->graded) gather_all(sent, ring, rows, 1);
-    else gather_all(sent, ring, rows, 0);
+    if (s->groups > 1) scatter(in, ring, rows);
+    else if (s->graded) gather_all(in, ring, rows, 1);
+    else gather_all(in, ring, rows, 0);
     const Span span = {x0 * shape.channels, x1 * shape.channels};
     for (int i = y; i < y + rows; i++) *reach_of(ring, i) = joined(*reach_of(ring, i), span);
 }
 
-/* Adds what row `y` of a layer still lacks of one source. */
+/* Adds the input from one source that row `y` of a layer has not received yet. */
 static void add_input(const Synapses *s, const Events *events, Shape shape, int y, Ring ring) {
     if (s->weight) {
         const Patch p = patch_at(&s->window, &s->source, y, 0);
@@ -240,7 +240,7 @@ static void add_input(const Synapses *s, const Events *events, Shape shape, int 
     }
     const long row = (long)shape.width * shape.channels;
     Sum *restrict sums = sums_of(ring, y);
-    if (s->is_stream)
+    if (s->is_residual)
         for (long i = 0; i < row; i++) sums[i] += ((const int32_t *)events->values)[y * row + i] / 64;
     else
         for (long i = 0; i < row; i++) sums[i] += s->gain * events->values[y * row + i];

@@ -1,4 +1,4 @@
-"""The targets that run on Lava, and the chips that Lava is for."""
+"""The `lava` and `netx` targets, which run on Intel's Lava, and the Loihi chips."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Lava's environment: the user's own, or one made in the cache on first use."""
+"""Finds Lava's Python environment: the user's own, or one made in the cache on first use."""
 
 import os
 import shutil
@@ -25,7 +25,6 @@ PACKAGES = (
 )
 _IS_310 = "import sys; assert sys.version_info[:2] == (3, 10)"
 _HAS_LAVA = "import numpy; assert numpy.__version__ < '2'; import lava.proc.atrlif.process"
-
 
 LAVA_ENVIRONMENT = SideEnvironment(
     "Lava",
@@ -63,6 +62,7 @@ def ready_python(settings: LavaSettings) -> Path | None:
 
 
 def lava_python(settings: LavaSettings) -> Path:
+    """Return an interpreter that has Lava, and install one first if there is none."""
     if os.name != "posix":
         raise RuntimeFailure("Lava's worker needs Linux or macOS. On Windows, use WSL.")
     if python := ready_python(settings):
@@ -72,7 +72,7 @@ def lava_python(settings: LavaSettings) -> Path:
 
 
 def find_python() -> Path | None:
-    """A Python 3.10 that works: pyenv's shim for one may exist and fail."""
+    """Find a Python 3.10. Each candidate is run, since a pyenv shim may exist and yet fail."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     candidates = [Path(folder) / "python3.10" for folder in os.get_exec_path()]
     candidates += sorted(pyenv.glob("versions/3.10*/bin/python"), reverse=True)

@@ -1,4 +1,4 @@
-"""How the integer network would lie on Loihi's cores, and the energy that it would take."""
+"""Estimates the Loihi cores that the integer network needs, and the energy that it would use."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ SOURCE = (
 
 @dataclass(frozen=True)
 class Energy:
-    """In picojoules, from simulation before the chip was made."""
+    """The energy of each operation in picojoules, from Intel's pre-silicon simulation."""
 
     synaptic_operation: float
     active_update: float
@@ -50,7 +50,7 @@ class Chip:
     cores: int
     neurons_per_core: int
     bytes_per_core: int
-    bytes_per_neuron: int  # of the memory that it shares with synapses
+    bytes_per_neuron: int  # taken from the core's memory, which synapses share
     axons_per_core: int | None
     graded_spikes: bool
 
@@ -60,7 +60,7 @@ CHIPS = {
     # A neuron's current and potential are 24 bits each, and its bias 16.
     "loihi2": Chip(128, 8192, 192 << 10, 8, None, graded_spikes=True),
 }
-# None has been published for Loihi 2, so these stand for both.
+# No energy figures are published for Loihi 2, so these are used for both chips.
 LOIHI1_ENERGY = Energy(23.6, 81.0, 52.0)
 
 
@@ -105,7 +105,7 @@ def fit_on_loihi(graph: IntegerGraph, chip_name: str, split: Split | None = None
 
 
 def _without_pools(graph: IntegerGraph) -> tuple[IntegerGraph, list[str]]:
-    """The network as a chip holds it, or else as it is, and what no chip can hold."""
+    """Fold the pools into weights if possible. Return the graph, and what no chip can hold."""
     reasons = {node.name: refused_by_lava(_as_on_lava(node), graph) for node in graph.nodes}
     problems = by_cause((name, why.removesuffix(".")) for name, why in reasons.items() if why)
     if graph.residuals or any(reasons[n.name] for n in graph.nodes if not isinstance(n, Layer)):
@@ -117,7 +117,7 @@ def _without_pools(graph: IntegerGraph) -> tuple[IntegerGraph, list[str]]:
 
 
 def _as_on_lava(node: Node) -> Node:
-    """A chip can hold readouts and IF neurons that subtract, though Lava's processes have none."""
+    """Give a stand-in for readouts and subtracting IF neurons, which Loihi has and Lava lacks."""
     if not isinstance(node, Layer) or isinstance(node.neuron, Residual):
         return node
     neuron = neuron_of(node)
@@ -132,14 +132,14 @@ def _graded(graph: IntegerGraph) -> set[str]:
 
 
 def _populations(graph: IntegerGraph) -> Iterator[tuple[str, list[Conv]]]:
-    """Each set of neurons, with its synapses."""
+    """Yield each population's name and synapses: the layers, their relays, and the head."""
     depth_of = depths(graph)
     for layer in graph.layers:
         suffixes = ("" if number == 1 else f" {number}" for number in count(1))
         for source in layer.inputs:
             if isinstance(graph.by_name.get(source), Delay) or source in graph.residuals:
                 continue
-            # A shortcut waits for the branch that it passes by, in neurons that repeat it.
+            # Relay neurons delay a shortcut until the branch that it bypasses has caught up.
             for _ in range(depth_of[layer.name] - 1 - depth_of[source]):
                 relay = as_conv(Skip(source), graph.shapes[source])
                 yield f"{layer.name} relay{next(suffixes)}", [relay]
@@ -149,7 +149,7 @@ def _populations(graph: IntegerGraph) -> Iterator[tuple[str, list[Conv]]]:
 
 
 def _axons(conv: Conv, source: Shape, block: tuple[int, ...]) -> int:
-    """The inputs that a block of neurons of this shape reads."""
+    """Count the inputs that a `block` of neurons, (channels, rows, columns), reads."""
     size, stride, _ = conv.window
     spans = (
         min(side, (neurons - 1) * min(step, taps) + taps)
@@ -160,7 +160,7 @@ def _axons(conv: Conv, source: Shape, block: tuple[int, ...]) -> int:
 
 
 def _place(name: str, shape: Shape, reads: list[tuple[Conv, Shape]], chip: Chip) -> LayerFit:
-    """The fewest cores, when each takes an equal block and its channels' weights, a byte each."""
+    """Find the fewest cores. Each holds an equal block of neurons, and a byte for each weight."""
     weights, neurons = sum(conv.weight[0].size for conv, _ in reads), math.prod(shape)
     synapses = sum(connections(*each) for each in reads)
 
@@ -188,7 +188,7 @@ def _place(name: str, shape: Shape, reads: list[tuple[Conv, Shape]], chip: Chip)
 
 
 def _energy_uj(graph: IntegerGraph, activity: Activity, on_host: set[str]) -> float:
-    """Synapses and neuron updates on the chip alone: no relays, routing or static power."""
+    """Estimate a sample's energy in µJ on the chip, without relays, routing or static power."""
     operations = sum(each for name, each in activity.operations.items() if name not in on_host)
     operations += activity.shortcut_additions + activity.mask_operations
     total = operations * LOIHI1_ENERGY.synaptic_operation

@@ -1,4 +1,4 @@
-"""Stock Lava processes in fixed point, run by a worker in Lava's own environment."""
+"""Runs a network as stock fixed-point Lava processes, through a worker in Lava's environment."""
 
 import json
 import math
@@ -29,7 +29,7 @@ from staer_export.passes import Pass, apply
 from staer_export.support import Refusal, check_nodes
 
 from ...runtime import Output, Runtime, RuntimeFailure
-from ..integer.numpy_kernels import PortablePool, flatten
+from ..integer.numpy_kernels import NumpyPool, flatten
 from .environment import LavaSettings, lava_python
 from .supervisor import WORKER, supervise
 
@@ -48,13 +48,13 @@ class LavaRuntime(Runtime):
         """With no `model` file, one is written from the graph for each run."""
         check_nodes(graph, type(self).refusal)
         self.graph, self._model = graph, model
-        self._lowered: IntegerGraph = apply(self.passes, graph)  # what the file holds
+        self._lowered: IntegerGraph = apply(self.passes, graph)  # the graph in the model file
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self._settings = LavaSettings.from_environment()
 
     @classmethod
     def from_bundle(cls, bundle: Bundle, threads: int | None) -> Self:
-        check_nodes(bundle.graph, cls.refusal)  # the cause may lie in the float graph
+        check_nodes(bundle.graph, cls.refusal)  # the float graph may give the clearer reason
         graph, name = bundle.integer_graph, cls.model_name
         if name in bundle.manifest.files:
             return cls(graph, bundle.file(name))
@@ -73,7 +73,7 @@ class LavaRuntime(Runtime):
         names = [layer.name for layer in graph.layers]
         on_chip = isinstance(graph.head, IntegerHead)
         shown = self.graph.firing if spikes else []
-        tapped = [i for i, n in enumerate(names) if n in shown or (n == names[-1] and not on_chip)]
+        probed = [i for i, n in enumerate(names) if n in shown or (n == names[-1] and not on_chip)]
         shape = (len(samples), self.steps, *self.input_shape)
         frames = steps_between(samples, self.steps, 0, self.steps)
         frames = np.broadcast_to(graph.quantize_input(frames), shape)
@@ -90,8 +90,8 @@ class LavaRuntime(Runtime):
                 **loader,
                 "runtime": self.name,
                 "model": str((self._model or folder / self.model_name).resolve()),
-                "loader": str(LOADER),  # ours: a bundle's copy is a stranger's code
-                "tapped": tapped,
+                "loader": str(LOADER),  # not the bundle's copy, which is untrusted code
+                "probed": probed,
                 "steps": count + loader["depth"],
                 "target": self._settings.target,
                 "fast_conv": self._settings.conv == "fast",
@@ -102,11 +102,11 @@ class LavaRuntime(Runtime):
             supervise(command, self._settings.timeout, job["steps"], f"Running {self.name}")
 
             by_layer = {}
-            for index in tapped:
+            for index in probed:
                 name = names[index]
                 layer_shape = self.graph.shapes[name] if name in shown else graph.shapes[name]
                 packed = np.fromfile(folder / f"{index}.bin", np.uint8).reshape(job["steps"], -1)
-                # Channels come first, so netx's relays are what is cut off.
+                # Channels come first, so `count` cuts off the relay channels that netx adds.
                 bits = np.unpackbits(packed, axis=1, count=math.prod(layer_shape)).view(bool)
                 by_layer[name] = answers(bits.reshape(-1, *layer_shape), depths(graph)[name])
             if isinstance(graph.head, IntegerHead):
@@ -118,15 +118,15 @@ class LavaRuntime(Runtime):
 
 
 def _on_host(graph: IntegerGraph, spikes: np.ndarray) -> np.ndarray:
-    """An aligned head, with the pools between the last layer and it."""
+    """Compute an aligned head's logits on the host, with the pools that follow the last layer."""
     activity = np.moveaxis(spikes.view(np.uint8), 2, 4)
     for node in graph.nodes[list(graph.by_name).index(graph.layers[-1].name) + 1 :]:
-        activity = (PortablePool(node) if isinstance(node, Pool) else flatten)([activity])
+        activity = (NumpyPool(node) if isinstance(node, Pool) else flatten)([activity])
     return graph.logits(activity.sum(axis=(2, 3), dtype=np.int64))
 
 
 def _check_shared_memory(neurons: int) -> None:
-    """Lava dies without a word when it runs out."""
+    """Check the shared memory in advance, since Lava dies with no message when it runs out."""
     needed, place = neurons * _SHARED_BYTES_PER_NEURON, Path("/dev/shm")
     if place.is_dir() and (free := shutil.disk_usage(place).free) < needed:
         raise RuntimeFailure(
@@ -147,5 +147,5 @@ class NetxRuntime(LavaRuntime):
         write_netx(self._lowered, folder)
 
     def _sums(self, readout: np.ndarray) -> np.ndarray:
-        """netx's readout is a running total."""
+        """Return each step's sums from netx's readout, which is a running total."""
         return np.diff(readout, axis=0, prepend=np.zeros_like(readout[:1]))

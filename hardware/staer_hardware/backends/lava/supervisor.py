@@ -20,12 +20,12 @@ _TRACEBACK_SECONDS = 1
 
 
 def supervise(command: list[str], timeout: float, steps: int, description: str) -> None:
-    """Run a worker to its end. However that comes, none of its processes outlives this call."""
+    """Run a worker until it ends. None of its processes outlives this call, even on an error."""
     # Lava makes a process of each layer already; BLAS threads in each would only compete.
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(
         command,
-        stdin=subprocess.PIPE,  # the worker ends when this closes, should we be killed
+        stdin=subprocess.PIPE,  # the worker ends when this closes, even if we are killed
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env=environment,
@@ -38,19 +38,19 @@ def supervise(command: list[str], timeout: float, steps: int, description: str) 
 
 
 def _follow(worker: "subprocess.Popen[bytes]", timeout: float) -> Iterator[None]:
-    """Yields at each of Lava's steps."""
-    stage, last_words, raised = "starting", "", False
+    """Yield at each of Lava's steps. Raise RuntimeFailure if the worker fails or times out."""
+    stage, last_message, raised = "starting", "", False
     deadline = time.monotonic() + timeout
     while (output := _read(worker, deadline)) is not None:
         if not output:
-            cause = f"ended early ({last_words or 'with no message'})"
+            cause = f"ended early ({last_message or 'with no message'})"
             break
-        # Marks are written whole, and are far shorter than what a pipe holds.
+        # The worker writes each "@" line in one short call, so a read doesn't split it.
         for line in output.decode(errors="replace").splitlines():
             if line.startswith("Traceback") and not raised:
                 raised, deadline = True, time.monotonic() + _TRACEBACK_SECONDS
             if not line.startswith("@") or raised:
-                last_words = line.strip() if line[:1].isalpha() else last_words
+                last_message = line.strip() if line[:1].isalpha() else last_message
             elif line == "@done":
                 return
             else:
@@ -62,12 +62,12 @@ def _follow(worker: "subprocess.Popen[bytes]", timeout: float) -> Iterator[None]
     else:
         cause = f"timed out after {timeout:g} s (set STAER_LAVA_TIMEOUT to wait longer)"
     if raised:
-        cause = f"failed ({last_words})"
+        cause = f"failed ({last_message})"
     raise RuntimeFailure(f"Lava's worker {cause} while {stage}. `staer doctor` checks the set-up.")
 
 
 def _read(worker: "subprocess.Popen[bytes]", deadline: float) -> bytes | None:
-    """None at the deadline, and nothing once every process of the worker has ended."""
+    """Read the worker's output. Return None at the deadline, and b"" once it has wholly ended."""
     assert worker.stdout is not None
     with selectors.DefaultSelector() as selector:
         selector.register(worker.stdout, selectors.EVENT_READ)
@@ -78,9 +78,9 @@ def _read(worker: "subprocess.Popen[bytes]", deadline: float) -> bytes | None:
 
 def _end(worker: "subprocess.Popen[bytes]") -> None:
     # Python's resource tracker ignores SIGTERM, and frees the shared memory once it is alone.
-    for sign in (signal.SIGTERM, signal.SIGKILL):
+    for number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker.pid, sign)
+            os.killpg(worker.pid, number)
         deadline = time.monotonic() + _GRACE_SECONDS
         while _read(worker, deadline):
             pass

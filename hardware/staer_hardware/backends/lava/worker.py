@@ -41,7 +41,7 @@ def mark(text: str) -> None:
     os.write(2, f"\n@{text}\n".encode())
 
 
-class FeatureLayer(AbstractProcess):
+class FileSink(AbstractProcess):
     """A sink that writes to a file: reading a stock sink back costs 40 µs a value."""
 
     def __init__(self, port: Any, path: Path, is_readout: bool, marks_steps: bool) -> None:
@@ -50,9 +50,9 @@ class FeatureLayer(AbstractProcess):
         port.connect(self.a_in)
 
 
-@implements(proc=FeatureLayer, protocol=LoihiProtocol)
+@implements(proc=FileSink, protocol=LoihiProtocol)
 @requires(CPU)
-class TapModel(PyLoihiProcessModel):
+class FileSinkModel(PyLoihiProcessModel):
     a_in: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
 
     def run_spk(self) -> None:
@@ -112,14 +112,13 @@ def run(folder: Path) -> None:
     frames = np.load(folder / "input.npy").reshape(-1, *network.inp.shape[::-1])
     source = RingBuffer(data=frames.T.astype(np.int32))
     source.s_out.connect(network.inp)
-    ports = {str(index): spikes[index] for index in job["tapped"]}
+    ports = {str(index): spikes[index] for index in job["probed"]}
     if job["logit_scale"] is not None:
         ports["readout"] = network.out
     models: dict[Any, Any] = {Conv: FastConvModel} if job["fast_conv"] else {}
     for number, (name, port) in enumerate(ports.items()):
-        models[FeatureLayer(port, folder / f"{name}.bin", name == "readout", number == 0)] = (
-            TapModel
-        )
+        sink = FileSink(port, folder / f"{name}.bin", name == "readout", number == 0)
+        models[sink] = FileSinkModel
     configure = getattr(run_configs, RUN_CONFIGS[job["target"]])
     try:
         mark("compiling")
@@ -133,7 +132,7 @@ def run(folder: Path) -> None:
 
 
 def report_exceptions() -> None:
-    """A model that raises waits for ever in `join`, before Lava has said a word about it."""
+    """Print a model's exception before `join`, where Lava would hang without reporting it."""
     join = PyLoihiProcessModel.join
 
     def report_and_join(model: Any) -> None:
@@ -155,7 +154,7 @@ if __name__ == "__main__":
     wanted = 10240 if hard_limit == resource.RLIM_INFINITY else min(hard_limit, 1 << 16)
     resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard_limit))
     multiprocessing.set_start_method("fork", force=True)
-    resource_tracker.ensure_running()  # one for all the processes to come
+    resource_tracker.ensure_running()  # one tracker for all the processes that Lava forks
     threading.Thread(target=end_with_supervisor, daemon=True).start()
     report_exceptions()
     run(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""NIR: a format for other tools to run."""
+"""The `nir` target: a format that other tools run. It has no runtime here."""
 
 from staer_export.backends.nir import PASSES, refused_by_nir, write_nir
 

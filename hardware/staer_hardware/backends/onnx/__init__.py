@@ -1,4 +1,4 @@
-"""ONNX, which takes every graph as it is. Its libraries load only when they are used."""
+"""The `onnx` target, which supports every graph. Its libraries are imported on first use."""
 
 from staer_export import Bundle
 from staer_export.graph import Graph

@@ -1,4 +1,4 @@
-"""The bundle's `model.onnx` on ONNX Runtime."""
+"""Runs a bundle's `model.onnx` and `step.onnx` on ONNX Runtime."""
 
 from functools import cached_property
 
@@ -28,10 +28,10 @@ def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSes
     options.intra_op_num_threads = threads or 0
     # Idle threads that spin would take the cores from whatever runs between two calls.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.log_severity_level = 3  # it warns of constants that an input can replace
+    options.log_severity_level = 3  # errors only: it would warn that inputs override constants
     try:
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # its errors share no narrower base
+    except Exception as error:  # ONNX Runtime's errors have no narrower base class
         raise BundleError(
             f"ONNX Runtime can't load the model ({error}). Export it again."
         ) from error
@@ -53,7 +53,7 @@ class OnnxRuntime(StreamingRuntime):
         if spikes not in self._sessions:
             model = self._model
             if spikes or self.steps > CHUNK_STEPS:
-                model = with_more_ports(model, self._graph, spikes)
+                model = with_state_and_spike_ports(model, self._graph, spikes)
             self._sessions[spikes] = start_session(model, self._threads)
         return self._sessions[spikes]
 
@@ -74,8 +74,8 @@ class OnnxRuntime(StreamingRuntime):
             found, *more = session.run(None, {"frames": frames, **state})
             logits.append(found)
             state, probed = dict(zip(carried, more, strict=False)), more[len(carried) :]
-            for kept, sent in zip(by_layer.values(), probed, strict=True):
-                kept[:, start:stop] = sent.reshape(-1, count, *kept.shape[2:]).swapaxes(0, 1)
+            for kept, train in zip(by_layer.values(), probed, strict=True):
+                kept[:, start:stop] = train.reshape(-1, count, *kept.shape[2:]).swapaxes(0, 1)
         return Output(np.concatenate(logits, axis=1), by_layer)
 
     def initial_state(self, batch: int = 1) -> State:
@@ -92,10 +92,10 @@ def from_bundle(bundle: Bundle, threads: int | None) -> OnnxRuntime:
     return OnnxRuntime(model, step_model, bundle.graph, threads)
 
 
-def with_more_ports(serialised: bytes, graph: Graph, spikes: bool) -> bytes:
-    """After the logits it gives a loop's last state, and then each layer's spikes, step after step.
+def with_state_and_spike_ports(serialised: bytes, graph: Graph, spikes: bool) -> bytes:
+    """Add outputs after the logits: a loop's last state, and then each layer's spikes by step.
 
-    A loop also takes its first state, so that a long sample can go through it in parts.
+    A looped model also gets inputs for its first state, so that a long sample can run in chunks.
     """
     try:
         model = onnx.load_from_string(serialised)

@@ -1,4 +1,4 @@
-"""SynSense's Speck. One file, run by our simulator and by Sinabs, which that is held to."""
+"""The targets for SynSense's Speck: `sinabs`, and `speck`, our simulator, which must match it."""
 
 import tempfile
 from pathlib import Path
@@ -60,7 +60,7 @@ SINABS = Target(
     readiness=_sinabs_readiness,
     set_up=SINABS_ENVIRONMENT.install,
 )
-# A target's reference is exported with it, so the file is written once.
+# `speck` needs no writer: its reference `sinabs` is always exported too, and writes the file.
 SPECK = Target(
     name=runtime.SpeckRuntime.name,
     passes=_PASSES,

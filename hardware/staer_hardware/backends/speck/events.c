@@ -9,10 +9,10 @@ typedef struct {
     int32_t threshold, floor, resets_to_zero;
     const int16_t *weight; /* [inputs, size, size, channels] */
     int16_t *potential;    /* [rows, columns, channels] */
-    int32_t *spikes;       /* likewise */
+    int32_t *spikes;       /* spike counts, in the same layout */
 } Core;
 
-/* The first and the last position whose kernel covers a place in the padded source. */
+/* The first and the last output position whose kernel covers `place` in the padded source. */
 static inline int first(int place, int size, int stride) {
     return place < size ? 0 : (place - size) / stride + 1;
 }
@@ -21,7 +21,7 @@ static inline int last(int place, int positions, int stride) {
     return place / stride < positions ? place / stride : positions - 1;
 }
 
-/* Whether any of these neurons has reached the threshold. */
+/* Adds one event's weights to `count` neurons. Returns whether any has reached the threshold. */
 static inline int integrate(int16_t *restrict potential, const int16_t *restrict weight, int count,
                             int floor, int threshold) {
     int reached = 0;
@@ -53,7 +53,7 @@ static void send(const Core *core, const Core *end, int channel, int y, int x) {
                 continue;
             for (int f = 0; f < count; f++) {
                 if (potential[f] < core->threshold) continue;
-                /* One spike for an event, however far the threshold is passed. */
+                /* An event causes at most one spike, however far the threshold is passed. */
                 potential[f] = core->resets_to_zero ? 0 : potential[f] - core->threshold;
                 core->spikes[place + f]++;
                 send(core + 1, end, f, row, column);
@@ -62,7 +62,7 @@ static void send(const Core *core, const Core *end, int channel, int y, int x) {
     }
 }
 
-/* An event is its place in an input of so many rows and columns, channel after channel. */
+/* Runs `length` events. Each is an index into a flat [channels, rows, columns] input. */
 void speck_play(const Core *cores, int count, const int32_t *events, int64_t length, int rows,
                 int columns) {
     for (int64_t i = 0; i < length; i++) {

@@ -1,4 +1,4 @@
-"""How a network lies on Speck's nine cores, and how hard it works them."""
+"""Reports a network's placement on Speck's nine cores, and each core's memory and operations."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -31,8 +31,8 @@ class CoreFit:
     kernel_limit: int | None
     neuron_words: int
     neuron_limit: int | None
-    operations: int | None  # synaptic, for one sample
-    operations_per_second: int | None  # the mean over recordings; frames have no length
+    operations: int | None  # synaptic operations for one sample
+    operations_per_second: int | None  # the mean over recordings; None for frames
 
 
 def fit_on_speck(bundle: Bundle, split: Split | None) -> Fit:
@@ -44,10 +44,10 @@ def fit_on_speck(bundle: Bundle, split: Split | None) -> Fit:
         counts, seconds = Counter[str](), 0.0
         if split is not None and not problems:
             counts, seconds = _operations(chain, split)
-            how = (
+            mode = (
                 "one event at a time" if seconds else "step by step, which gives fewer than events"
             )
-            notes.append(f"Operations are over {len(split)} samples, {how}.")
+            notes.append(f"Operations are over {len(split)} samples, {mode}.")
         for core in chain.cores:
             number, needed = numbers.get(core.name), words_for(core)
             kernel, neuron = (None, None) if number is None else CORES[number]
@@ -60,22 +60,25 @@ def fit_on_speck(bundle: Bundle, split: Split | None) -> Fit:
     return Fit("speck", not problems, problems, {"cores": cores}, layers, " ".join(notes))
 
 
-def _camera_notes(how: Preparation) -> list[str]:
-    """Where the chip's own camera differs from what the network was trained on."""
+def _camera_notes(preprocessing: Preparation) -> list[str]:
+    """Describe how the chip's own camera differs from the input that the network was trained on."""
     side, notes = MAX_INPUT_SIDE, []
-    if not isinstance(how, EventInput) or how.channels != 2:
+    if not isinstance(preprocessing, EventInput) or preprocessing.channels != 2:
         return ["The chip's own camera gives OFF and ON events, so a host must prepare the input."]
-    if how.sensor != (side, side):
+    if preprocessing.sensor != (side, side):
         notes.append(
-            f"The network is for a sensor of {how.sensor[0]}×{how.sensor[1]}, and the chip's own "
-            f"has {side}×{side}: its accuracy holds only for that other sensor's events."
+            f"The network is for a sensor of {preprocessing.sensor[0]}×{preprocessing.sensor[1]}, "
+            f"and the chip's own has {side}×{side}: its accuracy holds only for that other "
+            "sensor's events."
         )
-    left, top, width, height = how.area
+    left, top, width, height = preprocessing.area
     lacks = {
         f"has no pixel past {side}": max(left + width, top + height) > side,
-        "downscales only by 1, 2 or 4": how.downscale not in POOLS,
-        "crops only at multiples of `downscale`": any(n % how.downscale for n in how.crop or ()),
-        "isn't told of hot pixels": bool(how.hot_pixels),
+        "downscales only by 1, 2 or 4": preprocessing.downscale not in POOLS,
+        "crops only at multiples of `downscale`": any(
+            n % preprocessing.downscale for n in preprocessing.crop or ()
+        ),
+        "isn't told of hot pixels": bool(preprocessing.hot_pixels),
     }
     if lacking := " and ".join(words for words, holds in lacks.items() if holds):
         notes.append(f"The chip's own camera {lacking}, so a host must prepare the input.")
@@ -83,18 +86,17 @@ def _camera_notes(how: Preparation) -> list[str]:
 
 
 def _operations(chain: Chain, split: Split) -> tuple[Counter[str], float]:
-    """Over all samples, and how long those last if they are recordings."""
+    """Count each core's operations over all samples, and the seconds that the recordings last."""
     counts, seconds = Counter[str](), 0.0
-    for maps, length in _sent(chain, split):
+    for maps, length in _spike_counts(chain, split):
         seconds += length
-        counts.update(
-            {c.name: _updates(c, sent) for c, sent in zip(chain.cores, maps, strict=False)}
-        )
+        for core, inputs in zip(chain.cores, maps, strict=False):
+            counts[core.name] += _updates(core, inputs)
     return counts, seconds
 
 
-def _sent(chain: Chain, split: Split) -> Iterator[tuple[list[np.ndarray], float]]:
-    """For some samples at a time: the counts of the input and of each core, and their seconds."""
+def _spike_counts(chain: Chain, split: Split) -> Iterator[tuple[list[np.ndarray], float]]:
+    """Yield, batch by batch, the spike counts of the input and of each core, and their seconds."""
     runtime = SpeckRuntime(chain)
     if split.events and is_available():
         for events, seconds in played(split, "Counting operations"):
@@ -109,5 +111,5 @@ def _sent(chain: Chain, split: Split) -> Iterator[tuple[list[np.ndarray], float]
         yield [each.sum(axis=(0, 1), dtype=np.int64) for each in trains], 0.0
 
 
-def _updates(core: Core, sent: np.ndarray) -> int:
-    return updates(core.conv, pooled(core, sent.transpose(1, 2, 0)).transpose(2, 0, 1))
+def _updates(core: Core, inputs: np.ndarray) -> int:
+    return updates(core.conv, pooled(core, inputs.transpose(1, 2, 0)).transpose(2, 0, 1))

@@ -38,8 +38,8 @@ def is_available() -> bool:
     return _library() is not None
 
 
-class Unclocked:
-    """The cores as the chip runs them: one event at a time, by `events.c`."""
+class EventSimulator:
+    """Runs the cores as the chip does, with no clock: one event at a time, through `events.c`."""
 
     def __init__(self, chain: Chain) -> None:
         if not is_available():
@@ -54,7 +54,7 @@ class Unclocked:
         is_flat = events.ndim == 1 and events.dtype.kind in "iu"
         if not is_flat or (len(events) and not 0 <= events.min() <= events.max() < size):
             raise DataError(f"Events must be a row of places in the input, from 0 to {size - 1}.")
-        events = np.ascontiguousarray(events, np.int32)  # the C code trusts them
+        events = np.ascontiguousarray(events, np.int32)  # the C code doesn't check their range
         shapes = [(*core.shape[1:], core.shape[0]) for core in chain.cores]
         potentials, spikes = ([np.zeros(s, kind) for s in shapes] for kind in (np.int16, np.int32))
         cores = (_Core * len(shapes))(*map(_packed, chain.cores, self._weights, potentials, spikes))
@@ -87,19 +87,19 @@ class SpeckRuntime(EventRuntime):
         fired = {core.name: np.empty((count, self.steps, *core.shape), np.int32) for core in kept}
         for start, stop in chunks(self.steps):
             frames = steps_between(samples, self.steps, start, stop).transpose(0, 1, 3, 4, 2)
-            sent = np.broadcast_to(frames, (count, stop - start, *frames.shape[2:]))
+            counts = np.broadcast_to(frames, (count, stop - start, *frames.shape[2:]))
             for core, potential in zip(cores, potentials, strict=True):
-                sent = take_steps(core, sent, potential)
+                counts = take_steps(core, counts, potential)
                 if core.name in fired:
-                    fired[core.name][:, start:stop] = sent.transpose(0, 1, 4, 2, 3)
+                    fired[core.name][:, start:stop] = counts.transpose(0, 1, 4, 2, 3)
         return Output(logits_of(self.chain, fired), fired if spikes else {})
 
     @cached_property
-    def _unclocked(self) -> Unclocked:
-        return Unclocked(self.chain)
+    def _simulator(self) -> EventSimulator:
+        return EventSimulator(self.chain)
 
     def run_events(self, events: np.ndarray) -> Output:
-        fired = {name: n[None, None] for name, n in self._unclocked.play(events).items()}
+        fired = {name: n[None, None] for name, n in self._simulator.play(events).items()}
         return Output(logits_of(self.chain, fired) / self.steps, fired)
 
 
@@ -117,20 +117,20 @@ def model_in(bundle: Bundle) -> Path:
     return bundle.file(SPECK_MODEL)
 
 
-def pooled(core: Core, sent: np.ndarray) -> np.ndarray:
-    """What reaches the core of the counts `[..., H, W, C]`."""
+def pooled(core: Core, counts: np.ndarray) -> np.ndarray:
+    """Sum-pool the spike counts `[..., H, W, C]` as the core's input does."""
     side, (_, rows, columns) = core.pool, core.source
-    whole = sent[..., : rows * side, : columns * side, :]
+    whole = counts[..., : rows * side, : columns * side, :]
     return reduce(np.add, (whole[..., y::side, x::side, :] for y, x in np.ndindex(side, side)))
 
 
-def take_steps(core: Core, sent: np.ndarray, potential: np.ndarray) -> np.ndarray:
-    """Spike counts for the counts `sent`, both `[N, T, H, W, C]`. It updates `potential`."""
+def take_steps(core: Core, counts: np.ndarray, potential: np.ndarray) -> np.ndarray:
+    """Run a core on `counts`, and return its own, both `[N, T, H, W, C]`. Update `potential`."""
     # Counts have no bound, so their sums may pass what float32 holds exactly.
-    windows = windows_of(pooled(core, sent.astype(np.float64, copy=False)), core.conv.window)
+    windows = windows_of(pooled(core, counts.astype(np.float64, copy=False)), core.conv.window)
     weight = core.weight.transpose(2, 3, 1, 0).astype(np.float64)
     spikes = np.tensordot(np.moveaxis(windows, 4, 6), weight, 3)
-    for now in spikes.swapaxes(0, 1):  # each step's input gives way to its spikes
+    for now in spikes.swapaxes(0, 1):  # each step's input is overwritten with its spikes
         potential += now
         np.floor(np.maximum(potential, 0) / core.threshold, out=now)
         potential -= potential * (now > 0) if core.resets_to_zero else now * core.threshold

@@ -1,4 +1,4 @@
-"""`model.speck.nir` in stock Sinabs, in a process that lasts as long as this runtime."""
+"""Runs `model.speck.nir` in stock Sinabs, in a process that lasts as long as the runtime."""
 
 import os
 import pickle
@@ -20,9 +20,9 @@ from ...toolchain import SideEnvironment
 from .runtime import logits_of, model_in
 
 _WORKER = Path(__file__).with_name("sinabs_worker.py")
-# Sinabs pins an older `nir`, so it is installed where only its own process sees it.
-# Without their dependencies: they borrow this torch, and `samna` is only for a real chip. Its
-# package downloads from another host when it is imported.
+# Sinabs pins an older `nir`, so it is installed where only its own process sees it. Dependencies
+# are left out: our torch serves, and `samna`, which only a real chip needs, downloads code when it
+# is imported.
 PACKAGES = ("sinabs==3.1.3", "nir==1.0.4", "nirtorch==1.0", "pbr")
 
 SINABS_ENVIRONMENT = SideEnvironment("Sinabs", "sinabs-3.1.3", PACKAGES, "Check the network.")
@@ -41,13 +41,13 @@ class SinabsRuntime(Runtime):
         variables = {"PYTHONPATH": path} | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
         opened = ExitStack()
         weakref.finalize(self, opened.close)  # the worker ends when its input closes
-        self._said = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._stderr = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._worker = opened.enter_context(
             subprocess.Popen(
                 [sys.executable, "-P", _WORKER, model, str(chain.steps)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._said,
+                stderr=self._stderr,
                 env=os.environ | variables,
             )
         )
@@ -62,8 +62,8 @@ class SinabsRuntime(Runtime):
             trains = pickle.load(self._worker.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             self._worker.wait()
-            self._said.seek(0)
-            last = (self._said.read().decode(errors="replace").splitlines() or ["no message"])[-1]
+            self._stderr.seek(0)
+            last = (self._stderr.read().decode(errors="replace").splitlines() or ["no message"])[-1]
             raise RuntimeFailure(
                 f"Sinabs's process ended ({last}). `staer doctor` checks the set-up."
             ) from None

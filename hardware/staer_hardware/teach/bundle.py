@@ -1,4 +1,4 @@
-"""The bundle that follows another, once its statistics have changed."""
+"""Writes the new bundle after classes have been taught or forgotten."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from ..self_check import stored_probes
 from .head import Discriminant
 
 
-def write_successor(
+def write_taught_bundle(
     source: Bundle,
     out: Path,
     statistics: Statistics | None,
@@ -30,7 +30,7 @@ def write_successor(
     unscored: list[str],
     dt: float,
 ) -> Bundle:
-    """Of the `taught` classes, the data had no test sample for the `unscored`."""
+    """Write a successor of `source`. The `unscored` are taught classes that had no test sample."""
     manifest, trained, before = source.manifest, source.trained, source.manifest.history
     gone = [label for label in [*before.forgotten, *forgotten] if label not in taught]
     teaching = before.model_copy(
@@ -41,7 +41,7 @@ def write_successor(
         classes = [label for label in ordered if label in statistics.classes]
         deployed = Discriminant(statistics).deployed(trained, classes)
     else:
-        # A class that was forgotten and taught again has its samples in `taught`, so isn't here.
+        # A class that was forgotten and then taught again needs the discriminant, so isn't here.
         classes = [label for label in teaching.trained_classes if label not in gone]
         deployed = _with_rows(trained, [teaching.trained_classes.index(c) for c in classes])
 
@@ -67,6 +67,8 @@ def write_successor(
 
 
 def _with_rows(graphs: Graphs, rows: list[int]) -> Graphs:
+    """Keep only these rows, one for each class, of both graphs' heads."""
+
     def chosen(graph: Any) -> Any:
         return replace(graph, head=replace(graph.head, weight=graph.head.weight[rows]))
 
@@ -76,7 +78,7 @@ def _with_rows(graphs: Graphs, rows: list[int]) -> Graphs:
 def _tasks(
     before: Description, classes: list[str], taught: list[str], forgotten: list[str]
 ) -> dict[str, Any]:
-    """What is taught is one more task. A task that has no class left is dropped."""
+    """List the tasks, with the taught classes as one more. A task left with no class is dropped."""
     staying = set(classes) - set(forgotten)
     tasks = [[label for label in task if label in staying] for task in before.tasks] + [taught]
     regained = [label for label in classes if not any(label in task for task in tasks)]
@@ -86,7 +88,7 @@ def _tasks(
 
 
 def _float_logits(graph: Graph, samples: np.ndarray) -> np.ndarray:
-    """A device has no torch, so ONNX Runtime gives what the bundle checks itself by."""
+    """Compute the self-check's float logits with ONNX Runtime, since a device has no torch."""
     from staer_export.backends.onnx import sequence_model
 
     from ..backends.onnx.runtime import OnnxRuntime

@@ -1,4 +1,4 @@
-"""The integer network against the float one, on real samples, before it is exported."""
+"""Measures the accuracy that quantization loses on real samples, before a bundle is written."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,57 +19,59 @@ from staer_export.quantize import QuantizationOptions
 
 from ..backends.integer.runtime import IntegerRuntime
 from ..runtime import Runtime
-from . import Quantized, quantize_on_samples, spread
+from . import Quantized, quantize_on_samples, spaced_indices
 
-_TO_CHECK = 256, 1 << 29  # at most so many samples, and so many updates of a neuron
-_NOTICED = 0.5  # points, past which better options are tried
-_DEVIATIONS = 2  # of a sign test: answers near a class boundary change either way by chance
-_SWAPPED = 1 / 8  # of a sample's values
+_TO_CHECK = 256, 1 << 29  # the most samples to run, and the most neuron updates in all
+_NOTICED = 0.5  # points of accuracy; a larger loss makes the export try better options
+_DEVIATIONS = 2  # standard deviations of a sign test: borderline answers flip by chance
+_SWAPPED = 1 / 8  # the share of a sample's values that `_varied` replaces
 
 LogitsOf = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Loss:
+class AccuracyLoss:
     samples: int
-    lost: int  # right in floats, and wrong in integers
+    lost: int  # samples that are right in floats, and wrong in integers
     gained: int
-    varied: "Loss | None" = None  # on altered samples, which must confirm a loss
+    varied: "AccuracyLoss | None" = None  # the loss on altered samples, which must confirm it
 
     @property
     def points(self) -> float:
         return 100 * (self.lost - self.gained) / self.samples
 
     def exceeds(self, points: float) -> bool:
-        """By more than chance explains."""
+        """Whether the loss is above `points` by more than chance explains."""
         chance = 100 * _DEVIATIONS * math.sqrt(self.lost + self.gained) / self.samples
-        # Altered samples understate a loss, so nothing is taken off theirs for chance.
+        # Altered samples understate a loss, so their loss gets no allowance for chance.
         return self.points - chance > points and (not self.varied or self.varied.points > points)
 
 
 @dataclass(frozen=True)
-class Check:
+class AccuracyCheck:
+    """Compares a quantized network's answers with the float network's, on fixed samples."""
+
     reference: Runtime  # the network in floats
     samples: np.ndarray
-    targets: np.ndarray  # −1 for no known class, where the reference's answer counts as right
+    targets: np.ndarray  # class indices; with −1 (unknown), the reference's answer counts as right
     max_loss: float  # in points of accuracy
 
     @classmethod
     def on(
         cls, split: Split, classes: list[str], reference: Runtime, graph: Graph, max_loss: float
     ) -> Self:
-        """On as many of the samples as are quick to run."""
-        split = split.select(spread(len(split), graph, *_TO_CHECK))
+        """Make a check from as many of the split's samples as are quick to run."""
+        split = split.select(spaced_indices(len(split), graph, *_TO_CHECK))
         rows = {label: row for row, label in enumerate(classes)}
         targets = np.array([rows.get(label, -1) for label in split.labels])
         return cls(reference, split.read(), targets, max_loss)
 
     @cached_property
     def _varied(self) -> np.ndarray:
-        """The samples, each with a few values from another of its class.
+        """The samples, each with a few values replaced by those of another sample of its class.
 
-        A head that was fitted on the samples themselves has learnt their exact spikes in floats,
-        and would make a harmless rounding look costly.
+        A head that was fitted on the samples themselves has learnt their exact float spikes, and
+        would make a harmless quantization look costly.
         """
         partners = np.arange(len(self.samples))
         for target in np.unique(self.targets):
@@ -92,20 +94,22 @@ class Check:
     def _expected(self) -> np.ndarray:
         return self._float_answers(self.samples)
 
-    def _loss_on(self, samples: np.ndarray, expected: np.ndarray, logits_of: LogitsOf) -> Loss:
+    def _loss_on(
+        self, samples: np.ndarray, expected: np.ndarray, logits_of: LogitsOf
+    ) -> AccuracyLoss:
         right = np.where(self.targets < 0, expected, self.targets)
         before, after = expected == right, self._answers(logits_of, samples) == right
-        return Loss(len(before), int((before & ~after).sum()), int((after & ~before).sum()))
+        return AccuracyLoss(len(before), int((before & ~after).sum()), int((after & ~before).sum()))
 
-    def loss(self, logits_of: LogitsOf) -> Loss:
+    def loss(self, logits_of: LogitsOf) -> AccuracyLoss:
         loss = self._loss_on(self.samples, self._expected, logits_of)
         if not loss.exceeds(0):
             return loss
         varied = self._loss_on(self._varied, self._float_answers(self._varied), logits_of)
         return replace(loss, varied=varied)
 
-    def require(self, loss: Loss, target: str, cause: str) -> None:
-        """It raises CheckFailed past `max_loss`, and warns of a smaller loss that is no chance."""
+    def require(self, loss: AccuracyLoss, target: str, cause: str) -> None:
+        """Raise CheckFailed above `max_loss`, and warn of a smaller loss that is significant."""
         found = (
             f"Quantization for `{target}` costs {loss.points:.1f} points of accuracy on "
             f"{loss.samples} calibration samples"
@@ -119,17 +123,18 @@ class Check:
             log.warning(f"{found}. {cause}")
 
 
-def checked(
+def quantize_and_check(
     graph: Graph,
     options: QuantizationOptions,
-    check: Check,
-    is_taken: Callable[[Quantized], bool],
+    check: AccuracyCheck,
+    is_supported: Callable[[Quantized], bool],
     stored: Quantized | None = None,
 ) -> Quantized:
-    """The first quantization that loses nothing noticeable, or else the one that loses least.
+    """Return the first quantization with no noticeable loss, or else the one that loses least.
 
-    `is_taken` says whether the export's targets take one. `stored` is an earlier export's. It has
-    been scored, so it stays unless it fails the check, or loses noticeably where another doesn't.
+    `is_supported` says whether the export's targets accept a quantization. `stored` comes from an
+    earlier export and has been scored already. It is kept unless it fails the check, or it loses
+    noticeably and another doesn't.
     """
 
     def candidates() -> Iterator[Quantized]:
@@ -139,16 +144,15 @@ def checked(
         if options.by is None and number_formats(graph, options)[0].by == "layer":
             with suppress(ExportError):
                 finer = replace(options, by="channel")
-                if is_taken(
-                    rounded := quantize_on_samples(graph, finer, check.samples, check.reference)
-                ):
-                    yield rounded
+                quantized = quantize_on_samples(graph, finer, check.samples, check.reference)
+                if is_supported(quantized):
+                    yield quantized
 
-    tried: list[tuple[Loss, Quantized]] = []
-    for rounded in candidates():
-        tried.append((check.loss(integer_logits(rounded.graph)), rounded))
+    tried: list[tuple[AccuracyLoss, Quantized]] = []
+    for quantized in candidates():
+        tried.append((check.loss(integer_logits(quantized.graph)), quantized))
         if not tried[-1][0].exceeds(_NOTICED):
-            return rounded
+            return quantized
     if stored and not tried.pop(0)[0].exceeds(check.max_loss):
         return stored
     loss, best = min(tried, key=lambda each: each[0].points)
@@ -162,6 +166,7 @@ def integer_logits(graph: IntegerGraph) -> LogitsOf:
 
 
 def _cause(costs: list[dict[str, Any]], options: QuantizationOptions, tried_more: bool) -> str:
+    """Name the layer whose weights changed most, and the settings that would help."""
     remedies = {
         "raise `weight_bits`": options.bits < 8,
         'set `round_by = "channel"`, which not every chip takes': options.by != "channel"

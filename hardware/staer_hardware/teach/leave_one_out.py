@@ -1,4 +1,4 @@
-"""What leaving each taught sample out says of its class."""
+"""Leave-one-out validation of taught classes: their accuracy, and which ones are confused."""
 
 from dataclasses import dataclass
 
@@ -11,16 +11,22 @@ from staer_datasets.progress import log
 from ..evaluate import percent
 from .head import Discriminant
 
-# Two classes are alike if a sample is on average barely further from the other than from its own,
-# and is often taken for it. Five samples' wrong answers alone would be too few to tell.
-_LEAST_GAP = 0.15  # a share of the distance
-_OFTEN = 0.2
+# Two classes are confused if their mean distances from one's samples nearly tie, and those samples
+# are often misclassified. With five samples, the wrong answers alone are too few to tell.
+_LEAST_GAP = 0.15  # as a share of the distance to the sample's own class
+_OFTEN = 0.2  # the share of a class's samples that are mistaken
+
+_MAX_FOLDS = 100  # for each class
+_MAX_SAMPLES = 200  # in a fold: leaving it out inverts a matrix with a row for each augmentation
+# Samples that correlate above this are copies that differ in compression, noise or exposure.
+_COPY = 0.97
+_SKETCH = 1024  # the length of the vector that stands for a sample in the search for copies
 
 
 @dataclass(frozen=True)
 class LeftOut:
     head: Discriminant
-    distances: dict[str, np.ndarray]  # by class, of each sample to a head without it
+    distances: dict[str, np.ndarray]  # by label: each left-out sample's distance to each class
     alike: list[str]  # the classes whose samples are copies of one another
 
 
@@ -28,20 +34,24 @@ class LeftOut:
 class ClassScore:
     samples: int
     is_new: bool
-    left_out: int  # how many of them were scored
+    left_out: int  # the number of samples that were left out and scored
     accuracy: float | None  # percent, among all classes; None where no figure could be trusted
 
 
 @dataclass(frozen=True)
 class Confusion:
     label: str
-    other: str  # which it can't be told from
+    other: str  # the class that `label` can't be told from
 
 
 def check_left_out(
     left_out: LeftOut, split: Split, known: list[str], trained: list[str]
 ) -> tuple[dict[str, ClassScore], list[Confusion]]:
-    """It warns of what it finds, too. The network was `trained` on some classes, known or not."""
+    """Score the taught classes, and warn of those that are untested or confused.
+
+    `known` are the classes that the bundle had, and `trained` those that the network was trained
+    on.
+    """
     classes, scores, confused = left_out.head.classes, {}, []
     untested = _untested(left_out, known, trained)
     for label, rows in left_out.distances.items():
@@ -65,9 +75,9 @@ def check_left_out(
 
 
 def _untested(left_out: LeftOut, known: list[str], trained: list[str]) -> set[str]:
-    """The classes that get no figure: leaving a sample out wouldn't hide it from the bundle."""
+    """Find the classes that get no accuracy, since leaving a sample out wouldn't test them."""
     labels, score_it = list(left_out.distances), "Score it on other samples with `staer eval`."
-    # Under a new name, a trained class's samples go to that class, but only while it is there.
+    # A trained class's samples under a new label are exposed only while that class remains.
     gone = [label for label in trained if label not in left_out.head.classes]
     reasons = {
         "No recording of {} could be left out, so it is untested. Add more.": [
@@ -86,26 +96,19 @@ def _untested(left_out: LeftOut, known: list[str], trained: list[str]) -> set[st
     return untested
 
 
-_MAX_FOLDS = 100
-_MAX_SAMPLES = 200  # of a fold: leaving it out inverts a matrix with a row for each view
-# Two samples that correlate so well are one, saved again with other compression, noise or exposure.
-_COPY = 0.97
-_SKETCH = 1024  # numbers that stand for a sample
-
-
 @dataclass(frozen=True)
 class Fold:
-    """An image, or a recording's windows, and every recording that has a copy of one of those."""
+    """The samples left out together: an image or a recording's windows, and any copies of them."""
 
-    features: np.ndarray  # [samples, views, features]
-    scored: int  # the first so many are the recording's own
-    # Where the copies are the whole class, or too many, only the recording leaves. That still
-    # calibrates "unknown" for samples as uniform as these, but is no test.
+    features: np.ndarray  # [samples, augmentations, features]
+    scored: int  # this many samples at the start are the recording's own, and are scored
+    # If the copies are the whole class, or too many, only the recording is left out. That still
+    # calibrates "unknown" for such uniform samples, but it doesn't test the class.
     has_copies_left: bool
 
 
 def folds_of(split: Split, features: np.ndarray) -> list[Fold]:
-    """Of the first few recordings of one class."""
+    """Make a fold of each of the first `_MAX_FOLDS` images or recordings of one class."""
     sketches, folds = np.concatenate([_sketched(batch) for batch in split.batches(64)]), []
     for origin in list(dict.fromkeys(split.origins))[:_MAX_FOLDS]:
         is_own = split.origins == origin
@@ -122,7 +125,7 @@ def folds_of(split: Split, features: np.ndarray) -> list[Fold]:
 def _sketched(samples: np.ndarray) -> np.ndarray:
     """Short unit vectors whose dot products are about the samples' correlations (count sketch)."""
     flat = samples.reshape(len(samples), -1).astype(np.float32)
-    flat -= 0.9999 * flat.mean(axis=1, keepdims=True)  # the rest makes flat images alike
+    flat -= 0.9999 * flat.mean(axis=1, keepdims=True)  # the remainder makes uniform images match
     flat *= np.random.default_rng(0).choice(np.array([-1, 1], np.float32), flat.shape[1])
     padded = np.pad(flat, [(0, 0), (0, -flat.shape[1] % _SKETCH)])
     sums = padded.reshape(len(flat), -1, _SKETCH).sum(axis=1)

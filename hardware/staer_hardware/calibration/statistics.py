@@ -1,4 +1,4 @@
-"""What rounding wants to know of the samples. They pass a few steps at a time."""
+"""Gathers the statistics of inputs and activations that the quantizer is calibrated with."""
 
 import math
 from collections import defaultdict
@@ -16,11 +16,12 @@ from staer_export.quantize.options import Moments
 from ..backends.integer.runtime import IntegerRuntime
 from ..runtime import CHUNK_STEPS, chunks
 
-_BLOCK = 512  # inputs whose moments are kept together: memory grows with its square
-_PATCHES = 8192  # about so many of a convolution's are looked at
+_BLOCK = 512  # inputs per block of second moments; memory grows with the square of this
+_PATCHES = 8192  # the approximate number of input patches that are sampled for a convolution
 
 
 def histogram_of(samples: np.ndarray, steps: int) -> np.ndarray:
+    """Return the share of the input values that equals each number from 0 to 255."""
     counts = np.zeros(MAX_ACTIVATION + 1)
     for sample in samples:
         frames = steps_between(sample[None], steps, 0, steps)
@@ -29,21 +30,21 @@ def histogram_of(samples: np.ndarray, steps: int) -> np.ndarray:
 
 
 def input_statistics(samples: np.ndarray, steps: int) -> Calibration:
-    """The background is each channel's median: most of a faint image or a recording is that."""
+    """Describe the input. The background is each channel's median, its usual empty value."""
     frames = steps_between(samples, steps, 0, steps)
     background = np.quantile(frames, 0.5, axis=(0, 1, 3, 4), method="lower").astype(np.int64)
     powers = [np.square(each - background[:, None, None]).mean() for each in frames]
     return Calibration(histogram_of(samples, steps), background, math.sqrt(np.mean(powers)))
 
 
-def observe(
-    rounding: Quantization, graph: Graph, samples: np.ndarray, background: np.ndarray
+def activation_statistics(
+    quantization: Quantization, graph: Graph, samples: np.ndarray, background: np.ndarray
 ) -> tuple[dict[str, Moments], dict[str, int]]:
-    """By layer, its inputs' second moments, and the most spikes that it sent in a step."""
-    runtime, rng = IntegerRuntime(rounding.graph, threads=1), np.random.default_rng(0)
-    level = rounding.graph.quantize_input(background)
+    """Measure each layer's second moments of input, and its most spikes per neuron in a step."""
+    runtime, rng = IntegerRuntime(quantization.graph, threads=1), np.random.default_rng(0)
+    level = quantization.graph.quantize_input(background)
     watched = {
-        (layer.name, index): _Inputs(
+        (layer.name, index): _InputMoments(
             conv, _span(layer), level if sees_background(layer, conv) else 0
         )
         for layer in graph.layers
@@ -54,12 +55,12 @@ def observe(
     for start in range(0, len(samples), runtime.batch_size):
         batch = samples[start : start + runtime.batch_size]
         patches = math.ceil(_PATCHES * len(batch) / len(samples) / len(chunks(graph.steps)))
-        for _, sent in runtime.activity_in_chunks(batch):
+        for _, outputs in runtime.activity_in_chunks(batch):
             for inputs in watched.values():
                 source = inputs.conv.source
-                inputs.add(sent[source], rounding.units[source], patches, rng)
+                inputs.add(outputs[source], quantization.units[source], patches, rng)
             for name in graph.firing:
-                most[name] = max(most[name], int(sent[name].max()))
+                most[name] = max(most[name], int(outputs[name].max()))
     moments = {
         layer.name: [
             watched[layer.name, index].moments() if isinstance(each, Conv) else []
@@ -71,15 +72,15 @@ def observe(
 
 
 def _span(layer: Layer) -> int:
-    """About how many steps its potentials add up: errors matter as far as they last that long."""
+    """Estimate over how many steps a layer's potentials add up input, and so its errors too."""
     if not isinstance(layer.neuron, Lif | Readout):
         return 1
     slowest = max(np.mean(layer.neuron.decay), np.mean(layer.neuron.current_decay))
     return round(1 / max(1 - float(slowest), 1 / CHUNK_STEPS))
 
 
-class _Inputs:
-    """Of one convolution: the sums of their products, once each channel's `level` is taken off."""
+class _InputMoments:
+    """Accumulates the second moments of a convolution's input, less each channel's `level`."""
 
     def __init__(self, conv: Conv, span: int, level: np.ndarray | int) -> None:
         self.conv, self._span, self._count = conv, span, 0
@@ -88,10 +89,10 @@ class _Inputs:
         self._blocks = np.array_split(np.arange(size), math.ceil(size / _BLOCK))
         self._sums = [np.zeros((conv.groups, len(each), len(each))) for each in self._blocks]
 
-    def add(self, sent: np.ndarray, unit: float, most: int, rng: np.random.Generator) -> None:
-        """Up to `most` patches of `sent`, `[N, T, C, H, W]`."""
-        span = min(self._span, sent.shape[1])
-        spans = sent[:, : sent.shape[1] // span * span].reshape(-1, span, *sent.shape[2:])
+    def add(self, values: np.ndarray, unit: float, most: int, rng: np.random.Generator) -> None:
+        """Add up to `most` random patches of `values`, which has the shape `[N, T, C, H, W]`."""
+        span = min(self._span, values.shape[1])
+        spans = values[:, : values.shape[1] // span * span].reshape(-1, span, *values.shape[2:])
         size, (down, across), (rows, columns) = self.conv.window
         padding = (0, 0), (0, 0), (rows, rows), (columns, columns)
         maps = np.pad(spans.sum(axis=1, dtype=np.int16), padding) - span * self._level

@@ -1,4 +1,4 @@
-"""The table of what rounding cost, with a row for each layer."""
+"""The quantization report: each layer's firing rates, weight error and clipping."""
 
 import math
 from collections import Counter
@@ -12,16 +12,17 @@ from staer_export.integer import MAX_ACTIVATION, MAX_STATE, IntegerGraph
 from staer_export.quantize import Quantization
 
 from ..backends.integer.runtime import IntegerRuntime
-from .observing import histogram_of
+from .statistics import histogram_of
 
 Row = dict[str, Any]
-Measured = tuple[IntegerGraph, np.ndarray, dict[str, np.ndarray]]  # with samples, and float spikes
+# The integer network, some samples, and the float network's spikes on those samples.
+Measured = tuple[IntegerGraph, np.ndarray, dict[str, np.ndarray]]
 
 
 def quantization_report(
-    rounding: Quantization, graph: Graph, measured: Measured | None = None
+    quantization: Quantization, graph: Graph, measured: Measured | None = None
 ) -> list[Row]:
-    """Rates are spikes a neuron a step, and the rest are shares. None was not measured."""
+    """Rates are spikes per neuron per step. The other figures are shares; None if unmeasured."""
     floats: dict[str, float] = {}
     integers: dict[str, float] = {}
     clipped: dict[str, float] = {}
@@ -38,29 +39,29 @@ def quantization_report(
             "weight_error": _short(layer.weight_error),
             "values_clipped": _short(clipped.get(name)),
         }
-        for name, layer in rounding.layers.items()
+        for name, layer in quantization.layers.items()
     ]
 
 
 def _in_integers(
     integer: IntegerGraph, graph: Graph, samples: np.ndarray
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """By layer, its rate, and the largest share that was cut off of what it reads, holds or sends.
+    """Measure each layer's rate, and the largest clipped share of its input, state or output.
 
-    Zeros don't count among inputs and counts, which are mostly that.
+    Inputs and spike counts are mostly zero, so their shares are of the nonzero values.
     """
     runtime = IntegerRuntime(integer, threads=1)
     pools = (node.name for node in graph.nodes if isinstance(node, Pool))
-    # Where integers stop counting and floats don't.
+    # The values at which the integer network clips a node's output, and the float one doesn't.
     caps = {name: MAX_ACTIVATION for name in pools if not graph.types[name].is_input}
     for name in graph.firing:
         if integer.max_values[name] < graph.types[name].peak:
             caps[name] = integer.max_values[name]
     spikes, at_cap, active = Counter[str](), Counter[str](), Counter[str]()
-    for _, sent in runtime.activity_in_chunks(samples):
-        spikes.update({name: int(sent[name].sum()) for name in graph.firing})
-        at_cap.update({name: int((sent[name] == cap).sum()) for name, cap in caps.items()})
-        active.update({name: int(np.count_nonzero(sent[name])) for name in caps})
+    for _, outputs in runtime.activity_in_chunks(samples):
+        spikes.update({name: int(outputs[name].sum()) for name in graph.firing})
+        at_cap.update({name: int((outputs[name] == cap).sum()) for name, cap in caps.items()})
+        active.update({name: int(np.count_nonzero(outputs[name])) for name in caps})
     cut = {name: at_cap[name] / max(1, active[name]) for name in caps}
     histogram = histogram_of(samples, graph.steps)
     cut[INPUT] = histogram[integer.input_limit + 1 :].sum() / (histogram[1:].sum() or 1)
@@ -79,7 +80,7 @@ def _in_integers(
 
 
 def _saturated(runtime: IntegerRuntime, samples: np.ndarray) -> dict[str, float]:
-    """By layer, the share of potentials that a step left at the end of their range."""
+    """Measure the share of each layer's potentials that end a step at the limit of their range."""
     state, steps = runtime.initial_state(len(samples)), runtime.steps
     shares = dict.fromkeys((layer.name for layer in runtime.graph.layers), 0.0)
     for step in range(steps):
@@ -90,4 +91,5 @@ def _saturated(runtime: IntegerRuntime, samples: np.ndarray) -> dict[str, float]
 
 
 def _short(value: float | None) -> float | None:
+    """Round to four significant digits."""
     return None if value is None else float(f"{value:.4g}")
