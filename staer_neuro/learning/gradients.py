@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
+from ..networks.build import Statistics
 from ..networks.executor import Network
-from ..networks.norms import Statistics
 from ..recipe import Resolved
 
 Weights = dict[str, Tensor]  # by the name of the network's parameter

@@ -1,6 +1,8 @@
 """Everything that learning changes: the weights, their average, the memory and the optimiser."""
 
 import copy
+import math
+from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -10,14 +12,20 @@ from torch import nn
 from staer_datasets import Split
 from staer_export.graph import Graph
 
-from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
-from ..networks.executor import Network
-from ..networks.norms import estimate_norms
-from ..networks.rounded import RoundedWeights, quantization_options
-from ..networks.synops import spike_costs
+from ..networks.build import (
+    Arrays,
+    estimate_norms,
+    load_weights,
+    part_of,
+    training_network,
+    weights_of,
+)
+from ..networks.executor import Network, spike_costs
+from ..networks.quantization import RoundedWeights, quantization_options
 from ..recipe import Resolved
+from .errors import TrainingDiverged
 from .gradients import optimiser_for
-from .method import FinishedTask, Method
+from .method import Batch, Course, FinishedTask, Method
 
 # BN is estimated on the memory, or on the task's samples where the memory is too small to tell.
 _MIN_NORM_SAMPLES = 16
@@ -131,6 +139,81 @@ class Learner:
             for name, parameter in self.network.named_parameters():
                 for key, value in part_of(state, f"optimiser/{name}").items():
                     self.optimiser.state[parameter][key] = _laid_out_like(parameter, value)
+
+
+def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
+    """Learn a task, or the rest of one. It yields each step's loss, and can be saved there.
+
+    `classes` are all those seen so far, this task's included.
+    """
+    recipe, network, method = learner.recipe, learner.network, learner.method
+    if learner.optimiser is None:
+        learner.begin_task(len(classes))
+    optimiser = learner.optimiser
+    assert optimiser is not None
+    epochs, steps_per_epoch = _epochs_and_batches(recipe, len(train))
+    steps = epochs * steps_per_epoch
+    every_target = train.targets(classes)
+    is_fresh = learner.task == 1 or method.learns_jointly or method.starts_over
+    network.train()
+
+    for epoch in range(learner.step // steps_per_epoch, epochs):
+        order = learner.rng(RandomStream.ORDER, epoch).permutation(len(train))
+        optimiser.param_groups[0]["lr"] = _learning_rate(recipe, epoch / epochs)
+        left = train.select(order[learner.step % steps_per_epoch * recipe.batch_size :])
+        targets = left.targets(classes)
+
+        for index, samples in enumerate(left.batches(recipe.batch_size)):
+            wanted = targets[index * recipe.batch_size :][: len(samples)]
+            rng = learner.rng(RandomStream.STEP, learner.step)
+            course = Course(train, every_target, learner.step, steps)
+            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task, course=course)
+
+            with network.dropping_out(learner.rng(RandomStream.DROPOUT, learner.step)):
+                loss = method.update(batch, optimiser)
+            if not math.isfinite(loss):
+                raise diverged(learner, f"the loss is {loss}")
+            if recipe.average:
+                rate = averaging_rate(recipe.average, learner.step, steps, is_fresh)
+                update_average(learner.average, network, rate)
+            learner.step += 1
+            yield loss
+
+    learner.end_task(train, every_target)
+
+
+def steps_in_task(recipe: Resolved, samples: int) -> int:
+    return math.prod(_epochs_and_batches(recipe, samples))
+
+
+def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
+    return TrainingDiverged(
+        f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
+        "checkpoint is intact. Start over with a lower `learning_rate`."
+    )
+
+
+def averaging_rate(reach: float, step: int, steps: int, is_fresh: bool) -> float:
+    """For an average that reaches back so many tasks, of so many `steps` each."""
+    rate = min(1, 1 / (reach * steps))
+    # A fresh network has nothing worth keeping behind it, only the random start.
+    return max(rate, 4 / (step + 4)) if is_fresh else rate
+
+
+@torch.no_grad()
+def update_average(average: Network, network: Network, rate: float) -> None:
+    torch._foreach_lerp_(list(average.parameters()), list(network.parameters()), rate)
+
+
+def _epochs_and_batches(recipe: Resolved, samples: int) -> tuple[int, int]:
+    batches = math.ceil(samples / recipe.batch_size)
+    return max(recipe.epochs, math.ceil(recipe.min_steps / batches)), batches
+
+
+def _learning_rate(recipe: Resolved, progress: float) -> float:
+    if recipe.schedule == "constant":
+        return recipe.learning_rate
+    return recipe.learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
 
 def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:

@@ -25,13 +25,10 @@ _WORTH_THREADS = 1e6
 _LEFT_OPEN = {"precision": "auto", "compiled": None, "threads": None}
 
 
-def choose(recipe: Recipe, pixels: int, samples: float, own_graph: Graph | None = None) -> Recipe:
+def choose(recipe: Recipe, graph: Graph, samples: float) -> Recipe:
     """Settle what is `auto`. It is done once for a run, so that resuming is exact."""
     assert recipe.steps and recipe.epochs, "the data decides these first"
-    # The built-in networks all count as ResNet19: another choice would change their last bits.
-    neurons = 11 * recipe.width * pixels
-    if own_graph is not None:
-        neurons = sum(math.prod(own_graph.shapes[name]) for name in own_graph.neurons)
+    neurons = sum(math.prod(graph.shapes[name]) for name in graph.neurons)
     updates = 2 * neurons * recipe.steps  # for a new sample and a replayed one
     neuron_updates = updates * samples * recipe.epochs
     threads = torch.get_num_threads() if updates * recipe.batch_size >= _WORTH_THREADS else 1
@@ -56,9 +53,7 @@ def choose(recipe: Recipe, pixels: int, samples: float, own_graph: Graph | None 
     )
 
 
-def adapted(
-    recipe: Recipe, started_on: str, stated: Collection[str], pixels: int, own_graph: Graph | None
-) -> Recipe:
+def adapted(recipe: Recipe, started_on: str, stated: Collection[str], graph: Graph) -> Recipe:
     """A stored recipe for this machine, which may not be the one that its run was started on.
 
     What was chosen for other hardware is chosen again. The keys that the user `stated` stay.
@@ -75,7 +70,7 @@ def adapted(
         return recipe
     # A run that was worth moving is worth compiling for, however much of it is left.
     moved = recipe.model_copy(update={"device": device, **reopened})
-    return choose(moved, pixels, math.inf, own_graph)
+    return choose(moved, graph, math.inf)
 
 
 def announce_device(recipe: Resolved, started_on: str) -> None:

@@ -1,5 +1,7 @@
 """The replay memory: raw samples, their targets, and whatever a method stores beside them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 Fields = dict[str, np.ndarray]
@@ -70,3 +72,34 @@ class Memory:
         entries = dict(state)
         self.offered = entries.pop("offered")
         self.replace(entries)
+
+
+# Given a full memory and new samples with their targets: {slot: position among the new}.
+Selection = Callable[[Memory, np.ndarray, np.ndarray, np.random.Generator], dict[int, int]]
+
+
+def reservoir(
+    memory: Memory, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> dict[int, int]:
+    slots = rng.integers(memory.offered.sum() + 1 + np.arange(len(targets)))
+    return {int(slot): position for position, slot in enumerate(slots) if slot < len(memory)}
+
+
+def balanced(
+    memory: Memory, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> dict[int, int]:
+    stored, offered = memory["targets"].copy(), memory.offered.copy()
+    admitted = {}
+    for position, target in enumerate(targets):
+        offered[target] += 1
+        counts = np.bincount(stored, minlength=len(offered))
+        # With one fewer than the largest, taking a slot would only swap the two round.
+        if counts[target] < max(1, counts.max() - 1):
+            slots = np.flatnonzero(counts[stored] == counts.max())
+        elif rng.random() < counts[target] / offered[target]:
+            slots = np.flatnonzero(stored == target)
+        else:
+            continue
+        slot = int(rng.choice(slots))
+        stored[slot], admitted[slot] = target, position
+    return admitted

@@ -14,11 +14,11 @@ from staer_datasets.settings import Settings
 from staer_export import Bundle
 
 from ..networks.executor import Network
-from ..recipe import SHARED_TABLES, Recipe, Resolved
+from ..recipe import Recipe, Resolved
 from .augment import augment
 from .heads import balanced_head
-from .memory import Fields, Memory
-from .selection import selection_named
+from .influence import InfluenceSelection
+from .memory import Fields, Memory, Selection, balanced, reservoir
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Method(ABC):
         self.network, self.recipe = network, recipe
         if self.has_own_table():
             self.settings = recipe.table(recipe.method, self.settings)
-        elif shared := SHARED_TABLES.get(type(self.settings)):
+        elif shared := Recipe.shared_table_name(type(self.settings)):
             self.settings = getattr(recipe, shared)
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
         self.select = selection_named(recipe.selection, recipe)
@@ -95,7 +95,8 @@ class Method(ABC):
     @classmethod
     def has_own_table(cls) -> bool:
         """One named after the method, and not one that every recipe has."""
-        return type(cls.settings) not in (Settings, *SHARED_TABLES)
+        kind = type(cls.settings)
+        return kind is not Settings and Recipe.shared_table_name(kind) is None
 
     @classmethod  # noqa: B027
     def check_recipe(cls, recipe: Recipe) -> None:
@@ -199,3 +200,9 @@ def cross_entropy(logits: Tensor, *targets: np.ndarray) -> Tensor:
     """Of the time-mean logits."""
     wanted = torch.from_numpy(np.concatenate(targets)).to(logits.device)
     return functional.cross_entropy(logits.mean(dim=1), wanted)
+
+
+def selection_named(name: str, recipe: Resolved) -> Selection:
+    if name == "influence":
+        return InfluenceSelection(recipe)
+    return balanced if name == "balanced" else reservoir

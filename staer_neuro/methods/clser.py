@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from staer_datasets.settings import Settings, setting
 
-from ..learning.averaging import averaging_rate, update_average
 from ..learning.gradients import losses_of, probe
+from ..learning.learner import averaging_rate, update_average
 from ..learning.method import Batch, Method, cross_entropy
 from ..networks.executor import Network
 from ..recipe import Recipe, Resolved

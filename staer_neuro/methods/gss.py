@@ -12,7 +12,7 @@ from staer_datasets.settings import Settings, setting
 
 from ..learning.gradients import sample_gradients
 from ..learning.method import Batch
-from ..networks.norms import Statistics, batch_statistics
+from ..networks.build import Statistics, batch_statistics
 from .er import Er
 
 _FIRST_SCORE = 0.1  # of samples that have none to be compared with

@@ -24,9 +24,8 @@ from ..learning.gradients import (
     trial_step,
 )
 from ..learning.method import Batch, FinishedTask, cross_entropy
-from ..networks.build import latents_of
+from ..networks.build import estimate_norms, latents_of
 from ..networks.executor import Network
-from ..networks.norms import estimate_norms
 from .er import Er
 
 _SAMPLES = 200  # of the task and of the memory, for the mean latent and for BN

@@ -17,7 +17,7 @@ from ..learning.gradients import (
 )
 from ..learning.memory import Fields
 from ..learning.method import Batch
-from ..networks.norms import batch_statistics
+from ..networks.build import batch_statistics
 from .er import Er
 
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 from staer_export.graph import AlignedHead
 
 from ..recipe import AlignerSettings
+from .architectures import initial_weights
 from .build import Arrays
-from .builder import initial_weights
 
 _UNITS = 64
 _LEAK = 0.2

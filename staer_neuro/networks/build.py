@@ -6,29 +6,20 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from staer_export.graph import Graph, Lif, Shape
+from staer_export.graph import Graph, Lif
 
 from ..recipe import NetworkSettings, Recipe
-from .builder import NetworkBuilder
-from .convnet import convnet
 from .executor import Network
-from .kernels import maps, native
-from .kernels.fused import FusedKernel
+from .kernels import maps
+from .kernels.fused import FusedKernel, NativeKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
-from .resnet import resnet18, resnet19
-from .speck import speck
-from .transformer import transformer
-
-NETWORKS = {each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer)}
 
 Arrays = dict[str, np.ndarray]
-_BATCH = 20
-
-
-def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:
-    return NETWORKS[settings.network](NetworkBuilder(settings, input_shape, seed))
+Statistics = dict[str, Tensor]  # by the name of BN's buffer
+_LATENT_BATCH = 20
+_NORM_BATCH = 50
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:
@@ -36,9 +27,9 @@ def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Netw
     if recipe.kernel == "plain":
         kernel = _plain_kernel
     elif recipe.compiled and device.type == "cpu" and maps.are_available():
-        kernel = native.NativeKernel
+        kernel = NativeKernel
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    compiled = kernel is native.NativeKernel
+    compiled = kernel is NativeKernel
     return Network(graph, partial(_kernel_for, kernel, recipe), dtype, compiled).to(device)
 
 
@@ -97,5 +88,42 @@ def frozen(network: nn.Module) -> Iterator[None]:
 def latents_of(network: Network, samples: np.ndarray) -> np.ndarray:
     """What the head is given, `[N, T, channels]`."""
     with frozen(network):
-        parts = [network.features(samples[i : i + _BATCH]) for i in range(0, len(samples), _BATCH)]
+        parts = [
+            network.features(samples[i : i + _LATENT_BATCH])
+            for i in range(0, len(samples), _LATENT_BATCH)
+        ]
     return torch.cat(parts).cpu().numpy()
+
+
+@torch.no_grad()
+def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generator) -> None:
+    """Set BN's statistics from `samples`: averaged weights have none of their own."""
+    norms = _norms(network).values()
+    network.train()
+    batches = np.array_split(rng.permutation(len(samples)), -(-len(samples) // _NORM_BATCH))
+    for number, positions in enumerate(batches, 1):
+        for norm in norms:
+            norm.momentum = 1 / number  # a plain mean over the batches
+        network.features(samples[positions])
+    network.eval()
+
+
+@contextmanager
+def batch_statistics(network: nn.Module) -> Iterator[Statistics]:
+    """Filled, on leaving, with what BN measured in the one training pass made inside."""
+    running = {
+        f"{name}.{buffer}": (getattr(norm, buffer), norm.momentum or 1.0)
+        for name, norm in _norms(network).items()
+        for buffer in ("running_mean", "running_var")
+    }
+    before = {name: tensor.clone() for name, (tensor, _) in running.items()}
+    measured: Statistics = {}
+    yield measured
+    # No kernel returns them, but each moves the running ones a known share of the way there.
+    for name, (tensor, momentum) in running.items():
+        value = before[name].lerp(tensor, 1 / momentum)
+        measured[name] = value.clamp(min=0) if name.endswith("var") else value
+
+
+def _norms(network: nn.Module) -> dict[str, nn.BatchNorm2d]:
+    return {name: m for name, m in network.named_modules() if isinstance(m, nn.BatchNorm2d)}

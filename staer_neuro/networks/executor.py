@@ -1,5 +1,7 @@
 """The one torch module that trains and runs any graph."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 
 from staer_datasets.frames import to_steps
 from staer_export.graph import (
+    INPUT,
     Delay,
     Dropout,
     Graph,
@@ -22,16 +25,15 @@ from staer_export.graph import (
     Readout,
     Residual,
 )
+from staer_export.passes import lower
+from staer_export.passes.weights import as_conv
+from staer_hardware.activity import connections
 
-from .builder import initial_weights
-from .forward import Forward, State
-from .freezing import frozen_nodes
-from .kernels.neuron import Kernel
-from .kernels.readout import ReadoutKernel
-from .kernels.stateless import relu_kernel, stream_kernel
+from ..recipe.errors import RecipeError
+from .architectures import initial_weights
+from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, stream_kernel
 from .operators import hold_statistics, module_for
-from .schedule import in_cycles, schedule
-from .synops import Penalised
+from .schedule import Forward, State, in_cycles, schedule
 
 _TAKEN = {"", *dir(nn.ModuleDict())}
 
@@ -178,6 +180,46 @@ class Network(nn.Module):
         dropout = self._dropout if self.training else None
         forward = Forward(self.by_name, self._kernels, weights, dropout, state)
         return forward.run(self._schedule, frames.to(self.head.device), steps, self._graph.output)
+
+
+def frozen_nodes(graph: Graph, layers: int) -> set[str]:
+    """The first so many layers of neurons, and all that lies between them and what they read."""
+    neurons = [name for name in graph.neurons if name not in graph.residuals]
+    if layers > len(neurons):
+        raise RecipeError(
+            f"`freeze` is {layers}, and the network's layers of neurons number {len(neurons)}. "
+            f"Set it to {len(neurons)} or less; at {len(neurons)} they all keep their weights."
+        )
+    frozen, waiting, ends = set(), neurons[:layers], {INPUT, *neurons[layers:]}
+    while waiting:
+        if (name := waiting.pop()) not in frozen and name not in ends:
+            frozen.add(name)
+            waiting += graph.by_name[name].inputs
+    return frozen
+
+
+def spike_costs(graph: Graph, per_million: float) -> dict[str, float]:
+    """What a spike of each layer adds to a sample's loss: by the neurons that it reaches."""
+    lowered, costs = lower(graph), defaultdict[str, float](float)
+    for synapses in (each for layer in lowered.layers for each in layer.synapses):
+        source = lowered.types[synapses.source]
+        for sender in sorted(source.origins.intersection(lowered.firing)):
+            shape = source.shape
+            reached = connections(as_conv(synapses, shape), shape) / math.prod(shape)
+            costs[sender] += per_million * reached / 1e6
+    return dict(costs)
+
+
+class Penalised(torch.autograd.Function):
+    """Values as they are. A loss that is made of them gets the penalty's gradient too."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, penalty: Tensor) -> Tensor:
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient.new_ones(())
 
 
 def _key(name: str) -> str:

@@ -43,7 +43,7 @@ class Origin:
 def from_module(module: Module | None, asked: Recipe, preparation: Preparation) -> Origin:
     """Without a `module`, that of the function which `network` names."""
     from .tracing import module_from, trace  # it loads Norse
-    from .tracing.loading import seeded
+    from .tracing.recorder import seeded
 
     mean, std = plain_scaling(preparation)  # a shift could not be folded into a padded convolution
     steps = asked.steps or MODULE_STEPS

@@ -1,5 +1,5 @@
 /* Spikes to bits and back: 16 in a word, in the order of the map. */
-#include "vectors.h"
+#include "common.h"
 
 INLINE uint32_t bits_at(const void *map, long i, int bf16) {
     return bf16 ? (uint32_t)((const uint16_t *)map)[i] << 16 : ((const uint32_t *)map)[i];

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from staer_export.graph import Constant, Lif
+from staer_export.graph import Constant, Lif, Readout
 
 # In the order that lif.c numbers them, each with its default slope.
 SURROGATES = {"arctan": 2.0, "sigmoid": 4.0, "triangle": 1.0, "straight-through": 1.0}
@@ -133,3 +133,55 @@ def input_current(drive: Tensor, norm: nn.BatchNorm2d | None, shortcut: Tensor |
     """`drive` itself, where nothing is done to it."""
     current = drive if norm is None else normalise(drive, norm)
     return current if shortcut is None else current + shortcut
+
+
+class ReadoutKernel:
+    def __init__(self, neuron: Readout) -> None:
+        self._decay, self._current_decay = as_value(neuron.decay), as_value(neuron.current_decay)
+        self._keeps_current = neuron.keeps_current
+
+    def __call__(
+        self,
+        drive: Tensor,
+        norm: nn.BatchNorm2d | None,
+        shortcut: Tensor | None,
+        steps: int,
+        static: bool,
+        carried: Carried | None = None,
+    ) -> Tensor:
+        inputs, carried = input_current(drive, norm, shortcut).float(), carried or Carried()
+        decay, current_decay = (
+            on_device(each, drive.device) for each in (self._decay, self._current_decay)
+        )
+        potentials = []
+        for current in [inputs] * steps if static else inputs.chunk(steps):
+            if self._keeps_current:
+                current = carried.current = current_decay * carried.current + current
+            carried.potential = decay * carried.potential + current
+            potentials.append(carried.potential)
+        return torch.cat(potentials)
+
+
+def relu_kernel(
+    drive: Tensor,
+    norm: nn.BatchNorm2d | None,
+    shortcut: Tensor | None,
+    steps: int,
+    static: bool,
+    carried: Carried | None = None,
+) -> Tensor:
+    current = input_current(drive, norm, shortcut)
+    activity = current.relu() if current is drive else current.relu_()
+    return stream_kernel(activity, None, None, steps, static)
+
+
+def stream_kernel(
+    drive: Tensor,
+    norm: nn.BatchNorm2d | None,
+    shortcut: Tensor | None,
+    steps: int,
+    static: bool,
+    carried: Carried | None = None,
+) -> Tensor:
+    current = input_current(drive, norm, shortcut)
+    return torch.cat([current] * steps) if static and steps > 1 else current

@@ -5,7 +5,7 @@
  * are one run of the list. The forward product adds that run's rows of a table to the window's
  * sums, and the weight gradient adds the window's gradient to those rows.
  */
-#include "convolution.h"
+#include "common.h"
 
 #define BLOCK 32
 #define VECTORS (BLOCK / LANES)

@@ -18,8 +18,7 @@ from torch import Tensor
 from staer_export.graph import Add, Constant, Delay, Dense, Lif, Neurons, Readout
 
 from .layers import vector
-from .refusals import Lacking
-from .tape import Signal, Tape, array
+from .tape import Lacking, Signal, Tape, array
 from .tensors import scaled
 
 with warnings.catch_warnings():

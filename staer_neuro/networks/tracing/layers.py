@@ -9,8 +9,7 @@ from torch import Tensor
 
 from staer_export.graph import Conv, Dense, Dropout, Norm, Pad, Pair, Pool, Scale
 
-from .refusals import Lacking
-from .tape import Signal, Tape, array
+from .tape import Lacking, Signal, Tape, array
 
 Sides = int | Sequence[int]
 Kind = Literal["sum", "average", "max"]

@@ -1,27 +1,20 @@
 """Running the file that `FILE.py:FUNCTION` names, and saying where a user's code failed."""
 
 import sys
-import sysconfig
-import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 
-import torch
 from torch import nn
 
 from staer_export.graph import Shape
 
 from ...recipe.errors import RecipeError
-from .refusals import foreign_refusal
+from .recorder import seeded
+from .tape import failure, foreign_refusal
 
 _MODULE = "staer_user_network"
-_LIBRARIES = (
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[2]),
-    "<frozen",
-)
 
 
 def module_from(spec: str, input_shape: Shape, seed: int) -> nn.Module:
@@ -50,30 +43,6 @@ def module_from(spec: str, input_shape: Shape, seed: int) -> nn.Module:
         cause = f"returned {type(module).__name__}, not an nn.Module. {duty}"
         raise RecipeError(f"{place}: {foreign_refusal(module) or cause}")
     return module
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """torch's generator on the CPU, which is put back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def users_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    """`FILE:LINE` of the first frame that is in no library."""
-    places = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
-    return next((place for place in places if not place.startswith(_LIBRARIES)), None)
-
-
-def failure(error: BaseException) -> tuple[str | None, str]:
-    """Where in the user's code it was raised, and what it says, on one line."""
-    kind = type(error).__name__
-    if isinstance(error, SyntaxError) and error.lineno:
-        return f"{error.filename}:{error.lineno}", f"{kind}: {error.msg}"
-    place = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-    text = str(error).strip().partition("\n")[0].rstrip(".")
-    return place, f"{kind}: {text}" if text else kind
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from staer_export.graph import Add, Constant, Pool, Scale
 
 from .layers import Kind
-from .refusals import ONE_STEP, Lacking, unknown
-from .tape import BATCH, STEPS, Signal, Tape, features_of
+from .tape import BATCH, ONE_STEP, STEPS, Lacking, Signal, Tape, features_of, unknown
 
 # A rule is given the call's result too, after the tape.
 Rule = Callable[..., Signal | list[Signal] | None]

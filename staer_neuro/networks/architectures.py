@@ -1,0 +1,222 @@
+"""ResNet19 and ResNet18, spiking or not."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from staer_export.graph import (
+    INPUT,
+    Add,
+    Conv,
+    Dense,
+    Flatten,
+    Graph,
+    LevelNorm,
+    Lif,
+    Neurons,
+    Norm,
+    Pad,
+    Pair,
+    Pool,
+    Product,
+    Relu,
+    Residual,
+    Scale,
+    Shape,
+    Standardise,
+)
+from staer_export.graph.builder import GraphBuilder
+
+from ..recipe import NetworkSettings
+from ..recipe.defaults import DEPTH
+
+_CONVNET_SIDE = 8  # of the map that the dense layer reads
+_SPECK_SIDE = 4  # of the map that the head reads
+# A current's first spread, in thresholds. The smaller one event's share of a spike, the less the
+# order of events matters. But the head can tell classes apart only by many spikes.
+_SPREAD, _LAST_SPREAD = 0.25, 1.0
+_TOKEN_SIDE = 8  # of the map of tokens, whose count then fits a byte
+_WIDER = 4  # the stream than the first stage, and the MLP than the stream
+_GATE = Lif(0.5, 0.5, "hard")  # it fires where any token has both spikes
+
+
+class NetworkBuilder(GraphBuilder):
+    def __init__(self, settings: NetworkSettings, input_shape: Shape, seed: int) -> None:
+        super().__init__(input_shape)
+        self.settings = settings
+        self._rng = np.random.default_rng(seed)
+        self._mean, self._std = (
+            np.full(input_shape[0], values, np.float32)
+            for values in (settings.mean or 0.0, settings.std or 255.0)
+        )
+        mean, std = self._mean.astype(np.float64), self._std.astype(np.float64)
+        self.input_rms = float(np.sqrt(np.mean(mean**2 + std**2)))
+
+    def stem(self, name: str, channels: int) -> str:
+        """A 3×3 layer on the input. Padding comes before scaling, which then folds exactly."""
+        is_padded = self.settings.stem_padding is not False
+        x = self.add(Pad("padded", INPUT, 1)) if is_padded else INPUT
+        x = self.add(Standardise("standardised", x, self._mean, self._std))
+        x = self.conv(name, x, channels, 3, self.settings.stem_stride, padding=0)
+        return self.neurons(name, self.norm(name, x))
+
+    def conv(
+        self, name: str, source: str, channels: int, size: int, stride: int, padding: int | Pair
+    ) -> str:
+        weight = initial_weights((channels, self.shape_of(source)[0], size, size), self._rng)
+        return self.add(Conv(f"{name}_conv", source, weight, None, stride, padding))
+
+    def dense(self, name: str, source: str, length: int) -> str:
+        weight = initial_weights((length, self.shape_of(source)[0]), self._rng)
+        return self.add(Dense(f"{name}_dense", source, weight))
+
+    def norm(self, name: str, source: str, weight: float = 1.0, bias: float = 0.0) -> str:
+        arrays = (np.full(self.shape_of(source)[0], v, np.float32) for v in (weight, bias, 0, 1))
+        return self.add(Norm(f"{name}_norm", source, *arrays))  # type: ignore[arg-type]
+
+    def level_norm(self, name: str, source: str, weight: float) -> str:
+        conv = self.nodes[source]
+        assert isinstance(conv, Conv)
+        arrays = (np.full(self.shape_of(source)[0], v, np.float32) for v in (weight, 0, 0, 1))
+        return self.add(LevelNorm(f"{name}_norm", source, conv.source, *conv.window, *arrays))  # type: ignore[arg-type]
+
+    def halved(self, source: str, kind: Literal["average", "max"]) -> str:
+        _, height, width = self.shape_of(source)
+        size = min(2, height), min(2, width)
+        return self.add(Pool(f"{source}_pool", source, kind, size, size))
+
+    def neurons(self, name: str, source: str, leaks: bool = True) -> str:
+        asked = self.settings
+        if asked.ann:
+            return self.add(Neurons(name, source, Relu()))
+        floor = None if asked.floor is None else asked.floor * asked.threshold
+        decay, most = asked.decay if leaks else 1.0, asked.max_spikes or 1
+        lif = Lif(decay, asked.threshold, asked.reset, max_spikes=most, floor=floor)
+        return self.add(Neurons(name, source, lif))
+
+    def finish(self) -> Graph:
+        return self.graph(self.nodes, self.settings.steps or 1, self.input_rms)
+
+
+def initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """torch's default distribution, drawn without touching its global generator."""
+    bound = 1 / math.sqrt(math.prod(shape[1:]))
+    return rng.uniform(-bound, bound, shape).astype(np.float32)
+
+
+def resnet19(build: NetworkBuilder) -> Graph:
+    return _resnet(build, stages=(3, 3, 2))
+
+
+def resnet18(build: NetworkBuilder) -> Graph:
+    return _resnet(build, stages=(2, 2, 2, 2))
+
+
+def _resnet(build: NetworkBuilder, stages: tuple[int, ...]) -> Graph:
+    x = build.stem("stem", build.settings.width)
+    strides = [2 if stage and not i else 1 for stage, n in enumerate(stages) for i in range(n)]
+    for number, stride in enumerate(strides, 1):
+        x = _resnet_block(build, f"block{number}", x, stride)
+    return build.finish()
+
+
+def _resnet_block(build: NetworkBuilder, name: str, source: str, stride: int) -> str:
+    settings, channels = build.settings, build.shape_of(source)[0] * stride
+    first, second, side = f"{name}a", f"{name}b", f"{name}_shortcut"
+    x = build.norm(first, build.conv(first, source, channels, 3, stride, padding=1))
+    x = build.conv(second, build.neurons(first, x), channels, 3, 1, padding=1)
+    if settings.init == "identity" and not settings.ann:
+        # With a quiet branch and this bias, a shortcut's spike just passes the threshold. From
+        # a plain start little of the input reaches the head, and short tasks are never learnt.
+        x = build.norm(second, x, weight=0.3, bias=settings.threshold - 0.7)
+    else:
+        x = build.norm(second, x)
+    if stride > 1:
+        source = build.norm(side, build.conv(side, source, channels, 1, stride, padding=0))
+    return build.neurons(second, build.add(Add(f"{name}_sum", (x, source))))
+
+
+def convnet(build: NetworkBuilder) -> Graph:
+    width, stage = build.settings.width, 1
+    x = build.halved(build.stem("conv1", width), "average")
+    while stage < 2 or max(build.shape_of(x)[1:]) > _CONVNET_SIDE:
+        stage += 1
+        name = f"conv{stage}"
+        x = build.conv(name, x, width * min(4, 2 ** (stage - 1)), 3, 1, padding=1)
+        x = build.halved(build.neurons(name, build.norm(name, x)), "average")
+    x = build.dense("hidden", build.add(Flatten("flat", x)), 8 * width)
+    build.neurons("hidden", build.norm("hidden", x))
+    return build.finish()
+
+
+def speck(build: NetworkBuilder) -> Graph:
+    width, stage, is_last = build.settings.width, 0, False
+    x = build.add(Scale("scaled", INPUT, 1 / build.input_rms))
+    while not is_last:
+        stage += 1
+        name, (_, rows, columns) = f"conv{stage}", build.shape_of(x)
+        padding = 1 + (rows == 1), 1 + (columns == 1)
+        x = build.conv(name, x, width * min(2, stage), size=4, stride=2, padding=padding)
+        is_last = stage > 1 and max(build.shape_of(x)[1:]) <= _SPECK_SIDE
+        x = build.level_norm(name, x, _LAST_SPREAD if is_last else _SPREAD)
+        x = build.neurons(name, x, leaks=False)
+    build.add(Flatten("flat", x))
+    return build.finish()
+
+
+def transformer(build: NetworkBuilder) -> Graph:
+    stream = _tokens(build)
+    for number in range(1, (build.settings.depth or DEPTH) + 1):
+        stream = _attention(build, f"block{number}", stream)
+        stream = _mlp(build, f"block{number}", stream)
+    build.neurons("last", stream)
+    return build.finish()
+
+
+def _tokens(build: NetworkBuilder) -> str:
+    width, stage = build.settings.width, 1
+    x = build.halved(build.stem("stem", width), "max")
+    while max(build.shape_of(x)[1:]) > _TOKEN_SIDE:
+        stage += 1
+        x = _layer(build, f"stem{stage}", x, width * min(_WIDER, 2 ** (stage - 1)), size=3)
+        x = build.halved(x, "max")
+    x = _weighed(build, "tokens", x, _WIDER * width, size=3)
+    stream = build.add(Neurons("tokens_stream", x, Residual()))
+    return _added(build, "position", stream, build.neurons("tokens", stream), size=3)
+
+
+def _attention(build: NetworkBuilder, name: str, stream: str) -> str:
+    spikes, (channels, rows, columns) = build.neurons(f"{name}_in", stream), build.shape_of(stream)
+    q, k, v = (_layer(build, f"{name}_{each}", spikes, channels) for each in "qkv")
+    both, all_tokens = build.add(Product(f"{name}_kv", k, v)), (rows, columns)
+    count = build.add(Pool(f"{name}_count", both, "sum", all_tokens, all_tokens))
+    gate = count if build.settings.ann else build.add(Neurons(f"{name}_gate", count, _GATE))
+    return _added(build, f"{name}_attention", stream, build.add(Product(f"{name}_masked", q, gate)))
+
+
+def _mlp(build: NetworkBuilder, name: str, stream: str) -> str:
+    spikes = build.neurons(f"{name}_mid", stream)
+    hidden = _layer(build, f"{name}_hidden", spikes, _WIDER * build.shape_of(stream)[0])
+    return _added(build, f"{name}_mlp", stream, hidden)
+
+
+def _layer(build: NetworkBuilder, name: str, source: str, channels: int, size: int = 1) -> str:
+    return build.neurons(name, _weighed(build, name, source, channels, size))
+
+
+def _weighed(build: NetworkBuilder, name: str, source: str, channels: int, size: int) -> str:
+    return build.norm(name, build.conv(name, source, channels, size, 1, padding=size // 2))
+
+
+def _added(build: NetworkBuilder, name: str, stream: str, spikes: str, size: int = 1) -> str:
+    branch = _weighed(build, name, spikes, build.shape_of(stream)[0], size)
+    total = build.add(Add(f"{name}_sum", (branch, stream)))
+    return build.add(Neurons(f"{name}_stream", total, Residual()))
+
+
+NETWORKS = {each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer)}
+
+
+def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:
+    return NETWORKS[settings.network](NetworkBuilder(settings, input_shape, seed))
