@@ -1,1 +1,1 @@
-"""The training loop and what it works with: the memory, selection, augmentation and heads."""
+"""The training loop and its parts: the replay memory, augmentation, gradients and heads."""

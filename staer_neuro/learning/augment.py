@@ -1,4 +1,4 @@
-"""Random changes to samples, drawn anew each time, and the same for all of a sample's frames."""
+"""Data augmentation: random changes to each sample, applied alike to all of its frames."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ def augment(
     rng: np.random.Generator,
     new: int | None = None,
 ) -> np.ndarray:
-    """If only the first so many are `new`, the rest are replayed."""
+    """Augment a batch. With `new`, the samples from that index on count as replayed."""
     if settings.replayed and new is not None and new < len(samples):
         milder = ResolvedAugmentation(flip=settings.flip and settings.replayed == "flip")
         fresh = augment(samples[:new], settings, rng) if new else samples[:0]
@@ -40,7 +40,7 @@ def _move(
     dx, dy = rng.integers(-shift, shift, (2, count), endpoint=True)
     mirror = rng.choice([1, -1], count) if settings.flip else 1
     cos, sin = scale * np.cos(angle), scale * np.sin(angle)
-    # From output to input positions, both running from −1 to 1 across the sample.
+    # The matrix maps output to input positions. Both run from −1 to 1 across the sample.
     transform = np.array(
         [
             [mirror * cos, -sin * height / width, 2 * dx / width],
@@ -50,8 +50,8 @@ def _move(
     ).transpose(2, 0, 1)
     planes = torch.from_numpy(samples.reshape(count, -1, height, width).astype(np.float32))
     grid = functional.affine_grid(torch.from_numpy(transform), list(planes.shape), False)
-    # Event counts are moved, not blended: blending would round single events away.
-    # An image's edge goes on outward, since black is not every image's background.
+    # Event counts are not interpolated, because rounding would then erase single events. An image
+    # is extended with its border pixels, since not every background is black.
     mode, beyond = ("bilinear", "border") if frames == 1 else ("nearest", "zeros")
     moved = functional.grid_sample(planes, grid, mode, beyond, align_corners=False)
     return moved.round_().to(torch.uint8).numpy().reshape(samples.shape)

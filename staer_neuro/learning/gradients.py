@@ -1,4 +1,4 @@
-"""Gradients as flat vectors, and passes that only look: for methods that steer their steps."""
+"""Flat gradient vectors and trial steps, for methods that look ahead or edit their gradients."""
 
 import copy
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from ..networks.build import Statistics
 from ..networks.executor import Network
 from ..recipe import Resolved
 
-Weights = dict[str, Tensor]  # by the name of the network's parameter
+Weights = dict[str, Tensor]  # keyed by the names of the network's parameters
 
 
 def optimiser_for(network: Network, recipe: Resolved) -> torch.optim.Optimizer:
@@ -34,7 +34,7 @@ def set_gradient(weights: Iterable[Tensor], gradient: Tensor) -> None:
 
 
 def trial_step(network: Network, optimiser: torch.optim.Optimizer, gradient: Tensor) -> Weights:
-    """The weights that a step on this gradient would give. Nothing is changed."""
+    """Return the weights that a step on this gradient would give, without taking the step."""
     twin = copy.deepcopy(optimiser)
     weights = twin.param_groups[0]["params"]
     set_gradient(weights, gradient)
@@ -48,9 +48,9 @@ def probe(
     weights: Weights | None = None,
     statistics: Statistics | None = None,
 ) -> Tensor:
-    """Time-mean logits, from a pass that changes nothing and has no dropout and no penalty.
+    """Return the time-averaged logits, without dropout, spike penalty or change to the network.
 
-    BN uses the `statistics`, or else those of the inputs.
+    Batch norm uses the given `statistics`, or else measures those of the inputs.
     """
     with network.probing(measures=statistics is None):
         spare = statistics or {name: value.clone() for name, value in network.named_buffers()}
@@ -58,7 +58,7 @@ def probe(
 
 
 def losses_of(logits: Tensor, targets: np.ndarray) -> Tensor:
-    """Each sample's cross-entropy, from time-mean logits."""
+    """Return each sample's cross-entropy, given time-averaged logits."""
     wanted = torch.from_numpy(targets).to(logits.device)
     return functional.cross_entropy(logits, wanted, reduction="none")
 
@@ -66,7 +66,7 @@ def losses_of(logits: Tensor, targets: np.ndarray) -> Tensor:
 def sample_gradients(
     network: Network, samples: np.ndarray, targets: np.ndarray, statistics: Statistics
 ) -> Iterable[Tensor]:
-    """Each sample's own. That takes a pass for each, in which BN has nothing to measure."""
+    """Yield each sample's gradient. Batch norm needs `statistics`, as each sample runs alone."""
     for sample, target in zip(samples[:, None], targets[:, None], strict=True):
         logits = probe(network, sample, statistics=statistics)
         yield gradient_of(losses_of(logits, target).sum(), network.parameters())
@@ -75,6 +75,6 @@ def sample_gradients(
 def trial_on(
     network: Network, optimiser: torch.optim.Optimizer, samples: np.ndarray, targets: np.ndarray
 ) -> Weights:
-    """The weights that a step on these samples would give."""
+    """Return the weights that a step on these samples would give, without taking the step."""
     loss = losses_of(probe(network, samples), targets).mean()
     return trial_step(network, optimiser, gradient_of(loss, network.parameters()))

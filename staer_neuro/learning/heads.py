@@ -1,4 +1,4 @@
-"""Heads fitted on the memory after a task. Each is a matrix, like the trained one."""
+"""Classifier heads that are fitted on the replay memory after a task, as one weight matrix."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from ..recipe import ResolvedAugmentation
 from .augment import augment
 from .memory import Memory
 
-_VIEWS = 800  # the memory is augmented until it gives about this many samples
+_AUGMENTED_SAMPLES = 800  # the memory is augmented until it gives about this many samples
 _SHRINKAGE = 1.0
 
 
@@ -21,19 +21,22 @@ def balanced_head(
     memory: Memory,
     settings: ResolvedAugmentation,
     rng: np.random.Generator,
-    through: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    transform: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> np.ndarray | None:
-    """A linear discriminant with equal priors: the trained head favours the newest classes.
+    """Fit a linear discriminant with equal priors, since the trained head favours new classes.
 
-    `through` is what happens to each step's latent on its way to the head. The result is None
-    where the memory has too few samples of some class.
+    `transform` is applied to each step's latent before the head. The result is None if the memory
+    has too few samples of some class.
     """
     if len(memory) <= network.classes or len(scarce_classes(memory, network.classes)):
         return None
     samples = memory["samples"]
-    views = [samples, *(augment(samples, settings, rng) for _ in range(1, _VIEWS // len(memory)))]
-    latents = np.concatenate([through(latents_of(network, view)).mean(axis=1) for view in views])
-    latents, targets = latents.astype(np.float64), np.tile(memory["targets"], len(views))
+    copies = [
+        samples,
+        *(augment(samples, settings, rng) for _ in range(1, _AUGMENTED_SAMPLES // len(memory))),
+    ]
+    latents = np.concatenate([transform(latents_of(network, each)).mean(axis=1) for each in copies])
+    latents, targets = latents.astype(np.float64), np.tile(memory["targets"], len(copies))
 
     means = _class_means(latents, targets, network.classes)
     within = latents - means[targets]
@@ -45,17 +48,17 @@ def balanced_head(
 
 
 def scarce_classes(memory: Memory, classes: int) -> np.ndarray:
-    """Those with under two samples in the memory. One will do if the class never had more."""
+    """Return the classes with under two samples in the memory. A class that had one needs one."""
     counts = np.bincount(memory["targets"], minlength=classes)
     is_whole = np.isin(np.arange(classes), np.flatnonzero(memory.offered == 1))
     return np.flatnonzero(counts < 2 - is_whole)
 
 
 def nearest_mean_head(network: Network, memory: Memory) -> np.ndarray:
-    """Among means of unit length, the nearest is the one with the largest inner product."""
+    """Classify by the nearest class mean: at unit length, that has the largest inner product."""
     latents = unit(latents_of(network, memory["samples"]).mean(axis=1))
     means = unit(_class_means(latents, memory["targets"], network.classes))
-    # What all classes share decides nothing, and would use up the head's 8 bits.
+    # The part common to all classes changes no prediction, and would waste the head's 8 bits.
     return (means - means.mean(axis=0) * (len(means) > 1)).astype(np.float32)
 
 

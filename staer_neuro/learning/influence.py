@@ -1,7 +1,7 @@
-"""Selection by first- and second-order influence (InfluenceCL, Sun et al., 2023).
+"""Choose the memory's samples by first- and second-order influence (Sun et al., 2023).
 
-Influence is measured on a proxy: kernel logistic regression over the stored and the new samples,
-with the tangent kernel of an infinitely wide ReLU network on the raw samples.
+Influence is measured on a proxy model: kernel logistic regression over the stored and the new
+samples, with the neural tangent kernel of an infinitely wide ReLU network on the raw samples.
 """
 
 import math
@@ -22,14 +22,21 @@ from .memory import Memory
 _DEPTH = 2
 _MAX_NEWTON_STEPS = 30
 _STAGE_STRIDES = (1, 2, 2, 2)
-_BIAS_VARIANCE = 0.05**2  # of the dense layer
+_BIAS_VARIANCE = 0.05**2  # of the ResNet's dense layer
 _SCALE = 0.1
 
-# The covariance of two samples' activations, and their tangent kernel: `[H, W, pairs]` each.
+# The covariance of two samples' activations, and their tangent kernel. Each is `[H, W, pairs]`.
 Maps = tuple[Tensor, Tensor]
 
 
 class Proxy:
+    """Kernel logistic regression, and the influence of each sample's weight on its fit.
+
+    The fit minimises `(1/n)·Σ wᵢ·CE((KA)ᵢ, yᵢ) + λ·tr(AᵀKA)`. Its gradients and Hessians all start
+    with a factor K, which is left out. Conjugate gradients then run in K's inner product, and
+    converge in a few steps however badly K is conditioned.
+    """
+
     def __init__(
         self,
         kernel: np.ndarray,
@@ -46,7 +53,7 @@ class Proxy:
         self._fit()
 
     def _fit(self) -> None:
-        """Newton's method, halving any step that doesn't lower the objective."""
+        """Run Newton's method, halving any step that doesn't lower the objective."""
         for _ in range(_MAX_NEWTON_STEPS):
             gradient = self._shares * self.errors + 2 * self.ridge * self.coefficients
             step = self.solve(gradient, tolerance=0.03)
@@ -70,12 +77,12 @@ class Proxy:
         return self.probabilities - self.one_hot
 
     def _curvature(self, change: np.ndarray) -> np.ndarray:
-        """Each sample's Hessian in its own logits, times a change of them."""
+        """Multiply a change of each sample's logits by the Hessian of that sample's loss."""
         weighted = self.probabilities * change
         return weighted - self.probabilities * weighted.sum(axis=1, keepdims=True)
 
     def solve(self, right: np.ndarray, tolerance: float) -> np.ndarray:
-        """The `s` with `H·s = K·right`, by conjugate gradients."""
+        """Solve `H·s = K·right` for `s` by conjugate gradients, where H is the Hessian."""
         solution, residual, direction = np.zeros_like(right), right, right
         moved = self.kernel @ right
         size = first = np.vdot(residual, moved)
@@ -96,11 +103,14 @@ class Proxy:
         return self.kernel @ self.solve(self._shares * self.errors, self.tolerance)
 
     def influence(self) -> np.ndarray:
-        """How the weighted loss changes as each sample's weight in the fit grows."""
+        """Return how the weighted loss changes as each sample's weight in the fit grows."""
         return -(self.errors * self._response).sum(axis=1) / len(self.weights)
 
     def second_order(self, kept: np.ndarray, mu: float) -> tuple[float, np.ndarray]:
-        """R and ∂R/∂w at `w = kept`. R is a norm, so the sign of `w − w̄` makes no difference."""
+        """Return the second-order regulariser R and ∂R/∂w at `w = kept`.
+
+        R is a norm, so the sign of `w − w̄` makes no difference.
+        """
         terms = (self.errors - mu * self._curvature(self._response)) / len(kept)
         total = self.kernel @ ((kept - self.weights)[:, None] * terms)
         norm = float(np.linalg.norm(total))
@@ -110,8 +120,8 @@ class Proxy:
 class InfluenceSelection:
     def __init__(self, recipe: Resolved) -> None:
         self.recipe, self.settings = recipe, recipe.influence
-        # The memory as the last choice left it, and what its pairs of samples came to. Each of
-        # those depends on its pair alone, so building this again after a checkpoint is exact.
+        # A cache of the memory's samples and their pairwise values. Each value depends only on its
+        # pair, so rebuilding the cache after a checkpoint is exact.
         self._stored: np.ndarray | None = None
         self._pairs = np.empty((0, 0))
 
@@ -137,7 +147,7 @@ class InfluenceSelection:
         pairs, is_new = np.empty((len(candidates),) * 2), np.ones(len(candidates), bool)
         if self._stored is not None:
             pairs[:size, :size] = self._pairs
-            # A method may have edited some since.
+            # A method may have edited stored samples since they were cached.
             is_new[:size] = (self._stored != candidates[:size]).reshape(size, -1).any(axis=1)
         if self.settings.kernel == "resnet":
             mean, std = (np.reshape(v, (-1, 1, 1)) for v in (self.recipe.mean, self.recipe.std))
@@ -151,8 +161,8 @@ class InfluenceSelection:
 
     def _weights(self, stored: int, new: int, offered: int) -> np.ndarray:
         weights = np.ones(stored + new)
-        # Weighted by their share of the stream, new samples barely move the fit, so that a new
-        # class only ever looks harmful, and gets no more of the memory than it is guaranteed.
+        # Weighted by their share of all offered samples, new samples barely move the fit. A new
+        # class then always looks harmful, and gets only its guaranteed part of the memory.
         if self.settings.new_weight == "share":
             weights[stored:] = new / (offered + new)
         elif self.settings.new_weight == "authors":
@@ -161,7 +171,7 @@ class InfluenceSelection:
 
 
 def least_useful(proxy: Proxy, count: int, settings: InfluenceSettings) -> set[int]:
-    """Every class keeps half of an equal share, or a small memory would lose whole classes."""
+    """Choose `count` samples to drop. Each class keeps half an equal share, so none vanishes."""
     first_order, targets = proxy.influence(), proxy.one_hot.argmax(axis=1)
     kept = np.ones(len(first_order))
     share = (len(kept) - count) // len(np.unique(targets))
@@ -176,13 +186,13 @@ def least_useful(proxy: Proxy, count: int, settings: InfluenceSettings) -> set[i
 
 
 def _dense_kernel(gram: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    """On samples less their own means."""
+    """Return the dense network's tangent kernel, with each sample's own mean subtracted."""
     sums = samples.reshape(len(samples), -1).sum(axis=1, dtype=np.float64)
     return tangent_kernel(gram - np.outer(sums, sums) / samples[0].size)
 
 
 def tangent_kernel(gram: np.ndarray) -> np.ndarray:
-    """Of a ReLU network with two hidden layers, on inputs scaled to unit length."""
+    """Return the kernel of a ReLU network with two hidden layers, on inputs of unit length."""
     lengths = np.sqrt(np.maximum(np.diag(gram), 1e-12))
     covariance = tangent = (gram / np.outer(lengths, lengths)).clip(-1, 1)
     for _ in range(_DEPTH):
@@ -193,29 +203,34 @@ def tangent_kernel(gram: np.ndarray) -> np.ndarray:
 
 
 def resnet_kernel(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Between scaled samples `[N, C, H, W]`. An entry's bits depend on its own pair alone."""
+    """Return the tangent kernel of an infinitely wide ResNet18, as InfluenceCL's authors use it.
+
+    The samples are standardised, `[N, C, H, W]`. Each entry depends, bit for bit, only on its own
+    pair. The network has ReLU before each convolution, no batch norm, and a dense layer on the
+    whole last map. Nothing is pooled, so a pair needs only one covariance for each position.
+    """
     left, right = (torch.from_numpy(x).permute(1, 2, 3, 0).contiguous() for x in (some, others))
-    own, theirs = _spreads(left), _spreads(right)
+    own, theirs = _deviations(left), _deviations(right)
     rows = []
     for i in range(len(some)):
         scales = [mine[..., i, None] * other for mine, other in zip(own, theirs, strict=True)]
-        rows.append(_through(left[..., i, None], right, partial(_relu, scales)))
+        rows.append(_propagate(left[..., i, None], right, partial(_relu, scales)))
     return _SCALE * torch.stack(rows).numpy()
 
 
-def _spreads(samples: Tensor) -> list[Tensor]:
-    """Of each sample's activations, before each ReLU."""
-    spreads = []
+def _deviations(samples: Tensor) -> list[Tensor]:
+    """Return the standard deviation of each sample's activations before each ReLU."""
+    deviations = []
 
     def relu(maps: Maps) -> Maps:
-        spreads.append(maps[0].sqrt().clamp(min=1e-10))
+        deviations.append(maps[0].sqrt().clamp(min=1e-10))
         return maps[0] / 2, maps[1] / 2
 
-    _through(samples, samples, relu)
-    return spreads
+    _propagate(samples, samples, relu)
+    return deviations
 
 
-def _through(left: Tensor, right: Tensor, relu: Callable[[Maps], Maps]) -> Tensor:
+def _propagate(left: Tensor, right: Tensor, relu: Callable[[Maps], Maps]) -> Tensor:
     products = sum(map(torch.mul, left[1:], right[1:]), left[0] * right[0]) / len(left)
     x = (_window_mean(products, 1),) * 2
     for stage_stride in _STAGE_STRIDES:
@@ -240,7 +255,7 @@ def _conv(maps: Maps, stride: int) -> Maps:
 
 
 def _window_mean(x: Tensor, stride: int) -> Tensor:
-    """Over 3×3, with as little padding as covers the map, and the larger half of it last."""
+    """Average over 3×3 windows, with "same" padding whose larger half comes last."""
     top, left = (int(stride == 1 or side % 2) for side in x.shape[:2])
     x = functional.pad(x, (0, 0, left, 1, top, 1))
     x = (x[:-2:stride] + x[1:-1:stride]).add_(x[2::stride])

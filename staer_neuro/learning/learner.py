@@ -1,4 +1,4 @@
-"""Everything that learning changes: the weights, their average, the memory and the optimiser."""
+"""The training loop, and the `Learner`, which holds all the state that training changes."""
 
 import copy
 import math
@@ -21,19 +21,20 @@ from ..networks.build import (
     weights_of,
 )
 from ..networks.executor import Network, spike_costs
-from ..networks.quantization import RoundedWeights, quantization_options
+from ..networks.quantization import QuantizedWeights, quantization_options
 from ..recipe import Resolved
 from .errors import TrainingDiverged
 from .gradients import optimiser_for
 from .method import Batch, Course, FinishedTask, Method
 
-# BN is estimated on the memory, or on the task's samples where the memory is too small to tell.
+# Batch norm's statistics are estimated on the memory, or on the task if the memory is smaller than
+# this minimum.
 _MIN_NORM_SAMPLES = 16
 _MAX_NORM_SAMPLES = 1000
 
 
 class RandomStream(IntEnum):
-    """The separate uses of randomness."""
+    """Each use of randomness has its own stream, so that none shifts the numbers of another."""
 
     HEAD = 1
     ORDER = 2
@@ -43,24 +44,26 @@ class RandomStream(IntEnum):
 
 
 class Learner:
+    """The network, the moving average of its weights, the method and the optimiser."""
+
     def __init__(self, recipe: Resolved, graph: Graph, method: type[Method]) -> None:
         self.recipe = recipe
         self.network = training_network(recipe, graph, torch.device(recipe.device))
         self.network.freeze(recipe.freeze or 0)
         if recipe.train_rounded:
-            self.network.weights_through = RoundedWeights(graph, quantization_options(recipe))
+            self.network.weight_transform = QuantizedWeights(graph, quantization_options(recipe))
         self.average = copy.deepcopy(self.network)
         if recipe.synops_penalty:
             self.network.spike_costs = spike_costs(graph, recipe.synops_penalty)
         self.method = method(self.network, recipe)
         self.method.deployed_average = self.average
-        self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own
+        self.readout: Arrays = {}  # arrays that are deployed in place of the average's own
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
         self.step = 0  # optimiser steps taken in this task
 
     def rng(self, stream: RandomStream, index: int = 0) -> np.random.Generator:
-        """Randomness is a function of the seed and the position, so there is none to store."""
+        """Derive a generator from the seed and the position, so checkpoints store no RNG state."""
         return np.random.default_rng([self.recipe.seed, stream, self.task, index])
 
     @property
@@ -69,7 +72,7 @@ class Learner:
 
     @property
     def networks(self) -> dict[str, Network]:
-        """All that have a row for each class, by their part of a checkpoint."""
+        """Every network whose head grows with the classes, keyed by its prefix in a checkpoint."""
         others = {f"companion/{name}": each for name, each in self.method.companions.items()}
         return {"network": self.network, "average": self.average, **others}
 
@@ -142,9 +145,10 @@ class Learner:
 
 
 def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
-    """Learn a task, or the rest of one. It yields each step's loss, and can be saved there.
+    """Learn a task, or the rest of one, and yield the loss of each step.
 
-    `classes` are all those seen so far, this task's included.
+    The learner can be checkpointed at each yield. `classes` lists every class seen so far,
+    including those of this task.
     """
     recipe, network, method = learner.recipe, learner.network, learner.method
     if learner.optimiser is None:
@@ -194,9 +198,9 @@ def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
 
 
 def averaging_rate(reach: float, step: int, steps: int, is_fresh: bool) -> float:
-    """For an average that reaches back so many tasks, of so many `steps` each."""
+    """Return the rate of a moving average that spans `reach` tasks of `steps` steps each."""
     rate = min(1, 1 / (reach * steps))
-    # A fresh network has nothing worth keeping behind it, only the random start.
+    # A fresh network's average starts with a high rate, to forget the random initial weights.
     return max(rate, 4 / (step + 4)) if is_fresh else rate
 
 

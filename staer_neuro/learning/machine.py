@@ -1,4 +1,4 @@
-"""Settings that depend on the machine: device, kernel, precision and threads."""
+"""Choose the settings that depend on the machine: device, kernel, precision and threads."""
 
 import ctypes
 import math
@@ -20,13 +20,13 @@ from ..recipe.errors import RecipeError
 
 # Below this many neuron updates in a run, compiling the kernel takes longer than it saves.
 _WORTH_COMPILING = 2e8
-# Below this many in a step, more threads gain little, and lose much when the machine is busy.
+# Below this many neuron updates in a step, threads gain little, and cost much on a busy machine.
 _WORTH_THREADS = 1e6
 _LEFT_OPEN = {"precision": "auto", "compiled": None, "threads": None}
 
 
 def choose(recipe: Recipe, graph: Graph, samples: float) -> Recipe:
-    """Settle what is `auto`. It is done once for a run, so that resuming is exact."""
+    """Resolve the `auto` settings. A run stores the result, so that resuming is exact."""
     assert recipe.steps and recipe.epochs, "the data decides these first"
     neurons = sum(math.prod(graph.shapes[name]) for name in graph.neurons)
     updates = 2 * neurons * recipe.steps  # for a new sample and a replayed one
@@ -54,9 +54,9 @@ def choose(recipe: Recipe, graph: Graph, samples: float) -> Recipe:
 
 
 def adapted(recipe: Recipe, started_on: str, stated: Collection[str], graph: Graph) -> Recipe:
-    """A stored recipe for this machine, which may not be the one that its run was started on.
+    """Adapt a stored recipe to this machine, which may differ from the one that started the run.
 
-    What was chosen for other hardware is chosen again. The keys that the user `stated` stay.
+    Settings that were chosen for other hardware are chosen again, unless the user `stated` them.
     """
     device = recipe.device
     if started_on != "cpu" and _obstacle(device):
@@ -68,7 +68,7 @@ def adapted(recipe: Recipe, started_on: str, stated: Collection[str], graph: Gra
     reopened = {key: _LEFT_OPEN[key] for key in _LEFT_OPEN if is_stale[key] and key not in stated}
     if not reopened and device == recipe.device and not _obstacle(device):
         return recipe
-    # A run that was worth moving is worth compiling for, however much of it is left.
+    # A run that moves to another machine gets the C kernels, however few samples are left.
     moved = recipe.model_copy(update={"device": device, **reopened})
     return choose(moved, graph, math.inf)
 
@@ -95,7 +95,7 @@ def thread_count(threads: int | None) -> Iterator[None]:
 
 
 def gpu_count() -> int:
-    """How many GPUs, from the first on, torch can train on."""
+    """Count the GPUs that torch can train on, up to the first one that it can't."""
     return len(list(takewhile(lambda device: not _obstacle(device), _gpus())))
 
 
@@ -116,7 +116,7 @@ def has_kernels(capability: tuple[int, int], built_for: list[str]) -> bool:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each step's buffers back to the kernel, and pays for their pages again."""
+    """Stop glibc from returning freed buffers to the OS, which costs page faults at each step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
@@ -124,7 +124,7 @@ def keep_freed_memory() -> None:
 
 
 def _gpus() -> list[str]:
-    """torch's own count includes GPUs whose driver is too old for it."""
+    """List the GPUs. torch's `device_count` alone includes those whose driver is too old."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return [f"cuda:{index}" for index in range(count)]
 
@@ -138,7 +138,7 @@ def _best_device() -> str:
 
 
 def _obstacle(device: str) -> str | None:
-    """Why torch can't train on a device, as a clause that follows the device's name."""
+    """Say why torch can't train on a device, as a clause that follows the device's name."""
     if device == "cpu":
         return None
     if (index := int(device.partition(":")[2] or 0)) >= len(_gpus()):
@@ -151,7 +151,7 @@ def _obstacle(device: str) -> str | None:
 
 
 def has_bf16(device: str) -> bool:
-    """In hardware: emulated, it is slower than fp32."""
+    """Whether the device has bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device != "cpu":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)

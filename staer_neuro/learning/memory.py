@@ -1,4 +1,4 @@
-"""The replay memory: raw samples, their targets, and whatever a method stores beside them."""
+"""The replay memory, and the reservoir rules that choose which samples it keeps."""
 
 from collections.abc import Callable
 
@@ -8,10 +8,12 @@ Fields = dict[str, np.ndarray]
 
 
 class Memory:
+    """Raw samples, their targets, and any other fields that a method stores beside them."""
+
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.size = 0
-        self.offered = np.zeros(0, np.int64)  # how many samples of each class
+        self.offered = np.zeros(0, np.int64)  # the count of samples offered so far, by class
         self._fields: Fields = {}
 
     def __len__(self) -> int:
@@ -24,13 +26,13 @@ class Memory:
         return self._fields[name][: self.size]
 
     def draw(self, count: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Fields:
-        """Up to `count` different entries; with the mask `among`, only of those in it."""
+        """Draw up to `count` different entries, only from those in the mask `among` if given."""
         return self.at(self.pick(count, rng, among))
 
     def pick(
         self, count: int, rng: np.random.Generator, among: np.ndarray | None = None
     ) -> np.ndarray:
-        """The slots of such a draw."""
+        """Like `draw`, but return the slots in place of the entries."""
         slots = np.arange(self.size) if among is None else np.flatnonzero(among)
         return rng.choice(slots, min(count, len(slots)), replace=False)
 
@@ -38,7 +40,7 @@ class Memory:
         return {name: field[slots] for name, field in self._fields.items()}
 
     def from_before(self, task: int) -> np.ndarray:
-        """A mask of the entries that came from earlier tasks."""
+        """Return a mask of the entries that came from tasks before `task`."""
         return self["tasks"] < task if self.size else np.zeros(0, bool)
 
     def put(self, slots: np.ndarray, entries: Fields) -> None:
@@ -53,13 +55,13 @@ class Memory:
         self.put(np.arange(len(entries.get("targets", ()))), entries)
 
     def count(self, targets: np.ndarray, classes: int) -> None:
-        """Note that these samples have been offered."""
+        """Add these targets to the counts in `offered`."""
         counts = np.bincount(targets, minlength=classes)
         counts[: len(self.offered)] += self.offered
         self.offered = counts
 
     def widen(self, name: str, classes: int) -> None:
-        """Give stored logits a column for each new class: NaN, since nothing was known of it."""
+        """Add a column of NaN to the stored logits for each new class."""
         if name in self._fields:
             field = self._fields[name]
             widths = [(0, 0)] * (field.ndim - 1) + [(0, classes - field.shape[-1])]
@@ -74,13 +76,15 @@ class Memory:
         self.replace(entries)
 
 
-# Given a full memory and new samples with their targets: {slot: position among the new}.
+# A rule takes a full memory, new samples and their targets. It returns the replacements to make, as
+# {slot: position among the new samples}.
 Selection = Callable[[Memory, np.ndarray, np.ndarray, np.random.Generator], dict[int, int]]
 
 
 def reservoir(
     memory: Memory, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
 ) -> dict[int, int]:
+    """Reservoir sampling (Vitter, 1985): every sample offered is equally likely to be kept."""
     slots = rng.integers(memory.offered.sum() + 1 + np.arange(len(targets)))
     return {int(slot): position for position, slot in enumerate(slots) if slot < len(memory)}
 
@@ -88,12 +92,16 @@ def reservoir(
 def balanced(
     memory: Memory, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
 ) -> dict[int, int]:
+    """Class-balancing reservoir sampling (Chrysakis and Moens, 2020).
+
+    A smaller class takes a slot from the largest. The largest classes each keep a reservoir.
+    """
     stored, offered = memory["targets"].copy(), memory.offered.copy()
     admitted = {}
     for position, target in enumerate(targets):
         offered[target] += 1
         counts = np.bincount(stored, minlength=len(offered))
-        # With one fewer than the largest, taking a slot would only swap the two round.
+        # If this class is only one short of the largest, taking a slot would just swap their ranks.
         if counts[target] < max(1, counts.max() - 1):
             slots = np.flatnonzero(counts[stored] == counts.max())
         elif rng.random() < counts[target] / offered[target]:

@@ -1,4 +1,4 @@
-"""What every method has, and the few moments at which the training loop turns to it."""
+"""The base class of continual learning methods, and the records that the loop hands to it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -23,15 +23,15 @@ from .memory import Fields, Memory, Selection, balanced, reservoir
 
 @dataclass(frozen=True)
 class Course:
-    """The whole task that a batch comes from, and how far it has got."""
+    """The whole task that a batch comes from, and the progress of training on it."""
 
     train: Split
     targets: np.ndarray
-    step: int  # from 0
+    step: int  # the training step, counted from 0
     steps: int
 
     def draw(self, count: int, rng: np.random.Generator) -> Fields:
-        """Up to `count` of its samples."""
+        """Draw up to `count` of the task's samples, with their targets."""
         positions = rng.choice(len(self.train), min(count, len(self.train)), replace=False)
         return {"samples": self.train.read(positions), "targets": self.targets[positions]}
 
@@ -45,7 +45,7 @@ class Batch:
     rng: np.random.Generator  # this step's only source of randomness, so that resuming is exact
     in_last_epoch: bool
     task: int
-    # What the loss noted of each sample. It is stored beside those that enter the memory.
+    # Arrays with a row for each sample. The rows are stored beside samples that enter the memory.
     notes: Fields = field(default_factory=dict)
     course: Course = field(kw_only=True)
 
@@ -58,21 +58,21 @@ class FinishedTask:
     rng: np.random.Generator
 
     def some_samples(self, count: int) -> np.ndarray:
-        """Up to `count` of the task's, at random."""
+        """Draw up to `count` of the task's samples at random."""
         return self.train.read(self.rng.permutation(len(self.train))[:count])
 
 
 class Method(ABC):
-    # On the class, its defaults. On an instance, what the recipe's table makes of them.
+    # The class holds the default settings. An instance holds them with the recipe's values applied.
     settings: Settings = Settings()
     has_memory: ClassVar[bool] = True
     default_selection: ClassVar[str] = "reservoir"
-    heeds_selection: ClassVar[bool] = True  # and has no rule of its own in that setting's place
+    heeds_selection: ClassVar[bool] = True  # False if the method has its own selection rule
     needs_previous: ClassVar[bool] = False
     learns_jointly: ClassVar[bool] = False
-    starts_over: ClassVar[bool] = False  # with each task, so that the average must too
-    has_aligner: ClassVar[bool] = False  # in its `readout`, which not every target takes
-    # `remember`, and so `record`, then meet the weights that gave the loss.
+    starts_over: ClassVar[bool] = False  # each task has fresh weights, so the average restarts
+    has_aligner: ClassVar[bool] = False  # `readout` returns an aligner, which some targets refuse
+    # If True, `remember` and `record` run before the optimiser changes the weights.
     remembers_before_step: ClassVar[bool] = False
 
     def __init__(self, network: Network, recipe: Resolved) -> None:
@@ -83,30 +83,30 @@ class Method(ABC):
             self.settings = getattr(recipe, shared)
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
         self.select = selection_named(recipe.selection, recipe)
-        # With `needs_previous`, the network as the last task left it.
+        # With `needs_previous`, this is the network as the last task left it.
         self.previous: Network | None = None
         # The moving average of the weights. The learner sets it, before the first task.
         self.deployed_average: Network
-        # Other networks that it keeps. Their heads grow with the network's.
+        # Other networks that the method keeps. Their heads grow with the main network's.
         self.companions: dict[str, Network] = {}
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
     @classmethod
     def has_own_table(cls) -> bool:
-        """One named after the method, and not one that every recipe has."""
+        """Whether the settings are in a recipe table named after the method, not a shared one."""
         kind = type(cls.settings)
         return kind is not Settings and Recipe.shared_table_name(kind) is None
 
     @classmethod  # noqa: B027
     def check_recipe(cls, recipe: Recipe) -> None:
-        """Raise RecipeError, before any work, for what the method couldn't learn with."""
+        """Raise RecipeError, before any work is done, if the method can't use this recipe."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...
 
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
-        """All that is done with one batch. It returns the loss to log, and leaves no gradient."""
+        """Train on one batch, clear the gradients, and return the loss to log."""
         return self.step_on(self.loss(batch), batch, optimiser)
 
     def step_on(self, loss: Tensor, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
@@ -115,7 +115,7 @@ class Method(ABC):
         return loss.item()
 
     def take_step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
-        """Step on the gradients as they stand, and offer the batch to the memory."""
+        """Take an optimiser step on the current gradients, and offer the batch to the memory."""
         if self.remembers_before_step:
             self.remember(batch)
         optimiser.step()
@@ -127,14 +127,14 @@ class Method(ABC):
         """Called once the head has grown for the task's classes."""
 
     def record(self, samples: np.ndarray) -> Fields:
-        """What to store beside samples that enter the memory."""
+        """Return the arrays to store beside samples that enter the memory."""
         return {}
 
     def end_task(self, task: FinishedTask) -> None:  # noqa: B027
-        """The last chance to change the memory with the task's data at hand."""
+        """Called after the task's last step, while its data is still available."""
 
     def readout(self, deployed: Network, task: FinishedTask) -> Fields:
-        """What is exported in place of the trained head, if anything."""
+        """Return the arrays to export in place of the trained head, if there are any."""
         if self.recipe.head == "trained":
             return {}
         head = balanced_head(deployed, self.memory, self.recipe.augment, task.rng)
@@ -142,11 +142,11 @@ class Method(ABC):
 
     @staticmethod
     def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> Fields:
-        """Which samples are right, in each published evaluation that uses the test label."""
+        """Return a mask of the correct samples for each evaluation that uses the test label."""
         return {}
 
     def remember(self, batch: Batch) -> None:
-        """Offer a batch to the memory, once it has been learnt from."""
+        """Offer a batch to the memory. Once the memory is full, `slots_for` decides."""
         if not self.is_offered(batch):
             return
         memory = self.memory
@@ -163,7 +163,7 @@ class Method(ABC):
         return is_time and self.memory.capacity > 0
 
     def slots_for(self, batch: Batch, first: int) -> dict[int, int]:
-        """Slots of a full memory for the samples from `first` on: {slot: position among those}."""
+        """Choose slots of a full memory for the samples from `first` on: {slot: index − first}."""
         return self.select(self.memory, batch.samples[first:], batch.targets[first:], batch.rng)
 
     def _admit(self, batch: Batch, admitted: dict[int, int]) -> None:
@@ -177,27 +177,27 @@ class Method(ABC):
             self.memory.put(np.array(list(admitted)), entries | self.record(entries["samples"]))
 
     def replay(self, batch: Batch) -> Fields:
-        """A draw from the memory. While that is empty, it has no samples and no targets."""
+        """Draw a batch from the memory. An empty memory gives empty samples and targets."""
         if not len(self.memory):
             return {"samples": batch.samples[:0], "targets": batch.targets[:0]}
         return self.memory.draw(self.recipe.replay_batch_size, batch.rng)
 
     def augmented(self, batch: Batch, *replayed: Fields) -> np.ndarray:
-        """The new samples and then the replayed, each changed at random."""
+        """Return the new samples followed by the replayed ones, all augmented."""
         samples = np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
         return augment(samples, self.recipe.augment, batch.rng, new=len(batch.targets))
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
-        """Logits `[B, T, classes]` for the new samples and then the replayed, in one pass."""
+        """Return logits `[B, T, classes]` for the new and then replayed samples, in one pass."""
         return self.network(self.augmented(batch, *replayed))
 
     def respond_apart(self, batch: Batch, replayed: Fields) -> Tensor:
-        """Logits for replayed samples alone, in a pass with BN statistics of its own."""
+        """Return logits for the replayed samples, from a pass with its own batch statistics."""
         return self.network(augment(replayed["samples"], self.recipe.augment, batch.rng, new=0))
 
 
 def cross_entropy(logits: Tensor, *targets: np.ndarray) -> Tensor:
-    """Of the time-mean logits."""
+    """Return the mean cross-entropy of logits `[B, T, classes]`, averaged over time first."""
     wanted = torch.from_numpy(np.concatenate(targets)).to(logits.device)
     return functional.cross_entropy(logits.mean(dim=1), wanted)
 

@@ -1,4 +1,4 @@
-"""One file per method, and what a method in another package builds on."""
+"""The continual learning methods, one to a file, and what a method in another package imports."""
 
 from staer_datasets.settings import Settings
 
@@ -33,7 +33,7 @@ def method_named(name: str) -> type[Method]:
 
 
 def table_of(name: str, recipe: Recipe) -> dict[str, object]:
-    """What the recipe's table for this method comes to, checked and with its defaults."""
+    """Return the method's settings from the recipe, validated and with defaults filled in."""
     method = method_named(name)
     table = recipe.table(name, method.settings if method.has_own_table() else Settings())
     return table.model_dump(mode="json", exclude_none=True)

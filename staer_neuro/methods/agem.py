@@ -1,4 +1,4 @@
-"""A-GEM (Chaudhry et al., 2019): a step may not raise the loss on a draw from earlier tasks."""
+"""A-GEM (Chaudhry et al., 2019): a step may not raise the loss on a batch from earlier tasks."""
 
 import torch
 from torch import Tensor
@@ -28,11 +28,11 @@ class AveragedGem(Method):
         return loss.item()
 
     def references(self, batch: Batch) -> list[Fields]:
-        """The draws whose losses must not rise."""
+        """Draw the batches from the memory whose losses must not rise."""
         is_old = self.memory.from_before(batch.task)
         return [self.memory.draw(self.recipe.replay_batch_size, batch.rng, is_old)]
 
     def project(self, gradient: Tensor, constraints: Tensor) -> Tensor:
-        """The nearest gradient that has no negative product with a constraint."""
+        """Return the nearest gradient that has no negative inner product with a constraint."""
         (old,) = constraints
         return gradient - (gradient @ old) / (old @ old).clamp(min=1e-30) * old

@@ -1,6 +1,6 @@
-"""CLS-ER (Arani et al., 2022): ER, taught by a fast and a slow moving average of its own weights.
+"""CLS-ER (Arani et al., 2022): replay, with two moving averages of the weights as teachers.
 
-The slow one is the average that is deployed.
+One average is fast and the other slow. The slow one is also the network that is deployed.
 """
 
 import copy
@@ -50,10 +50,16 @@ class ClsEr(Method):
         teachers = self.deployed_average, self.companions["fast"]
         with torch.no_grad():
             slow, fast = (probe(teacher, old) for teacher in teachers)
-            is_surer = losses_of(slow, replayed["targets"]) < losses_of(fast, replayed["targets"])
-        taught = torch.where(is_surer[:, None], slow, fast)
-        # A pass of its own: BN must see what the teachers' saw, or they teach that difference.
-        return loss + self.settings.weight * functional.mse_loss(probe(self.network, old), taught)
+            slow_is_better = losses_of(slow, replayed["targets"]) < losses_of(
+                fast, replayed["targets"]
+            )
+        teacher_logits = torch.where(slow_is_better[:, None], slow, fast)
+        # The replayed samples get their own pass, so that batch norm sees the batch that the
+        # teachers saw. Otherwise the network would be trained to cancel the difference in
+        # statistics.
+        return loss + self.settings.weight * functional.mse_loss(
+            probe(self.network, old), teacher_logits
+        )
 
     def take_step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
         super().take_step(batch, optimiser)

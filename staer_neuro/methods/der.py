@@ -1,6 +1,6 @@
-"""Dark experience replay (Buzzega et al., 2020): replayed samples keep their stored logits.
+"""Dark experience replay (Buzzega et al., 2020): replayed samples must match their stored logits.
 
-New and replayed samples take separate passes, so that BN sees them apart.
+New and replayed samples take separate passes, so that each has its own batch norm statistics.
 """
 
 import numpy as np
@@ -40,7 +40,7 @@ class Der(Method):
 
 
 def logit_distance(logits: Tensor, stored: np.ndarray) -> Tensor:
-    # A class that came after a sample was stored is as unlikely as the least likely before it.
-    # Left free, its logit would rise unopposed: the stored logits are DER's only defence.
+    # A class that is newer than a stored sample takes that sample's lowest stored logit as its
+    # target. DER has no other loss on old samples, so without a target that logit would rise.
     wanted = np.where(np.isnan(stored), np.nanmin(stored, axis=1, keepdims=True), stored)
     return functional.mse_loss(logits.mean(dim=1), torch.from_numpy(wanted).to(logits.device))

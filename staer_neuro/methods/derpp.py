@@ -1,4 +1,4 @@
-"""DER++ (Buzzega et al., 2020): DER, and a second draw that is learnt by its labels."""
+"""DER++ (Buzzega et al., 2020): DER, plus cross-entropy on a second batch from the memory."""
 
 from torch import Tensor
 

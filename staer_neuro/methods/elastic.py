@@ -1,4 +1,4 @@
-"""ELASTIC: replay, a memory chosen by influence, and an aligner that undoes the latents' drift."""
+"""ELASTIC: replay from a memory chosen by influence, and an aligner that undoes latent drift."""
 
 import numpy as np
 
@@ -19,12 +19,15 @@ from .influence import Influence
 
 _MAX_SAMPLES = 2000
 
-# The balanced head for latents that no aligner has moved. Only the control reads it.
+# The key of the balanced head for unaligned latents. Only the oracle's masking control reads it.
 UNALIGNED_HEAD = "unaligned/head"
 
 
 def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> dict[str, np.ndarray]:
-    """Which samples are right, when the label says which of them are from earlier tasks."""
+    """Score as ELASTIC's publication does, where the test label tells which samples are old.
+
+    The result has a mask of the correct samples for each variant. None of them can be deployed.
+    """
     manifest, head, network = bundle.manifest, bundle.graph.head, from_bundle(bundle).network
     parts = batches(test, 100, "Scoring the oracle")
     latents = np.concatenate([latents_of(network, samples) for samples in parts])
@@ -51,7 +54,7 @@ class Elastic(Influence):
     def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         head = super().readout(deployed, task)
         is_old = self.memory.from_before(task.number)
-        if self.previous is None or not is_old.any():  # the gate would have nothing to call old
+        if self.previous is None or not is_old.any():  # the gate needs old samples to be fitted
             return head
         remembered = self.memory["samples"][is_old]
         samples = task.some_samples(_MAX_SAMPLES)
@@ -66,7 +69,7 @@ class Elastic(Influence):
         )
         aligner = fit_aligner(before, now, old, self.settings, task.rng)
         readout = {f"aligner/{name}": value for name, value in aligner.items()}
-        if "head" in head:  # it was fitted on latents that the aligner is going to move
+        if "head" in head:  # fit the head again, because the aligner moves its input
             move = Aligner(aligner).move
             fitted = balanced_head(deployed, self.memory, self.recipe.augment, task.rng, move)
             assert fitted is not None

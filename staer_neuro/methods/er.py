@@ -1,4 +1,4 @@
-"""Experience replay: new and remembered samples, learnt together."""
+"""Experience replay (ER): new samples and samples from the memory are learnt in one batch."""
 
 from torch import Tensor
 

@@ -1,6 +1,6 @@
 """GDumb (Prabhu et al., 2020): a balanced memory, and a network trained from scratch on it alone.
 
-The task's samples only fill the memory. The steps that others spend on them go to the memory.
+The task's samples only fill the memory. Training takes as many steps as in other methods.
 """
 
 import copy
@@ -53,7 +53,7 @@ class Gdumb(Method):
             super().remember(Batch(*offered, batch.rng, True, batch.task, course=batch.course))
 
     def remember(self, batch: Batch) -> None:
-        """The memory has had the whole task before its first step."""
+        """Do nothing: `fill_memory` has offered the whole task before the first step."""
 
     def loss(self, batch: Batch) -> Tensor:
         rng, alpha = batch.rng, self.settings.cutmix
@@ -70,7 +70,7 @@ class Gdumb(Method):
 def cut_and_mix(
     samples: np.ndarray, share: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """Each sample with a box of the one before it, and the share that the borders leave of that."""
+    """CutMix: paste a box of the previous sample into each. Also return the box's share of area."""
     rows, columns = (
         np.abs(np.arange(side) - rng.integers(side)) < side * np.sqrt(share) / 2
         for side in samples.shape[-2:]

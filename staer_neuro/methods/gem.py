@@ -33,12 +33,12 @@ class Gem(AveragedGem):
 
 
 def nearest(gradient: Tensor, constraints: Tensor) -> Tensor:
-    """By the dual programme: the least `‖gradient + constraintsᵀ·v‖` with `v ≥ 0`."""
+    """Project by solving the dual problem: minimise `‖gradient + constraintsᵀ·v‖` for `v ≥ 0`."""
     vectors = torch.cat([constraints, gradient[None]]).double()
     products = (vectors @ vectors.T).cpu().numpy()
     if not np.isfinite(products).all():
         return gradient  # training has diverged, which the loop reports
-    # Only their products matter, so short vectors with the same products stand in for them.
+    # Only the inner products matter, so short vectors with the same products replace the gradients.
     values, axes = np.linalg.eigh(products)
     short = np.sqrt(values.clip(min=0))[:, None] * axes.T
     amounts, _ = nnls(short[:, :-1], -short[:, -1])

@@ -1,4 +1,4 @@
-"""GMED (Jin et al., 2021): ER, with replayed samples edited so that a step harms them more."""
+"""GMED (Jin et al., 2021): ER that edits replayed samples so that a step raises their loss more."""
 
 import numpy as np
 import torch
@@ -30,14 +30,14 @@ class Gmed(Er):
         slots = self.memory.pick(self.recipe.replay_batch_size, batch.rng)
         replayed = self.memory.at(slots)
         edited = replayed["samples"] + self.edits(replayed, ahead)
-        # The memory holds bytes. Rounded at random, edits far under 1 still add up on average.
+        # The memory holds bytes. Stochastic rounding lets edits far below 1 add up on average.
         edited = np.floor(edited + batch.rng.random(edited.shape))
         replayed["samples"] = edited.clip(0, 255).astype(np.uint8)
         self.memory.put(slots, replayed)
         return self.step_on(self.loss_with(batch, replayed), batch, optimiser)
 
     def edits(self, replayed: Fields, ahead: Weights) -> np.ndarray:
-        """In pixel values or counts."""
+        """Return the change to each replayed sample, in pixel values or event counts."""
         samples, targets = replayed["samples"], replayed["targets"]
         frames = torch.from_numpy(to_steps(samples, self.network.steps)).requires_grad_()
         before, after = (
@@ -45,8 +45,8 @@ class Gmed(Er):
             for weights in (None, ahead)
         )
         (slope,) = torch.autograd.grad(after - before - self.settings.regulariser * before, frames)
-        # Raw values are the spread times the scaled ones, and their slope is so much flatter.
+        # `stride` is for standardised inputs. In raw values, the same edit takes the factor std².
         edits = self.settings.stride * np.square(self.recipe.std)[:, None, None] * slope.numpy()
         bins, steps = samples.shape[1], frames.shape[1]
-        # The bins that add up to a step share its edit.
+        # The time bins that are summed into one step share that step's edit.
         return np.nan_to_num(edits)[:, np.arange(bins) * steps // bins] * steps / bins

@@ -1,4 +1,4 @@
-"""GSS (Aljundi et al., 2019), greedy: ER, keeping the samples whose gradients point most apart."""
+"""Greedy GSS (Aljundi et al., 2019): ER that keeps the samples whose gradients differ most."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from ..learning.method import Batch
 from ..networks.build import Statistics, batch_statistics
 from .er import Er
 
-_FIRST_SCORE = 0.1  # of samples that have none to be compared with
+_FIRST_SCORE = 0.1  # given to samples that enter an empty memory
 
 
 class GssSettings(Settings):
@@ -26,7 +26,7 @@ class Gss(Er):
     settings: GssSettings = GssSettings()
     heeds_selection = False
     remembers_before_step = True
-    _statistics: Statistics  # of this step's pass, so no checkpoint needs them
+    _statistics: Statistics  # measured anew at each step, so not checkpointed
 
     def loss(self, batch: Batch) -> Tensor:
         with batch_statistics(self.network) as self._statistics:
@@ -38,7 +38,7 @@ class Gss(Er):
             super().remember(batch)
 
     def scores(self, batch: Batch) -> np.ndarray:
-        """One more than each new gradient's largest cosine with a stored sample's."""
+        """Score each new sample: 1 + its gradient's largest cosine with a stored sample's."""
         if not len(self.memory):
             return np.full(len(batch.targets), _FIRST_SCORE, np.float32)
         drawn = self.memory.draw(self.settings.comparisons, batch.rng)
@@ -54,7 +54,7 @@ class Gss(Er):
     def slots_for(self, batch: Batch, first: int) -> dict[int, int]:
         stored, admitted = self.memory["scores"].astype(np.float64), {}
         for position, score in enumerate(batch.notes["scores"][first:]):
-            if score < 1:  # it points away from all that it was compared with
+            if score < 1:  # its gradient has a negative cosine with every compared one
                 slot = int(batch.rng.choice(len(stored), p=stored / stored.sum()))
                 if batch.rng.random() < stored[slot] / (stored[slot] + score):
                     stored[slot], admitted[slot] = score, position

@@ -1,6 +1,6 @@
-"""HAL (Chaudhry et al., 2021): ER, holding the outputs still on anchors learnt in hindsight.
+"""HAL (Chaudhry et al., 2021): ER that keeps the logits of learnt anchor inputs from changing.
 
-An anchor is an input near its task's mean latent that would be forgotten most.
+An anchor is the input, near its task's mean latent, that later training would forget most.
 """
 
 import copy
@@ -28,7 +28,7 @@ from ..networks.build import estimate_norms, latents_of
 from ..networks.executor import Network
 from .er import Er
 
-_SAMPLES = 200  # of the task and of the memory, for the mean latent and for BN
+_SAMPLES = 200  # drawn from both the task and the memory, for the mean latent and batch norm
 _TINY = 1e-30
 
 
@@ -52,14 +52,16 @@ class Hal(Er):
         loss = cross_entropy(network(samples), batch.targets, replayed["targets"])
         gradient = gradient_of(loss, network.parameters())
         ahead = trial_step(network, optimiser, gradient)
-        set_gradient(network.parameters(), gradient + self.brake(samples, gradient, ahead))
+        set_gradient(
+            network.parameters(), gradient + self.anchor_gradient(samples, gradient, ahead)
+        )
         self.take_step(batch, optimiser)
         return loss.item()
 
-    def brake(self, samples: np.ndarray, gradient: Tensor, ahead: Weights) -> Tensor:
-        """What to add to a step's gradient, against the drift that it would give the anchors."""
+    def anchor_gradient(self, samples: np.ndarray, gradient: Tensor, ahead: Weights) -> Tensor:
+        """Return the term to add to a step's gradient, to limit drift in the anchors' logits."""
         network, weight = self.network, self.settings.weight
-        # Among the step's samples, BN takes out of the anchors' drift what it would of any other's.
+        # The anchors join the step's batch, so that batch norm treats them like any other sample.
         frames = np.concatenate([to_steps(samples, network.steps), self.state["anchors"]])
         with torch.no_grad():
             now = probe(network, torch.from_numpy(frames))
@@ -68,7 +70,8 @@ class Hal(Er):
         later = probe(network, torch.from_numpy(frames), ahead)
         drift = (later - now)[len(samples) :].square().mean()
         slope = gradient_of(drift, ahead.values())
-        # Anchors are sensitive by design, and a plain step overshoots. This is the implicit one.
+        # Anchors are sensitive by design, so an explicit step would overshoot. This one is
+        # implicit.
         curvature = slope @ slope / (2 * drift.detach() + _TINY)
         return weight * slope / (1 + rate * weight * curvature)
 
@@ -82,7 +85,7 @@ class Hal(Er):
         self.state["anchors"] = np.concatenate([self.state.get("anchors", anchors[:0]), anchors])
 
     def in_hindsight(self, rng: np.random.Generator) -> Network:
-        """A copy that has gone once through the memory: it stands in for the tasks to come."""
+        """Return a copy trained for one epoch on the memory, to stand in for future tasks."""
         later, size = copy.deepcopy(self.network), self.recipe.batch_size
         optimiser, order = optimiser_for(later, self.recipe), rng.permutation(len(self.memory))
         for start in range(0, len(order), size):
@@ -101,7 +104,7 @@ class Hal(Er):
         targets: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """One for each target, as the network is fed them. They start as noise."""
+        """Learn one anchor for each target, starting from noise. Anchors have a frame per step."""
         centre = torch.from_numpy(latents_of(now, shown).mean(axis=(0, 1))).to(now.head.device)
         mean, std = (torch.tensor(v)[:, None, None] for v in (self.recipe.mean, self.recipe.std))
         shape = (len(targets), *to_steps(shown[:1], now.steps).shape[1:])

@@ -11,7 +11,7 @@ from ..learning.method import Batch, FinishedTask, Method
 from ..networks.build import frozen, latents_of
 from ..networks.executor import Network
 
-_MAX_CANDIDATES = 2000  # of one class
+_MAX_CANDIDATES = 2000  # the most new samples of one class that herding considers
 
 
 class Icarl(Method):
@@ -26,15 +26,15 @@ class Icarl(Method):
         wanted = torch.eye(self.network.classes)[targets].to(logits.device)
         if self.previous is not None:
             old = self.previous.classes
-            # New samples of a known class keep their label: the old network has not met them.
+            # New samples of an old class keep their label, as the old network never saw them.
             is_replayed = np.arange(len(targets)) >= len(batch.targets)
-            taught = np.flatnonzero((targets >= old) | is_replayed).tolist()
+            distilled = np.flatnonzero((targets >= old) | is_replayed).tolist()
             with frozen(self.previous):
-                wanted[taught, :old] = self.previous(samples).mean(dim=1).sigmoid()[taught]
+                wanted[distilled, :old] = self.previous(samples).mean(dim=1).sigmoid()[distilled]
         return functional.binary_cross_entropy_with_logits(logits, wanted)
 
     def remember(self, batch: Batch) -> None:
-        """The memory changes only between tasks."""
+        """Do nothing: the memory changes only in `end_task`."""
 
     def end_task(self, task: FinishedTask) -> None:
         classes, memory = self.network.classes, self.memory
@@ -56,7 +56,7 @@ class Icarl(Method):
 
 
 def herd(latents: np.ndarray, count: int) -> list[int]:
-    """Samples in the order that keeps their running mean nearest to the mean of all."""
+    """Choose samples greedily, so that their running mean stays nearest to the mean of all."""
     centred, total = latents - latents.mean(axis=0), np.zeros(latents.shape[1])
     chosen: list[int] = []
     for _ in range(min(count, len(latents))):

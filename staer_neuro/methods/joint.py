@@ -1,4 +1,4 @@
-"""All tasks at once: the upper bound, and not continual learning."""
+"""Joint training on all tasks at once: the upper bound for continual learning."""
 
 from .sgd import Sgd
 

@@ -56,12 +56,12 @@ class MetaSp(Er):
         return self.step_on(weights @ losses / weights.sum(), batch, optimiser)
 
     def validated(self, draw: Fields, ahead: Weights) -> tuple[Tensor, Tensor]:
-        """A draw's loss after the step, and its gradient there."""
+        """Return a batch's loss, and its gradient, at the weights after the trial step."""
         loss = losses_of(probe(self.network, draw["samples"], ahead), draw["targets"]).mean()
         return loss.detach(), gradient_of(loss, ahead.values())
 
 
 def fused(old: Tensor, new: Tensor) -> Tensor:
-    """The shortest mixture of two influences, which goes against neither."""
+    """Return the convex combination of two influences with the least norm. It opposes neither."""
     share = (new - old) @ new / (new - old).square().sum().clamp(min=1e-30)
     return torch.lerp(new, old, share.clamp(0, 1))

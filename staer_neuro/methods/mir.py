@@ -1,4 +1,4 @@
-"""MIR (Aljundi et al., 2019): ER, replaying what a step on the new samples would harm most."""
+"""MIR (Aljundi et al., 2019): ER that replays the samples whose loss a step would raise most."""
 
 import torch
 from pydantic import PositiveInt

@@ -1,4 +1,4 @@
-"""Fine-tuning with no memory: the lower bound."""
+"""Fine-tuning with no memory: the lower bound for continual learning."""
 
 from torch import Tensor
 

@@ -1,7 +1,8 @@
-"""STAER (Gianferrari et al., 2026): replay, with each trace of logits held to its stored self.
+"""STAER (Gianferrari et al., 2026): replay that keeps each sample's logits over time as stored.
 
-A sample is stored with its traces at T/2, T and 2T steps. When it is replayed, its present trace
-is aligned with all three by the Soft-DTW divergence.
+A trace is a sample's logits at every step, `[B, steps, classes]` for a batch. A sample is stored
+with its traces for T/2, T and 2T steps. When it is replayed, its current trace is compared with all
+three by the Soft-DTW divergence.
 """
 
 from typing import Any
@@ -19,7 +20,7 @@ from ..recipe import Recipe, Resolved, StaerSettings
 from ..recipe.errors import RecipeError
 
 TRACES = ("contracted", "trace", "expanded")
-_BYTES_A_PAIR = 40  # of steps, in Soft-DTW's tables
+_BYTES_PER_PAIR = 40  # bytes that Soft-DTW's tables take for each pair of steps
 _MAX_BYTES = 2 << 30
 _VALUES_AT_ONCE = 1 << 20
 
@@ -30,12 +31,12 @@ class Staer(Method):
 
     def __init__(self, network: Network, recipe: Resolved) -> None:
         super().__init__(network, recipe)
-        self._statistics: Statistics = {}  # of this step's pass, so no checkpoint needs them
+        self._statistics: Statistics = {}  # measured anew at each step, so not checkpointed
 
     @classmethod
     def check_recipe(cls, recipe: Recipe) -> None:
         replayed, steps = min(recipe.replay_batch_size or 0, recipe.buffer), recipe.steps or 1
-        if (size := -(-replayed // 2) * (2 * steps) ** 2 * _BYTES_A_PAIR) > _MAX_BYTES:
+        if (size := -(-replayed // 2) * (2 * steps) ** 2 * _BYTES_PER_PAIR) > _MAX_BYTES:
             raise RecipeError(
                 f"`staer` aligns each step of a trace with every other, which for {steps} steps "
                 f"takes {size / 2**30:.1f} GiB, past the limit of {_MAX_BYTES >> 30}. Give fewer "
@@ -63,7 +64,7 @@ class Staer(Method):
 
     def record(self, samples: np.ndarray) -> Fields:
         def trace(length: int) -> Tensor:
-            # BN's running statistics lag the weights. Early in a run, nothing fires with them.
+            # Batch norm's running statistics lag the weights: early on, no neuron fires with them.
             with frozen(self.network):
                 return functional_call(self.network, self._statistics, (samples, length))
 
@@ -80,7 +81,7 @@ class Staer(Method):
 def temporal_alignment(
     traces: Tensor, contracted: Tensor, same: Tensor, expanded: Tensor, *, settings: StaerSettings
 ) -> Tensor:
-    # A stored trace says nothing of classes that came after it, so those are left out.
+    # A stored trace has no logits for classes that came later, so those classes are left out.
     traces = traces.masked_fill(same.isnan(), 0)
 
     def distance(stored: Tensor, count: int) -> Tensor:
@@ -98,18 +99,20 @@ def temporal_alignment(
 
 
 def soft_dtw(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
+    """Soft-DTW (Cuturi and Blondel, 2017), where matching two steps costs `½‖x − y‖²`."""
     return _SoftDtw.apply(x, y, gamma)
 
 
 def divergence(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
-    """Unlike Soft-DTW itself, this is never negative, and is zero where the traces are equal."""
+    """The Soft-DTW divergence (Blondel, Mensch and Vert, 2021): never negative, and 0 if x = y."""
     return soft_dtw(x, y, gamma) - (soft_dtw(x, x, gamma) + soft_dtw(y, y, gamma)) / 2
 
 
 def align(x: np.ndarray, y: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
-    """Soft-DTW's values, `[B]`, and how likely a path is to match each pair of steps."""
+    """Return Soft-DTW's values, `[B]`, and the probability that each pair of steps is matched."""
     score = -0.5 * _square_distances(x, y) / gamma
-    # The paths through a cell are those up to it, times those from it on: the same sum, reversed.
+    # A path through a cell is a path up to it and a path on from it. The second sum is the first,
+    # computed on the reversed table.
     sums = _log_sum_of_paths(np.concatenate([score, score[:, ::-1, ::-1]]))
     up_to, onward = sums[: len(score)], sums[len(score) :, ::-1, ::-1]
     total = up_to[:, -1, -1]
@@ -117,14 +120,14 @@ def align(x: np.ndarray, y: np.ndarray, gamma: float) -> tuple[np.ndarray, np.nd
 
 
 def _square_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Some steps at a time: with hundreds of them, all the differences would take gigabytes."""
+    """Compute a few steps at a time: for hundreds of steps, all differences take gigabytes."""
     count = max(1, _VALUES_AT_ONCE // y.size)
     parts = (x[:, i : i + count, None] - y[:, None] for i in range(0, x.shape[1], count))
     return np.concatenate([np.square(part, dtype=np.float64).sum(axis=3) for part in parts], axis=1)
 
 
 def _log_sum_of_paths(score: np.ndarray) -> np.ndarray:
-    """For each cell, log Σ exp(score along a path to it); one anti-diagonal at a time."""
+    """Return log Σ exp(score) over the paths to each cell, one anti-diagonal at a time."""
     batch, rows, columns = score.shape
     table = np.full((rows + 1, columns + 1, batch), -np.inf)
     table[0, 0] = 0
@@ -141,13 +144,13 @@ def _log_sum_of_paths(score: np.ndarray) -> np.ndarray:
 
 
 class _SoftDtw(torch.autograd.Function):
-    """In numpy: on tables this small, its operators cost a fraction of torch's."""
+    """This is computed in numpy, whose operators cost a fraction of torch's on small tables."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, gamma: float) -> Tensor:
         a, b = x.numpy(force=True), y.numpy(force=True)
         with np.errstate(invalid="ignore", over="ignore"):  # the training loop reports a NaN
-            if not any(ctx.needs_input_grad):  # a stored trace against itself, the longest pair
+            if not any(ctx.needs_input_grad):  # a stored trace against itself needs no matches
                 sums = _log_sum_of_paths(-0.5 * _square_distances(a, b) / gamma)
                 return x.new_tensor(-gamma * sums[:, -1, -1])
             values, matches = align(a, b, gamma)

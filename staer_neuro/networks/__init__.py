@@ -1,1 +1,1 @@
-"""The built-in networks, each a function that builds a graph, and the executor that trains one."""
+"""Networks in torch: the built-in architectures, traced modules, and the executor of both."""

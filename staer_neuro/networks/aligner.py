@@ -1,4 +1,4 @@
-"""The energy-based latent aligner (ELI, Joseph et al., 2022), behind a gate that needs no label."""
+"""The energy-based latent aligner (ELI, Joseph et al., 2022), with a gate that needs no label."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ _GATE_STEPS = 25
 
 
 class Aligner(nn.Module):
-    """The definition, with the energy's gradient from autograd. Exports write that out."""
+    """The reference aligner. It takes the energy's gradient from autograd; exports spell it out."""
 
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Aligner(nn.Module):
         return self(torch.from_numpy(latents)).numpy()
 
     def lowered(self, weight: np.ndarray) -> AlignedHead:
-        """It shares this module's memory, and so follows its training."""
+        """Return the aligner as a graph's head, whose arrays share memory with the parameters."""
         p = {name: tensor.detach().numpy() for name, tensor in self.tensors.items()}
         return AlignedHead(
             weight=weight,
@@ -75,9 +75,10 @@ def fit_aligner(
     settings: AlignerSettings,
     rng: np.random.Generator,
 ) -> Arrays:
-    """`before` and `now` are the task's latents in the previous network and in this one.
+    """Train an aligner that moves the current network's latents back to the previous network's.
 
-    `remembered` are this network's latents for the earlier tasks' samples in the memory.
+    `before` and `now` are the latents of the task's samples in those two networks. `remembered` are
+    the current network's latents for the memory's samples of earlier tasks.
     """
     size = now.shape[1]
     arrays = {
@@ -91,7 +92,7 @@ def fit_aligner(
         "step_size": np.array(settings.step_size),
     }
     aligner, average = Aligner(arrays), Aligner(arrays).requires_grad_(False)
-    descend = aligner.lowered(np.empty((0, size))).align  # in numpy: a third of autograd's time
+    descend = aligner.lowered(np.empty((0, size))).align  # numpy takes a third of autograd's time
     optimiser = torch.optim.RMSprop(aligner.parameters(), lr=settings.learning_rate)
     for _ in range(settings.iterations):
         rows = rng.integers(len(now), size=settings.batch_size)
@@ -105,7 +106,7 @@ def fit_aligner(
 
 
 def _fit_gate(old: np.ndarray, new: np.ndarray) -> Arrays:
-    """Logistic regression for P(old | latent), both sides weighing alike, by Newton's method."""
+    """Fit P(old | latent) by logistic regression, with old and new weighted equally."""
     latents = np.concatenate([old, new]).astype(np.float64)
     centre, spread = latents.mean(axis=0), latents.std(axis=0).mean() + 1e-8
     inputs = np.pad((latents - centre) / spread, [(0, 0), (0, 1)], constant_values=1)

@@ -1,4 +1,4 @@
-"""ResNet19 and ResNet18, spiking or not."""
+"""The built-in networks. Each is a function that takes a `NetworkBuilder` and returns a graph."""
 
 import math
 from typing import Literal
@@ -31,17 +31,19 @@ from staer_export.graph.builder import GraphBuilder
 from ..recipe import NetworkSettings
 from ..recipe.defaults import DEPTH
 
-_CONVNET_SIDE = 8  # of the map that the dense layer reads
-_SPECK_SIDE = 4  # of the map that the head reads
-# A current's first spread, in thresholds. The smaller one event's share of a spike, the less the
-# order of events matters. But the head can tell classes apart only by many spikes.
+_CONVNET_SIDE = 8  # the longest side of the feature map that the dense layer reads
+_SPECK_SIDE = 4  # the longest side of the feature map that the head reads
+# The initial spread of Speck's input currents, in thresholds. A small one makes the order of events
+# matter less. The last layer's is larger, since the head needs many spikes.
 _SPREAD, _LAST_SPREAD = 0.25, 1.0
-_TOKEN_SIDE = 8  # of the map of tokens, whose count then fits a byte
-_WIDER = 4  # the stream than the first stage, and the MLP than the stream
-_GATE = Lif(0.5, 0.5, "hard")  # it fires where any token has both spikes
+_TOKEN_SIDE = 8  # the longest side of the token map, so that a count of tokens fits a byte
+_EXPANSION = 4  # the residual's width over the first stage's, and the MLP's over the residual's
+_GATE = Lif(0.5, 0.5, "hard")  # fires in a channel if any token spikes in both key and value
 
 
 class NetworkBuilder(GraphBuilder):
+    """Builds an untrained graph. A method that adds nodes returns the last node's name."""
+
     def __init__(self, settings: NetworkSettings, input_shape: Shape, seed: int) -> None:
         super().__init__(input_shape)
         self.settings = settings
@@ -54,7 +56,7 @@ class NetworkBuilder(GraphBuilder):
         self.input_rms = float(np.sqrt(np.mean(mean**2 + std**2)))
 
     def stem(self, name: str, channels: int) -> str:
-        """A 3×3 layer on the input. Padding comes before scaling, which then folds exactly."""
+        """Add the first 3×3 layer. It pads before it standardises, so the scaling folds exactly."""
         is_padded = self.settings.stem_padding is not False
         x = self.add(Pad("padded", INPUT, 1)) if is_padded else INPUT
         x = self.add(Standardise("standardised", x, self._mean, self._std))
@@ -91,8 +93,8 @@ class NetworkBuilder(GraphBuilder):
         if asked.ann:
             return self.add(Neurons(name, source, Relu()))
         floor = None if asked.floor is None else asked.floor * asked.threshold
-        decay, most = asked.decay if leaks else 1.0, asked.max_spikes or 1
-        lif = Lif(decay, asked.threshold, asked.reset, max_spikes=most, floor=floor)
+        decay, max_spikes = asked.decay if leaks else 1.0, asked.max_spikes or 1
+        lif = Lif(decay, asked.threshold, asked.reset, max_spikes=max_spikes, floor=floor)
         return self.add(Neurons(name, source, lif))
 
     def finish(self) -> Graph:
@@ -100,7 +102,7 @@ class NetworkBuilder(GraphBuilder):
 
 
 def initial_weights(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """torch's default distribution, drawn without touching its global generator."""
+    """Draw from torch's default distribution, without touching torch's global generator."""
     bound = 1 / math.sqrt(math.prod(shape[1:]))
     return rng.uniform(-bound, bound, shape).astype(np.float32)
 
@@ -127,8 +129,8 @@ def _resnet_block(build: NetworkBuilder, name: str, source: str, stride: int) ->
     x = build.norm(first, build.conv(first, source, channels, 3, stride, padding=1))
     x = build.conv(second, build.neurons(first, x), channels, 3, 1, padding=1)
     if settings.init == "identity" and not settings.ann:
-        # With a quiet branch and this bias, a shortcut's spike just passes the threshold. From
-        # a plain start little of the input reaches the head, and short tasks are never learnt.
+        # With a small gain and this bias, a spike on the shortcut just passes the threshold.
+        # Otherwise little of the input reaches the head at first, and short tasks are never learnt.
         x = build.norm(second, x, weight=0.3, bias=settings.threshold - 0.7)
     else:
         x = build.norm(second, x)
@@ -138,6 +140,7 @@ def _resnet_block(build: NetworkBuilder, name: str, source: str, stride: int) ->
 
 
 def convnet(build: NetworkBuilder) -> Graph:
+    """Stages of convolution, batch norm, neurons and pooling, followed by a dense layer."""
     width, stage = build.settings.width, 1
     x = build.halved(build.stem("conv1", width), "average")
     while stage < 2 or max(build.shape_of(x)[1:]) > _CONVNET_SIDE:
@@ -151,6 +154,11 @@ def convnet(build: NetworkBuilder) -> Graph:
 
 
 def speck(build: NetworkBuilder) -> Graph:
+    """A network for SynSense's Speck: strided convolutions of IF neurons, until the map is small.
+
+    A stride costs a core a quarter of the operations of pooling, and a 4×4 kernel takes no more
+    memory than a 3×3. The chip can't add a bias without a clock, so the norm layers leave none.
+    """
     width, stage, is_last = build.settings.width, 0, False
     x = build.add(Scale("scaled", INPUT, 1 / build.input_rms))
     while not is_last:
@@ -166,11 +174,16 @@ def speck(build: NetworkBuilder) -> Graph:
 
 
 def transformer(build: NetworkBuilder) -> Graph:
-    stream = _tokens(build)
+    """The Spike-driven Transformer (Yao et al., 2023): attention by masks and sums, no softmax.
+
+    A token is a position of a feature map, so a 1×1 convolution is a dense layer on each token.
+    Every branch reads the residual potential through its own neurons, and adds its output to it.
+    """
+    residual = _tokens(build)
     for number in range(1, (build.settings.depth or DEPTH) + 1):
-        stream = _attention(build, f"block{number}", stream)
-        stream = _mlp(build, f"block{number}", stream)
-    build.neurons("last", stream)
+        residual = _attention(build, f"block{number}", residual)
+        residual = _mlp(build, f"block{number}", residual)
+    build.neurons("last", residual)
     return build.finish()
 
 
@@ -179,39 +192,44 @@ def _tokens(build: NetworkBuilder) -> str:
     x = build.halved(build.stem("stem", width), "max")
     while max(build.shape_of(x)[1:]) > _TOKEN_SIDE:
         stage += 1
-        x = _layer(build, f"stem{stage}", x, width * min(_WIDER, 2 ** (stage - 1)), size=3)
+        x = _layer(build, f"stem{stage}", x, width * min(_EXPANSION, 2 ** (stage - 1)), size=3)
         x = build.halved(x, "max")
-    x = _weighed(build, "tokens", x, _WIDER * width, size=3)
-    stream = build.add(Neurons("tokens_stream", x, Residual()))
-    return _added(build, "position", stream, build.neurons("tokens", stream), size=3)
+    x = _conv_norm(build, "tokens", x, _EXPANSION * width, size=3)
+    residual = build.add(Neurons("tokens_stream", x, Residual()))
+    return _add_branch(build, "position", residual, build.neurons("tokens", residual), size=3)
 
 
-def _attention(build: NetworkBuilder, name: str, stream: str) -> str:
-    spikes, (channels, rows, columns) = build.neurons(f"{name}_in", stream), build.shape_of(stream)
+def _attention(build: NetworkBuilder, name: str, residual: str) -> str:
+    spikes, (channels, rows, columns) = (
+        build.neurons(f"{name}_in", residual),
+        build.shape_of(residual),
+    )
     q, k, v = (_layer(build, f"{name}_{each}", spikes, channels) for each in "qkv")
     both, all_tokens = build.add(Product(f"{name}_kv", k, v)), (rows, columns)
     count = build.add(Pool(f"{name}_count", both, "sum", all_tokens, all_tokens))
     gate = count if build.settings.ann else build.add(Neurons(f"{name}_gate", count, _GATE))
-    return _added(build, f"{name}_attention", stream, build.add(Product(f"{name}_masked", q, gate)))
+    return _add_branch(
+        build, f"{name}_attention", residual, build.add(Product(f"{name}_masked", q, gate))
+    )
 
 
-def _mlp(build: NetworkBuilder, name: str, stream: str) -> str:
-    spikes = build.neurons(f"{name}_mid", stream)
-    hidden = _layer(build, f"{name}_hidden", spikes, _WIDER * build.shape_of(stream)[0])
-    return _added(build, f"{name}_mlp", stream, hidden)
+def _mlp(build: NetworkBuilder, name: str, residual: str) -> str:
+    spikes = build.neurons(f"{name}_mid", residual)
+    hidden = _layer(build, f"{name}_hidden", spikes, _EXPANSION * build.shape_of(residual)[0])
+    return _add_branch(build, f"{name}_mlp", residual, hidden)
 
 
 def _layer(build: NetworkBuilder, name: str, source: str, channels: int, size: int = 1) -> str:
-    return build.neurons(name, _weighed(build, name, source, channels, size))
+    return build.neurons(name, _conv_norm(build, name, source, channels, size))
 
 
-def _weighed(build: NetworkBuilder, name: str, source: str, channels: int, size: int) -> str:
+def _conv_norm(build: NetworkBuilder, name: str, source: str, channels: int, size: int) -> str:
     return build.norm(name, build.conv(name, source, channels, size, 1, padding=size // 2))
 
 
-def _added(build: NetworkBuilder, name: str, stream: str, spikes: str, size: int = 1) -> str:
-    branch = _weighed(build, name, spikes, build.shape_of(stream)[0], size)
-    total = build.add(Add(f"{name}_sum", (branch, stream)))
+def _add_branch(build: NetworkBuilder, name: str, residual: str, spikes: str, size: int = 1) -> str:
+    branch = _conv_norm(build, name, spikes, build.shape_of(residual)[0], size)
+    total = build.add(Add(f"{name}_sum", (branch, residual)))
     return build.add(Neurons(f"{name}_stream", total, Residual()))
 
 

@@ -1,4 +1,4 @@
-"""Networks from settings, and their weights as numpy arrays."""
+"""Make torch networks from graphs, and read or set their weights and batch norm statistics."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from .kernels.fused import FusedKernel, NativeKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
 
 Arrays = dict[str, np.ndarray]
-Statistics = dict[str, Tensor]  # by the name of BN's buffer
+Statistics = dict[str, Tensor]  # keyed by the names of batch norm's buffers
 _LATENT_BATCH = 20
 _NORM_BATCH = 50
 
@@ -34,7 +34,7 @@ def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Netw
 
 
 def reference_network(graph: Graph, weights: Arrays) -> Network:
-    """Without `weights`, it has the graph's own."""
+    """Return the reference network with `weights`, or with the graph's own if that is empty."""
     network = on_norse(graph)
     if weights:
         load_weights(network, weights)
@@ -42,13 +42,13 @@ def reference_network(graph: Graph, weights: Arrays) -> Network:
 
 
 def on_norse(graph: Graph) -> Network:
-    """The definition: Norse's cell, in fp32, with BN not folded."""
+    """Return the reference network: Norse's cell, in fp32, with batch norm not folded."""
     return Network(graph, partial(_kernel_for, _plain_kernel, NetworkSettings())).eval()
 
 
 def _kernel_for(kernel: Callable[[Neuron], Kernel], settings: NetworkSettings, lif: Lif) -> Kernel:
     slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
-    # The slope is meant for the settings' threshold. A neuron with its own has it to scale.
+    # The slope is given for the settings' threshold, and is rescaled for a neuron with another one.
     unit = lif.threshold / settings.threshold
     return kernel(Neuron.of(lif, settings.surrogate, slope, unit))
 
@@ -75,7 +75,7 @@ def load_weights(network: Network, weights: Arrays) -> None:
 
 @contextmanager
 def frozen(network: nn.Module) -> Iterator[None]:
-    """No gradient, and BN's statistics used but untouched."""
+    """Run a network without gradients, and without updating its batch norm statistics."""
     was_training = network.training
     network.eval()
     try:
@@ -86,7 +86,7 @@ def frozen(network: nn.Module) -> Iterator[None]:
 
 
 def latents_of(network: Network, samples: np.ndarray) -> np.ndarray:
-    """What the head is given, `[N, T, channels]`."""
+    """Return the latents that the head reads, `[N, T, channels]`."""
     with frozen(network):
         parts = [
             network.features(samples[i : i + _LATENT_BATCH])
@@ -97,7 +97,7 @@ def latents_of(network: Network, samples: np.ndarray) -> np.ndarray:
 
 @torch.no_grad()
 def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generator) -> None:
-    """Set BN's statistics from `samples`: averaged weights have none of their own."""
+    """Estimate batch norm's statistics on `samples`, since averaged weights come without any."""
     norms = _norms(network).values()
     network.train()
     batches = np.array_split(rng.permutation(len(samples)), -(-len(samples) // _NORM_BATCH))
@@ -110,7 +110,7 @@ def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generat
 
 @contextmanager
 def batch_statistics(network: nn.Module) -> Iterator[Statistics]:
-    """Filled, on leaving, with what BN measured in the one training pass made inside."""
+    """Capture batch norm's statistics for the one training pass inside. They are filled on exit."""
     running = {
         f"{name}.{buffer}": (getattr(norm, buffer), norm.momentum or 1.0)
         for name, norm in _norms(network).items()
@@ -119,7 +119,7 @@ def batch_statistics(network: nn.Module) -> Iterator[Statistics]:
     before = {name: tensor.clone() for name, (tensor, _) in running.items()}
     measured: Statistics = {}
     yield measured
-    # No kernel returns them, but each moves the running ones a known share of the way there.
+    # No kernel returns the batch's statistics, but the change of the running ones reveals them.
     for name, (tensor, momentum) in running.items():
         value = before[name].lerp(tensor, 1 / momentum)
         measured[name] = value.clamp(min=0) if name.endswith("var") else value

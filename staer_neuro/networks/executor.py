@@ -1,4 +1,4 @@
-"""The one torch module that trains and runs any graph."""
+"""`Network`, the torch module that trains and runs any graph."""
 
 import math
 from collections import defaultdict
@@ -31,7 +31,7 @@ from staer_hardware.activity import connections
 
 from ..recipe.errors import RecipeError
 from .architectures import initial_weights
-from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, stream_kernel
+from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, residual_kernel
 from .operators import hold_statistics, module_for
 from .schedule import Forward, State, in_cycles, schedule
 
@@ -39,10 +39,11 @@ _TAKEN = {"", *dir(nn.ModuleDict())}
 
 
 class Network(nn.Module):
-    """Raw samples in, logits `[B, T, classes]` out. It keeps no state between calls."""
+    """Maps raw samples to logits `[B, T, classes]`. It keeps no state between calls."""
 
-    # Called once a pass. It gives weights, by node, that Conv and Dense use in place of their own.
-    weights_through: Callable[["Network"], dict[str, Tensor]] | None = None
+    # If set, this is called once per pass. It returns weights, keyed by node name, that Conv and
+    # Dense nodes use in place of their own.
+    weight_transform: Callable[["Network"], dict[str, Tensor]] | None = None
 
     def __init__(
         self,
@@ -60,7 +61,9 @@ class Network(nn.Module):
             elif isinstance(neuron, Readout):
                 self._kernels[name] = ReadoutKernel(neuron)
             else:
-                self._kernels[name] = stream_kernel if isinstance(neuron, Residual) else relu_kernel
+                self._kernels[name] = (
+                    residual_kernel if isinstance(neuron, Residual) else relu_kernel
+                )
         self.by_name = {
             node.name: module_for(node, dtype, compiled)
             for node in graph.nodes
@@ -69,20 +72,20 @@ class Network(nn.Module):
         self.nodes = nn.ModuleDict({_key(name): each for name, each in self.by_name.items()})
         self.head = nn.Parameter(torch.tensor(graph.head.weight, dtype=torch.float32))
         self._has_dropout = any(isinstance(node, Dropout) for node in graph.nodes)
-        self.spike_costs: dict[str, float] = {}  # by layer, in the loss of whatever is trained
+        self.spike_costs: dict[str, float] = {}  # the loss that one spike adds, by layer
         self._dropout: torch.Generator | None = None
-        # Statistics over time can't be had where each step needs the result of the one before.
+        # Batch norm inside a recurrent loop sees one step at a time, so it uses stored statistics.
         hold_statistics(map(self.by_name.get, in_cycles(graph)))
 
     def graph(self) -> Graph:
-        """The graph, with the weights that a pass would use now."""
+        """Return the graph with the weights that a pass would use, after `weight_transform`."""
         graph, used = self.raw_graph(), self._substitutes()
         nodes: tuple[Any, ...] = graph.nodes
         nodes = tuple(replace(n, weight=used[n.name]) if n.name in used else n for n in nodes)
         return replace(graph, nodes=nodes)
 
     def raw_graph(self) -> Graph:
-        """The graph with the parameters as they are now, whatever `weights_through` gives."""
+        """Return the graph with the current parameters, ignoring `weight_transform`."""
 
         def trained(node: Node, _: object) -> Node:
             state = self.by_name[node.name].state_dict() if node.name in self.by_name else {}
@@ -92,12 +95,12 @@ class Network(nn.Module):
         return replace(self._graph.rewritten(trained), head=LinearHead(_array(self.head)))
 
     def substituted_state(self) -> dict[str, np.ndarray]:
-        """What `weights_through` gives, under the state dict's keys."""
+        """Return the weights from `weight_transform`, under their keys in the state dict."""
         return {f"nodes.{_key(name)}.weight": each for name, each in self._substitutes().items()}
 
     @torch.no_grad()
     def _substitutes(self) -> dict[str, np.ndarray]:
-        weights = self.weights_through(self) if self.weights_through else {}
+        weights = self.weight_transform(self) if self.weight_transform else {}
         return {name: _array(weight) for name, weight in weights.items()}
 
     @property
@@ -110,10 +113,11 @@ class Network(nn.Module):
         self.head = nn.Parameter(torch.cat([self.head.detach(), rows.to(self.head.device)]))
 
     def freeze(self, layers: int) -> None:
-        """The first so many layers of neurons keep their weights and their BN's statistics."""
+        """Fix the weights and batch norm statistics of the first `layers` layers of neurons."""
         modules = [self.by_name[n] for n in frozen_nodes(self._graph, layers) if n in self.by_name]
         hold_statistics(modules)
-        # As buffers they keep their keys, and no optimiser, average or method finds them.
+        # As buffers, the parameters keep their keys, but optimisers, averages and methods skip
+        # them.
         for module in modules:
             for name, parameter in list(module.named_parameters()):
                 delattr(module, name)
@@ -121,7 +125,7 @@ class Network(nn.Module):
 
     @contextmanager
     def dropping_out(self, rng: np.random.Generator) -> Iterator[None]:
-        """Dropout acts only within this, and then only in training mode."""
+        """Enable dropout. It acts only inside this context, and only in training mode."""
         if self._has_dropout:
             self._dropout = torch.Generator(self.head.device).manual_seed(int(rng.integers(2**63)))
         try:
@@ -131,7 +135,7 @@ class Network(nn.Module):
 
     @contextmanager
     def probing(self, measures: bool) -> Iterator[None]:
-        """No dropout and no penalty within this. BN `measures` its inputs, or doesn't."""
+        """Turn off dropout and the spike penalty. With `measures`, use batch statistics."""
         before = self._dropout, self.spike_costs, self.training
         self._dropout, self.spike_costs = None, {}
         self.train(measures)
@@ -142,7 +146,7 @@ class Network(nn.Module):
             self.train(was_training)
 
     def forward(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
-        """A tensor is not samples but what `to_steps` makes of them, and can have a gradient."""
+        """Take raw samples as an array, or `to_steps` frames as a (differentiable) tensor."""
         return self.features(samples, steps) @ self.head.T
 
     def features(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
@@ -156,14 +160,14 @@ class Network(nn.Module):
 
     @staticmethod
     def pool(spikes: Tensor, batch: int) -> Tensor:
-        """A node's mean over positions, `[B, T, channels]`."""
+        """Average a node's output over positions, giving `[B, T, channels]`."""
         pooled = spikes.permute(0, 2, 3, 1).flatten(1, 2).mean(dim=1, dtype=torch.float32)
         return pooled.unflatten(0, (-1, batch)).transpose(0, 1)
 
     def activations(
         self, samples: np.ndarray | Tensor, steps: int | None = None
     ) -> Iterator[tuple[str, Tensor]]:
-        """All neurons and the last node, by name: `[T·B, C, H, W]`, step after step."""
+        """Yield the name and output, `[T·B, C, H, W]`, of each neuron layer and the last node."""
         steps = steps or self.steps
         if isinstance(samples, np.ndarray):
             samples = torch.from_numpy(to_steps(samples, steps))
@@ -172,18 +176,18 @@ class Network(nn.Module):
     def responses(
         self, frames: Tensor, steps: int, state: State | None = None
     ) -> Iterator[tuple[str, Tensor]]:
-        """`activations` for any values `[B, steps or 1, C, H, W]`.
+        """Like `activations`, but for frames of any values, `[B, steps or 1, C, H, W]`.
 
-        A `state`, empty at first, is brought up to date, so that the next call goes on from there.
+        A `state`, empty at first, is updated in place, so that the next call continues this one.
         """
-        weights = self.weights_through(self) if self.weights_through else {}
+        weights = self.weight_transform(self) if self.weight_transform else {}
         dropout = self._dropout if self.training else None
         forward = Forward(self.by_name, self._kernels, weights, dropout, state)
         return forward.run(self._schedule, frames.to(self.head.device), steps, self._graph.output)
 
 
 def frozen_nodes(graph: Graph, layers: int) -> set[str]:
-    """The first so many layers of neurons, and all that lies between them and what they read."""
+    """Name the first `layers` layers of neurons, and the nodes that compute their inputs."""
     neurons = [name for name in graph.neurons if name not in graph.residuals]
     if layers > len(neurons):
         raise RecipeError(
@@ -199,7 +203,7 @@ def frozen_nodes(graph: Graph, layers: int) -> set[str]:
 
 
 def spike_costs(graph: Graph, per_million: float) -> dict[str, float]:
-    """What a spike of each layer adds to a sample's loss: by the neurons that it reaches."""
+    """Return the loss that one spike of each layer adds, in proportion to its fan-out."""
     lowered, costs = lower(graph), defaultdict[str, float](float)
     for synapses in (each for layer in lowered.layers for each in layer.synapses):
         source = lowered.types[synapses.source]
@@ -211,7 +215,10 @@ def spike_costs(graph: Graph, per_million: float) -> dict[str, float]:
 
 
 class Penalised(torch.autograd.Function):
-    """Values as they are. A loss that is made of them gets the penalty's gradient too."""
+    """Attaches a penalty to the network's output, so that every method's loss gets its gradient.
+
+    The output's values don't change.
+    """
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, penalty: Tensor) -> Tensor:
@@ -223,7 +230,7 @@ class Penalised(torch.autograd.Function):
 
 
 def _key(name: str) -> str:
-    """A node's name in the state dict, where a dot or a slash would divide it."""
+    """Escape a node's name for the state dict, where dots and slashes are separators."""
     key = quote(name, safe="").replace(".", "%2E")
     return f"{key}%" if key in _TAKEN else key
 

@@ -1,4 +1,4 @@
-"""A torch module for each node that treats all steps alike. Values are `[T·B, C, H, W]`."""
+"""The torch module for each stateless node. Values are `[T·B, C, H, W]`."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -28,11 +28,11 @@ from staer_export.graph.base import pair
 from .kernels import convolution
 from .kernels.neuron import normalise
 
-VECTOR_CHANNELS = 16  # with AVX-512, the widest
+VECTOR_CHANNELS = 16  # channels in the widest SIMD vector, that of AVX-512
 
 
 def module_for(node: Node, dtype: torch.dtype, compiled: bool = False) -> nn.Module:
-    """Its parameters and stored buffers are named like the node's arrays."""
+    """Return the node's module, whose parameters and buffers are named like the node's arrays."""
     match node:
         case Conv():
             return _Conv(node, dtype, compiled)
@@ -63,14 +63,14 @@ def module_for(node: Node, dtype: torch.dtype, compiled: bool = False) -> nn.Mod
 
 
 def hold_statistics(modules: Iterable[nn.Module | None]) -> None:
-    """Each BN among them uses its stored statistics from now on, in training too."""
+    """Make each batch norm among the modules use its stored statistics, even in training."""
     for module in modules:
         if isinstance(module, _Norm):
             module.is_held, module.training = True, False
 
 
 class _Weighted(nn.Module):
-    """The weights stay in fp32, and the product is made in `dtype`."""
+    """A layer whose weights are stored in fp32, and cast to `dtype` for the computation."""
 
     def __init__(self, weight: Tensor, bias: np.ndarray | None, dtype: torch.dtype) -> None:
         super().__init__()
@@ -132,12 +132,12 @@ class _LevelNorm(_Norm):
         super().__init__(node)
         self.mean_under_kernel = nn.AvgPool2d(node.size, node.stride, node.padding)
 
-    def forward(self, x: Tensor, fed: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, conv_input: Tensor) -> Tensor:  # type: ignore[override]
         assert self.running_mean is not None and self.running_var is not None
-        level = self.mean_under_kernel(fed.mean(dim=1, keepdim=True, dtype=torch.float32))
-        # A copy, since another pass may move the mean before this one's gradient is taken.
+        level = self.mean_under_kernel(conv_input.mean(dim=1, keepdim=True, dtype=torch.float32))
+        # The mean is copied, since another pass may update it before this pass's backward.
         slope, power, axes = self.running_mean.clone(), self.running_var, (0, 2, 3)
-        # A single value has no statistics, and silence none either.
+        # No statistics can be measured from a single value, or from an input of all zeros.
         measures = self.training and level.numel() > 1 and bool(level.any())
         if measures:
             slope = (x * level).sum(axes) / level.square().sum()

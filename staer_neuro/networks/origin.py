@@ -1,4 +1,4 @@
-"""A user's network as a graph that takes our samples. It is made once, and then stored."""
+"""Turn a user's module, NIR graph or trained network into the graph that a run starts from."""
 
 import hashlib
 from collections.abc import Callable
@@ -20,37 +20,39 @@ from .build import Arrays, reference_network
 
 Module = nn.Module | Callable[[Shape], nn.Module]
 
-MODULE_STEPS = 8  # unless the recipe says otherwise: its neurons need some steps to charge
+MODULE_STEPS = 8  # the default count of time steps, since a module's neurons need some to charge
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run starts from, with nothing left to read or to call."""
+    """The network that a run starts from. It needs no file or user code any more."""
 
     graph: Graph
-    classes: list[str]  # those of the head's rows
+    classes: list[str]  # the labels of the head's rows
     input: Preparation
-    settings: NetworkSettings  # what is true of the graph
-    mark: str = ""  # of what it was made from, to notice a change
+    settings: NetworkSettings  # the settings that describe the graph
+    mark: str = ""  # a fingerprint of the source, to notice when that changes
 
     @property
     def digest(self) -> str:
-        """Equal where learning would be."""
+        """A hash of the graph and the classes. Origins with equal hashes train alike."""
         parts = b"".join(_contents((self.graph, tuple(self.classes))))
         return hashlib.sha256(parts).hexdigest()
 
 
-def from_module(module: Module | None, asked: Recipe, preparation: Preparation) -> Origin:
-    """Without a `module`, that of the function which `network` names."""
-    from .tracing import module_from, trace  # it loads Norse
+def from_module(module: Module | None, asked: Recipe, preprocessing: Preparation) -> Origin:
+    """Trace `module`, or if that is None, the module of the function that `network` names."""
+    from .tracing import module_from, trace  # this loads Norse
     from .tracing.recorder import seeded
 
-    mean, std = plain_scaling(preparation)  # a shift could not be folded into a padded convolution
+    mean, std = plain_scaling(
+        preprocessing
+    )  # a shift could not be folded into a padded convolution
     steps = asked.steps or MODULE_STEPS
     settings = NetworkSettings(
         network=asked.network, steps=steps, mean=asked.mean or mean, std=asked.std or std
     )
-    shape = preparation.sample_shape[1:]
+    shape = preprocessing.sample_shape[1:]
     if module is None:
         module = module_from(asked.network, shape, asked.seed)
     elif not isinstance(module, nn.Module):
@@ -62,40 +64,44 @@ def from_module(module: Module | None, asked: Recipe, preparation: Preparation) 
                 "that takes the input's shape and returns one."
             )
     graph = trace(module, shape, steps)
-    return Origin(_fed(graph, settings, preparation), [], preparation, settings)
+    return Origin(_with_preprocessing(graph, settings, preprocessing), [], preprocessing, settings)
 
 
 def from_nir(
-    graph: Graph, classes: list[str], preparation: Preparation, settings: NetworkSettings
+    graph: Graph, classes: list[str], preprocessing: Preparation, settings: NetworkSettings
 ) -> Origin:
-    """Where its last neurons stand for the classes, the weights before them become the head."""
+    """If the graph's last neurons stand for the classes, their input weights become the head."""
     graph = replace(without_readout(graph), steps=settings.steps or graph.steps)
-    return Origin(_fed(graph, settings, preparation), classes, preparation, settings)
+    return Origin(
+        _with_preprocessing(graph, settings, preprocessing), classes, preprocessing, settings
+    )
 
 
 def from_weights(
     graph: Graph,
     weights: Arrays,
     classes: list[str],
-    preparation: Preparation,
+    preprocessing: Preparation,
     settings: NetworkSettings,
 ) -> Origin:
-    """A trained network. An aligner is left behind: it undid a drift that is now the start."""
+    """Start from a trained network, without its aligner: a new run has no drift to undo yet."""
     backbone = {name: value for name, value in weights.items() if "/" not in name}
     trained = without_readout(reference_network(graph, backbone).graph())
-    return Origin(trained, classes, preparation, settings)
+    return Origin(trained, classes, preprocessing, settings)
 
 
 def headless(graph: Graph) -> Graph:
-    """Learning starts with no class."""
+    """Remove the head's rows, since training starts with no class."""
     return replace(graph, head=LinearHead(graph.head.weight[:0]))
 
 
-def _fed(graph: Graph, settings: NetworkSettings, preparation: Preparation) -> Graph:
+def _with_preprocessing(
+    graph: Graph, settings: NetworkSettings, preprocessing: Preparation
+) -> Graph:
     assert settings.mean and settings.std
-    defaults.check_scaling(settings, preparation.channels, "the data")
+    defaults.check_scaling(settings, preprocessing.channels, "the data")
     try:
-        return fed(graph, preparation.sample_shape[1:], settings.mean, settings.std)
+        return fed(graph, preprocessing.sample_shape[1:], settings.mean, settings.std)
     except ExportError as error:
         raise RecipeError(f"{settings.network}: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Training with weights that are rounded as the export will round them."""
+"""Quantization-aware training: the weights of each pass are quantized as the export will do it."""
 
 from dataclasses import dataclass, replace
 
@@ -25,10 +25,10 @@ def quantization_options(settings: NetworkSettings) -> QuantizationOptions:
 
 @dataclass(frozen=True)
 class _Folding:
-    """What lowering multiplies a node's weights by."""
+    """The factors by which lowering multiplies a node's weights: a constant, and batch norms."""
 
     node: str
-    fixed: Tensor  # it broadcasts to the weights
+    fixed: Tensor  # broadcasts to the shape of the weights
     norms: tuple[str, ...]
 
     def factor(self, network: Network) -> Tensor:
@@ -40,11 +40,11 @@ class _Folding:
         return factor.abs().clamp(min=_TINY)
 
 
-class RoundedWeights:
-    """A `Network.weights_through`. Gradients pass the rounding as if it were not there.
+class QuantizedWeights:
+    """A `Network.weight_transform` that quantizes, with a straight-through gradient.
 
-    Once BN is folded, the weights that it gives lie on a grid, which the export keeps. It has no
-    state, so a run resumes exactly.
+    After batch norm is folded, the returned weights lie on an integer grid, which the export keeps.
+    The transform has no state, so a run resumes exactly.
     """
 
     def __init__(self, graph: Graph, options: QuantizationOptions) -> None:
@@ -61,30 +61,31 @@ class RoundedWeights:
         self._by_channel = {name for name, each in neurons if not isinstance(each, Readout)}
 
     def __call__(self, network: Network) -> dict[str, Tensor]:
-        through = {}
+        result = {}
         for layer, foldings in self._layers.items():
             weights = [network.by_name[each.node].get_parameter("weight") for each in foldings]
             with torch.no_grad():
                 factors = [each.factor(network) for each in foldings]
-                rounded = self._rounded(weights, factors, layer in self._by_channel)
-            for each, weight, value in zip(foldings, weights, rounded, strict=True):
-                through[each.node] = value + (weight - weight.detach())
-        return through
+                quantized = self._quantized(weights, factors, layer in self._by_channel)
+            for each, weight, value in zip(foldings, weights, quantized, strict=True):
+                result[each.node] = value + (weight - weight.detach())
+        return result
 
-    def _rounded(
+    def _quantized(
         self, weights: list[nn.Parameter], factors: list[Tensor], by_channel: bool
     ) -> list[Tensor]:
         folded = [weight * factor for weight, factor in zip(weights, factors, strict=True)]
         largest = torch.stack([w.abs().amax(tuple(range(1, w.ndim))) for w in folded])
         step = (largest.amax(0) if by_channel else largest.max()) / self._top
-        # A branch's channel with no weight left would give BN no variance, and never learn again.
+        # If all of a channel's weights round to 0, batch norm sees no variance and the channel
+        # stops learning. Such a channel takes its largest weight as its step size.
         own = torch.where((largest / step).round() > 0, step, largest).clamp(min=_TINY**2)
         steps = (s.view(-1, *[1] * (w.ndim - 1)) for s, w in zip(own, folded, strict=True))
         return [(w / s).round() * (s / f) for w, s, f in zip(folded, steps, factors, strict=True)]
 
 
 def _neutral(node: Node, _: object) -> Node:
-    """With weights of 1 and a BN that changes nothing, lowering shows its fixed factors."""
+    """Set weights and batch norm's gain to 1, so that lowering reveals its constant factors."""
     if isinstance(node, Norm):
         ones = np.ones_like(node.weight)
         return replace(node, weight=ones, running_var=ones, eps=0.0)
@@ -94,7 +95,7 @@ def _neutral(node: Node, _: object) -> Node:
 
 
 def _folding(node: Conv | Dense, graph: Graph, lowered: Graph) -> tuple[str, _Folding] | None:
-    """With the layer that the node becomes part of. None where its weights don't stay apart."""
+    """Return the node's lowered layer and its factors, or None if its weights merge with others."""
     path: dict[str, Node] = {}
     last: Node = node
     while not isinstance(last, Neurons):

@@ -1,4 +1,4 @@
-"""The `torch` runtime: the trained weights on Norse's cell. It is the reference for the rest."""
+"""The `torch` runtime: the trained weights on Norse's cell, as the reference for all others."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,10 +30,10 @@ from .schedule import State
 
 @contextmanager
 def full_fp32() -> Iterator[None]:
-    """Within this, fp32 keeps all its bits; bf16 tensors are not affected.
+    """Make torch compute fp32 at full precision. bf16 tensors are not affected.
 
-    By default cuDNN convolves fp32 as TF32, with 10 bits of mantissa, and the program around us
-    may have allowed the like for matrix products, on a CPU too.
+    By default cuDNN convolves fp32 as TF32, with 10 bits of mantissa. The calling program may have
+    allowed the same for matrix products, even on a CPU.
     """
     backends: Any = torch.backends
     full: str | bool
@@ -41,7 +41,7 @@ def full_fp32() -> Iterator[None]:
         owners = [backends.cudnn.conv, backends.cuda.matmul]
         owners += [backends.mkldnn.conv, backends.mkldnn.matmul]
         switch, full = "fp32_precision", "ieee"
-    else:  # before torch 2.9. Since then, these raise if they are read beside the newer ones.
+    else:  # before torch 2.9; later versions raise if the old and new switches are mixed
         owners, switch, full = [backends.cudnn, backends.cuda.matmul], "allow_tf32", False
     with ExitStack() as restore:
         for owner in owners:
@@ -55,7 +55,7 @@ class TorchRuntime(Runtime):
 
     def __init__(self, network: Network, aligner: Aligner | None = None) -> None:
         self.network, self.aligner = network, aligner
-        graph = lower(trained := network.graph())  # which every other runtime starts from
+        graph = lower(trained := network.graph())  # every other runtime starts from this graph
         self.graph = replace(graph, head=aligner.lowered(graph.head.weight)) if aligner else graph
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
@@ -85,16 +85,16 @@ class TorchRuntime(Runtime):
 
 
 class FeatureHeadRuntime(TorchRuntime):
-    """With the head of `teach`, which reads an earlier layer."""
+    """The torch runtime for a head from `teach`, which reads an earlier feature layer."""
 
-    def __init__(self, network: Network, graph: Graph, tap: FeatureLayer) -> None:
+    def __init__(self, network: Network, graph: Graph, feature_layer: FeatureLayer) -> None:
         super().__init__(network)
-        cells = (module_for(node, torch.float32) for node in tap.nodes(self.graph))
-        self._cells, self._head = nn.Sequential(*cells), torch.tensor(graph.head.weight)
-        self.graph, self._output = graph, tap.layer
+        pooling = (module_for(node, torch.float32) for node in feature_layer.nodes(self.graph))
+        self._pooling, self._head = nn.Sequential(*pooling), torch.tensor(graph.head.weight)
+        self.graph, self._output = graph, feature_layer.layer
 
     def _logits(self, last: torch.Tensor, batch: int) -> np.ndarray:
-        return (self.network.pool(self._cells(last.float()), batch) @ self._head.T).numpy()
+        return (self.network.pool(self._pooling(last.float()), batch) @ self._head.T).numpy()
 
 
 def trained_runtime(graph: Graph, weights: Arrays) -> TorchRuntime:
@@ -105,18 +105,20 @@ def trained_runtime(graph: Graph, weights: Arrays) -> TorchRuntime:
 
 
 def training_graph(bundle: Bundle) -> Graph:
-    """The graph that the bundle's weights belong to."""
+    """Return the graph, before lowering, that the bundle's weights belong to."""
     if bundle.network is not None:
         return bundle.network
     settings = NetworkSettings.model_validate(bundle.manifest.network)
     if settings.is_own:
-        bundle.file(NETWORK)  # which says that it is missing
+        bundle.file(NETWORK)  # raises the error for a missing file
     return graph_for(settings, bundle.graph.input_shape)
 
 
 def from_bundle(bundle: Bundle) -> TorchRuntime:
     manifest, weights, graph = bundle.manifest, bundle.weights(), training_graph(bundle)
-    if tap := bundle.tap:
-        return FeatureHeadRuntime(trained_runtime(graph, weights).network, bundle.graph, tap)
+    if feature_layer := bundle.tap:
+        return FeatureHeadRuntime(
+            trained_runtime(graph, weights).network, bundle.graph, feature_layer
+        )
     rows = [manifest.history.trained_classes.index(label) for label in manifest.classes]
     return trained_runtime(graph, weights | {"head": weights["head"][rows]})

@@ -1,4 +1,7 @@
-"""The order in which the executor computes a graph, and what it hands to a fused kernel."""
+"""Plan the order in which a graph's nodes are computed, and run one forward pass in that order.
+
+Values are `[T·B, C, H, W]`: the whole batch at the first time step, then at the second, and so on.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -10,16 +13,16 @@ from torch import Tensor, nn
 
 from staer_export.graph import INPUT, Add, Delay, Dropout, Graph, Lif, Neurons, Node, Norm, Relu
 
-from .kernels.neuron import Carried, Kernel
+from .kernels.neuron import Kernel, NeuronState
 
 
 @dataclass(frozen=True)
 class Operation:
-    """A node that takes all its steps at once."""
+    """A node that computes all time steps at once."""
 
     node: Node
-    inputs: tuple[str, ...]  # for a fused kernel, what BN reads, and then any shortcut
-    norm: str | None = None  # the BN that the kernel computes
+    inputs: tuple[str, ...]  # for a fused kernel: batch norm's input, then any shortcut
+    norm: str | None = None  # the batch norm node that is fused into the kernel
     last_uses: tuple[str, ...] = ()
 
     @property
@@ -29,25 +32,26 @@ class Operation:
 
 @dataclass(frozen=True)
 class Cycle:
-    """Nodes that take each step together."""
+    """The nodes of a recurrent loop, which are computed one time step at a time."""
 
     delays: tuple[Delay, ...]
     operations: tuple[Operation, ...]
     inputs: tuple[str, ...]
-    outputs: tuple[str, ...]  # neurons, and what is read from outside
+    outputs: tuple[str, ...]  # the loop's neurons, and its nodes that are read from outside
     last_uses: tuple[str, ...] = ()
 
 
 def schedule(graph: Graph) -> list[Operation | Cycle]:
-    timeless = {INPUT}  # no neurons or delays come before these, so an image needs them once
+    # No neurons or delays come before these nodes, so for an image they are computed only once.
+    static_nodes = {INPUT}
     looped, absorbed = in_cycles(graph), set()
     planned: list[Operation | Cycle] = []
     for stretch in graph.stretches:
         for node in (node for node in stretch if node.name not in looped):
             operation = Operation(node, node.inputs)
             if not isinstance(node, Neurons | Delay):
-                timeless |= {node.name} if timeless.issuperset(node.inputs) else set()
-            elif isinstance(node, Neurons) and (match := _fused(node, graph, timeless, looped)):
+                static_nodes |= {node.name} if static_nodes.issuperset(node.inputs) else set()
+            elif isinstance(node, Neurons) and (match := _fused(node, graph, static_nodes, looped)):
                 norm, shortcut = match
                 operation = replace(operation, inputs=(norm.source, *shortcut), norm=norm.name)
                 absorbed |= {norm.name, node.source}
@@ -63,7 +67,7 @@ def schedule(graph: Graph) -> list[Operation | Cycle]:
 
 
 def in_cycles(graph: Graph) -> set[str]:
-    """The nodes that wait for a later one. The rest of their stretch can go before them."""
+    """Name the nodes that depend on a later node. The rest of their stretch can run before them."""
     known = {INPUT}
     looped: set[str] = set()
     for stretch in graph.stretches:
@@ -86,9 +90,9 @@ def _cycle(nodes: list[Node], graph: Graph) -> Cycle:
 
 
 def _fused(
-    node: Neurons, graph: Graph, timeless: set[str], looped: set[str]
+    node: Neurons, graph: Graph, static_nodes: set[str], looped: set[str]
 ) -> tuple[Norm, list[str]] | None:
-    """Norm → Neurons, or Norm → Add → Neurons, where nothing else reads what lies between."""
+    """Match Norm → Neurons or Norm → Add → Neurons, if nothing else reads the values in between."""
 
     def private(name: str) -> Node | None:
         is_private = len(graph.readers(name)) == 1 and name not in looped
@@ -101,17 +105,17 @@ def _fused(
         return source, []
     if isinstance(source, Add) and len(source.terms) == 2:
         for branch, shortcut in (source.terms, source.terms[::-1]):
-            if isinstance(norm := private(branch), Norm) and branch not in timeless:
+            if isinstance(norm := private(branch), Norm) and branch not in static_nodes:
                 return norm, [shortcut]
     return None
 
 
 @dataclass(frozen=True)
 class State:
-    """What the steps so far have left for the next. What is missing is at rest."""
+    """The state of neurons and delays between time steps. A missing entry is at rest."""
 
-    neurons: dict[str, Carried] = field(default_factory=lambda: defaultdict(Carried))
-    delays: dict[str, deque[Tensor]] = field(default_factory=dict)  # by step, the oldest first
+    neurons: dict[str, NeuronState] = field(default_factory=lambda: defaultdict(NeuronState))
+    delays: dict[str, deque[Tensor]] = field(default_factory=dict)  # oldest step first
 
     def line(self, delay: Delay, batch: int, device: torch.device) -> deque[Tensor]:
         if delay.name not in self.delays:
@@ -124,16 +128,16 @@ class State:
 class Forward:
     modules: dict[str, nn.Module]
     kernels: dict[str, Kernel]
-    weights: dict[str, Tensor]  # in place of the modules' own
+    weights: dict[str, Tensor]  # used in place of the modules' own weights
     dropout: torch.Generator | None
-    state: State | None  # without one, neurons outside cycles can take their fast kernels
+    state: State | None  # without a state, neurons outside cycles can use their fast kernels
 
     def run(
         self, schedule: list[Operation | Cycle], frames: Tensor, steps: int, output: str
     ) -> Iterator[tuple[str, Tensor]]:
-        """The values of all neurons and of `output`, each as soon as it is known."""
+        """Yield the values of all neurons and of `output`, each as soon as it is computed."""
         values = {INPUT: frames.transpose(0, 1).flatten(0, 1).float()}
-        once = {INPUT} if frames.shape[1] == 1 else set()  # values that stand for every step
+        once = {INPUT} if frames.shape[1] == 1 else set()  # values that are the same at every step
 
         def at_every_step(name: str) -> Tensor:
             return torch.cat([values[name]] * steps) if name in once else values[name]
@@ -154,7 +158,7 @@ class Forward:
                     yield name, at_every_step(name)
 
     def _takes_one_step(self, each: Operation | Cycle) -> bool:
-        """Whether an input that never changes need be given only once."""
+        """Whether the operation can compute a constant input once, rather than at every step."""
         if isinstance(each, Cycle) or type(each.node) is Delay:
             return False
         return self.dropout is None or type(each.node) is not Dropout
@@ -181,7 +185,7 @@ class Forward:
     def _cycle(
         self, cycle: Cycle, inputs: list[Tensor], steps: int, frames: Tensor
     ) -> dict[str, Tensor]:
-        """Step by step: every delay gives first, and takes once its source is known."""
+        """At each step, read the delays, compute the nodes, and then write the delays."""
         state = self.state or State()
         lines = [(delay, state.line(delay, len(frames), frames.device)) for delay in cycle.delays]
         given = {name: x.chunk(steps) for name, x in zip(cycle.inputs, inputs, strict=True)}

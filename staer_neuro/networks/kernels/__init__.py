@@ -1,1 +1,4 @@
-"""Ways to compute a layer's BN, shortcut and neurons. All give the spikes of `plain`."""
+"""Kernels that compute a layer's batch norm, shortcut and neurons, and fast CPU convolutions.
+
+`plain` is the reference: the faster kernels must give the same spikes.
+"""

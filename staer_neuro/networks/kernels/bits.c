@@ -1,13 +1,13 @@
-/* Spikes to bits and back: 16 in a word, in the order of the map. */
+/* Packs spikes into bits and unpacks them: 16 to a word, in the order of the feature map. */
 #include "common.h"
 
 INLINE uint32_t bits_at(const void *map, long i, int bf16) {
     return bf16 ? (uint32_t)((const uint16_t *)map)[i] << 16 : ((const uint32_t *)map)[i];
 }
 
-#define ONE 0x3f800000
+#define ONE 0x3f800000 /* the bits of 1.0f */
 
-/* 16 values in the low half. The high half is 0 only if each of them is 0 or 1. */
+/* Packs 16 values into the low half. The high half is 0 only if every value is 0 or 1. */
 INLINE uint32_t packed(const void *map, long word, int bf16) {
     uint32_t bits = 0;
 #pragma omp simd reduction(| : bits)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef LANES /* given, to try the width of another processor */
+#ifdef LANES /* tests define it, to try the vector width of another processor */
 #elif defined __AVX512F__
 #define LANES 16
 #elif defined __AVX2__
@@ -40,7 +40,7 @@ INLINE void store(void *map, long i, Vector value, int bf16) {
     else AT((float *)map + i) = value;
 }
 
-#define SLAB 64
+#define SLAB 64 /* output channels in one job */
 
 typedef struct {
     long channels, height, width;
@@ -53,7 +53,7 @@ typedef struct {
 } Convolution;
 
 typedef struct {
-    long part, first, count; /* the last two are its output channels */
+    long part, first, count; /* `first` and `count` give the job's output channels */
 } Job;
 
 typedef int Work(const Convolution *, Job, const void *, const void *, void *);

@@ -1,7 +1,8 @@
-"""A convolution whose products each take the cheapest form for the input at hand.
+"""A CPU convolution that picks the cheapest algorithm for each of its three products.
 
-The choice follows from that input's shape and firing rate alone: nothing is timed or remembered,
-so a resumed run makes the same choices.
+The products are the forward result, the weight gradient and the input gradient. Each is computed in
+one form: by `sparse.c`, by `winograd.c` or by torch. The choice depends only on the input's shape
+and firing rate. Nothing is timed or remembered, so a resumed run makes the same choices.
 """
 
 import ctypes
@@ -20,8 +21,8 @@ from staer_export.graph import Shape, Window
 from .maps import WORD, addresses, dense, library, new_map, packed, unpacked
 
 BLOCK = 32  # as in sparse.c
-_SLAB = 64  # as in convolution.h
-Form = Literal["sparse", "winograd"] | None  # `sparse` takes its source as bits
+_SLAB = 64  # as in common.h
+Form = Literal["sparse", "winograd"] | None  # None is torch's; "sparse" takes its input as bits
 
 
 class Forms(NamedTuple):
@@ -32,7 +33,7 @@ class Forms(NamedTuple):
 
 @dataclass(frozen=True)
 class Products:
-    """Maps are dense and channels last, as the weights are. The C code trusts that."""
+    """The products of one convolution. The C code assumes contiguous, channels-last tensors."""
 
     frames: int
     source: Shape
@@ -42,7 +43,7 @@ class Products:
 
     @property
     def has_tiles(self) -> bool:
-        """Whether Winograd's form takes it."""
+        """Whether the Winograd kernel supports this convolution."""
         size, stride, padding = self.window
         return size == (3, 3) and stride == (1, 1) and max(padding) <= 2
 
@@ -71,7 +72,7 @@ class Products:
         return back._call(library(form).input_gradient, d_result, weight, blank)
 
     def _by_torch(self, operand: int, d_result: Tensor, source: Tensor, weight: Tensor) -> Tensor:
-        """One operand's gradient. Of that operand itself, only the shape is read."""
+        """Return one operand's gradient. Only that operand's shape is read, not its values."""
         rest = *self.window[1:], (1, 1), False, (0, 0), 1, (operand == 0, operand == 1, False)
         return torch.ops.aten.convolution_backward(d_result, source, weight, None, *rest)[operand]
 
@@ -80,7 +81,7 @@ class Products:
 
     @property
     def _parts(self) -> int:
-        """The fewest with which each thread gets the same work."""
+        """The fewest ranges of positions that give every thread the same amount of work."""
         threads, (slabs, rest) = torch.get_num_threads(), divmod(self.result[0], _SLAB)
         return threads if rest else threads // math.gcd(threads, slabs)
 
@@ -93,13 +94,13 @@ class Products:
 
 
 def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
-    # AMX multiplies bf16 far faster than vectors add, zeros or not.
+    # AMX multiplies dense bf16 matrices far faster than the C kernels can skip zeros.
     on_amx = dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
     return groups == 1 and weight.shape[0] % WORD == weight.shape[1] % WORD == 0 and not on_amx
 
 
 def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
-    """`weight` is in fp32, and the result in the format of `x`."""
+    """Convolve with an fp32 `weight`. The result has the dtype of `x`."""
     x, weight = dense(x), dense(weight)
     products, (bits, rate) = products_of(x, weight, window), packed(x) or (None, None)
     return _Convolution.apply(x, weight, bits, products, cheapest_forms(products, rate))
@@ -108,16 +109,17 @@ def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
 def products_of(x: Tensor, weight: Tensor, window: Window) -> Products:
     frames, channels, height, width = x.shape
     source = channels, height, width
-    # The C code trusts what it is given.
+    # The C code does not check its arguments.
     assert x.dtype in (torch.float32, torch.bfloat16) and weight.dtype == torch.float32
     assert weight.shape[1:] == (channels, *window.size)
     return Products(frames, source, (len(weight), *window.positions(source)), window, x.dtype)
 
 
 def cheapest_forms(products: Products, rate: float | None) -> Forms:
-    """`rate` is None for anything but spikes. The costs are shares of torch's forward product.
+    """Choose by estimated cost, relative to torch's forward product.
 
-    They were fitted on AVX2, and `benchmarks.products` shows how well they choose elsewhere.
+    `rate` is the firing rate, or None if the input is not spikes. The costs were fitted on AVX2,
+    and `benchmarks.products` shows how well they choose on other processors.
     """
     (inputs, *_), (outputs, height, width) = products.source, products.result
     winograd = forward = gradient = math.inf
@@ -140,7 +142,7 @@ def _cheapest(costs: dict[Form, float]) -> Form:
 
 
 def _filled(count: int, unit: int) -> float:
-    """What rounding up to whole units multiplies the work by."""
+    """Return the factor by which rounding `count` up to whole units increases the work."""
     return math.ceil(count / unit) * unit / count
 
 

@@ -1,4 +1,4 @@
-"""All steps of the neuron as one autograd node, in torch's own operators: for any device."""
+"""Fast LIF kernels that compute all time steps as one autograd node, in torch or in C."""
 
 import ctypes
 from functools import cache, cached_property
@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from .maps import addresses, dense, library, new_map, packed, unpacked
-from .neuron import SURROGATES, Carried, Kernel, Neuron, input_current
+from .neuron import SURROGATES, Kernel, Neuron, NeuronState, input_current
 
 # Above this decay a potential sums so many steps that bf16's 8 bits would lose small inputs.
 _LONG_MEMORY = 0.75
 
 
 class FusedKernel:
-    """It leaves neurons that are not plain, and those with a carried state, to Norse's cell."""
+    """Uses torch's operators, on any device. Norse's cell takes over what this doesn't support."""
 
     def __init__(self, neuron: Neuron) -> None:
         self.neuron = neuron
@@ -33,21 +33,21 @@ class FusedKernel:
         shortcut: Tensor | None,
         steps: int,
         static: bool,
-        carried: Carried | None = None,
+        carried: NeuronState | None = None,
     ) -> Tensor:
         neuron = self.neuron
-        if carried or not neuron.is_plain:
+        if carried or not neuron.is_fusable:
             return self._plain(drive, norm, shortcut, steps, static, carried)
         current = input_current(drive, norm, shortcut)
-        lasts = neuron.keeps_current or neuron.decay > _LONG_MEMORY
-        own = current.to(torch.float32 if lasts else current.dtype, copy=current is drive)
+        needs_fp32 = neuron.keeps_current or neuron.decay > _LONG_MEMORY
+        own = current.to(torch.float32 if needs_fp32 else current.dtype, copy=current is drive)
         return _Lif.apply(own, neuron, steps, static).to(current.dtype)
 
 
 class _Lif(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, current: Tensor, neuron: Neuron, steps: int, static: bool) -> Tensor:
-        # Nothing else reads the current, so the potentials take its place.
+        # Nothing else reads the current, so the potentials overwrite it.
         current = torch.cat([current] * steps) if static else current.detach()
         spikes = torch.empty_like(current)
         potentials, trains = current.chunk(steps), spikes.chunk(steps)
@@ -81,6 +81,8 @@ class _Lif(torch.autograd.Function):
 
 
 class NativeKernel:
+    """Runs batch norm, the shortcut and the neurons as one C kernel, `lif.c`, on the CPU."""
+
     def __init__(self, neuron: Neuron) -> None:
         self.neuron, self._fused = neuron, FusedKernel(neuron)
 
@@ -91,13 +93,13 @@ class NativeKernel:
         shortcut: Tensor | None,
         steps: int,
         static: bool,
-        carried: Carried | None = None,
+        carried: NeuronState | None = None,
     ) -> Tensor:
         neuron = self.neuron
-        if carried or not neuron.is_plain:
+        if carried or not neuron.is_fusable:
             return self._fused(drive, norm, shortcut, steps, static, carried)
-        norm = norm or _unchanging(drive.shape[1])
-        # The C code trusts what it is given.
+        norm = norm or _identity_norm(drive.shape[1])
+        # The C code does not check its arguments.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
         bits = None
         if shortcut is not None:
@@ -125,6 +127,8 @@ class NativeKernel:
 
 
 class _Layer(ctypes.Structure):
+    """The struct `Layer` of lif.c."""
+
     _fields_ = (
         ("size", ctypes.c_long),
         *((name, ctypes.c_int) for name in ("channels", "steps", "is_static", "is_bf16")),
@@ -142,7 +146,7 @@ class _NormLif(torch.autograd.Function):
         shortcut: Tensor | None,
         weight: Tensor,
         bias: Tensor,
-        bits: Tensor | None,  # the shortcut, if that is spikes
+        bits: Tensor | None,  # the shortcut packed as bits, if it consists of spikes
         norm: nn.BatchNorm2d,
         layer: _Layer,
     ) -> Tensor:
@@ -172,6 +176,6 @@ class _NormLif(torch.autograd.Function):
 
 
 @cache
-def _unchanging(channels: int) -> nn.BatchNorm2d:
-    """What stands in where a layer has no BN."""
+def _identity_norm(channels: int) -> nn.BatchNorm2d:
+    """Return a batch norm that changes nothing, for layers that have none."""
     return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False)

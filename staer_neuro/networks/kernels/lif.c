@@ -1,6 +1,6 @@
-/* BN, the shortcut and every step of the LIF neuron, fused; forward and backward.
+/* Batch norm, the shortcut and all time steps of the LIF neuron, fused, forward and backward.
  *
- * Tensors are channels last, step after step. They are walked in tiles: a whole number of
+ * Tensors are channels last, with time outermost. They are walked in tiles: a whole number of
  * pixels, with the per-channel constants repeated along the tile, so that every inner loop is
  * flat and vectorises at any width. Potentials are never stored: the backward pass computes
  * them again from the convolution's output. Sums are added in thread order, so that a result
@@ -21,7 +21,7 @@ typedef struct {
     long size; /* neurons in one step of the batch */
     int channels, steps, is_static, is_bf16, hard_reset, surrogate, threads;
     float decay, current_decay, threshold, drop;
-    float slope, height; /* `height` is that of the surrogates whose slope doesn't set it */
+    float slope, height; /* `height` scales the triangle and straight-through surrogates */
 } Layer;
 
 INLINE float load(const void *data, long i, int bf16) {
@@ -49,21 +49,21 @@ static void add_by_channel(double *sums, const float *tile, const Layer *l) {
         for (int c = 0; c < l->channels; c++) sums[c] += tile[i + c];
 }
 
-/* This thread's tiles of `size` elements. */
+/* Loops over this thread's share of the tiles that cover `size` elements. */
 #define TILES(size)                                                                  \
     const long tiles = ((size) + tile - 1) / tile, team = omp_get_num_threads();     \
     for (long at = tiles * omp_get_thread_num() / team * tile, count,                \
               end = tiles * (omp_get_thread_num() + 1) / team * tile;                \
          count = (size) - at < tile ? (size) - at : tile, at < end; at += tile)
 
-/* Each loop is compiled twice, with the number format known. */
+/* Runs a function on every thread. It is compiled twice: for bf16 and for fp32. */
 #define IN_PARALLEL(function, ...)                     \
     _Pragma("omp parallel num_threads(l->threads)") {  \
         if (l->is_bf16) function(l, __VA_ARGS__, 1);   \
         else function(l, __VA_ARGS__, 0);              \
     }
 
-/* Sums about `origin`, a value near the mean, which keeps the variance accurate. */
+/* Sums x and x² relative to `origin`, a value near the mean, which keeps the variance accurate. */
 INLINE void moments(const Layer *l, const void *drive, const float *origin, double *sums, int bf16) {
     const long tile = tile_size(l);
     float centre[tile], first[tile], second[tile];
@@ -82,19 +82,21 @@ static void add_threads(const Layer *l, double *sums) {
         sums[i % (2 * l->channels)] += sums[i];
 }
 
-/* From the potentials `before` (none at step 0) to those of step t. `current` lasts between them. */
+/* Computes the potentials `now` of step t from those `before`, which step 0 doesn't read.
+ * `current` holds the synaptic current, and is updated in place. */
 INLINE void integrate(const Layer *l, const void *drive, const void *shortcut, const float *scale,
                       const float *shift, const float *before, float *now, float *current, long at,
                       long count, int t, int bf16) {
     const long here = t * l->size + at, from = l->is_static ? at : here;
-    const float decay = l->decay, threshold = l->threshold, drop = l->drop, lasting = l->current_decay;
+    const float decay = l->decay, threshold = l->threshold, drop = l->drop;
+    const float current_decay = l->current_decay;
     if (shortcut)
         { LANES now[i] = load(drive, from + i, bf16) * scale[i] + shift[i] + load(shortcut, here + i, bf16); }
     else
         { LANES now[i] = load(drive, from + i, bf16) * scale[i] + shift[i]; }
-    if (lasting && t > 0)
-        { LANES current[i] = now[i] += lasting * current[i]; }
-    else if (lasting)
+    if (current_decay && t > 0)
+        { LANES current[i] = now[i] += current_decay * current[i]; }
+    else if (current_decay)
         { LANES current[i] = now[i]; }
     if (t > 0 && l->hard_reset)
         { LANES now[i] += decay * (before[i] > threshold ? 0.f : before[i]); }
@@ -148,7 +150,7 @@ void lif_forward(const Layer *l, const void *drive, const void *shortcut, const 
 }
 
 INLINE void surrogate(const Layer *l, const float *potential, float *out, long count) {
-    const float threshold = l->threshold, slope = l->slope, peak = l->height;
+    const float threshold = l->threshold, slope = l->slope, max_height = l->height;
     if (l->surrogate == ARCTAN) {
         LANES {
             float z = (potential[i] - threshold) * (slope * 1.57079632679f);
@@ -162,20 +164,20 @@ INLINE void surrogate(const Layer *l, const float *potential, float *out, long c
     } else if (l->surrogate == TRIANGLE) {
         LANES {
             float height = 1 - slope * fabsf(potential[i] - threshold);
-            out[i] = height > 0 ? height * peak : 0;
+            out[i] = height > 0 ? height * max_height : 0;
         }
     } else {
-        LANES out[i] = peak;
+        LANES out[i] = max_height;
     }
 }
 
-/* Back through time to the input current, with the two sums that BN's gradient needs. */
+/* Backpropagates through time to the input current, and adds up batch norm's two gradient sums. */
 INLINE void through_time(const Layer *l, const void *drive, const void *shortcut,
                          const float *folded, const void *d_spikes, void *d_current, double *sums,
                          float *scratch, int bf16) {
     const long tile = tile_size(l);
     const float decay = l->decay, gate = l->hard_reset ? l->threshold : INFINITY;
-    const float lasting = l->current_decay;
+    const float current_decay = l->current_decay;
     float scale[tile], shift[tile], mean[tile], first[tile], second[tile];
     float slopes[tile], later[tile], total[tile], current[tile];
     float *potentials = scratch + tile * (l->steps + 1) * omp_get_thread_num() + tile;
@@ -195,7 +197,7 @@ INLINE void through_time(const Layer *l, const void *drive, const void *shortcut
             LANES {
                 float carried = later[i];
                 float d = load(d_spikes, here + i, bf16) * slopes[i] + decay * (now[i] > gate ? 0.f : carried);
-                later[i] = d, current[i] = d += lasting * current[i], first[i] += d;
+                later[i] = d, current[i] = d += current_decay * current[i], first[i] += d;
                 second[i] += d * (load(drive, from + i, bf16) - mean[i]);
             }
             if (l->is_static) { LANES total[i] += current[i]; }

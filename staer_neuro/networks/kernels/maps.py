@@ -1,4 +1,4 @@
-"""Maps as the C kernels take them: dense and channels last, or, for spikes, as bits."""
+"""Load the C kernels, and lay out feature maps for them: channels last, or spikes as bits."""
 
 import ctypes
 import math
@@ -12,12 +12,12 @@ from torch import Tensor
 
 from staer_hardware.toolchain import aligned_bytes, load_library
 
-WORD = 16  # spikes that are packed together
+WORD = 16  # the number of spikes that are packed into one word
 
 
 @cache
 def library(name: str) -> Any:
-    """With OpenMP, a kernel runs on the threads that torch has already started."""
+    """Compile and load a kernel. With OpenMP, it reuses the threads that torch has started."""
     return load_library(Path(__file__).with_name(f"{name}.c"), "-fopenmp")
 
 
@@ -34,7 +34,7 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 def new_map(size: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """From numpy: glibc can't give torch an aligned block again for a tensor of the same size."""
+    """Allocate through numpy, since glibc fails to reuse torch's freed aligned blocks."""
     _, channels, height, width = size
     block = torch.from_numpy(aligned_bytes(math.prod(size) * dtype.itemsize))
     strides = height * width * channels, 1, width * channels, channels
@@ -42,7 +42,7 @@ def new_map(size: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 
 def packed(values: Tensor) -> tuple[Tensor, float] | None:
-    """A dense map's bits and their rate, if it holds whole words of nothing but 0 and 1."""
+    """Return a map's bits and firing rate, or None unless it is whole words of only 0s and 1s."""
     if values.numel() % WORD or not values.numel():
         return None
     bits, pack = torch.empty(values.numel() // WORD, dtype=torch.int16), library("bits").pack

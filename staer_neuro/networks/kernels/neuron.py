@@ -1,4 +1,4 @@
-"""The LIF neuron's parameters, its surrogate gradients, and what every kernel shares."""
+"""The LIF neuron's parameters, the kernel interface, and the kernels of non-spiking layers."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,22 +11,22 @@ from torch import Tensor, nn
 
 from staer_export.graph import Constant, Lif, Readout
 
-# In the order that lif.c numbers them, each with its default slope.
+# The surrogate gradients with their default slopes, in the order of the enum in lif.c.
 SURROGATES = {"arctan": 2.0, "sigmoid": 4.0, "triangle": 1.0, "straight-through": 1.0}
 
-Value = Any  # a float, or a tensor where it differs by channel or by neuron
+Value = Any  # a float, or a tensor if the value differs by channel or by neuron
 
 
 @dataclass(frozen=True)
 class Neuron:
-    """A graph's `Lif`, and how it is trained."""
+    """The parameters of a graph's `Lif`, together with its surrogate gradient."""
 
     decay: Value = 0.5
     threshold: Value = 1.0
     reset: str = "hard"
     surrogate: str = "arctan"
     slope: float = 2.0
-    unit: Value = 1.0  # the potential that the surrogate takes for 1
+    unit: Value = 1.0  # the surrogate measures potentials in this unit
     current_decay: Value = 0.0
     max_spikes: int = 1
     floor: Value | None = None
@@ -47,8 +47,8 @@ class Neuron:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Whether the fast kernels compute it."""
+    def is_fusable(self) -> bool:
+        """Whether the fused kernels support this neuron."""
         return not self._tensors() and (self.max_spikes, self.floor, self.reset_to) == (1, None, 0)
 
     @property
@@ -57,11 +57,11 @@ class Neuron:
 
     @property
     def drop(self) -> Value:
-        """A soft reset is divided by the decay, so that the next step is lower by one threshold."""
+        """What a spike subtracts. With "soft", that comes to one threshold after the next decay."""
         return self.threshold / self.decay if self.reset == "soft" else self.threshold
 
     def surrogate_gradient(self, excess: Tensor) -> Tensor:
-        """What stands in for the spike's derivative, at `excess` above the threshold."""
+        """Return the spike's surrogate derivative, for a potential `excess` above the threshold."""
         slope = self.slope / self.unit
         match self.surrogate:
             case "arctan":
@@ -76,8 +76,8 @@ class Neuron:
 
 
 @dataclass
-class Carried:
-    """What a layer's last step left for its next."""
+class NeuronState:
+    """The membrane potential and synaptic current that a layer carries to its next step."""
 
     potential: Value = 0.0
     current: Value = 0.0
@@ -91,12 +91,12 @@ class Kernel(Protocol):
         shortcut: Tensor | None,
         steps: int,
         static: bool,
-        carried: Carried | None = None,
+        carried: NeuronState | None = None,
     ) -> Tensor:
-        """The spikes for `norm(drive) + shortcut`, as `[steps·B, C, H, W]`, step after step.
+        """Return the spikes for the input `norm(drive) + shortcut`, as `[steps·B, C, H, W]`.
 
-        A `static` drive holds one step, which stands for all of them. The neurons start at rest,
-        or else from `carried`, which is then brought up to date.
+        A `static` drive holds one step, which is repeated at every step. The neurons start at rest,
+        or from `carried` if that is given, and then update `carried` in place.
         """
 
 
@@ -115,7 +115,7 @@ def is_zero(value: Value) -> bool:
 
 
 def normalise(drive: Tensor, norm: nn.BatchNorm2d) -> Tensor:
-    """BN over time, batch and space. A single value has no statistics, and takes the stored."""
+    """Apply batch norm over time, batch and space. A single value uses the stored statistics."""
     training = norm.training and drive.numel() > drive.shape[1]
     return nn.functional.batch_norm(
         drive,
@@ -130,12 +130,14 @@ def normalise(drive: Tensor, norm: nn.BatchNorm2d) -> Tensor:
 
 
 def input_current(drive: Tensor, norm: nn.BatchNorm2d | None, shortcut: Tensor | None) -> Tensor:
-    """`drive` itself, where nothing is done to it."""
+    """Return `norm(drive) + shortcut`. Without either, the result is `drive` itself, not a copy."""
     current = drive if norm is None else normalise(drive, norm)
     return current if shortcut is None else current + shortcut
 
 
 class ReadoutKernel:
+    """Computes the potentials of a leaky integrator, in fp32."""
+
     def __init__(self, neuron: Readout) -> None:
         self._decay, self._current_decay = as_value(neuron.decay), as_value(neuron.current_decay)
         self._keeps_current = neuron.keeps_current
@@ -147,9 +149,9 @@ class ReadoutKernel:
         shortcut: Tensor | None,
         steps: int,
         static: bool,
-        carried: Carried | None = None,
+        carried: NeuronState | None = None,
     ) -> Tensor:
-        inputs, carried = input_current(drive, norm, shortcut).float(), carried or Carried()
+        inputs, carried = input_current(drive, norm, shortcut).float(), carried or NeuronState()
         decay, current_decay = (
             on_device(each, drive.device) for each in (self._decay, self._current_decay)
         )
@@ -168,20 +170,22 @@ def relu_kernel(
     shortcut: Tensor | None,
     steps: int,
     static: bool,
-    carried: Carried | None = None,
+    carried: NeuronState | None = None,
 ) -> Tensor:
+    """The ReLU that replaces spiking neurons in a non-spiking (ANN) network."""
     current = input_current(drive, norm, shortcut)
     activity = current.relu() if current is drive else current.relu_()
-    return stream_kernel(activity, None, None, steps, static)
+    return residual_kernel(activity, None, None, steps, static)
 
 
-def stream_kernel(
+def residual_kernel(
     drive: Tensor,
     norm: nn.BatchNorm2d | None,
     shortcut: Tensor | None,
     steps: int,
     static: bool,
-    carried: Carried | None = None,
+    carried: NeuronState | None = None,
 ) -> Tensor:
+    """A residual potential, which passes its input on unchanged."""
     current = input_current(drive, norm, shortcut)
     return torch.cat([current] * steps) if static and steps > 1 else current

@@ -1,4 +1,4 @@
-"""The neuron as a Norse cell. This is the definition that every other path is held to."""
+"""The LIF neuron as a Norse cell. This is the reference that all other kernels must match."""
 
 import warnings
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .neuron import Carried, Neuron, input_current, is_zero
+from .neuron import Neuron, NeuronState, input_current, is_zero
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # Norse's use of torch.jit
@@ -27,7 +27,7 @@ class _Spikes(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (potential,), neuron = ctx.saved_tensors, ctx.neuron
         nearest = neuron.threshold
-        if neuron.max_spikes > 1:  # the count is a staircase, and each stair has the surrogate
+        if neuron.max_spikes > 1:  # use the surrogate of the nearest multiple of the threshold
             nearest = (potential / nearest).round_().clamp_(1, neuron.max_spikes).mul_(nearest)
         return gradient * neuron.surrogate_gradient(potential - nearest), None
 
@@ -35,7 +35,7 @@ class _Spikes(torch.autograd.Function):
 def lif_step(
     current: Tensor, state: LIFFeedForwardState, neuron: Neuron, dt: float
 ) -> tuple[Tensor, LIFFeedForwardState]:
-    """One step. Time is counted in steps, so Norse's `dt` is not used."""
+    """Advance one time step. Time is counted in steps, so Norse's `dt` is not used."""
     if neuron.keeps_current:
         current = neuron.current_decay * state.i + current
     potential = neuron.decay * state.v + current
@@ -59,7 +59,7 @@ class LifCell(SNNCell):
 
 
 class PlainKernel:
-    """It takes every neuron. Potentials are in fp32, whatever the drive is in."""
+    """Supports every neuron. Potentials are in fp32, whatever the dtype of the drive."""
 
     def __init__(self, neuron: Neuron) -> None:
         self._neuron = neuron
@@ -72,11 +72,11 @@ class PlainKernel:
         shortcut: Tensor | None,
         steps: int,
         static: bool,
-        carried: Carried | None = None,
+        carried: NeuronState | None = None,
     ) -> Tensor:
         if drive.device not in self._cells:
             self._cells[drive.device] = LifCell(self._neuron.on(drive.device))
-        cell, carried = self._cells[drive.device], carried or Carried()
+        cell, carried = self._cells[drive.device], carried or NeuronState()
         currents = input_current(drive, norm, shortcut).float()
         state, train = LIFFeedForwardState(carried.potential, carried.current), []
         for current in [currents] * steps if static else currents.chunk(steps):

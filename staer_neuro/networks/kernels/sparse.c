@@ -1,6 +1,6 @@
 /* A convolution of spikes, and its weight gradient, as sums of rows: one for each spike and tap.
  *
- * Weights are cut into tables of 32 inputs by 32 outputs, each about as large as a first cache.
+ * Weights are cut into tables of 32 inputs by 32 outputs, each about as large as an L1 cache.
  * The spikes under a row of windows are listed column after column, so that those of one window
  * are one run of the list. The forward product adds that run's rows of a table to the window's
  * sums, and the weight gradient adds the window's gradient to those rows.
@@ -9,10 +9,10 @@
 
 #define BLOCK 32
 #define VECTORS (BLOCK / LANES)
-#define BAND 256 /* positions that use a table before the next takes its place */
+#define BAND 256 /* positions that are computed with one table before the next table is used */
 
 typedef int32_t Eight __attribute__((vector_size(32), aligned(4), may_alias));
-static Eight places_of_bits[256]; /* times a row's length */
+static Eight places_of_bits[256]; /* the indices of each byte's set bits, times BLOCK */
 
 __attribute__((constructor)) static void find_places_of_bits(void) {
     for (int byte = 0; byte < 256; byte++)
@@ -20,7 +20,7 @@ __attribute__((constructor)) static void find_places_of_bits(void) {
             if (byte >> bit & 1) places_of_bits[byte][found++] = bit * BLOCK;
 }
 
-/* Rows of the result, counted through all frames, and the spikes under them. */
+/* A range of the result's rows, counted through all frames, and the spikes in their windows. */
 typedef struct {
     long start, rows;
     int32_t *listed; /* for each spike, its place in a table whose window starts at column 0 */
@@ -30,7 +30,7 @@ typedef struct {
 INLINE long padded_width(const Convolution *c) { return c->source.width + 2 * c->left; }
 INLINE long table_size(const Convolution *c) { return c->columns * c->rows * BLOCK * BLOCK; }
 
-/* Of the block of inputs that starts at `input`. */
+/* Lists the band's spikes in the block of input channels that starts at `input`. */
 static void list_spikes(const Convolution *c, const uint16_t *spikes, long input, Band band) {
     const Shape source = c->source;
     const long words = source.channels / 16, own = LEAST(BLOCK, source.channels - input) / 16;
@@ -92,8 +92,8 @@ INLINE void add_rows(const Convolution *c, Band band, float *table, float *value
         }
 }
 
-/* From the weights to the job's tables, `[inputs' block, outputs' block, column, row, input,
- * output]`, or backward from those to the weights' gradient. */
+/* Copies the weights to the job's tables, `[input block, output block, column, row, input,
+ * output]`. With `backward`, copies the tables to the weight gradient. */
 INLINE void move_weights(const Convolution *c, Job job, float *weight, float *tables, int backward) {
     const long inputs = c->source.channels, taps = c->rows * c->columns;
     for (long input = 0; input < inputs; input += BLOCK)
@@ -109,7 +109,7 @@ INLINE void move_weights(const Convolution *c, Job job, float *weight, float *ta
             }
 }
 
-/* From `values`, `[outputs' block, position, output]`, to the map, or backward from the map. */
+/* Copies `values`, `[output block, position, output]`, to the map, or with `backward` from it. */
 INLINE void move_values(const Convolution *c, Job job, Band band, void *map, float *values,
                         int backward) {
     const long positions = band.rows * c->result.width, outputs = c->result.channels;

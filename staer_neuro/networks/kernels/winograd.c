@@ -1,9 +1,9 @@
-/* All three products of a 3×3 convolution of stride 1, in Winograd's form F(4×4, 3×3).
+/* A 3×3 convolution of stride 1 and both its gradients, by Winograd's algorithm F(4×4, 3×3).
  *
  * A tile of 4×4 results takes 36 multiplications in place of 144 (Lavin and Gray, 2016): inputs
- * and weights are carried to 6×6 points, where each point is one matrix product over channels,
- * and the products are carried back. The points are 0, ±A, ±B and infinity. These lose fewer
- * bits than the usual ±1 and ±2.
+ * and weights are transformed to 6×6 points, where each point is one matrix product over channels,
+ * and the products are transformed back. The points are 0, ±A, ±B and infinity. These lose
+ * fewer bits than the usual ±1 and ±2.
  */
 #include "common.h"
 
@@ -12,16 +12,16 @@
 #define OVER_A (-1 / 1.5f) /* Lagrange's denominators */
 #define OVER_B (1 / 6.f)
 #define POINTS 36
-#define TILES 48 /* that are multiplied together */
-#define PANEL 16 /* columns of the right factor that lie together; it has a whole number of them */
+#define TILES 48 /* tiles in one matrix product */
+#define PANEL 16 /* a product's right factor is stored in whole panels of this many columns */
 
-/* The right factor's `across` leads from one panel of its columns to the next. */
+/* A matrix small enough for the cache. In a right factor, `across` is the stride of panels. */
 typedef struct {
     float *values;
     long down, across;
 } Matrix;
 
-/* `rows` by `vectors` of a product, in registers. The last three are constants when inlined. */
+/* Computes a block of a product in registers. Inlining makes the last three arguments constant. */
 INLINE void multiply_block(Matrix a, Matrix b, Matrix product, long depth, int rows, int vectors,
                            int adds) {
     Vector sums[6][2];
@@ -82,7 +82,7 @@ INLINE void points_to_results(Vector *x, int s) {
     x[2 * s] = .5f * even_a + 2 * even_b, x[3 * s] = x[5 * s] + .5f * odd_a + 2 * odd_b;
 }
 
-/* The transposes of the last two, which the weight gradient takes. */
+/* The weight gradient uses the transposes of the two transforms above. */
 INLINE void results_to_points(Vector *x, int s) {
     const Vector even_a = x[0] + .5f * x[2 * s], odd_a = x[s] + .5f * x[3 * s];
     const Vector even_b = x[0] + 2 * x[2 * s], odd_b = x[s] + 2 * x[3 * s];
@@ -108,7 +108,7 @@ INLINE Square whole(long corner, long down, long across) {
     return (Square){corner, down, across, 0, 6, 0, 6};
 }
 
-/* From a square of one side to 6×6 points, which are `apart` floats from each other. */
+/* Transforms a `side`×`side` square to 6×6 points, which are stored `apart` floats apart. */
 INLINE void to_points(Transform *transform, int side, const void *map, Square s, int bf16,
                       float *points, long apart) {
     Vector x[POINTS];
@@ -145,7 +145,7 @@ INLINE long tiles_in_all(const Convolution *c) {
     return c->frames * groups_of(c->result.height, 4) * groups_of(c->result.width, 4);
 }
 
-/* A tile's square in a map of this shape, whose padding is `top` and `left`. */
+/* Returns a tile's square in a map of this shape, whose padding is `top` and `left`. */
 INLINE Square square_of(const Convolution *c, long tile, Shape map, long top, long left) {
     const long across = groups_of(c->result.width, 4), down = groups_of(c->result.height, 4);
     const long frame = tile / across / down, y = tile / across % down * 4 - top, x = tile % across * 4 - left;
@@ -153,13 +153,13 @@ INLINE Square square_of(const Convolution *c, long tile, Shape map, long top, lo
     return (Square){corner, map.width * map.channels, map.channels, -y, map.height - y, -x, map.width - x};
 }
 
-/* Some tiles of some channels at their points: `[point, tile, channel]`. */
+/* The transformed tiles of a range of channels: `[point, tile, channel]`. */
 typedef struct {
     float *values;
     long first, channels, row, plane;
 } Points;
 
-/* Planes and long rows get a line to spare, or they would compete for the same places in the cache. */
+/* Planes and long rows are padded by a cache line, so that they don't share the same cache sets. */
 static Points new_points(long first, long channels) {
     const long row = channels + (channels > 64 ? 16 : 0), plane = TILES * row + 16;
     return (Points){new_floats(POINTS * plane), first, channels, row, plane};
@@ -191,7 +191,7 @@ static void write_results(const Convolution *c, void *map, long start, long coun
     EACH_SQUARE(from_points, points_to_results, 4, c->result, 0, 0)
 }
 
-/* The job's weights at their points: `[point, outputs' panel, input, output]`. */
+/* Transforms the job's weights to `[point, output panel, input, output]`. */
 static void read_weights(const Convolution *c, Job job, const float *weight, int backward,
                          float *points, long plane) {
     const long inputs = c->source.channels, outputs = c->result.channels;

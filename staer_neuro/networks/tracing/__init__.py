@@ -1,7 +1,7 @@
-"""A user's torch module, with Norse's cells, becomes a graph.
+"""Trace a user's torch module, built with Norse's cells, into a graph.
 
-The module is run, and its calls into torch are recorded. torch.fx, and nirtorch on top of it,
-trace without values: they can't follow `if state is None`, a loop over time or state on `self`.
+The module is run, and its calls into torch are recorded. torch.fx and nirtorch trace without
+values, so they can't follow `if state is None`, a loop over time, or state kept on `self`.
 """
 
 from .loading import module_from

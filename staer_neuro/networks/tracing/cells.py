@@ -1,8 +1,8 @@
-"""Norse's cells as nodes. A cell is known by its step function, which all its forms call.
+"""Tracing rules for Norse's cells. A cell is recognised by the step function that it calls.
 
-With `a = dt·tau_mem_inv`, each adds its input to the current, moves the potential by
-`a·(v_leak − v + current)`, fires, and lets the current decay. Measured from `v_leak`, that is our
-neuron with a decay of `1 − a`, on `a` times the input.
+With `a = dt·tau_mem_inv`, a cell adds its input to the current, moves the potential by `a·(v_leak −
+v + current)`, fires, and lets the current decay. With potentials measured from `v_leak`, that
+equals the graph's neuron with a decay of `1 − a` and `a` times the input.
 """
 
 import warnings
@@ -18,7 +18,7 @@ from torch import Tensor
 from staer_export.graph import Add, Constant, Delay, Dense, Lif, Neurons, Readout
 
 from .layers import vector
-from .tape import Lacking, Signal, Tape, array
+from .tape import Signal, Tape, Unsupported, array
 from .tensors import scaled
 
 with warnings.catch_warnings():
@@ -29,7 +29,7 @@ with warnings.catch_warnings():
 
 __all__ = ["STEP_FUNCTIONS", "SequentialState", "Step", "is_state", "record"]
 
-# `(input, state, *weights, parameters, dt)` to `(output, state)`
+# A step function maps `(input, state, *weights, parameters, dt)` to `(output, state)`.
 Step = Callable[..., tuple[Tensor, Any]]
 STEP_FUNCTIONS = (
     lif.lif_feed_forward_step,
@@ -49,11 +49,11 @@ def is_state(value: object) -> bool:
 
 
 def record(tape: Tape, out: Tensor, input: Tensor, *rest: Any) -> tuple[Signal, Signal]:
-    """One step's nodes. It returns the neurons, and what the cell gives."""
+    """Record the nodes of one step of a cell. Return its neurons, and the cell's output."""
     *weights, p, dt = rest
     x = vector(tape, input) if weights else tape.read(input)
     if x.step is None or (not weights and out.shape != input.shape):
-        raise Lacking(
+        raise Unsupported(
             f"is given values of shape {tuple(input.shape)}, not its neurons' at one step",
             "Give it one step at a time, and constants that fit its input.",
         )
@@ -62,7 +62,7 @@ def record(tape: Tape, out: Tensor, input: Tensor, *rest: Any) -> tuple[Signal, 
     shape = tape.shape_of(x.name)
     gain, neuron, at_rest = _neuron(p, dt, partial(tape.constant, like=out, shape=shape))
     if is_recurrent := len(weights) == 2:
-        # It reads the cell's input until the neurons that it really reads have a name.
+        # The delay must read the neurons, which have no name yet. It is rewired below.
         before = tape.record(Delay("delay", x.name, shape), x.step)
         back = tape.record(Dense("recurrent", before.name, array(weights[1])), x.step, weights[1])
         x = tape.record(Add("add", (x.name, back.name)), x.step)
@@ -79,7 +79,7 @@ def record(tape: Tape, out: Tensor, input: Tensor, *rest: Any) -> tuple[Signal, 
 def _neuron(
     p: Any, dt: float, constant: Callable[[Any], Constant]
 ) -> tuple[Constant, Lif | Readout, Constant]:
-    """The input's gain, the neuron, and the potential at rest."""
+    """Return the input's gain, the neuron, and the resting potential."""
     leaks = hasattr(p, "tau_mem_inv")
     rate = dt * torch.as_tensor(p.tau_mem_inv) if leaks else torch.zeros(())
     current_rate = dt * torch.as_tensor(p.tau_syn_inv) if hasattr(p, "tau_syn_inv") else 1.0
@@ -87,7 +87,7 @@ def _neuron(
     decay, current_decay = (_decay(constant(each)) for each in (rate, current_rate))
     is_too_fast = min(np.min(decay), np.min(current_decay)) < 0
     if is_too_fast or np.min(gain) <= 0 or np.max(current_decay) >= 1:
-        raise Lacking(
+        raise Unsupported(
             "has a time constant that is shorter than its step, or not positive",
             "Keep `dt * tau_mem_inv` and `dt * tau_syn_inv` above 0 and at most 1.",
         )
@@ -96,12 +96,12 @@ def _neuron(
 
     reset = _RESETS.get(getattr(p, "reset_method", reset_value))
     if reset is None or (reset == "subtract" and np.any(constant(rest))):
-        raise Lacking(
+        raise Unsupported(
             "has a reset of its own, or subtracts its threshold with a `v_leak` other than 0",
             "Use Norse's `reset_value`, or `reset_subtract` with `v_leak` at 0.",
         )
     if np.min(threshold := constant(p.v_th - rest)) <= 0:
-        raise Lacking("fires at rest", "Put `v_th` above the resting potential.")
+        raise Unsupported("fires at rest", "Put `v_th` above the resting potential.")
     neuron = Lif(decay, threshold, reset, current_decay)
     if reset == "hard":
         neuron = replace(neuron, reset_to=constant(p.v_reset - rest))
@@ -109,6 +109,6 @@ def _neuron(
 
 
 def _decay(rate: Constant) -> Constant:
-    """Without float32's error in the rate, by which `0.001 * 1000` would be more than 1."""
+    """Return `1 − rate` without float32's error, which would make `0.001 * 1000` exceed 1."""
     decay: Any = np.round(1 - rate, 7) if isinstance(rate, np.ndarray) else round(1 - rate, 7)
     return decay * (abs(decay) > 2e-7) + 0.0

@@ -1,4 +1,4 @@
-"""Rules for the functions behind torch's layers. Their parameters are named as in torch."""
+"""Tracing rules for the functions behind torch's layers. Parameters are named as in torch."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from staer_export.graph import Conv, Dense, Dropout, Norm, Pad, Pair, Pool, Scale
 
-from .tape import Lacking, Signal, Tape, array
+from .tape import Signal, Tape, Unsupported, array
 
 Sides = int | Sequence[int]
 Kind = Literal["sum", "average", "max"]
@@ -28,7 +28,7 @@ def _conv(
     x, on_map = _map(tape, input, weight.ndim - 2)
     size, spacing = on_map(weight.shape[2:], 1), on_map(dilation, 1)
     reach = np.subtract(size, 1) * spacing
-    # torch pads an even kernel more at the end, which is as if it began with zeros.
+    # torch pads an even kernel more at the end, which equals a kernel that starts with zeros.
     first = reach % 2 if padding == "same" else np.zeros(2, int)
     kernel = np.zeros((*weight.shape[:2], *(first + reach + 1)), np.float32)
     taps = kernel[..., first[0] :: spacing[0], first[1] :: spacing[1]]
@@ -63,7 +63,7 @@ def _linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = Non
 
 def vector(tape: Tape, x: Tensor) -> Signal:
     if len(features := tape.features(x)) != 1:
-        raise Lacking(
+        raise Unsupported(
             f"weighs only the last axis of values of shape {features}",
             "Put nn.Flatten() before it.",
         )
@@ -82,7 +82,7 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Signal:
     if training or running_mean is None or running_var is None:
-        raise Lacking(
+        raise Unsupported(
             "normalises by each batch even in eval mode", "Give it `track_running_stats=True`."
         )
     x, _ = _map(tape, input, input.ndim - 2)
@@ -105,7 +105,7 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Signal:
     if np.max(dilation) > 1:
-        raise Lacking("pools with a dilation", "Leave `dilation` out.")
+        raise Unsupported("pools with a dilation", "Leave `dilation` out.")
     return _pool("max", axes, tape, input, kernel_size, stride, padding, ceil_mode)
 
 
@@ -121,7 +121,9 @@ def _avg_pool(
     divisor_override: int | None = None,
 ) -> Signal:
     if np.any(padding) and not (count_include_pad or divisor_override):
-        raise Lacking("leaves the padding out of its average", "Give it `count_include_pad=True`.")
+        raise Unsupported(
+            "leaves the padding out of its average", "Give it `count_include_pad=True`."
+        )
     kind: Kind = "sum" if divisor_override else "average"
     x = _pool(kind, axes, tape, input, kernel_size, stride, padding, ceil_mode)
     if divisor_override in (None, 1):
@@ -143,7 +145,7 @@ def _pool(
     window = on_map(size, 1), on_map(stride or size, 1), on_map(padding, 0)
     spare = np.add(tape.shape_of(x.name)[1:], np.multiply(2, window[2])) - window[0]
     if ceil_mode and np.any(spare % window[1]):
-        raise Lacking("pools windows that stick out of the map", "Leave `ceil_mode` out.")
+        raise Unsupported("pools windows that stick out of the map", "Leave `ceil_mode` out.")
     return tape.record(Pool(tape.role("pool"), x.name, kind, *window), x.step)
 
 
@@ -154,7 +156,7 @@ def _adaptive_pool(
     wanted = np.broadcast_to(np.array(output_size, object), axes)
     size, rest = np.divmod(sides, [new or old for new, old in zip(wanted, sides, strict=True)])
     if rest.any():
-        raise Lacking(
+        raise Unsupported(
             f"pools a map of {tuple(sides)} to {output_size}, in uneven windows",
             "Choose a size that divides the map's, or use AvgPool2d.",
         )
@@ -171,7 +173,7 @@ def _pad(
     x, on_map = _map(tape, input, input.ndim - 2)
     starts, ends = [*pad[::2], 0, 0][: input.ndim - 2], [*pad[1::2], 0, 0][: input.ndim - 2]
     if mode != "constant" or value or starts != ends or any(pad[2 * len(starts) :]):
-        raise Lacking(
+        raise Unsupported(
             "pads with other values than zeros, or one side more than its opposite",
             "Pad opposite sides alike, with zeros.",
         )
@@ -184,16 +186,19 @@ def _dropout(whole: bool, tape: Tape, input: Tensor, p: float = 0.5, *_: Any, **
 
 
 def _map(tape: Tape, x: Tensor, axes: int) -> tuple[Signal, Callable[[Any, int], Pair]]:
-    """The node, and what lays a setting for its `axes` on rows and columns, given a neutral one."""
+    """Return the input's signal, and a function that turns a layer's setting into (rows, columns).
+
+    For a 1d layer, the function gives the missing axis the `neutral` value.
+    """
     if axes > 2 or x.ndim != axes + 2 or len(tape.features(x)) != axes + 1:
-        raise Lacking(
+        raise Unsupported(
             f"takes values of shape {tape.features(x)} as channels with {axes} axes",
             "Give 2d layers `[batch, channels, height, width]`, and 1d layers one axis less.",
         )
     signal = tape.read(x)
     is_column = tape.shape_of(signal.name)[1] > 1
     if axes == 2 and x.shape[2:] != tape.shape_of(signal.name)[1:]:
-        raise Lacking("reads a row as a column", "Keep the axes in the input's order.")
+        raise Unsupported("reads a row as a column", "Keep the axes in the input's order.")
 
     def on_map(setting: Any, neutral: int) -> Pair:
         sides = np.broadcast_to(setting, axes).tolist()

@@ -1,4 +1,4 @@
-"""Running the file that `FILE.py:FUNCTION` names, and saying where a user's code failed."""
+"""Load a user's module from `FILE.py:FUNCTION`, and report errors at the user's own line."""
 
 import sys
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def _blamed(place: str, remedy: str) -> Iterator[None]:
 
 @contextmanager
 def _importable(path: Path) -> Iterator[dict]:
-    """The file's namespace. Its folder can be imported from, and nothing is written there."""
+    """Yield a namespace for the file. Its folder is importable, and gets no `__pycache__`."""
     module = ModuleType(_MODULE)
     module.__file__, folder = str(path), path.resolve().parent
     known, before = set(sys.modules), (sys.path[:], sys.argv, sys.dont_write_bytecode)
@@ -66,7 +66,7 @@ def _importable(path: Path) -> Iterator[dict]:
         yield vars(module)
     finally:
         sys.path[:], sys.argv, sys.dont_write_bytecode = before
-        # Another network's folder may hold other files of the same names.
+        # Forget the folder's modules, since another network's folder may use the same names.
         for name in set(sys.modules) - known:
             top = name.partition(".")[0]
             if top == _MODULE or (folder / f"{top}.py").exists() or _holds(folder / top, name):

@@ -1,4 +1,4 @@
-"""Running a copy of a module for some steps, in whichever form it was written."""
+"""Run a copy of a module for a few steps, and record its torch calls and cells on a tape."""
 
 import inspect
 import sys
@@ -20,20 +20,31 @@ from staer_export.graph import INPUT, Shape
 from ...recipe.errors import RecipeError
 from . import cells, layers, tensors
 from .cells import STEP_FUNCTIONS, SequentialState, is_state
-from .tape import BATCH, ONE_STEP, STEPS, Lacking, Refused, Signal, Tape, failure, titled, unknown
+from .tape import (
+    BATCH,
+    ONE_STEP,
+    STEPS,
+    Refused,
+    Signal,
+    Tape,
+    Unsupported,
+    failure,
+    titled,
+    unknown,
+)
 
-# Takes a cell's step in its place: `(neurons, step, input, state, ...)`.
+# A probe is called in place of a cell's step function, with `(neurons, step, input, state, ...)`.
 Probe = Callable[..., tuple[Tensor, Any]]
 _INTO_PYTHON = {"bool", "item", "tolist", "numpy", "array", "int", "float", "index", "equal"}
 _ONE_AT_A_TIME = RLock()
 
 
-class Form(NamedTuple):
-    """How a module takes its input."""
+class InputLayout(NamedTuple):
+    """The shape in which a module expects its input."""
 
-    axes: tuple[int, ...]  # of a sample at one step
-    shape: Shape  # the same, as a graph has it
-    all_steps: bool  # at once, `[T, B, ...]`
+    axes: tuple[int, ...]  # the shape of one sample at one step
+    shape: Shape  # the same shape as a graph has it, (C, H, W)
+    all_steps: bool  # whether all steps are passed at once, as `[T, B, ...]`
 
     def __str__(self) -> str:
         return f"[{'steps, ' * self.all_steps}batch, {', '.join(map(str, self.axes))}]"
@@ -42,32 +53,37 @@ class Form(NamedTuple):
 class Run(NamedTuple):
     tape: Tape
     output: str
-    values: Tensor  # the output's, `[T or 1, B, C, H, W]`, up to the last step
+    values: Tensor  # the output's values, `[T or 1, B, C, H, W]`, ending at the last step
 
 
 class Untraceable(RecipeError):
-    """In this form. The form in which it got furthest is most likely the one that was meant."""
+    """Tracing failed in one input layout, after following `followed` calls.
+
+    The layout in which tracing got furthest is most likely the one that the user meant.
+    """
 
     def __init__(self, message: str, followed: int) -> None:
         super().__init__(message)
         self.followed = followed
 
 
-def run(original: nn.Module, form: Form, frames: Tensor, probe: Probe | None = None) -> Run:
-    """`frames` are `[STEPS, BATCH, C, H, W]`."""
+def run(
+    original: nn.Module, layout: InputLayout, frames: Tensor, probe: Probe | None = None
+) -> Run:
+    """Trace a copy of the module on `frames`, `[STEPS, BATCH, C, H, W]`."""
     module = _copied(original)
-    tape = Tape(module, form.shape)
-    frames = frames.reshape(STEPS, BATCH, *form.axes).clone()
-    inputs = [frames] if form.all_steps else [frame.clone() for frame in frames]
+    tape = Tape(module, layout.shape)
+    frames = frames.reshape(STEPS, BATCH, *layout.axes).clone()
+    inputs = [frames] if layout.all_steps else [frame.clone() for frame in frames]
     for step, each in enumerate(inputs):
-        tape.tags[each] = Signal(INPUT, None if form.all_steps else step)
+        tape.tags[each] = Signal(INPUT, None if layout.all_steps else step)
     try:
         with (
             seeded(0),
             torch.no_grad(),
             redirect_stdout(sys.stderr),
             Recorder(module, tape, probe) as recorder,
-            diverted(STEP_FUNCTIONS, recorder.cell),
+            intercepted(STEP_FUNCTIONS, recorder.cell),
         ):
             outputs = list(_outputs(module, inputs))
         return _finished(tape, outputs)
@@ -77,14 +93,14 @@ def run(original: nn.Module, form: Form, frames: Tensor, probe: Probe | None = N
         line, cause = failure(error)
         who = titled(tape.module, tape.paths[tape.module])
         message = (
-            f"{f'{line}: ' if line else ''}{who} fails when the network is given {form}: {cause}. "
+            f"{f'{line}: ' if line else ''}{who} fails when the network is given {layout}: {cause}. "
             "Make it fit that input, at any size of batch and count of steps."
         )
         raise Untraceable(message, tape.followed) from error
 
 
 def _outputs(module: nn.Module, inputs: list[Tensor]) -> Iterator[Any]:
-    """What follows the output in a returned tuple is the state, and goes back in."""
+    """Yield each call's output. The rest of a returned tuple is state, passed to the next call."""
     _, *others = inspect.signature(module.forward).parameters.values()
     others = [p for p in others if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     state = {p.name: None for p in others if p.default is p.empty}
@@ -92,7 +108,7 @@ def _outputs(module: nn.Module, inputs: list[Tensor]) -> Iterator[Any]:
         out = module(x, **state)
         if isinstance(out, tuple):
             state |= zip((p.name for p in others), out[1:], strict=False)
-        while isinstance(out, tuple | list) and out:  # a list is of layers, or of steps
+        while isinstance(out, tuple | list) and out:  # a list holds layers or steps
             out = out[0] if isinstance(out, tuple) else out[-1]
         yield out
 
@@ -112,7 +128,7 @@ def _finished(tape: Tape, outputs: list[Any]) -> Run:
 
 
 class _Detaching(TorchFunctionMode):
-    """deepcopy refuses a tensor with a history, and `Module.to` misses a cell's constants."""
+    """Lets deepcopy copy tensors with a history, and converts those that `Module.to` misses."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None
@@ -124,7 +140,7 @@ class _Detaching(TorchFunctionMode):
 
 
 def _copied(original: nn.Module) -> nn.Module:
-    """On the CPU, in float32, in eval mode and at rest."""
+    """Copy the module to the CPU, in float32 and eval mode, with its cells at rest."""
     try:
         with _Detaching():
             module = deepcopy(original).to("cpu", torch.float32).eval()
@@ -133,7 +149,7 @@ def _copied(original: nn.Module) -> nn.Module:
             f"{titled(original, '')} can't be copied: {failure(error)[1]}. "
             "Keep only layers, tensors and plain values on it."
         ) from error
-    first: dict[int, Tensor] = {}  # parameters that share their memory still do
+    first: dict[int, Tensor] = {}  # keeps shared parameters shared in the copy
     for old, new in zip(original.parameters(), module.parameters(), strict=True):
         if not nn.parameter.is_lazy(old) and old.is_contiguous():
             new.data = first.setdefault(old.data_ptr(), new.data).view(new.shape)
@@ -147,7 +163,7 @@ def _copied(original: nn.Module) -> nn.Module:
 
 
 def _with_state(module: Any) -> nn.Module:
-    """An nn.Sequential can't hand on its cells' states, so it is run as a SequentialState."""
+    """An nn.Sequential can't pass on its cells' states, so turn it into a SequentialState."""
     if type(module) in (nn.Sequential, SequentialState):
         layers = {name: _with_state(layer) for name, layer in module._modules.items()}
         stateful = SequentialState(*layers.values()).stateful_layers
@@ -158,7 +174,7 @@ def _with_state(module: Any) -> nn.Module:
 
 
 class Recorder(TorchFunctionMode):
-    """It changes the module for good, so that should be a copy."""
+    """Records torch calls on a tape. It leaves hooks on the module, so give it a copy."""
 
     def __init__(self, module: nn.Module, tape: Tape, probe: Probe | None = None) -> None:
         super().__init__()
@@ -180,7 +196,7 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         # A property's getter is named for the property, and `add_` and `__add__` for `add`.
         name = (func.__self__ if func.__name__ == "__get__" else func).__name__.strip("_")
-        # In eval mode dropout changes nothing, and we want that too where it was left on.
+        # Dropout is skipped, as in eval mode, even where the user's code left it switched on.
         drops = "dropout" in name and name in layers.RULES
         result = traced[0] if drops else func(*args, **kwargs)
         outputs = [args[0]] if name == "setitem" else _tensors(result)
@@ -188,7 +204,7 @@ class Recorder(TorchFunctionMode):
             if name in _INTO_PYTHON:
                 cause = "takes a tensor's values into Python, as an `if` on them does"
                 remedy = "Leave that out: a graph computes the same for every input."
-                raise RecipeError(tape.refused(Lacking(cause, remedy)).message)
+                raise RecipeError(tape.refused(Unsupported(cause, remedy)).message)
             return result
         if drops and not kwargs.get("inplace"):
             outputs = [result := result.clone()]
@@ -206,7 +222,7 @@ class Recorder(TorchFunctionMode):
         return result
 
     def cell(self, step: cells.Step, x: Tensor, state: Any, *rest: Any) -> tuple[Tensor, Any]:
-        """Takes the place of one of Norse's step functions."""
+        """Run and record a call to one of Norse's step functions."""
         tape, self._in_cell = self.tape, True
         out, after = step(x, state, *rest)
 
@@ -214,7 +230,7 @@ class Recorder(TorchFunctionMode):
             nonlocal out, after
             neurons, signal = cells.record(tape, out, x, *rest)
             if neurons.step and not _same(state, self._states.get(neurons.name, ())):
-                raise Lacking("is not given the state that it returned a step before", ONE_STEP)
+                raise Unsupported("is not given the state that it returned a step before", ONE_STEP)
             if self._probe:
                 out, after = self._probe(neurons, step, x, state, *rest)
             self._states[neurons.name] = after
@@ -222,7 +238,7 @@ class Recorder(TorchFunctionMode):
 
         if x in tape.tags:
             tag = self._follow(rule, [x])
-            inner = Lacking(
+            inner = Unsupported(
                 "has its state read, and only its output is a node",
                 "Use its output, or an LICell for a potential.",
             )
@@ -241,10 +257,11 @@ class Recorder(TorchFunctionMode):
                 return tag
         try:
             tags = rule()
-        except Lacking as lacking:
-            return self.tape.refused(lacking)
-        except (ValueError, TypeError) as error:  # a node's check, or an argument that we lack
-            return self.tape.refused(Lacking(f"makes no node: {error}", "Change its settings."))
+        except Unsupported as unsupported:
+            return self.tape.refused(unsupported)
+        # An invalid node, or an argument that no rule takes.
+        except (ValueError, TypeError) as error:
+            return self.tape.refused(Unsupported(f"makes no node: {error}", "Change its settings."))
         self.tape.followed += 1
         return tags
 
@@ -259,15 +276,15 @@ def _same(state: Any, other: Any) -> bool:
     )
 
 
-def _raise(lacking: Lacking) -> Signal:
-    raise lacking
+def _raise(unsupported: Unsupported) -> Signal:
+    raise unsupported
 
 
 @contextmanager
-def diverted(functions: Iterable[Any], spy: Callable[..., Any]) -> Iterator[None]:
-    """Within this, and on this thread, `f(...)` gives `spy(f, ...)`, with every argument in order.
+def intercepted(functions: Iterable[Any], handler: Callable[..., Any]) -> Iterator[None]:
+    """Make `f(...)` call `handler(f, ...)` on this thread, with all arguments positional.
 
-    A function's code is swapped, since patching its module would miss `from module import f`.
+    Each function's code is swapped, since patching its module would miss `from module import f`.
     """
     thread = get_ident()
 
@@ -276,7 +293,7 @@ def diverted(functions: Iterable[Any], spy: Callable[..., Any]) -> Iterator[None
             return original(*args, **kwargs)
         call = inspect.signature(original).bind(*args, **kwargs)
         call.apply_defaults()
-        return spy(original, *call.args)
+        return handler(original, *call.args)
 
     with _ONE_AT_A_TIME, ExitStack() as restore:
         for function in functions:
@@ -299,7 +316,7 @@ def _stand_in(*args: Any, _take: Callable[..., Any], **kwargs: Any) -> Any:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """torch's generator on the CPU, which is put back afterwards."""
+    """Seed torch's CPU generator, and restore its state afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

@@ -1,4 +1,4 @@
-"""The nodes recorded so far, and which of them each live tensor is."""
+"""The tape that tracing records nodes on, and the messages for what a graph can't express."""
 
 import re
 import sys
@@ -19,7 +19,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from staer_export.graph import Constant, Flatten, Node, Shape, constant
 from staer_export.graph.builder import GraphBuilder
 
-# Of every traced run. They are primes, so that a shape shows which axes are theirs.
+# The time steps and batch size of a traced run. They are primes, so that their axes can be
+# recognised in a shape.
 STEPS, BATCH = 7, 3
 
 CELLS = "LIFCell, LIFBoxCell, IAFCell, LIFRecurrentCell, LICell or LIBoxCell"
@@ -30,7 +31,8 @@ ONE_STEP = (
 _HEAD = "Leave it out: return the last neurons' output at every step, and our head decodes that."
 _ANY = f"Build it of Conv2d, Linear, BatchNorm, pooling, sums and Norse's {CELLS}."
 
-# By a pattern for the class's full name. These are refused whole, whichever call gave them away.
+# Remedies, keyed by a pattern for a class's full name. Such a module is refused as a whole,
+# whichever of its calls failed.
 _MODULES = {
     r"norse\..*(Encoder|Encode)": (
         "Leave it out: an image is given as a current at every step, and a LIFBoxCell turns "
@@ -43,7 +45,7 @@ _MODULES = {
     ),
 }
 
-# By a pattern for the function's name.
+# Remedies, keyed by a pattern for a function's name.
 _FUNCTIONS = {
     r"softmax|argmax|^max$": _HEAD,
     r"elu|sigmoid|tanh|silu|mish|softplus|hardswish|clamp|clip|threshold": (
@@ -75,8 +77,8 @@ _LIBRARIES = (
 )
 
 
-class Lacking(Exception):
-    """The rest of a sentence that starts with a module's name, and a sentence of advice."""
+class Unsupported(Exception):
+    """Raised by a rule. `cause` continues a sentence that starts with the module's name."""
 
     def __init__(self, cause: str, remedy: str) -> None:
         self.cause, self.remedy = cause, remedy
@@ -92,33 +94,36 @@ class Signal:
 
 @dataclass(frozen=True)
 class Refused:
-    """Comes from what we lack. That is an error only once it reaches the output."""
+    """Marks the result of an unsupported call. It is an error only if it reaches the output."""
 
     message: str
 
 
 class Tape(GraphBuilder):
+    """The nodes recorded so far, and the node that each live tensor belongs to."""
+
     def __init__(self, module: nn.Module, input_shape: Shape) -> None:
         super().__init__(input_shape)
-        self.tags = WeakIdKeyDictionary()  # a Signal or a Refused for what comes from the input
+        # A Signal or a Refused for each tensor that depends on the input.
+        self.tags = WeakIdKeyDictionary()
         self.notes: dict[str, str] = {}  # warnings, by node
         self.stack: list[nn.Module] = []  # the modules that are being called
-        self.followed = 0  # calls
+        self.followed = 0  # the number of calls that were traced successfully
         self.paths = {each: path for path, each in module.named_modules()}
-        self._caller = sys._getframe(1)  # the user's frames outside it are not the network's
+        self._caller = sys._getframe(1)  # stack frames outside this one are not part of the network
         self._calls: Counter[tuple] = Counter()
         self._names: dict[tuple, str] = {}
         self._owners: dict[int, tuple[str, Tensor]] = {}
 
     def record(self, node: Node, step: int | None, *weights: Tensor | None) -> Signal:
-        """A call that an earlier step made too is the node that it was then.
+        """Add a node, or reuse the node that the same call made at an earlier step.
 
-        The node's name says only what it is to the module being called: "" is the module itself.
+        `node.name` is only its role in the module being called, where "" means the module itself.
         """
         call = self.module, node.name, node.inputs
         self._calls[call, step] += 1
         if weights and self._calls[call, step] > 1:
-            raise Lacking("runs again on the same input, as in a loop over time", ONE_STEP)
+            raise Unsupported("runs again on the same input, as in a loop over time", ONE_STEP)
         key = call, self._calls[call, step]
         if key not in self._names:
             node = replace(node, name=self._unused(node.name))
@@ -132,45 +137,47 @@ class Tape(GraphBuilder):
         return self.stack[-1] if self.stack else next(iter(self.paths))
 
     def role(self, function: str) -> str:
-        """One of torch's layers is its one call. A call in a `forward` keeps its own name."""
+        """Return "" inside one of torch's own layers, and otherwise the function's name."""
         return "" if type(self.module).__module__.startswith("torch.nn.modules") else function
 
     def signal(self, x: Tensor) -> Signal:
         if not isinstance(tag := self.tags.get(x), Signal):
-            raise Lacking("takes its weights from the input", "Give it weights of its own.")
+            raise Unsupported("takes its weights from the input", "Give it weights of its own.")
         return tag
 
     def features(self, x: Tensor) -> tuple[int, ...]:
-        """The axes of one sample at one step."""
+        """Return the shape of one sample of `x` at one step."""
         return features_of(x, self.signal(x).step)
 
     def read(self, x: Tensor) -> Signal:
-        """The node that has the axes of `x`, which may be a view of another."""
+        """Return the node for `x`, and record a Flatten if `x` is a flattened view of that node."""
         signal, (channels, *sides) = self.signal(x), self.features(x) or (1,)
         shape = self.shape_of(signal.name)
         if channels == shape[0] and _long(sides) == _long(shape[1:]):
             return signal
         if not _long(sides):
             return self.record(Flatten(self.role("flatten"), signal.name), signal.step)
-        raise Lacking(
+        raise Unsupported(
             f"reads values of shape {shape} rearranged as {(channels, *sides)}",
             "Keep channels and positions as they are, or flatten them to a vector.",
         )
 
     def constant(self, values: Tensor | float, like: Tensor, shape: Shape) -> Constant:
-        """`values`, as torch broadcasts them over `like`, for a node of `shape`."""
+        """Broadcast `values` over `like` as torch does, as a constant for a node of `shape`."""
         rows = torch.as_tensor(values).detach().expand(like.shape).reshape(-1, *shape).double()
         if not rows.isfinite().all() or (rows != rows[0]).any():
-            raise Lacking(
+            raise Unsupported(
                 "has a constant that is not finite, or differs by sample or by step",
                 "Give it one value, or one for each channel or neuron.",
             )
         return constant(rows[0].numpy(), shape)
 
-    def refused(self, lacking: Lacking) -> Refused:
+    def refused(self, unsupported: Unsupported) -> Refused:
         frames = traceback.walk_stack(sys._getframe())
         inside = takewhile(lambda each: each[0] is not self._caller, frames)
-        return Refused(refusal(lacking, self.module, self.paths[self.module], users_line(inside)))
+        return Refused(
+            refusal(unsupported, self.module, self.paths[self.module], users_line(inside))
+        )
 
     def _unused(self, role: str) -> str:
         path = self.paths[self.module]
@@ -180,10 +187,10 @@ class Tape(GraphBuilder):
 
     def _own(self, name: str, weights: tuple[Tensor | None, ...]) -> None:
         for weight in (each for each in weights if each is not None):
-            # The tensor is kept, so that no other gets its address.
+            # The tensor is kept alive, so that no other tensor gets its address.
             owner, _ = self._owners.setdefault(weight.data_ptr(), (name, weight))
             if owner != name:
-                raise Lacking(
+                raise Unsupported(
                     f"uses the weights that `{owner}` has used, and training would untie them",
                     "Give each use a layer of its own.",
                 )
@@ -193,7 +200,7 @@ def features_of(x: Tensor, step: int | None) -> tuple[int, ...]:
     for lead in [(STEPS, BATCH), (STEPS * BATCH,)] if step is None else [(BATCH,)]:
         if x.shape[: len(lead)] == lead:
             return tuple(x.shape[len(lead) :])
-    raise Lacking(
+    raise Unsupported(
         "mixes the samples of a batch, or their steps",
         "Keep the batch as the first axis, as `x.flatten(1)` does.",
     )
@@ -203,13 +210,13 @@ def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().float().contiguous().numpy()
 
 
-def unknown(function: str) -> Lacking:
+def unknown(function: str) -> Unsupported:
     remedy = _first(_FUNCTIONS, function.lower()) or _ANY
-    return Lacking(f"calls `{function}`, for which there is no node", remedy)
+    return Unsupported(f"calls `{function}`, for which there is no node", remedy)
 
 
-def refusal(lacking: Lacking, module: nn.Module, path: str, line: str | None) -> str:
-    cause, remedy = lacking.cause, lacking.remedy
+def refusal(unsupported: Unsupported, module: nn.Module, path: str, line: str | None) -> str:
+    cause, remedy = unsupported.cause, unsupported.remedy
     names = " ".join(f"{kind.__module__}.{kind.__name__}" for kind in type(module).__mro__)
     if whole := _first(_MODULES, names):
         cause, remedy = "is a module for which there is no node", whole
@@ -217,7 +224,7 @@ def refusal(lacking: Lacking, module: nn.Module, path: str, line: str | None) ->
 
 
 def foreign_refusal(network: object) -> str | None:
-    """For a network with another library's own modules. Its subclasses of torch's don't count."""
+    """Refuse a network with another library's modules, unless those subclass torch's layers."""
     for path, module in (
         network.named_modules() if isinstance(network, nn.Module) else [("", network)]
     ):
@@ -243,13 +250,13 @@ def _first(table: dict[str, str], name: str) -> str | None:
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    """`FILE:LINE` of the first frame that is in no library."""
+    """Return `FILE:LINE` of the first frame that is outside all libraries."""
     places = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
     return next((place for place in places if not place.startswith(_LIBRARIES)), None)
 
 
 def failure(error: BaseException) -> tuple[str | None, str]:
-    """Where in the user's code it was raised, and what it says, on one line."""
+    """Return where in the user's code an error was raised, and its message as one line."""
     kind = type(error).__name__
     if isinstance(error, SyntaxError) and error.lineno:
         return f"{error.filename}:{error.lineno}", f"{kind}: {error.msg}"

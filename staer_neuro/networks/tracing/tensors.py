@@ -1,4 +1,4 @@
-"""Rules for what a `forward` does with tensors: arithmetic, views, and taking steps apart."""
+"""Tracing rules for tensor operations: arithmetic, views, and splitting or stacking time steps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from staer_export.graph import Add, Constant, Pool, Scale
 
 from .layers import Kind
-from .tape import BATCH, ONE_STEP, STEPS, Lacking, Signal, Tape, features_of, unknown
+from .tape import BATCH, ONE_STEP, STEPS, Signal, Tape, Unsupported, features_of, unknown
 
-# A rule is given the call's result too, after the tape.
+# A rule takes the tape, the call's result, and then the call's arguments.
 Rule = Callable[..., Signal | list[Signal] | None]
 
 
@@ -25,12 +25,12 @@ def _add(sign: int, tape: Tape, _: Tensor, input: Any, other: Any, alpha: float 
         return _scaled(tape, "shift", other, sign * alpha, _fixed(input))
     first, second = tape.read(input), _scaled(tape, "weigh", other, sign * alpha, 0.0)
     if first.step != second.step:
-        raise Lacking(
+        raise Unsupported(
             "adds values of different steps",
             "Use LIFRecurrentCell for feedback, and leave a sum over time to our head.",
         )
     if input.shape != other.shape:
-        raise Lacking(
+        raise Unsupported(
             f"adds values of shapes {tape.features(input)} and {tape.features(other)}",
             "Give both branches the same shape.",
         )
@@ -40,20 +40,20 @@ def _add(sign: int, tape: Tape, _: Tensor, input: Any, other: Any, alpha: float 
 def _multiply(tape: Tape, _: Tensor, input: Any, other: Any) -> Signal:
     x, factor = (input, other) if _is_traced(tape, input) else (other, input)
     if _is_traced(tape, factor):
-        raise Lacking("multiplies two branches", "Add them, or multiply by a number.")
+        raise Unsupported("multiplies two branches", "Add them, or multiply by a number.")
     return _scaled(tape, "scale", x, _fixed(factor), 0.0)
 
 
 def _divide(tape: Tape, _: Tensor, input: Any, other: Any, rounding_mode: Any = None) -> Signal:
     if _is_traced(tape, other) or rounding_mode:
-        raise Lacking("divides by a branch, or rounds", "Divide by a number, or use BatchNorm.")
+        raise Unsupported("divides by a branch, or rounds", "Divide by a number, or use BatchNorm.")
     return _scaled(tape, "scale", input, 1 / torch.as_tensor(_fixed(other), dtype=torch.float64), 0)
 
 
 def _scaled(tape: Tape, role: str, x: Tensor, *constants: Tensor | float) -> Signal:
     signal = tape.read(x)
     if any(torch.broadcast_shapes(x.shape, np.shape(each)) != x.shape for each in constants):
-        raise Lacking("spreads a value over a larger constant", "Give both the same shape.")
+        raise Unsupported("spreads a value over a larger constant", "Give both the same shape.")
     gain, shift = (tape.constant(each, x, tape.shape_of(signal.name)) for each in constants)
     return scaled(tape, role, signal, gain, shift)
 
@@ -66,7 +66,7 @@ def scaled(tape: Tape, role: str, x: Signal, gain: Constant, shift: Constant = 0
 
 def _fixed(value: Any) -> Any:
     if isinstance(value, nn.Parameter) and value.requires_grad:
-        raise Lacking(
+        raise Unsupported(
             "scales or shifts by a parameter, which training would leave as it is",
             "Use BatchNorm or a layer's bias, or make it a buffer.",
         )
@@ -84,7 +84,7 @@ def _over_positions(
     axes = set(range(input.ndim) if dim is None else np.ravel(dim) % input.ndim)
     sides = range(input.ndim - len(tape.features(input)) + 1, input.ndim)
     if not axes.issubset(sides):
-        raise Lacking(
+        raise Unsupported(
             f"takes the {kind} over steps, samples or channels",
             "Take it over positions alone. Return every step, and our head decodes them.",
         )
@@ -93,27 +93,31 @@ def _over_positions(
     if len(axes) < len(sides) and tape.features(input) == (channels, height, width):
         height, width = (height, 1) if sides[0] in axes else (1, width)
     elif len(axes) < len(sides) or tape.features(input)[0] != channels:
-        raise Lacking(f"takes the {kind} of a rearranged map", "Use AvgPool2d or MaxPool2d.")
+        raise Unsupported(f"takes the {kind} of a rearranged map", "Use AvgPool2d or MaxPool2d.")
     return tape.record(Pool(kind, x.name, kind, (height, width), (height, width)), x.step)
 
 
 def _rectify(name: str, tape: Tape, _: Tensor, input: Tensor, *args: Any, **named: Any) -> Signal:
-    """A function that changes nothing between two bounds is no node, if its input stays there."""
+    """Skip a function such as ReLU if the input stays in the range that it leaves unchanged."""
     low, high = _UNCHANGED_WITHIN[name](*args, **named)
     signal = tape.signal(input)
-    peak = tape.types[signal.name].largest
-    is_inside = math.isfinite(peak) and (high is None or peak <= high) and (low is None or low <= 0)
+    max_value = tape.types[signal.name].largest
+    is_inside = (
+        math.isfinite(max_value)
+        and (high is None or max_value <= high)
+        and (low is None or low <= 0)
+    )
     if not is_inside:
         raise unknown(name)
     return signal
 
 
 def _view(tape: Tape, result: Tensor, input: Tensor, *_: Any, **__: Any) -> Signal | None:
-    """The same values in the same order. The next layer says if it can read them so."""
+    """Follow a view or a copy. The next layer checks whether it can read the new shape."""
     if not _is_traced(tape, input):  # as in `constant.to(x)`
         return None
     if not result.is_floating_point():
-        raise Lacking(f"rounds values to {result.dtype}", "Keep them as floats.")
+        raise Unsupported(f"rounds values to {result.dtype}", "Keep them as floats.")
     signal = tape.signal(input)
     if len(features_of(result, signal.step)) > 1:
         return signal
@@ -132,7 +136,7 @@ def _item(tape: Tape, result: Tensor, input: Tensor, index: Any) -> Signal | Non
 
 def _unbind(tape: Tape, _: Any, input: Tensor, dim: int = 0) -> list[Signal]:
     if dim or not _is_sequence(tape, input):
-        raise Lacking("loops over another axis than time, which is the first", ONE_STEP)
+        raise Unsupported("loops over another axis than time, which is the first", ONE_STEP)
     return [Signal(tape.signal(input).name, step) for step in range(STEPS)]
 
 
@@ -141,18 +145,20 @@ def _stack(tape: Tape, _: Tensor, tensors: Sequence[Tensor], dim: int = 0) -> Si
     if len({each and each.step for each in signals}) == 1:
         raise unknown("stack")
     if dim or not signals[0] or signals != [Signal(signals[0].name, t) for t in range(STEPS)]:
-        raise Lacking("stacks what is not one layer's output at every step, time first", ONE_STEP)
+        raise Unsupported(
+            "stacks what is not one layer's output at every step, time first", ONE_STEP
+        )
     return Signal(signals[0].name, None)
 
 
 def _set_item(tape: Tape, _: None, input: Tensor, index: Any, value: Any) -> Signal:
-    """`outputs[t] = z`. The check finds a step that was left out."""
+    """Follow `outputs[t] = z`. The check after tracing notices a step that was left out."""
     first, *rest = index if isinstance(index, tuple) else (index,)
     if _is_traced(tape, value) and _is_step(first, rest) and input.shape == (STEPS, *value.shape):
         whole = Signal((signal := tape.signal(value)).name, None)
         if signal.step == first and tape.tags.get(input, whole) == whole:
             return whole
-    raise Lacking("writes into a part of a tensor", ONE_STEP)
+    raise Unsupported("writes into a part of a tensor", ONE_STEP)
 
 
 def _is_sequence(tape: Tape, x: Tensor) -> bool:
@@ -167,7 +173,8 @@ def _keeps_all(index: Any) -> bool:
     return index is None or index is ... or (isinstance(index, slice) and index == slice(None))
 
 
-# From a function's arguments after the input, which are named as in torch.
+# Each entry takes a function's arguments after the input, named as in torch, and returns the range
+# of values that the function leaves unchanged.
 _UNCHANGED_WITHIN: dict[str, Callable[..., tuple[Any, Any]]] = {
     **dict.fromkeys(("relu", "leaky_relu", "elu", "abs"), lambda *_, **__: (0, None)),
     **dict.fromkeys(("clamp", "clip", "clamp_min"), lambda min=None, max=None: (min, max)),

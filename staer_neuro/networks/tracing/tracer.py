@@ -1,4 +1,4 @@
-"""From a module to a graph that is known to compute the same."""
+"""Trace a module into a graph, and check that both compute the same values."""
 
 import math
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ from staer_export.graph import Dense, Graph, Lif, Neurons, Node, Readout, Scale,
 from ...recipe.errors import RecipeError
 from ..build import on_norse
 from .cells import Step
-from .recorder import Form, Run, Untraceable, run
-from .tape import BATCH, CELLS, STEPS, Lacking, Signal, foreign_refusal, titled
+from .recorder import InputLayout, Run, Untraceable, run
+from .tape import BATCH, CELLS, STEPS, Signal, Unsupported, foreign_refusal, titled
 
-_ROUNDING = 1e-4  # of a value's size
+_TOLERANCE = 1e-4  # the allowed floating-point error, relative to a value's size
 _REMEDY = (
     "Start its cells at rest, compute the same at every step, and change no tensor in place that "
     "is read again."
@@ -25,11 +25,11 @@ _REMEDY = (
 
 
 def trace(module: nn.Module, input_shape: Shape, steps: int) -> Graph:
-    """It takes what the module takes, which may be the input as a vector. Its head has no rows."""
+    """Return the module's graph, with an empty head. Its input is a vector if the module's is."""
     try:
         return _trace(module, input_shape, steps)
     except Exception as error:
-        # Other libraries have their own ways with time and parameters, and fail far from the cause.
+        # Other libraries handle time and parameters their own way, and fail far from the cause.
         if foreign := foreign_refusal(module):
             raise RecipeError(foreign) from error
         raise
@@ -38,15 +38,15 @@ def trace(module: nn.Module, input_shape: Shape, steps: int) -> Graph:
 def _trace(module: nn.Module, input_shape: Shape, steps: int) -> Graph:
     frames = torch.randn(STEPS, BATCH, *input_shape, generator=torch.Generator().manual_seed(0))
     failures = []
-    for form in _forms(input_shape):
+    for layout in _layouts(input_shape):
         try:
-            traced = run(module, form, frames)
+            traced = run(module, layout, frames)
         except Untraceable as failure:
             failures.append(failure)
             continue
         graph = _graph(traced, steps)
         _check_numbers(graph)
-        check(graph, module, form)
+        check(graph, module, layout)
         for name in filter(graph.by_name.__contains__, traced.tape.notes):
             log.warning(f"Layer `{name}` {traced.tape.notes[name]}")
         _warn_of_ends(graph, module)
@@ -55,13 +55,13 @@ def _trace(module: nn.Module, input_shape: Shape, steps: int) -> Graph:
     raise RecipeError(str(furthest)) from furthest.__cause__
 
 
-def _forms(shape: Shape) -> Iterator[Form]:
+def _layouts(shape: Shape) -> Iterator[InputLayout]:
     (channels, height, width), length = shape, math.prod(shape)
     for all_steps in (False, True):
-        yield Form(shape, shape, all_steps)
-        yield Form((length,), (length, 1, 1), all_steps)
+        yield InputLayout(shape, shape, all_steps)
+        yield InputLayout((length,), (length, 1, 1), all_steps)
         if 1 in (height, width):
-            yield Form((channels, height * width), shape, all_steps)
+            yield InputLayout((channels, height * width), shape, all_steps)
 
 
 def _graph(traced: Run, steps: int) -> Graph:
@@ -90,7 +90,13 @@ def _warn_of_ends(graph: Graph, module: nn.Module) -> None:
         )
 
 
-def check(graph: Graph, module: nn.Module, form: Form) -> None:
+def check(graph: Graph, module: nn.Module, layout: InputLayout) -> None:
+    """Compare a traced graph with its module, layer by layer, on random input.
+
+    An untrained network is often silent, and silence would match any graph. So each spiking neuron
+    gets an extra random current, the same in both. Where a potential is within floating-point error
+    of its threshold, the module's cell follows the graph, so that one tie doesn't spread.
+    """
     rng = np.random.default_rng(0)
     frames = torch.from_numpy(rng.standard_normal((STEPS, BATCH, *graph.input_shape), np.float32))
     driven, currents = _driven(graph, rng)
@@ -110,20 +116,20 @@ def check(graph: Graph, module: nn.Module, form: Form) -> None:
         spikes, after = step(x, state, *rest)
         if (differing := wanted - spikes).any():
             size = max(after.v.abs().max(), torch.as_tensor(p.v_th).abs().max())
-            p = p._replace(v_th=p.v_th - differing * size * _ROUNDING)
+            p = p._replace(v_th=p.v_th - differing * size * _TOLERANCE)
             spikes, after = step(x, state, *weights, p, dt)
         if (wanted != spikes).any():
-            raise Lacking("fires otherwise than the graph that was traced from it", _REMEDY)
+            raise Unsupported("fires otherwise than the graph that was traced from it", _REMEDY)
         return spikes, after
 
     try:
-        theirs = run(module, form, frames, probe).values
+        theirs = run(module, layout, frames, probe).values
     except Untraceable as error:
         raise RecipeError(str(error)) from error.__cause__
     last = ours[graph.output][-len(theirs) :]
     if (
         last.shape != theirs.shape
-        or not (last - theirs).abs().max() <= _ROUNDING * last.abs().max()
+        or not (last - theirs).abs().max() <= _TOLERANCE * last.abs().max()
     ):
         raise RecipeError(
             f"{titled(module, '')} gives other values at `{graph.output}` than the graph that was "
@@ -132,7 +138,7 @@ def check(graph: Graph, module: nn.Module, form: Form) -> None:
 
 
 def _driven(graph: Graph, rng: np.random.Generator) -> tuple[Graph, dict[str, np.ndarray]]:
-    """The graph with the added currents, by which a neuron fires from never to at every step."""
+    """Add a constant current to each neuron, so that firing rates range from never to always."""
     currents = {}
 
     def rewrite(node: Node, before: dict[str, Node]) -> Node:
