@@ -13,7 +13,7 @@ from .augment import augment
 from .memory import Memory
 
 _AUGMENTED_SAMPLES = 800  # the memory is augmented until it gives about this many samples
-_SHRINKAGE = 1.0
+_SHRINKAGE = 1.0  # the ridge that is added to the scatter matrix, in units of its mean variance
 
 
 def balanced_head(

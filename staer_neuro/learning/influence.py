@@ -19,11 +19,11 @@ from staer_hardware.predict import softmax
 from ..recipe import InfluenceSettings, Resolved
 from .memory import Memory
 
-_DEPTH = 2
+_DEPTH = 2  # hidden layers of the dense network
 _MAX_NEWTON_STEPS = 30
-_STAGE_STRIDES = (1, 2, 2, 2)
-_BIAS_VARIANCE = 0.05**2  # of the ResNet's dense layer
-_SCALE = 0.1
+_STAGE_STRIDES = (1, 2, 2, 2)  # the stride of each of the ResNet's stages
+_BIAS_VARIANCE = 0.05**2  # the variance of the bias in the ResNet's dense layer
+_SCALE = 0.1  # multiplies the ResNet's kernel
 
 # The covariance of two samples' activations, and their tangent kernel. Each is `[H, W, pairs]`.
 Maps = tuple[Tensor, Tensor]

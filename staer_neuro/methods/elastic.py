@@ -17,7 +17,7 @@ from ..networks.runtime import from_bundle
 from ..recipe import AlignerSettings
 from .influence import Influence
 
-_MAX_SAMPLES = 2000
+_MAX_SAMPLES = 2000  # the most samples of a task that the aligner is fitted on
 
 # The key of the balanced head for unaligned latents. Only the oracle's masking control reads it.
 UNALIGNED_HEAD = "unaligned/head"

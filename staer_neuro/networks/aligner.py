@@ -13,10 +13,10 @@ from ..recipe import AlignerSettings
 from .architectures import initial_weights
 from .build import Arrays
 
-_UNITS = 64
-_LEAK = 0.2
+_UNITS = 64  # the width of the energy network's hidden layers
+_LEAK = 0.2  # the negative slope of its leaky ReLUs
 _GATE_RIDGE = 1e-2
-_GATE_STEPS = 25
+_GATE_STEPS = 25  # steps of Newton's method
 
 
 class Aligner(nn.Module):

@@ -18,8 +18,8 @@ from .kernels.neuron import SURROGATES, Kernel, Neuron
 
 Arrays = dict[str, np.ndarray]
 Statistics = dict[str, Tensor]  # keyed by the names of batch norm's buffers
-_LATENT_BATCH = 20
-_NORM_BATCH = 50
+_LATENT_BATCH = 20  # samples in one pass of `latents_of`
+_NORM_BATCH = 50  # samples in one pass of `estimate_norms`
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:

@@ -35,8 +35,9 @@ from .tape import (
 
 # A probe is called in place of a cell's step function, with `(neurons, step, input, state, ...)`.
 Probe = Callable[..., tuple[Tensor, Any]]
+# Functions that take a tensor's values out of torch, where tracing can't follow them.
 _INTO_PYTHON = {"bool", "item", "tolist", "numpy", "array", "int", "float", "index", "equal"}
-_ONE_AT_A_TIME = RLock()
+_ONE_AT_A_TIME = RLock()  # `intercepted` changes functions for the whole process
 
 
 class InputLayout(NamedTuple):
@@ -93,8 +94,8 @@ def run(
         line, cause = failure(error)
         who = titled(tape.module, tape.paths[tape.module])
         message = (
-            f"{f'{line}: ' if line else ''}{who} fails when the network is given {layout}: {cause}. "
-            "Make it fit that input, at any size of batch and count of steps."
+            f"{f'{line}: ' if line else ''}{who} fails when the network is given {layout}: "
+            f"{cause}. Make it fit that input, at any size of batch and count of steps."
         )
         raise Untraceable(message, tape.followed) from error
 
