@@ -1,6 +1,8 @@
-"""Everything that learning changes: the weights, their average, the memory and the optimiser."""
+"""The training loop, and the `Learner`, which holds all the state that training changes."""
 
 import copy
+import math
+from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -10,22 +12,29 @@ from torch import nn
 from staer_datasets import Split
 from staer_export.graph import Graph
 
-from ..networks.build import Arrays, load_weights, part_of, training_network, weights_of
-from ..networks.executor import Network
-from ..networks.norms import estimate_norms
-from ..networks.rounded import RoundedWeights, quantization_options
-from ..networks.synops import spike_costs
+from ..networks.build import (
+    Arrays,
+    estimate_norms,
+    load_weights,
+    part_of,
+    training_network,
+    weights_of,
+)
+from ..networks.executor import Network, spike_costs
+from ..networks.quantization import QuantizedWeights, quantization_options
 from ..recipe import Resolved
+from .errors import TrainingDiverged
 from .gradients import optimiser_for
-from .method import FinishedTask, Method
+from .method import Batch, Course, FinishedTask, Method
 
-# BN is estimated on the memory, or on the task's samples where the memory is too small to tell.
+# Batch norm's statistics are estimated on the memory, or on the task if the memory is smaller than
+# this minimum.
 _MIN_NORM_SAMPLES = 16
 _MAX_NORM_SAMPLES = 1000
 
 
 class RandomStream(IntEnum):
-    """The separate uses of randomness."""
+    """Each use of randomness has its own stream, so that none shifts the numbers of another."""
 
     HEAD = 1
     ORDER = 2
@@ -35,24 +44,26 @@ class RandomStream(IntEnum):
 
 
 class Learner:
+    """The network, the moving average of its weights, the method and the optimiser."""
+
     def __init__(self, recipe: Resolved, graph: Graph, method: type[Method]) -> None:
         self.recipe = recipe
         self.network = training_network(recipe, graph, torch.device(recipe.device))
         self.network.freeze(recipe.freeze or 0)
         if recipe.train_rounded:
-            self.network.weights_through = RoundedWeights(graph, quantization_options(recipe))
+            self.network.weight_transform = QuantizedWeights(graph, quantization_options(recipe))
         self.average = copy.deepcopy(self.network)
         if recipe.synops_penalty:
             self.network.spike_costs = spike_costs(graph, recipe.synops_penalty)
         self.method = method(self.network, recipe)
         self.method.deployed_average = self.average
-        self.readout: Arrays = {}  # after a task, what is deployed in place of the average's own
+        self.readout: Arrays = {}  # arrays that are deployed in place of the average's own
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
         self.step = 0  # optimiser steps taken in this task
 
     def rng(self, stream: RandomStream, index: int = 0) -> np.random.Generator:
-        """Randomness is a function of the seed and the position, so there is none to store."""
+        """Derive a generator from the seed and the position, so checkpoints store no RNG state."""
         return np.random.default_rng([self.recipe.seed, stream, self.task, index])
 
     @property
@@ -61,7 +72,7 @@ class Learner:
 
     @property
     def networks(self) -> dict[str, Network]:
-        """All that have a row for each class, by their part of a checkpoint."""
+        """Every network whose head grows with the classes, keyed by its prefix in a checkpoint."""
         others = {f"companion/{name}": each for name, each in self.method.companions.items()}
         return {"network": self.network, "average": self.average, **others}
 
@@ -131,6 +142,82 @@ class Learner:
             for name, parameter in self.network.named_parameters():
                 for key, value in part_of(state, f"optimiser/{name}").items():
                     self.optimiser.state[parameter][key] = _laid_out_like(parameter, value)
+
+
+def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
+    """Learn a task, or the rest of one, and yield the loss of each step.
+
+    The learner can be checkpointed at each yield. `classes` lists every class seen so far,
+    including those of this task.
+    """
+    recipe, network, method = learner.recipe, learner.network, learner.method
+    if learner.optimiser is None:
+        learner.begin_task(len(classes))
+    optimiser = learner.optimiser
+    assert optimiser is not None
+    epochs, steps_per_epoch = _epochs_and_batches(recipe, len(train))
+    steps = epochs * steps_per_epoch
+    every_target = train.targets(classes)
+    is_fresh = learner.task == 1 or method.learns_jointly or method.starts_over
+    network.train()
+
+    for epoch in range(learner.step // steps_per_epoch, epochs):
+        order = learner.rng(RandomStream.ORDER, epoch).permutation(len(train))
+        optimiser.param_groups[0]["lr"] = _learning_rate(recipe, epoch / epochs)
+        left = train.select(order[learner.step % steps_per_epoch * recipe.batch_size :])
+        targets = left.targets(classes)
+
+        for index, samples in enumerate(left.batches(recipe.batch_size)):
+            wanted = targets[index * recipe.batch_size :][: len(samples)]
+            rng = learner.rng(RandomStream.STEP, learner.step)
+            course = Course(train, every_target, learner.step, steps)
+            batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task, course=course)
+
+            with network.dropping_out(learner.rng(RandomStream.DROPOUT, learner.step)):
+                loss = method.update(batch, optimiser)
+            if not math.isfinite(loss):
+                raise diverged(learner, f"the loss is {loss}")
+            if recipe.average:
+                rate = averaging_rate(recipe.average, learner.step, steps, is_fresh)
+                update_average(learner.average, network, rate)
+            learner.step += 1
+            yield loss
+
+    learner.end_task(train, every_target)
+
+
+def steps_in_task(recipe: Resolved, samples: int) -> int:
+    return math.prod(_epochs_and_batches(recipe, samples))
+
+
+def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
+    return TrainingDiverged(
+        f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
+        "checkpoint is intact. Start over with a lower `learning_rate`."
+    )
+
+
+def averaging_rate(reach: float, step: int, steps: int, is_fresh: bool) -> float:
+    """Return the rate of a moving average that spans `reach` tasks of `steps` steps each."""
+    rate = min(1, 1 / (reach * steps))
+    # A fresh network's average starts with a high rate, to forget the random initial weights.
+    return max(rate, 4 / (step + 4)) if is_fresh else rate
+
+
+@torch.no_grad()
+def update_average(average: Network, network: Network, rate: float) -> None:
+    torch._foreach_lerp_(list(average.parameters()), list(network.parameters()), rate)
+
+
+def _epochs_and_batches(recipe: Resolved, samples: int) -> tuple[int, int]:
+    batches = math.ceil(samples / recipe.batch_size)
+    return max(recipe.epochs, math.ceil(recipe.min_steps / batches)), batches
+
+
+def _learning_rate(recipe: Resolved, progress: float) -> float:
+    if recipe.schedule == "constant":
+        return recipe.learning_rate
+    return recipe.learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
 
 def _laid_out_like(parameter: nn.Parameter, value: np.ndarray) -> torch.Tensor:

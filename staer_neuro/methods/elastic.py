@@ -1,6 +1,11 @@
-"""ELASTIC: replay, a memory chosen by influence, and an aligner that undoes the latents' drift."""
+"""ELASTIC: replay from a memory chosen by influence, and an aligner that undoes latent drift."""
 
 import numpy as np
+
+from staer_datasets import Split
+from staer_export import Bundle
+from staer_export.graph import AlignedHead
+from staer_hardware.evaluate import batches
 
 from ..learning.heads import balanced_head
 from ..learning.memory import Fields
@@ -8,11 +13,36 @@ from ..learning.method import FinishedTask
 from ..networks.aligner import Aligner, fit_aligner
 from ..networks.build import latents_of
 from ..networks.executor import Network
+from ..networks.runtime import from_bundle
 from ..recipe import AlignerSettings
 from .influence import Influence
-from .oracle import UNALIGNED_HEAD, oracle_hits
 
-_MAX_SAMPLES = 2000
+_MAX_SAMPLES = 2000  # the most samples of a task that the aligner is fitted on
+
+# The key of the balanced head for unaligned latents. Only the oracle's masking control reads it.
+UNALIGNED_HEAD = "unaligned/head"
+
+
+def oracle_hits(bundle: Bundle, test: Split, is_old: np.ndarray) -> dict[str, np.ndarray]:
+    """Score as ELASTIC's publication does, where the test label tells which samples are old.
+
+    The result has a mask of the correct samples for each variant. None of them can be deployed.
+    """
+    manifest, head, network = bundle.manifest, bundle.graph.head, from_bundle(bundle).network
+    parts = batches(test, 100, "Scoring the oracle")
+    latents = np.concatenate([latents_of(network, samples) for samples in parts])
+    unaligned = bundle.weights().get(UNALIGNED_HEAD, head.weight)
+    plain = latents.mean(axis=1) @ unaligned.T
+    if isinstance(head, AlignedHead):
+        latents[is_old] = head.align(latents[is_old])
+    earlier = np.isin(manifest.classes, [label for task in manifest.tasks[:-1] for label in task])
+    allowed = np.where(is_old[:, None], earlier, np.isin(manifest.classes, manifest.tasks[-1]))
+    logits = {
+        "aligned": latents.mean(axis=1) @ head.weight.T,
+        "masking_control": np.where(allowed, plain, -np.inf),
+    }
+    targets = test.targets(manifest.classes)
+    return {name: values.argmax(axis=1) == targets for name, values in logits.items()}
 
 
 class Elastic(Influence):
@@ -24,7 +54,7 @@ class Elastic(Influence):
     def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         head = super().readout(deployed, task)
         is_old = self.memory.from_before(task.number)
-        if self.previous is None or not is_old.any():  # the gate would have nothing to call old
+        if self.previous is None or not is_old.any():  # the gate needs old samples to be fitted
             return head
         remembered = self.memory["samples"][is_old]
         samples = task.some_samples(_MAX_SAMPLES)
@@ -39,7 +69,7 @@ class Elastic(Influence):
         )
         aligner = fit_aligner(before, now, old, self.settings, task.rng)
         readout = {f"aligner/{name}": value for name, value in aligner.items()}
-        if "head" in head:  # it was fitted on latents that the aligner is going to move
+        if "head" in head:  # fit the head again, because the aligner moves its input
             move = Aligner(aligner).move
             fitted = balanced_head(deployed, self.memory, self.recipe.augment, task.rng, move)
             assert fitted is not None

@@ -1,4 +1,4 @@
-"""Networks from settings, and their weights as numpy arrays."""
+"""Make torch networks from graphs, and read or set their weights and batch norm statistics."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,29 +6,20 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from staer_export.graph import Graph, Lif, Shape
+from staer_export.graph import Graph, Lif
 
 from ..recipe import NetworkSettings, Recipe
-from .builder import NetworkBuilder
-from .convnet import convnet
 from .executor import Network
-from .kernels import maps, native
-from .kernels.fused import FusedKernel
+from .kernels import maps
+from .kernels.fused import FusedKernel, NativeKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
-from .resnet import resnet18, resnet19
-from .speck import speck
-from .transformer import transformer
-
-NETWORKS = {each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer)}
 
 Arrays = dict[str, np.ndarray]
-_BATCH = 20
-
-
-def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:
-    return NETWORKS[settings.network](NetworkBuilder(settings, input_shape, seed))
+Statistics = dict[str, Tensor]  # keyed by the names of batch norm's buffers
+_LATENT_BATCH = 20  # samples in one pass of `latents_of`
+_NORM_BATCH = 50  # samples in one pass of `estimate_norms`
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:
@@ -36,14 +27,14 @@ def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Netw
     if recipe.kernel == "plain":
         kernel = _plain_kernel
     elif recipe.compiled and device.type == "cpu" and maps.are_available():
-        kernel = native.NativeKernel
+        kernel = NativeKernel
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    compiled = kernel is native.NativeKernel
+    compiled = kernel is NativeKernel
     return Network(graph, partial(_kernel_for, kernel, recipe), dtype, compiled).to(device)
 
 
 def reference_network(graph: Graph, weights: Arrays) -> Network:
-    """Without `weights`, it has the graph's own."""
+    """Return the reference network with `weights`, or with the graph's own if that is empty."""
     network = on_norse(graph)
     if weights:
         load_weights(network, weights)
@@ -51,13 +42,13 @@ def reference_network(graph: Graph, weights: Arrays) -> Network:
 
 
 def on_norse(graph: Graph) -> Network:
-    """The definition: Norse's cell, in fp32, with BN not folded."""
+    """Return the reference network: Norse's cell, in fp32, with batch norm not folded."""
     return Network(graph, partial(_kernel_for, _plain_kernel, NetworkSettings())).eval()
 
 
 def _kernel_for(kernel: Callable[[Neuron], Kernel], settings: NetworkSettings, lif: Lif) -> Kernel:
     slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
-    # The slope is meant for the settings' threshold. A neuron with its own has it to scale.
+    # The slope is given for the settings' threshold, and is rescaled for a neuron with another one.
     unit = lif.threshold / settings.threshold
     return kernel(Neuron.of(lif, settings.surrogate, slope, unit))
 
@@ -84,7 +75,7 @@ def load_weights(network: Network, weights: Arrays) -> None:
 
 @contextmanager
 def frozen(network: nn.Module) -> Iterator[None]:
-    """No gradient, and BN's statistics used but untouched."""
+    """Run a network without gradients, and without updating its batch norm statistics."""
     was_training = network.training
     network.eval()
     try:
@@ -95,7 +86,44 @@ def frozen(network: nn.Module) -> Iterator[None]:
 
 
 def latents_of(network: Network, samples: np.ndarray) -> np.ndarray:
-    """What the head is given, `[N, T, channels]`."""
+    """Return the latents that the head reads, `[N, T, channels]`."""
     with frozen(network):
-        parts = [network.features(samples[i : i + _BATCH]) for i in range(0, len(samples), _BATCH)]
+        parts = [
+            network.features(samples[i : i + _LATENT_BATCH])
+            for i in range(0, len(samples), _LATENT_BATCH)
+        ]
     return torch.cat(parts).cpu().numpy()
+
+
+@torch.no_grad()
+def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generator) -> None:
+    """Estimate batch norm's statistics on `samples`, since averaged weights come without any."""
+    norms = _norms(network).values()
+    network.train()
+    batches = np.array_split(rng.permutation(len(samples)), -(-len(samples) // _NORM_BATCH))
+    for number, positions in enumerate(batches, 1):
+        for norm in norms:
+            norm.momentum = 1 / number  # a plain mean over the batches
+        network.features(samples[positions])
+    network.eval()
+
+
+@contextmanager
+def batch_statistics(network: nn.Module) -> Iterator[Statistics]:
+    """Capture batch norm's statistics for the one training pass inside. They are filled on exit."""
+    running = {
+        f"{name}.{buffer}": (getattr(norm, buffer), norm.momentum or 1.0)
+        for name, norm in _norms(network).items()
+        for buffer in ("running_mean", "running_var")
+    }
+    before = {name: tensor.clone() for name, (tensor, _) in running.items()}
+    measured: Statistics = {}
+    yield measured
+    # No kernel returns the batch's statistics, but the change of the running ones reveals them.
+    for name, (tensor, momentum) in running.items():
+        value = before[name].lerp(tensor, 1 / momentum)
+        measured[name] = value.clamp(min=0) if name.endswith("var") else value
+
+
+def _norms(network: nn.Module) -> dict[str, nn.BatchNorm2d]:
+    return {name: m for name, m in network.named_modules() if isinstance(m, nn.BatchNorm2d)}

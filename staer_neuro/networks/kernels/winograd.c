@@ -1,19 +1,60 @@
-/* All three products of a 3×3 convolution of stride 1, in Winograd's form F(4×4, 3×3).
+/* A 3×3 convolution of stride 1 and both its gradients, by Winograd's algorithm F(4×4, 3×3).
  *
  * A tile of 4×4 results takes 36 multiplications in place of 144 (Lavin and Gray, 2016): inputs
- * and weights are carried to 6×6 points, where each point is one matrix product over channels,
- * and the products are carried back. The points are 0, ±A, ±B and infinity. These lose fewer
- * bits than the usual ±1 and ±2.
+ * and weights are transformed to 6×6 points, where each point is one matrix product over channels,
+ * and the products are transformed back. The points are 0, ±A, ±B and infinity. These lose
+ * fewer bits than the usual ±1 and ±2.
  */
-#include "convolution.h"
-#include "matrices.h"
+#include "common.h"
 
 #define A 0.70710678118654752f
 #define B 1.41421356237309505f
 #define OVER_A (-1 / 1.5f) /* Lagrange's denominators */
 #define OVER_B (1 / 6.f)
 #define POINTS 36
-#define TILES 48 /* that are multiplied together */
+#define TILES 48 /* tiles in one matrix product */
+#define PANEL 16 /* a product's right factor is stored in whole panels of this many columns */
+
+/* A matrix small enough for the cache. In a right factor, `across` is the stride of panels. */
+typedef struct {
+    float *values;
+    long down, across;
+} Matrix;
+
+/* Computes a block of a product in registers. Inlining makes the last three arguments constant. */
+INLINE void multiply_block(Matrix a, Matrix b, Matrix product, long depth, int rows, int vectors,
+                           int adds) {
+    Vector sums[6][2];
+    UNROLLED (int r = 0; r < rows; r++)
+        UNROLLED (int v = 0; v < vectors; v++)
+            sums[r][v] = adds ? AT(product.values + r * product.down + v * LANES) : (Vector){0};
+    for (long k = 0; k < depth; k++, a.values += a.across, b.values += b.down) {
+        Vector row[2];
+        UNROLLED (int v = 0; v < vectors; v++)
+            row[v] = AT(b.values + v * (LANES == PANEL ? b.across : LANES));
+        UNROLLED (int r = 0; r < rows; r++)
+            UNROLLED (int v = 0; v < vectors; v++) sums[r][v] += a.values[r * a.down] * row[v];
+    }
+    UNROLLED (int r = 0; r < rows; r++)
+        UNROLLED (int v = 0; v < vectors; v++)
+            AT(product.values + r * product.down + v * LANES) = sums[r][v];
+}
+
+INLINE void multiply_rows(Matrix a, Matrix b, Matrix product, long rows, long depth, int vectors,
+                          int adds) {
+    for (int done; rows; rows -= done, a.values += done * a.down, product.values += done * product.down)
+        if (rows >= 6 && rows != 8) multiply_block(a, b, product, depth, done = 6, vectors, adds);
+        else if (rows >= 4) multiply_block(a, b, product, depth, done = 4, vectors, adds);
+        else multiply_block(a, b, product, depth, done = 1, vectors, adds);
+}
+
+INLINE void multiply(Matrix a, Matrix b, Matrix product, long rows, long depth, long columns, int adds) {
+    for (long x = 0; x < columns; x += 2 * LANES, product.values += 2 * LANES) {
+        const Matrix own = {b.values + x / PANEL * b.across + x % PANEL, b.down, b.across};
+        if (LANES == PANEL && x + LANES == columns) multiply_rows(a, own, product, rows, depth, 1, adds);
+        else multiply_rows(a, own, product, rows, depth, 2, adds);
+    }
+}
 
 /* Each transform is along one axis, in place, on vectors that are `s` apart. */
 typedef void Transform(Vector *, int s);
@@ -41,7 +82,7 @@ INLINE void points_to_results(Vector *x, int s) {
     x[2 * s] = .5f * even_a + 2 * even_b, x[3 * s] = x[5 * s] + .5f * odd_a + 2 * odd_b;
 }
 
-/* The transposes of the last two, which the weight gradient takes. */
+/* The weight gradient uses the transposes of the two transforms above. */
 INLINE void results_to_points(Vector *x, int s) {
     const Vector even_a = x[0] + .5f * x[2 * s], odd_a = x[s] + .5f * x[3 * s];
     const Vector even_b = x[0] + 2 * x[2 * s], odd_b = x[s] + 2 * x[3 * s];
@@ -67,7 +108,7 @@ INLINE Square whole(long corner, long down, long across) {
     return (Square){corner, down, across, 0, 6, 0, 6};
 }
 
-/* From a square of one side to 6×6 points, which are `apart` floats from each other. */
+/* Transforms a `side`×`side` square to 6×6 points, which are stored `apart` floats apart. */
 INLINE void to_points(Transform *transform, int side, const void *map, Square s, int bf16,
                       float *points, long apart) {
     Vector x[POINTS];
@@ -104,7 +145,7 @@ INLINE long tiles_in_all(const Convolution *c) {
     return c->frames * groups_of(c->result.height, 4) * groups_of(c->result.width, 4);
 }
 
-/* A tile's square in a map of this shape, whose padding is `top` and `left`. */
+/* Returns a tile's square in a map of this shape, whose padding is `top` and `left`. */
 INLINE Square square_of(const Convolution *c, long tile, Shape map, long top, long left) {
     const long across = groups_of(c->result.width, 4), down = groups_of(c->result.height, 4);
     const long frame = tile / across / down, y = tile / across % down * 4 - top, x = tile % across * 4 - left;
@@ -112,13 +153,13 @@ INLINE Square square_of(const Convolution *c, long tile, Shape map, long top, lo
     return (Square){corner, map.width * map.channels, map.channels, -y, map.height - y, -x, map.width - x};
 }
 
-/* Some tiles of some channels at their points: `[point, tile, channel]`. */
+/* The transformed tiles of a range of channels: `[point, tile, channel]`. */
 typedef struct {
     float *values;
     long first, channels, row, plane;
 } Points;
 
-/* Planes and long rows get a line to spare, or they would compete for the same places in the cache. */
+/* Planes and long rows are padded by a cache line, so that they don't share the same cache sets. */
 static Points new_points(long first, long channels) {
     const long row = channels + (channels > 64 ? 16 : 0), plane = TILES * row + 16;
     return (Points){new_floats(POINTS * plane), first, channels, row, plane};
@@ -150,7 +191,7 @@ static void write_results(const Convolution *c, void *map, long start, long coun
     EACH_SQUARE(from_points, points_to_results, 4, c->result, 0, 0)
 }
 
-/* The job's weights at their points: `[point, outputs' panel, input, output]`. */
+/* Transforms the job's weights to `[point, output panel, input, output]`. */
 static void read_weights(const Convolution *c, Job job, const float *weight, int backward,
                          float *points, long plane) {
     const long inputs = c->source.channels, outputs = c->result.channels;
