@@ -1,19 +1,25 @@
-"""The settings of a run: declared once, asked for as a `Recipe`, and learnt from as `Resolved`."""
+"""The settings of a run. A `Recipe` holds what the user asked for, and `Resolved` every value."""
 
-from .asked import Recipe, flatten, read_toml
-from .declared import keys_that_are
-from .resolved import Resolved, ResolvedAugmentation
-from .settings import SHARED_TABLES, NetworkSettings, split_names
-from .tables import AlignerSettings, Augmentation, DerSettings, InfluenceSettings, StaerSettings
+from .recipe import Recipe, Resolved, ResolvedAugmentation, flatten, keys_that_are, read_toml
+from .settings import (
+    AlignerSettings,
+    Augmentation,
+    DerSettings,
+    InfluenceSettings,
+    NetworkSettings,
+    RecipeError,
+    StaerSettings,
+    split_names,
+)
 
 __all__ = [
-    "SHARED_TABLES",
     "AlignerSettings",
     "Augmentation",
     "DerSettings",
     "InfluenceSettings",
     "NetworkSettings",
     "Recipe",
+    "RecipeError",
     "Resolved",
     "ResolvedAugmentation",
     "StaerSettings",

@@ -1,4 +1,4 @@
-"""Settings that a recipe leaves open are chosen here, from the data, to suit a laptop."""
+"""Filling in what a recipe leaves open, from the data or from the network that it starts from."""
 
 import math
 from typing import Any
@@ -9,30 +9,36 @@ from staer_datasets import Dataset, Split
 from staer_datasets.frames import to_steps
 from staer_datasets.images import is_strip
 from staer_datasets.preparation import ImageInput, Preparation
+from staer_datasets.progress import log
+from staer_datasets.settings import PreparationSettings
 from staer_datasets.tasks import Task, default_classes_per_task
 
-from .asked import Recipe
-from .errors import RecipeError
-from .settings import NetworkSettings
+from . import network_names
+from .recipe import Recipe
+from .settings import NetworkSettings, RecipeError
 
 IMAGE_STEPS = 2
 EVENT_STEPS = 4
 DEPTH = 2
-# Small data sets get enough epochs for about this many optimiser steps a task.
+# Small data sets get enough epochs for about this many optimiser steps a task, to suit a laptop.
 _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
 # `learn` holds nothing out of a class that would be left with fewer samples than this.
 _MIN_TRAIN = 20
 _CHECKPOINTS = 10
-_FEW_SAMPLES = 20  # of a class, on average
-_LOOKED_AT = 32
-_DARK_EDGES = 0.05  # the share of the pixels at the edge that may be darker
-_MIN_UNPADDED_SIDE = 6
-# Networks that are made for a chip, and its target.
+_FEW_SAMPLES = 20  # per class, on average; a data set up to this size counts as small
+_SAMPLES_EXAMINED = 32  # samples that decide `stem_padding`
+_DARK_EDGES = 0.05  # the share of edge pixels that may be dark in a bright background
+_MIN_UNPADDED_SIDE = 6  # pixels
+# The networks that are made for a chip, each with the name of that chip's target.
 CHIP_OF = {"speck": "speck"}
 _USUAL_IN: dict[str, dict[str, Any]] = {
-    "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as its own tools assume
+    "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as Speck's tools assume
     "transformer": {"depth": DEPTH},
+}
+# The other settings of a network say how it is trained and quantized, and so may change.
+_DESCRIBING = set(NetworkSettings.model_fields) - {
+    *("surrogate", "surrogate_slope", "freeze", "weight_bits", "round_by", "train_rounded")
 }
 
 
@@ -55,11 +61,12 @@ def usual_shift(preparation: Preparation) -> int:
 
 
 def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
+    """Fill in the settings that the recipe leaves open and that depend on the data."""
     preparation = dataset.preparation
     are_images = isinstance(preparation, ImageInput)
     steps = steps_for(recipe, are_images)
     recipe = Recipe.load(recipe, steps=steps, **_usual_for(recipe))
-    # Only the first task's: a continual learner has not met the others yet.
+    # Scale by the first task only: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
     # Pixels that are shuffled, or a sensor's channels side by side, must stay in their places.
@@ -70,7 +77,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "std": std,
         "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
         "epochs": epochs_for(recipe, tasks),
-        # With few samples, it waits for a trial export: see `feasibility.with_head`.
+        # With few samples, `runs.planning.with_head` chooses after a trial export.
         "head": None if has_few_samples(tasks) else "balanced",
         "replay_batch_size": recipe.batch_size,
         "keep_checkpoints": _CHECKPOINTS,
@@ -79,7 +86,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "augment.zoom": has_neighbours * are_images * 0.1,
         "augment.drop": 0.0 if are_images else 0.3,
     }
-    if not recipe.is_own and "stem_padding" not in recipe.idle_keys:
+    if not recipe.is_own and "stem_padding" not in recipe.unused_keys:
         chosen["stem_padding"] = not _is_far_from_black(tasks[0].train)
     stated = recipe.flat()
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
@@ -88,11 +95,11 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
 
 
 def _is_far_from_black(split: Split) -> bool:
-    """Whether nearly all of the samples' edges are brighter than their contrast.
+    """Whether nearly all pixels at the samples' edges are brighter than the samples' contrast.
 
-    A black frame around them would then be the strongest feature that they have.
+    Zero padding would then draw a black frame that is stronger than any real feature.
     """
-    samples = split.spread(_LOOKED_AT).read()
+    samples = split.spread(_SAMPLES_EXAMINED).read()
     if min(samples.shape[3:]) < _MIN_UNPADDED_SIDE:
         return False
     edges = np.concatenate([samples[..., [0, -1], :], samples[..., [0, -1]].swapaxes(3, 4)], axis=4)
@@ -115,7 +122,7 @@ def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:
 
 
 def dividing_for_learn(recipe: Recipe, stated: dict[str, Any]) -> dict[str, Any]:
-    """A share that was asked for is held out, however few samples that leaves."""
+    """Keep `learn` from holding samples out of a small class, unless the user asked for a share."""
     is_asked = "holdout" in stated or "validation" in stated
     return {} if is_asked or recipe.min_train else {"min_train": _MIN_TRAIN}
 
@@ -123,7 +130,7 @@ def dividing_for_learn(recipe: Recipe, stated: dict[str, Any]) -> dict[str, Any]
 def training_for_learn(
     recipe: Recipe, tasks: list[Task], stated: dict[str, Any], epochs_are_set: bool
 ) -> dict[str, Any]:
-    """What `learn` changes in the run's recipe, which was meant for far more samples."""
+    """The settings that `learn` changes, since the run's recipe was meant for more samples."""
     chosen: dict[str, Any] = {"min_steps": recipe.min_steps or _STEPS_PER_TASK}
     if "epochs" in stated:
         chosen["min_steps"] = 1
@@ -137,7 +144,7 @@ def training_for_learn(
 
 
 def channel_statistics(split: Split, steps: int) -> tuple[list[float], list[float]]:
-    """Rounded, so that the last bits of a sum can't make two machines disagree."""
+    """Each channel's mean and deviation, to four decimals so that all machines agree on them."""
     axes = (0, 1, 3, 4)
     moments = np.zeros(())
     for batch in split.batches(64):
@@ -146,3 +153,60 @@ def channel_statistics(split: Split, steps: int) -> tuple[list[float], list[floa
     mean, square = moments / len(split)
     std = np.sqrt(np.maximum(square - mean**2, 0))
     return mean.round(4).tolist(), np.where(std < 1e-3, 1.0, std).round(4).tolist()
+
+
+def inherited(asked: Recipe, network: NetworkSettings) -> Recipe:
+    """Drop the settings that have no effect on `network`, and fill in those that it decides."""
+    stated = without_unused(asked.named_short(), network).model_dump(
+        exclude_unset=True, exclude_none=True
+    )
+    return Recipe.model_validate((_description(network) if network.is_own else {}) | stated)
+
+
+def without_unused(asked: Recipe, network: NetworkSettings) -> Recipe:
+    unused = _unused(asked, network)
+    return Recipe.model_validate(asked.model_dump(exclude_unset=True, exclude=unused))
+
+
+def warn_of_unused(asked: Recipe, network: NetworkSettings) -> None:
+    if unused := sorted(_unused(asked, network)):
+        log.warning(
+            f"{', '.join(f'`{key}`' for key in unused)}: no effect on {network.network}, and "
+            "left out of the run's recipe."
+        )
+
+
+def check_agrees(asked: Recipe, network: NetworkSettings, preparation: Preparation) -> None:
+    """Refuse settings that contradict a trained network's topology, neurons or preprocessing."""
+    stated, theirs = asked.named_short().stated(), _description(network)
+    prepared = preparation.model_dump(mode="json")
+    prepared["image_size"] = [preparation.width, preparation.height]
+    if prepared.get("hot_pixels"):  # the pixels are kept, and not the factor that found them
+        prepared["hot_pixels"] = stated.get("hot_pixels")
+    theirs |= {key: prepared.get(key) or None for key in PreparationSettings.model_fields}
+    theirs.setdefault("ann", False)
+    fixed = {*_DESCRIBING - network.unused_keys, *PreparationSettings.model_fields, "ann"}
+    for key in sorted(fixed.intersection(stated) - {"init", "stride"}):
+        if stated[key] != theirs.get(key):
+            has = "none" if theirs.get(key) is None else repr(theirs[key])
+            raise RecipeError(
+                f"`{key}` can't be {stated[key]!r}: the network of {asked.origin[1]} has {has}. "
+                "Leave it out, or train a new network."
+            )
+
+
+def check_spiking(asked: Recipe) -> None:
+    if asked.ann and asked.network not in network_names.BUILT_IN_NETWORKS:
+        raise RecipeError(
+            f"`ann` is the twin of a built-in network, and not of {asked.network}. Leave it out."
+        )
+
+
+def _unused(asked: Recipe, network: NetworkSettings) -> set[str]:
+    """The given settings that have no effect. `ann` and a path in `init` are never ignored."""
+    must_stay = {"ann": asked.ann, "init": asked.init not in network_names.FRESH_INITS}
+    return {key for key in network.unused_keys & asked.stated().keys() if not must_stay.get(key)}
+
+
+def _description(network: NetworkSettings) -> dict[str, Any]:
+    return network.model_dump(mode="json", include=_DESCRIBING, exclude_none=True)

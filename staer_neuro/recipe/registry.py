@@ -1,16 +1,16 @@
-"""What `method` can name: our methods, other packages' entry points, and what a program adds.
+"""The names that `method` can take: built-in methods, entry points, and those a program adds.
 
-A method's file is imported only when its class is asked for, so the names need no torch.
+A method's file is imported only when its class is asked for, so listing the names needs no torch.
 """
 
 from importlib.metadata import EntryPoint
 
 from staer_export.registry import Registry
 
-from .errors import RecipeError
+from .settings import RecipeError
 
 GROUP = "staer_neuro.methods"
-# The class in `methods/NAME.py`.
+# Each built-in method's name, and its class in `methods/NAME.py`.
 _BUILT_IN = {
     "sgd": "Sgd",
     "joint": "Joint",

@@ -1,4 +1,4 @@
-"""Every setting of a run, declared once. None and "auto" leave one open: see `defaults`."""
+"""The declaration of every setting. None and "auto" leave a setting to `defaults.py`."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -16,12 +16,82 @@ from pydantic import (
 from staer_datasets.limits import MAX_STEPS
 from staer_datasets.settings import Settings, setting
 
-from . import places
-from .tables import AlignerSettings, Augmentation, DerSettings, InfluenceSettings, StaerSettings
+from . import network_names
+from .network_names import BUILT_IN_NETWORKS, FRESH_INITS, is_module, short_name
+
+
+class RecipeError(ValueError):
+    """Settings that can't be used. The message names the key, the cause and the remedy."""
+
+
+class Augmentation(Settings):
+    shift: NonNegativeInt | None = setting(
+        None, "The largest random shift, in pixels", chosen="1/14 of the side"
+    )
+    rotate: float | None = setting(
+        None,
+        "The largest random rotation, in degrees",
+        chosen="10 for images, 0 for events",
+        ge=0,
+        le=180,
+    )
+    zoom: float | None = setting(
+        None,
+        "The largest random zoom, as a share of the side",
+        chosen="0.1 for images, 0 for events",
+        ge=0,
+        lt=1,
+    )
+    flip: bool = setting(False, "Randomly mirror samples left to right")
+    drop: float | None = setting(
+        None, "The largest share of a sample's events to drop", chosen="0.3 for events", ge=0, lt=1
+    )
+    replayed: Literal["flip", "none"] | None = setting(
+        None, "Limit the augmentation of replayed samples", chosen="same as new samples"
+    )
+
+
+class StaerSettings(Settings):
+    beta: NonNegativeFloat = setting(0.01, "β, the weight of the alignment loss")
+    alpha_contract: NonNegativeFloat = setting(0.5, "α₁, the weight of the trace with T/2 steps")
+    alpha_expand: NonNegativeFloat = setting(0.5, "α₂, the weight of the trace with 2T steps")
+    gamma: PositiveFloat = setting(1.0, "Soft-DTW's smoothing")
+
+
+class DerSettings(Settings):
+    alpha: NonNegativeFloat = setting(0.2, "The weight of the loss on stored logits")
+    beta: NonNegativeFloat = setting(1.0, "The weight of the loss on replayed labels, in `derpp`")
+
+
+class InfluenceSettings(Settings):
+    nu: NonNegativeFloat = setting(
+        0.01, "The weight of second-order influence; 0 gives the paper's vanilla form"
+    )
+    mu: NonNegativeFloat = setting(0.5, "The paper's μ, within the second-order term")
+    ridge: PositiveFloat = setting(1e-3, "The proxy model's ridge penalty")
+    new_weight: Literal["equal", "share", "authors"] = setting(
+        "authors", "How the proxy model weights new samples"
+    )
+    kernel: Literal["dense", "resnet"] | None = setting(
+        None, "The proxy model's neural tangent kernel", chosen="`dense`"
+    )
+
+
+class AlignerSettings(Settings):
+    iterations: NonNegativeInt = setting(1500, "The aligner's training steps after each task")
+    batch_size: PositiveInt = setting(128, "Feature vectors per training step")
+    learning_rate: PositiveFloat = setting(1e-4, "The aligner's learning rate")
+    descent_steps: int = setting(
+        30, "Steps of energy descent that align a feature vector", ge=0, le=1000
+    )
+    step_size: PositiveFloat = setting(0.1, "The size of each descent step")
+    average_decay: float = setting(
+        0.89, "The decay of the moving average of the aligner's weights", ge=0, lt=1
+    )
 
 
 def split_names(names: Any) -> Any:
-    """ "onnx,integer" as a list. `torch` is always scored, so naming it changes nothing."""
+    """Split text such as "onnx,integer" into names. `torch` is dropped, as it is always scored."""
     if isinstance(names, str):
         names = [name.strip() for name in names.split(",")]
     if not isinstance(names, list | tuple):
@@ -32,18 +102,19 @@ def split_names(names: Any) -> Any:
 TargetNames = Annotated[list[str], BeforeValidator(split_names)]
 SelectionName = Literal["reservoir", "balanced", "influence"]
 LibraryName = Literal["snntorch", "norse", "sinabs", "spikingjelly", "rockpool", "spyx", "nir"]
-Place = Annotated[str, BeforeValidator(places.as_text)]
-MAX_QUANTIZATION_LOSS = 3.0
+Place = Annotated[str, BeforeValidator(network_names.as_text)]
+MAX_QUANTIZATION_LOSS = 3.0  # points of accuracy
 _FOR_BUILDING = {"ann", "width", "depth", "stem_stride", "stem_padding", "decay", "threshold"}
 _FOR_NEURONS = {"reset", "max_spikes", "floor"}
-_NOT_IN = {name: {"depth"} for name in places.BUILT_IN_NETWORKS} | {
+# The settings that have no effect on each built-in network.
+_NOT_IN = {name: {"depth"} for name in BUILT_IN_NETWORKS} | {
     "speck": {"depth", "decay", "stem_stride", "stem_padding", "train_rounded"},
-    "transformer": {"max_spikes"},  # its masks take single spikes
+    "transformer": {"max_spikes"},  # its attention masks take single spikes
 }
 
 
 class NetworkSettings(Settings):
-    """Checkpoints and bundles record these, and `train` fixes them all."""
+    """The settings of the network. Checkpoints and bundles record them, and `train` fixes them."""
 
     network: Place = setting(
         "resnet19",
@@ -127,38 +198,39 @@ class NetworkSettings(Settings):
     @property
     def is_own(self) -> bool:
         """Whether the network comes from the user, so that settings alone can't build it."""
-        return self.network not in places.BUILT_IN_NETWORKS or self.init not in places.FRESH_INITS
+        return self.network not in BUILT_IN_NETWORKS or self.init not in FRESH_INITS
 
     @property
     def origin(self) -> tuple[str, str]:
-        """The key that says where the network comes from, and its value."""
-        return ("network", self.network) if self.init in places.FRESH_INITS else ("init", self.init)
+        """The setting that names the network's source, `network` or `init`, and its value."""
+        return ("network", self.network) if self.init in FRESH_INITS else ("init", self.init)
 
     @property
-    def idle_keys(self) -> set[str]:
+    def unused_keys(self) -> set[str]:
         """The settings that have no effect on this network."""
-        if self.network in places.BUILT_IN_NETWORKS:
+        if self.network in BUILT_IN_NETWORKS:
             return {"dt", "library", *_NOT_IN[self.network]}
-        idle = _FOR_BUILDING | ({"init"} if self.init in places.FRESH_INITS else set())
-        return idle | {"dt", "library", *_FOR_NEURONS} if places.is_module(self.network) else idle
+        unused = _FOR_BUILDING | ({"init"} if self.init in FRESH_INITS else set())
+        return unused | {"dt", "library", *_FOR_NEURONS} if is_module(self.network) else unused
 
     def named_short(self) -> Self:
-        names = self.model_fields_set.intersection(places.WORDS)
-        short = {key: places.short_name(key, getattr(self, key)) for key in names}
+        """A copy in which the paths in `network` and `init` are cut down to their last part."""
+        names = self.model_fields_set.intersection(network_names.BUILT_IN_NAMES)
+        short = {key: short_name(key, getattr(self, key)) for key in names}
         return self.model_copy(update=short)
 
     @field_validator("network")
     @classmethod
     def _names_a_network(cls, network: str) -> str:
-        if network not in places.BUILT_IN_NETWORKS and not places.is_a_place(network):
-            raise ValueError(f"give {places.CHOICES['network']}")
+        if network not in BUILT_IN_NETWORKS and not network_names.is_path(network):
+            raise ValueError(f"give {network_names.CHOICES['network']}")
         return network
 
     @model_serializer(mode="wrap")
     def _without_false_claims(self, dump: Any) -> dict[str, Any]:
-        """The defaults describe the built-in networks, and say nothing of a user's."""
+        """Leave out the defaults that don't describe this network, such as `width` for a file."""
         untrue = {*_FOR_BUILDING, "reset", "init"}
-        if self.network in places.BUILT_IN_NETWORKS:
+        if self.network in BUILT_IN_NETWORKS:
             untrue = _NOT_IN[self.network]
         untrue = untrue - self.model_fields_set
         return {key: value for key, value in dump(self).items() if key not in untrue}
@@ -220,18 +292,13 @@ class LearningSettings(Settings):
         le=64,
     )
 
+    # Every recipe has these tables, whatever its method, so stored recipes and the keys of sweep
+    # rows hold them all. A new method's table doesn't go here: see `Method.settings`.
     augment: Augmentation = Augmentation()
     staer: StaerSettings = StaerSettings()
     der: DerSettings = DerSettings()
     influence: InfluenceSettings = InfluenceSettings()
     aligner: AlignerSettings = AlignerSettings()
-
-
-SHARED_TABLES = {
-    type(field.default): name
-    for name, field in LearningSettings.model_fields.items()
-    if isinstance(field.default, Settings)
-}
 
 
 class RunningSettings(Settings):
@@ -264,7 +331,7 @@ class RunningSettings(Settings):
     checkpoint_minutes: NonNegativeFloat = setting(
         3.0, "Minutes between checkpoints within a task", "free"
     )
-    # A stored recipe without it keeps them all.
+    # A stored recipe that lacks this setting keeps every checkpoint.
     keep_checkpoints: PositiveInt | None = setting(
         None, "How many of the latest checkpoints are kept", "free", chosen="10"
     )

@@ -1,33 +1,41 @@
-"""A recipe as it was asked for: read from TOML, flags and keywords, and checked."""
+"""Recipes: reading and checking them, resolving them, and listing their settings."""
 
 import difflib
 import os
 import tomllib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, Self
+from types import UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin
 
 import tomli_w
 from pydantic import ConfigDict, ValidationError
 
 from staer_datasets.progress import log
-from staer_datasets.settings import DataSettings, Settings
+from staer_datasets.settings import About, DataSettings, Role, Settings
 from staer_export.errors import explain_problem
 from staer_export.formats import Format
 
-from . import places
-from .errors import RecipeError
+from . import network_names
 from .registry import METHODS
-from .settings import LearningSettings, NetworkSettings, RunningSettings
+from .settings import (
+    Augmentation,
+    LearningSettings,
+    NetworkSettings,
+    RecipeError,
+    RunningSettings,
+    SelectionName,
+)
 
 _FORMAT = Format(1)
 
 
 class Recipe(RunningSettings, LearningSettings, NetworkSettings, DataSettings):
-    """Beside its own settings it carries tables that are named after methods, as plain dicts.
+    """The settings of a run, as the user gave them.
 
-    Those are checked when a run is planned, so that reading a recipe loads no method.
+    A recipe may also hold tables that are named after methods. They stay plain dicts until a run is
+    planned, so that reading a recipe imports no method.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -47,7 +55,7 @@ class Recipe(RunningSettings, LearningSettings, NetworkSettings, DataSettings):
 
     @classmethod
     def load(cls, source: "Recipe | str | os.PathLike[str] | None" = None, **settings: Any) -> Self:
-        """A recipe from a TOML file or another recipe, with `settings` overriding it."""
+        """Read a recipe from a TOML file or another recipe, with `settings` overriding it."""
         stated: dict[str, Any] = {}
         if isinstance(source, Recipe):
             stated = source.model_dump(exclude_unset=True)
@@ -55,7 +63,7 @@ class Recipe(RunningSettings, LearningSettings, NetworkSettings, DataSettings):
             if not (stated := read_toml(Path(source))):
                 log.warning(f"{source}: holds no settings, so the defaults are used.")
             _FORMAT.check(Path(source), {"format": stated.pop("format", _FORMAT.number)})
-            stated = places.located(stated, Path(source))
+            stated = network_names.located(stated, Path(source))
         overrides = flatten({key: value for key, value in settings.items() if value is not None})
         try:
             return cls.model_validate(_nest(flatten(stated) | overrides))
@@ -63,17 +71,23 @@ class Recipe(RunningSettings, LearningSettings, NetworkSettings, DataSettings):
             file = None if isinstance(source, Recipe) else source
             raise RecipeError(_explained(error, file=file, overrides=overrides)) from None
 
+    @staticmethod
+    def shared_table_name(kind: type[Settings]) -> str | None:
+        """The name of the table of exactly this class that every recipe has, if there is one."""
+        fields = Recipe.model_fields.items()
+        return next((name for name, field in fields if type(field.default) is kind), None)
+
     @property
     def method_tables(self) -> dict[str, Any]:
         return self.model_extra or {}
 
     def without_tables_but(self, method: str) -> "Recipe":
-        """A run stores only its own method's, so that it never depends on another's package."""
+        """Drop other methods' tables, so that a stored run never depends on their packages."""
         others = set(self.method_tables) - {method}
         return Recipe.model_validate(self.model_dump(exclude_unset=True, exclude=others))
 
     def table(self, name: str, defaults: Settings) -> Settings:
-        """A method's table, checked against the settings that the method declares."""
+        """Return a method's table, checked against the settings that the method declares."""
         stated = self.method_tables.get(name, {})
         try:
             return type(defaults).model_validate(defaults.model_dump(exclude_unset=True) | stated)
@@ -81,7 +95,7 @@ class Recipe(RunningSettings, LearningSettings, NetworkSettings, DataSettings):
             raise RecipeError(_explained(error, name, type(defaults).model_fields)) from None
 
     def stated(self) -> dict[str, Any]:
-        """What was asked for and not left to a default, by dotted key."""
+        """The settings that were given and not left to a default, by dotted key."""
         return flatten(self.model_dump(mode="json", exclude_unset=True, exclude_none=True))
 
     def flat(self) -> dict[str, Any]:
@@ -142,3 +156,86 @@ def _explained(
         return f"{place}`{key}` is not a setting. {remedy}"
 
     return " ".join(map(explain, error.errors()))
+
+
+class ResolvedAugmentation(Augmentation):
+    shift: int = 0
+    rotate: float = 0.0
+    zoom: float = 0.0
+    drop: float = 0.0
+
+
+class Resolved(Recipe):
+    """A recipe in which the data and the machine have decided every open setting.
+
+    Training code is given this class. The values' limits have already been checked by `Recipe`.
+    """
+
+    steps: int
+    mean: list[float]
+    std: list[float]
+    selection: SelectionName
+    head: Literal["balanced", "trained", "lda"] = "balanced"
+    epochs: int
+    min_steps: int = 1
+    replay_batch_size: int
+    augment: ResolvedAugmentation = ResolvedAugmentation()
+    deploy: list[str]
+    kernel: Literal["plain", "fast"]
+    compiled: bool
+    precision: Literal["fp32", "bf16"]
+    threads: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, source: object = "The recipe") -> Self:
+        """Convert a complete recipe, such as a run's. `source` names it in the error message."""
+        try:
+            resolved = cls.model_validate(recipe.model_dump(exclude_none=True))
+            left_open = "device" if resolved.device == "auto" else None
+        except ValidationError as error:
+            left_open = str(error.errors()[0]["loc"][0])
+        if left_open:
+            raise RecipeError(f"{source}: leaves `{left_open}` open. Undo any change to it.")
+        return resolved
+
+
+class Declared(NamedTuple):
+    """One setting's declaration, from which its flag and its row in the manual are made."""
+
+    key: str  # such as `staer.beta`
+    default: Any
+    annotation: Any
+    about: About
+
+    @property
+    def scalar(self) -> type:
+        """The type that the setting's flag takes. A list or a size is given as text."""
+        return self._bare if self._bare in (bool, int, float) else str
+
+    @property
+    def _bare(self) -> Any:
+        """The annotation without `| None` and without its limits."""
+        kind = self.annotation
+        while get_origin(kind) in (Union, UnionType, Annotated):
+            kind = get_args(kind)[0]
+        return kind
+
+    @property
+    def meaning(self) -> str:
+        """The setting's description, followed by its choices if it has a fixed list of them."""
+        choices = [f"`{c}`" for c in get_args(self._bare) if get_origin(self._bare) is Literal]
+        listed = f": {', '.join(choices[:-1])} or {choices[-1]}" if choices else ""
+        return self.about.meaning + listed
+
+
+def declared(settings: type[Settings] = Recipe, prefix: str = "") -> Iterator[Declared]:
+    for name, field in settings.model_fields.items():
+        if isinstance(field.default, Settings):
+            yield from declared(type(field.default), f"{name}.")
+        else:
+            extra: Any = field.json_schema_extra
+            yield Declared(prefix + name, field.default, field.annotation, extra["about"])
+
+
+def keys_that_are(*roles: Role) -> set[str]:
+    return {setting.key for setting in declared() if setting.about.role in roles}

@@ -1,4 +1,4 @@
-"""What `network` and `init` name: something built in, a file, a folder, or a module in Python."""
+"""The values of the settings `network` and `init`: built-in names, paths and Python modules."""
 
 import os
 from pathlib import Path
@@ -6,16 +6,16 @@ from typing import Any
 
 BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet", "speck", "transformer")
 FRESH_INITS = ("identity", "plain")
-WORDS = {"network": BUILT_IN_NETWORKS, "init": FRESH_INITS}
+BUILT_IN_NAMES = {"network": BUILT_IN_NETWORKS, "init": FRESH_INITS}
 CHOICES = {
     "network": f"{', '.join(BUILT_IN_NETWORKS)}, MODEL.nir or FILE.py:FUNCTION",
     "init": f"{', '.join(FRESH_INITS)}, or the folder of a run or a bundle",
 }
-IN_PYTHON = "python:"  # before the name of a module or a function that was passed as it is
+IN_PYTHON = "python:"  # prefixes the name of a module or function that was passed in Python
 
 
 def as_text(place: Any) -> Any:
-    """A path stays one, even where it is spelt like a word."""
+    """Turn a path into text that can't be mistaken for a built-in name, such as `./convnet`."""
     if not isinstance(place, os.PathLike):
         return place
     return os.fspath(place) if Path(place).parent != Path() else _marked(os.fspath(place))
@@ -26,16 +26,16 @@ def name_in_python(module: Any) -> str:
 
 
 def short_name(key: str, place: str) -> str:
-    """As runs and bundles record it: the same from any working directory."""
-    if place in WORDS[key]:
+    """The name that runs and bundles record, which is the same from any working directory."""
+    if place in BUILT_IN_NAMES[key]:
         return place
     return _marked(Path(os.path.normpath(Path(place).absolute())).name)
 
 
 def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
-    """Settings from a file, whose paths start in its folder.
+    """Make the paths in `settings` start from the folder of the `file` that they were read from.
 
-    A run's own recipe never points out of the run, where it stands for the stored network.
+    In a run's own recipe.toml, a path always points into the run, and means the stored network.
     """
     is_stored = file.name == "recipe.toml" and file.with_name("run.json").exists()
 
@@ -46,14 +46,14 @@ def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
 
     return settings | {
         key: as_text(path_of(key, place))
-        for key, words in WORDS.items()
+        for key, words in BUILT_IN_NAMES.items()
         if isinstance(place := settings.get(key), str)
         and place not in words
-        and (key == "init" or is_a_place(place))
+        and (key == "init" or is_path(place))
     }
 
 
-def is_a_place(network: str) -> bool:
+def is_path(network: str) -> bool:
     return any(mark in network for mark in ".:/")
 
 
@@ -62,10 +62,10 @@ def is_module(network: str) -> bool:
 
 
 def file_of(place: str) -> Path:
-    """Without the name of a function."""
+    """The path in a value of `network` or `init`, without the `:FUNCTION` that may follow it."""
     file = place.rpartition(":")[0] if ".py:" in place else place
     return Path(os.path.expanduser(file))  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
 def _marked(name: str) -> str:
-    return name if is_a_place(name) else f"./{name}"
+    return name if is_path(name) else f"./{name}"

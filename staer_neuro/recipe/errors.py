@@ -1,2 +1,0 @@
-class RecipeError(ValueError):
-    """Settings that can't be used. The message names the key, the cause and the remedy."""
