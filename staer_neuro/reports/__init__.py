@@ -1,1 +1,1 @@
-"""What is shown to people: the HTML page, tables and plots. Nothing here reads a run."""
+"""Descriptions of runs, bundles and data for people: the HTML report, tables and plots."""

@@ -1,21 +1,48 @@
-"""Runs and sweeps to one HTML file, with no script and nothing to fetch."""
+"""The report of runs and sweeps: one HTML file, with no script and nothing to fetch."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
+from staer_datasets import Split
+from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_export.formats import read_json
 from staer_files import write_file
+from staer_hardware.activity import layer_sizes, measure
+from staer_hardware.backends import BUILT_IN, IN_EVERY_BUNDLE
+from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.metrics import final_average_accuracy
+from staer_hardware.target import Fit
+from staer_hardware.targets import TARGETS, TORCH, target_named
 
-from . import charts
-from .tables import readable
+from ..errors import RunError
+from ..runs.store import Run, misfit_reported, read_checkpoint
+from .tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, readable
+
+_ACTIVITY_SAMPLES = 50
+_TRACED_SAMPLES = 4
+_MAX_CONFUSION_CLASSES = 120
+# A chart's size and the edges of its plotting area, in SVG units.
+WIDTH, HEIGHT = 420, 220
+LEFT, RIGHT, TOP, BOTTOM = 38, 408, 10, 186
+RASTER_NEURONS = 160
+# The palette of Okabe and Ito, whose colours stay distinct for colour-blind readers.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777", "#a59a00")
+Point = tuple[float, float]
 
 
-def write_page(
-    page: Path, paths: list[Path], runs: list[dict[str, Any]], sweeps: dict[Path, dict[str, Any]]
-) -> None:
-    """`runs` is what was gathered of the runs among `paths`, and `sweeps` the others' summaries."""
+def write_report(paths: list[Path], page: Path) -> None:
+    """Write the report of `paths`, each of which is a run or a sweep, to the file `page`."""
+    sweeps = {
+        path: read_json(path / SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT)
+        for path in paths
+        if (path / SWEEP_SUMMARY).is_file()
+    }
+    runs = [_run_content(path) for path in paths if path not in sweeps]
     progress = {}
     for number, run in enumerate(runs, 1):
         matrix = run["result"]["class_il"]["matrix"]
@@ -32,11 +59,12 @@ def write_page(
     templates.filters["figures"] = lambda totals: [
         key for key, value in totals.items() if isinstance(value, int | float | str)
     ]
-    templates.globals |= {"frame": charts, "raster_neurons": charts.RASTER_NEURONS}
+    frame = {"WIDTH": WIDTH, "HEIGHT": HEIGHT, "LEFT": LEFT, "RIGHT": RIGHT, "BOTTOM": BOTTOM}
+    templates.globals |= {"frame": frame, "raster_neurons": RASTER_NEURONS}
     html = templates.get_template("page.html").render(
         title=", ".join(path.resolve().name for path in paths),
         runs=runs,
-        progress=charts.line_chart(dict(progress), "after task"),
+        progress=line_chart(dict(progress), "after task"),
         sweeps=[
             {**content, "name": path.resolve().name, "rows": readable(content["table"])}
             for path, content in sweeps.items()
@@ -44,3 +72,182 @@ def write_page(
     )
     page.parent.mkdir(parents=True, exist_ok=True)
     write_file(page, html.encode(errors="replace"))
+
+
+def _run_content(path: Path) -> dict[str, Any]:
+    """Collect everything that the page shows of one run."""
+    run = Run(path)
+    plan, metrics, recipe = run.plan, run.metrics, run.recipe
+    if not (done := run.tasks_scored):
+        raise RunError(f"{path}: has finished no task yet. Run `staer train` again to resume it.")
+    runtimes = metrics["runtimes"]
+    # Of the default runtimes that scored the last task, show the one nearest to a chip.
+    usual = (target.name for target in reversed(IN_EVERY_BUNDLE))
+    shown = next((name for name in usual if runtimes.get(name, {}).get("samples")), TORCH)
+    matrix, classes = runtimes[shown]["class_il"]["matrix"], plan.classes(done)
+    names = [
+        f"{number}: {domain or ', '.join(labels)}"
+        for number, (labels, domain) in enumerate(zip(plan.tasks, plan.domains, strict=True), 1)
+    ][:done]
+    curves = {
+        name: [row[task] if task < len(row) else None for row in matrix]
+        for task, name in enumerate(names)
+    }
+    return {
+        "name": path.resolve().name,
+        "recipe": recipe,
+        "data": [Path(stage.data).name or stage.data for stage in plan.stages],
+        "metrics": metrics,
+        "scored": _scored(run),
+        "shown": shown,
+        "result": runtimes[shown],
+        "task_names": names,
+        "classes": classes,
+        "has_confusion": len(classes) <= _MAX_CONFUSION_CLASSES,
+        "curves": line_chart(dict(curves), "after task"),
+        "traces": _traces(run, classes),
+        **_on_chip(run),
+    }
+
+
+def _scored(run: Run) -> list[dict[str, Any]]:
+    """Count, by stage, the samples behind the final scores. Earlier stages have only kept ones."""
+    plan, left = run.plan.until(run.tasks_scored), run.metrics["runtimes"][TORCH]["samples"]
+    stages = []
+    for index, stage in enumerate(plan.stages):
+        numbers = range(plan.tasks_before(index) + 1, plan.tasks_before(index + 1) + 1)
+        is_kept = index < len(plan.stages) - 1
+        samples = sum(len(run.kept_test(number)) for number in numbers) if is_kept else left
+        left = max(0, left - samples)
+        kinds = {label: stage.scoring_of(label) for label in stage.labels}
+        stages.append(
+            {
+                "data": Path(stage.data).name or stage.data,
+                "samples": samples,
+                "is_kept": is_kept,
+                "kinds": [kind for kind in dict.fromkeys(kinds.values()) if kind != "training"],
+                "unscored": [label for label, kind in kinds.items() if kind == "training"],
+            }
+        )
+    return stages
+
+
+def _on_chip(run: Run) -> dict[str, Any]:
+    try:
+        bundle = open_bundle(run.bundle(run.tasks_scored))
+        graph = bundle.integer_graph
+    except (BundleError, ExportError) as error:
+        return {"no_chip": str(error).removeprefix(f"{run.path}/")}
+    kept = Split.joined(map(run.kept_test, range(1, run.tasks_scored + 1)))
+    split = kept.spread(_ACTIVITY_SAMPLES) if len(kept) else None
+    # The built-in targets that the bundle's integers could go to, and any that it was exported to.
+    names = [name for name, target in BUILT_IN.items() if target.shares_integers]
+    names += [name for name in bundle.manifest.targets or () if name in TARGETS]
+    content: dict[str, Any] = {
+        "fits": {name: _fits(name, bundle, split) for name in dict.fromkeys(names)},
+        "layers": layer_sizes(graph),
+        "activity": split and measure(graph, split),
+        "rounding": bundle.manifest.rounding,
+    }
+    if split is not None:
+        spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes
+        content["raster"] = {name: raster(s[0], RASTER_NEURONS) for name, s in spikes.items()}
+        content["raster_label"] = split.labels[0]
+    return content
+
+
+def _fits(name: str, bundle: Bundle, split: Split | None) -> list[Fit] | str:
+    """The fit on each of a target's chips, or the reason why the target refuses the network."""
+    try:
+        return [Fit.of(chip, fit(bundle, split)) for chip, fit in target_named(name).chips.items()]
+    except ExportError as error:
+        return str(error)
+
+
+def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
+    """Chart the true class's logit over time for a few stored samples: now, and as stored."""
+    if not (checkpoint := run.checkpoint(run.tasks_scored)).is_file():
+        return []
+    state = read_checkpoint(run, run.tasks_scored)
+    if "memory/expanded" not in state:
+        return []
+    from ..methods.softdtw import align
+    from ..networks.build import part_of, reference_network
+
+    memory, recipe = part_of(state, "memory"), run.recipe
+    firsts = np.unique(memory["targets"], return_index=True)[1]
+    slots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _TRACED_SAMPLES).astype(int))]
+    with misfit_reported(checkpoint):
+        network = reference_network(run.graph, part_of(state, "network"))
+    traces = []
+    for slot, now in zip(slots, network(memory["samples"][slots]).numpy(), strict=True):
+        stored, target = memory["expanded"][slot], memory["targets"][slot]
+        known = ~np.isnan(stored[0])
+        _, matches = align(now[None, :, known], stored[None, :, known], recipe.staer.gamma)
+        series = {"now": now[:, target].tolist(), "stored": stored[:, target].tolist()}
+        traces.append({"label": classes[target], "chart": line_chart(series, "step", matches[0])})
+    return traces
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    colour: str
+    dashed: bool
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The geometry of a line chart, in SVG units. The template draws it and escapes its labels."""
+
+    across: str
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    links: list[tuple[Point, Point, float]]  # the two ends of each link, and its opacity
+
+
+def line_chart(
+    series: dict[str, Sequence[float | None]], across: str, matches: np.ndarray | None = None
+) -> Chart:
+    """Lay out each series from x = 1 on. `matches` weighs links between the first two series."""
+    known = [value for values in series.values() for value in values if value is not None] or [0]
+    count = max(map(len, series.values()), default=1)
+    rough = (max(known) - min(known) or 1) / 4
+    power = 10 ** np.floor(np.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    low, high = np.floor(min(known) / step) * step, np.ceil(max(known) / step) * step
+    if low == high:  # so that a flat accuracy gets no tick above 100, or below 0
+        low, high = (low - step, high) if high > 0 else (low, high + step)
+
+    def x(index: int) -> float:
+        return round(LEFT + (RIGHT - LEFT) * (index + 0.15) / (count - 0.7), 1)
+
+    def y(value: float) -> float:
+        return round(float(BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low)), 1)
+
+    lines = [
+        Line(
+            name,
+            _COLOURS[number % len(_COLOURS)],
+            number // len(_COLOURS) % 2 == 1,
+            [(x(i), y(value)) for i, value in enumerate(values) if value is not None],
+        )
+        for number, (name, values) in enumerate(series.items())
+    ]
+    links = [
+        (lines[0].points[i], lines[1].points[j], round(float(weight), 2))
+        for (i, j), weight in (np.ndenumerate(matches) if matches is not None else ())
+        if weight > 0.05
+    ]
+    x_ticks = [(x(i), str(i + 1)) for i in range(0, count, -(-count // 12))]
+    y_ticks = [(y(value), f"{value + 0:.4g}") for value in np.arange(low, high + step / 2, step)]
+    return Chart(across, lines, x_ticks, y_ticks, links)
+
+
+def raster(spikes: np.ndarray, neurons: int) -> str:
+    """Return an SVG path of spikes, with a row for each step and up to `neurons` columns."""
+    by_step = spikes.reshape(len(spikes), -1)
+    chosen = np.sort(np.random.default_rng(0).permutation(by_step.shape[1])[:neurons])
+    return "".join(f"M{x + 0.5} {t}v.9" for t, x in np.argwhere(by_step[:, chosen]))

@@ -1,4 +1,4 @@
-"""`staer inspect --plot`: frames and event rates, as a picture."""
+"""The pictures of `staer inspect --plot`: frames and event rates. This file needs matplotlib."""
 
 import warnings
 from pathlib import Path
@@ -40,7 +40,7 @@ def plot_recording(recording: Recording, summary: Summary, how: EventInput, path
 
 
 def plot_dataset(dataset: Dataset, path: Path) -> None:
-    """The first sample of each class; for recordings, the mean count in each bin too."""
+    """Draw the first sample of each class and, for recordings, the mean event count in each bin."""
     split = dataset.train if len(dataset.train) else dataset.test
     labels = split.classes[:_MAX_CLASSES]
     bins, channels, *_ = dataset.preparation.sample_shape

@@ -1,9 +1,14 @@
-"""A sweep's summary as text: for a terminal or a page, as CSV, and as Markdown."""
+"""A sweep's summary as a table: for a terminal or a page, as CSV, and as Markdown."""
 
 import csv
 import io
 import re
 from typing import Any
+
+from staer_export.formats import Format
+
+SWEEP_SUMMARY = "summary.json"
+SWEEP_SUMMARY_FORMAT = Format(1)
 
 
 def readable(table: list[dict[str, Any]]) -> list[dict[str, str]]:
@@ -30,7 +35,7 @@ def readable(table: list[dict[str, Any]]) -> list[dict[str, str]]:
 
 def as_csv(table: list[dict[str, Any]]) -> str:
     def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
+        """Quote text that starts like a formula, which a spreadsheet would otherwise run."""
         is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
         return f"'{value}" if is_formula else value
 

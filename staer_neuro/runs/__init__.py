@@ -1,1 +1,1 @@
-"""A run on disk, and the loop that fills it: learn a task, export it, score it."""
+"""A run's folder, and the steps that `training.py` takes to plan, save, export and score it."""

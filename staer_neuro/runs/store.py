@@ -1,8 +1,8 @@
-"""A run's folder. Only `Run.graph` needs torch."""
+"""A run's folder: its plan, its files and its checkpoints. Only `Run.graph` needs torch."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,30 +16,34 @@ from staer_datasets.preparation import Preparation
 from staer_export import BundleError
 from staer_export.bundle import NETWORK
 from staer_export.bundle.writing import allowing
-from staer_export.formats import read_json, read_tensors, write_json, write_tensors
+from staer_export.errors import explain_invalid
+from staer_export.formats import Format, read_json, read_tensors, write_json, write_tensors
 from staer_export.graph import Graph
+from staer_export.migrations import weights_from_1
 from staer_export.storage import load_graph, save_graph
 from staer_files import write_file
 
-from ..recipe import Recipe
-from . import formats
-from .errors import RunError
+from ..errors import RunError
+from ..recipe import NetworkSettings, Recipe
 
-SWEEP_SUMMARY = "summary.json"
+PLAN_FORMAT = Format(1)
+METRICS_FORMAT = Format(1)
+CHECKPOINT_FORMAT = Format(2, {1: weights_from_1})
+KEPT_FORMAT = Format(1)
 
 
 class Stage(BaseModel):
-    """The tasks learnt from one data set."""
+    """The tasks that one `train` or `learn` takes from one data set."""
 
     data: str
     fingerprint: str  # empty once some of its tasks have been taken back
     scored_on: str
-    scored_as: dict[str, str] = {}  # classes for which that doesn't hold, as in a `Dataset`
+    scored_as: dict[str, str] = {}  # by label, the exceptions to `scored_on`
     clipped: float  # the share of events lost by counts stopping at 255
     tasks: list[list[str]]
     domains: list[str]  # one for each task; empty outside Domain-IL
-    settings: dict[str, Any]  # what was stated for this stage, by dotted key
-    chosen: dict[str, Any] = {}  # what was chosen for it, where that is not the run's recipe
+    settings: dict[str, Any]  # what the user gave for this stage, by dotted key
+    chosen: dict[str, Any] = {}  # defaults that `learn` chose in place of the run's recipe
 
     @property
     def labels(self) -> list[str]:
@@ -50,14 +54,14 @@ class Stage(BaseModel):
 
 
 class OriginRecord(BaseModel):
-    """Of a user's network."""
+    """What a run records about a network that the user supplied."""
 
-    classes: list[str]  # those of the rows that its head came with
-    mark: str  # a hash of what it was made from
+    classes: list[str]  # the labels of the rows that its head came with
+    mark: str  # a hash of the file, run, bundle or module that it came from
 
 
 class Plan(BaseModel):
-    """`run.json`."""
+    """The content of `run.json`: the input's preprocessing, and the stages in order."""
 
     input: Preparation
     stages: list[Stage]
@@ -89,11 +93,13 @@ class Plan(BaseModel):
         return self.model_copy(update={"stages": stages})
 
     def classes(self, task: int) -> list[str]:
-        """In logit order, after `task` tasks."""
+        """The labels that are known after `task` tasks, in the order of the logits."""
         return list(dict.fromkeys(label for labels in self.tasks[:task] for label in labels))
 
 
 class Run:
+    """The files in a run's folder. Tasks count from 1."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.plan_file = self.path / "run.json"
@@ -109,7 +115,7 @@ class Run:
 
     @property
     def is_started(self) -> bool:
-        """The recipe is written last, so a folder without it holds nothing worth keeping."""
+        """Whether the recipe exists. It is written last, so without it nothing is worth keeping."""
         return self.exists and self.recipe_file.is_file()
 
     @cached_property
@@ -117,9 +123,11 @@ class Run:
         if not self.exists:
             raise RunError(f"{self.path}: is not a run. Give the folder that `staer train` wrote.")
         try:
-            return Plan.model_validate(read_json(self.plan_file, formats.PLAN))
+            return Plan.model_validate(read_json(self.plan_file, PLAN_FORMAT))
         except ValidationError as error:
-            raise RunError(f"{self.plan_file}: is damaged. Restore it from a copy.") from error
+            raise RunError(
+                f"{self.plan_file}: is damaged. {explain_invalid(error)} Restore it from a copy."
+            ) from error
 
     @property
     def recipe(self) -> Recipe:
@@ -127,7 +135,7 @@ class Run:
 
     @cached_property
     def own_graph(self) -> Graph | None:
-        """A user's network as it was before any training. What it came from is never read again."""
+        """The user's network as it was before training. Its source is never read again."""
         if not self.recipe.is_own:
             return None
         in_bundles = f"Each bundle of the run has a copy of {NETWORK}."
@@ -140,7 +148,7 @@ class Run:
 
     @cached_property
     def graph(self) -> Graph:
-        """What is trained, and what each checkpoint's weights belong to."""
+        """The graph that is trained, to which each checkpoint's weights belong."""
         from ..networks.build import graph_for  # these load torch
         from ..networks.origin import headless
 
@@ -157,7 +165,7 @@ class Run:
         return dict(zip(self.plan.origin.classes, self.own_graph.head.weight, strict=False))
 
     def recipe_of(self, stage: Stage) -> Recipe:
-        """The run's own for its first stage, and with what `learn` changed for the others."""
+        """The run's recipe, with the changes that `learn` made if `stage` is not the first."""
         if stage is self.plan.stages[0]:
             return self.recipe
         stated = {key: value for key, value in stage.settings.items() if value != "auto"}
@@ -167,7 +175,7 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         if not self.metrics_file.is_file():
             return {"tasks": [], "runtimes": {}}
-        return read_json(self.metrics_file, formats.METRICS)
+        return read_json(self.metrics_file, METRICS_FORMAT)
 
     @property
     def tasks_scored(self) -> int:
@@ -183,31 +191,31 @@ class Run:
         return self.path / "kept" / f"task-{task:02}.safetensors"
 
     def keep_test(self, task: int, test: Split) -> None:
-        """So that the task can still be scored when its data is gone."""
+        """Store test samples, so that the task can still be scored when its data is gone."""
         if len(test) and not (path := self.kept_file(task)).is_file():
             path.parent.mkdir(exist_ok=True)
-            write_tensors(path, formats.KEPT, {"samples": test.read()}, labels=test.labels.tolist())
+            write_tensors(path, KEPT_FORMAT, {"samples": test.read()}, labels=test.labels.tolist())
 
     def kept_test(self, task: int) -> Split:
         if not self.kept_file(task).is_file():
             return Split.of(np.empty((0, *self.plan.input.sample_shape), np.uint8), [])
-        tensors, details = read_tensors(self.kept_file(task), formats.KEPT)
+        tensors, details = read_tensors(self.kept_file(task), KEPT_FORMAT)
         return Split.of(tensors["samples"], details["labels"])
 
     def examples_file(self, task: int) -> Path:
         return self.path / "kept" / f"train-{task:02}.safetensors"
 
     def keep_examples(self, task: int, train: Split) -> None:
-        """So that later bundles have statistics of a class that the memory has lost."""
+        """Store training samples, so that `teach` has statistics of classes the memory loses."""
         if len(train):
             (path := self.examples_file(task)).parent.mkdir(exist_ok=True)
             tensors = {"samples": train.read(), "origins": train.origins}
-            write_tensors(path, formats.KEPT, tensors, labels=train.labels.tolist())
+            write_tensors(path, KEPT_FORMAT, tensors, labels=train.labels.tolist())
 
     def examples(self, task: int) -> Split | None:
         if not self.examples_file(task).is_file():
             return None
-        tensors, details = read_tensors(self.examples_file(task), formats.KEPT)
+        tensors, details = read_tensors(self.examples_file(task), KEPT_FORMAT)
         return Split.of(tensors["samples"], details["labels"], tensors["origins"])
 
     @property
@@ -217,23 +225,23 @@ class Run:
 
     @property
     def last_task(self) -> int:
-        """The last that was finished, whether or not its checkpoint is still there."""
+        """The last finished task, whether or not its checkpoint is still there."""
         return max(self.tasks_scored, self.tasks_learnt)
 
     def create(self, recipe: Recipe, plan: Plan, own_graph: Graph | None = None) -> None:
         # The plan comes first: it marks the folder as ours, should we be killed in between.
         self.save_plan(plan)
-        self.network_file.unlink(missing_ok=True)  # a killed start may have had another
+        self.network_file.unlink(missing_ok=True)  # a killed start may have left another network
         if own_graph is not None:
             save_graph(own_graph, self.network_file)
         write_file(self.recipe_file, recipe.to_toml().encode())
 
     def save_plan(self, plan: Plan) -> None:
-        write_json(self.plan_file, formats.PLAN, plan.model_dump(mode="json"))
+        write_json(self.plan_file, PLAN_FORMAT, plan.model_dump(mode="json"))
         self.plan = plan
 
     def check_usable(self) -> None:
-        """A run is only ever started in an empty folder."""
+        """Refuse a folder that is neither a run nor empty."""
         if self.exists or not self.path.exists():
             return
         if not self.path.is_dir() or any(not p.name.startswith(".") for p in self.path.iterdir()):
@@ -242,7 +250,7 @@ class Run:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """One writer at a time, which may write the run's own bundles again."""
+    """Lock a run against other writers, and allow this process to replace the run's bundles."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
@@ -252,3 +260,66 @@ def locked(folder: Path) -> Iterator[None]:
         ) from None
     with lock, allowing(folder):
         yield
+
+
+def network_of(recipe: Recipe) -> dict[str, Any]:
+    return recipe.model_dump(mode="json", include=set(NetworkSettings.model_fields))
+
+
+def read_checkpoint(run: Run, task: int) -> dict[str, np.ndarray]:
+    path = run.checkpoint(task)
+    if not path.is_file():
+        raise RunError(f"{path}: is missing. Restore it from a copy. {_way_back(run, task)}")
+    try:
+        state, details = read_tensors(path, CHECKPOINT_FORMAT)
+    except BundleError as error:
+        raise BundleError(f"{error} {_way_back(run, task)}") from error
+    check_network(run, path, details.get("network", {}))
+    return state
+
+
+def read_partial_checkpoint(run: Run) -> dict[str, np.ndarray] | None:
+    """Return the state that was saved in the middle of the current task, if there is one."""
+    if not (path := run.partial_checkpoint).is_file():
+        return None
+    try:
+        state, details = read_tensors(path, CHECKPOINT_FORMAT)
+    except BundleError as error:
+        raise BundleError(f"{error} Or delete it, and its task starts again.") from error
+    check_network(run, path, details.get("network", {}))
+    # A kill just after a task's own checkpoint leaves that task's partial one behind.
+    return state if details["task"] > run.tasks_learnt else None
+
+
+def check_network(run: Run, path: Path, written_by: dict[str, Any]) -> None:
+    """Refuse weights that were trained with other settings. Shapes alone don't show a threshold."""
+    now = network_of(run.recipe)
+    for key, then in written_by.items():
+        if now.get(key) != then:
+            raise _misfit(path, f", where `{key}` was {then!r} and is now {now.get(key)!r}")
+
+
+@contextmanager
+def misfit_reported(path: Path) -> Iterator[None]:
+    """Report weights that don't fit as a RunError. Early checkpoints don't name their network."""
+    try:
+        yield
+    except (KeyError, IndexError, RuntimeError) as error:
+        raise _misfit(path) from error
+
+
+def _misfit(path: Path, detail: str = "") -> RunError:
+    return RunError(
+        f"{path}: doesn't fit the run's recipe.toml{detail}. Undo any change to that file."
+    )
+
+
+def _way_back(run: Run, bad: int) -> str:
+    for task in range(bad - 1, 0, -1):
+        with suppress(BundleError, FileNotFoundError):
+            read_tensors(run.checkpoint(task), CHECKPOINT_FORMAT)
+            return (
+                f"The last good checkpoint before it is of task {task}: `staer export --task "
+                f"{task}` and `staer learn --from-task {task}` go on from there."
+            )
+    return "There is no good checkpoint before it."

@@ -1,7 +1,6 @@
-"""`teach`: a bundle and a few samples to a bundle with another head. It needs no torch."""
+"""`teach`: refitting a bundle's head on a few samples, to add or remove classes without torch."""
 
 import dataclasses
-import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,20 +13,17 @@ from staer_datasets.load import Source
 from staer_datasets.preparation import parse_preparation
 from staer_datasets.progress import log
 from staer_datasets.settings import ReadingSettings
-from staer_export import Bundle, ExportError, open_bundle
+from staer_export import Bundle
 from staer_export.bundle.statistics import Statistics
-from staer_export.bundle.writing import replacing
 from staer_export.passes.feature_layer import choose_feature_layer
 from staer_hardware.teach.checks import ClassScore, Confusion, check_left_out
 from staer_hardware.teach.statistics import no_statistics, shift_for, taught_statistics
 from staer_hardware.teach.successor import write_successor
 
-from ..recipe import Recipe
-from ..recipe.defaults import usual_shift
-from ..recipe.errors import RecipeError
-from .bundles import BundleSource, as_bundle
-from .converting import exported_step_length
-from .wording import listed
+from .errors import listed
+from .exporting import exported_step_length
+from .recipe import Recipe, RecipeError
+from .recipe.defaults import usual_shift
 
 _SETTINGS = {"limit", "head_layer", "head_grid", *ReadingSettings.model_fields}
 
@@ -36,42 +32,16 @@ _SETTINGS = {"limit", "head_layer", "head_grid", *ReadingSettings.model_fields}
 class Taught:
     bundle: Bundle
     classes: list[str]  # in logit order
-    accuracy: float | None  # percent: the mean of `per_class`'s
-    per_class: dict[str, ClassScore]  # of the classes in the data
+    accuracy: float | None  # in percent, the mean over `per_class`
+    per_class: dict[str, ClassScore]  # only for the classes in the data
     confused: list[Confusion]
     forgotten: list[str]
     lost: list[str] = field(default_factory=list)  # always empty: only `forget` removes a class
 
 
-def teach(
-    bundle: BundleSource,
-    data: Source | None,
-    out: str | os.PathLike[str],
-    *,
-    forget: object | Iterable[object] = (),
-    replace: bool = False,
-    **settings: Any,
+def teach_bundle(
+    source: Bundle, data: Source | None, out: Path, forget: object, asked: Recipe
 ) -> Taught:
-    """Write to `out` the bundle with the classes of `data`, and without those in `forget`.
-
-    The network stays as it is. Every training sample is learnt from, up to `limit` a class, and
-    `data` may be None if there is something to forget. With `replace`, `out` may be the bundle
-    itself, or another that can't be made again.
-    """
-    asked, source, place = checked_settings(settings), as_bundle(bundle), Path(out)
-    is_in_place = place.resolve() == source.path.resolve()
-    if place.resolve().is_relative_to(source.path.resolve()) and not (is_in_place and replace):
-        raise ExportError(
-            f"{out}: would change {source.path}, which is only read. Choose another"
-            + (", or give --replace." if is_in_place else ".")
-        )
-    with replacing(place, replace):
-        if is_in_place:  # another writer may have taught it while we waited for our turn
-            source = open_bundle(place)
-        return _teach(source, data, place, forget, asked)
-
-
-def _teach(source: Bundle, data: Source | None, out: Path, forget: object, asked: Recipe) -> Taught:
     forgotten = _known_labels(source, forget)
     if data is None and not forgotten:
         raise DataError("There is nothing to teach. Give `--data`, `--forget` or both.")
@@ -105,7 +75,7 @@ def _teach(source: Bundle, data: Source | None, out: Path, forget: object, asked
     return Taught(written, classes, accuracy, scores, confused, forgotten)
 
 
-def checked_settings(settings: dict[str, Any]) -> Recipe:
+def teaching_settings(settings: dict[str, Any]) -> Recipe:
     if others := sorted(set(settings) - _SETTINGS):
         raise RecipeError(
             f"`{others[0]}` means nothing to `teach`, which takes {', '.join(sorted(_SETTINGS))}."
@@ -125,23 +95,23 @@ def _known_labels(bundle: Bundle, labels: Any) -> list[str]:
 
 
 def _statistics_for(bundle: Bundle, held: Statistics | None, asked: Recipe) -> Statistics:
-    """Those that are `held`, unless there are none, or the head is to read something else."""
+    """Return the `held` statistics, or empty ones if there are none for this feature layer."""
     graph = bundle.trained.integer
     if held is None:
         shift = shift_for(usual_shift(parse_preparation(bundle.manifest.input)))
         return no_statistics(
             graph, choose_feature_layer(graph, asked.head_layer, asked.head_grid), shift
         )
-    tap = choose_feature_layer(
+    feature_layer = choose_feature_layer(
         graph, asked.head_layer or held.tap.layer, asked.head_grid or held.tap.grid
     )
-    return held if tap == held.tap else no_statistics(graph, tap, held.shift)
+    return held if feature_layer == held.tap else no_statistics(graph, feature_layer, held.shift)
 
 
 def _check_keeps(
     bundle: Bundle, held: Statistics | None, used: Statistics, absent: list[str]
 ) -> None:
-    """The classes that are `absent` from the data stay only by their statistics."""
+    """Refuse to lose a class that is `absent` from the data and has no statistics in `used`."""
     if not (missing := [label for label in absent if label not in used.classes]):
         return
     if held and used is not held:
@@ -163,7 +133,7 @@ def _load(bundle: Bundle, data: Source, asked: Recipe) -> Dataset:
     dataset = load_dataset(data, settings, steps=bundle.manifest.steps, preparation=preparation)
     if not len(dataset.train):
         raise DataError(f"{dataset.name}: has only test samples. Give some to learn from.")
-    # A copy adds nothing, but would make the head trust its class's mean more than it should.
+    # A duplicate sample adds nothing, but would make the head overconfident in its class's mean.
     train = dataset.train.without_copies()
     if copies := len(dataset.train) - len(train):
         log.info(f"{dataset.name}: {copies} samples are exact copies of others, and count once.")

@@ -1,4 +1,4 @@
-"""What a path holds: a run, a bundle, a recording or a data set."""
+"""`inspect` and `doctor`: describing a run, a bundle or data, and this machine's runtimes."""
 
 import os
 from pathlib import Path
@@ -12,26 +12,21 @@ from staer_datasets.load import Source
 from staer_datasets.progress import log
 from staer_datasets.sources import npz
 from staer_export import open_bundle
-from staer_hardware import open_runtime
+from staer_hardware import Readiness, Target, open_runtime
 from staer_hardware.backends import IN_EVERY_BUNDLE
 from staer_hardware.self_check import has_self_check, passes_self_check
+from staer_hardware.target import installed
+from staer_hardware.targets import TARGETS, TORCH
 
+from ..exporting import is_bundle
 from ..recipe import Recipe
 from ..recipe.defaults import steps_for
-from .converting import is_bundle
-from .store import Run
+from ..runs.store import Run
 
-_PLOTTED_SIDE = 200
+_PLOTTED_SIDE = 200  # pixels; a larger sensor is downscaled for its plot
 
 
-def inspect(
-    path: Source, plot: str | os.PathLike[str] | None = None, **settings: Any
-) -> dict[str, Any]:
-    """A summary whose `kind` is "run", "bundle", "recording" or "dataset".
-
-    `settings` say how to read data, and `plot` names a picture to draw of it.
-    """
-    recipe, picture = Recipe.load(**settings), None if plot is None else Path(plot)
+def describe(path: Source, recipe: Recipe, picture: Path | None) -> dict[str, Any]:
     if isinstance(path, str | os.PathLike):
         place = Path(path)
         if picture and (is_bundle(place) or Run(place).exists):
@@ -55,7 +50,7 @@ def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, An
     for note in summary.notes:
         log.warning(f"{path}: {note}.")
     if picture:
-        from ..reports.plots import plot_recording
+        from .plots import plot_recording
 
         check_not_empty(str(path), summary)
         side = max(summary.width, summary.height)
@@ -99,7 +94,7 @@ def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, 
 
     dataset = load_dataset(source, recipe, steps=steps_for(recipe, are_images=False))
     if picture:
-        from ..reports.plots import plot_dataset
+        from .plots import plot_dataset
 
         plot_dataset(dataset, picture)
     return {
@@ -111,3 +106,26 @@ def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, 
         "scored_on": dataset.scored_on,
         "clipped": dataset.clipped,
     }
+
+
+def describe_runtimes(setup: bool) -> list[dict[str, str]]:
+    findings = [(TORCH, installed("torch", "norse"))]
+    findings += [
+        (target.name, _examine(target, setup)) for target in TARGETS.usable() if target.runtime
+    ]
+    findings += [
+        (name, Readiness("unavailable", "another package's target is left out", problem))
+        for name, problem in TARGETS.problems().items()
+    ]
+    return [{"runtime": name, **finding._asdict()} for name, finding in findings]
+
+
+def _examine(target: Target, setup: bool) -> Readiness:
+    try:
+        finding = target.readiness()
+        if setup and finding.state == "on first use":
+            target.set_up()
+            finding = target.readiness()
+    except Exception as error:  # whatever stops one runtime, the others still get their rows
+        return Readiness("unavailable", "it can't be run", str(error) or repr(error))
+    return finding

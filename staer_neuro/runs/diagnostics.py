@@ -1,4 +1,4 @@
-"""What a run says of its data before it starts, and of a network that can't be working."""
+"""The notes and warnings that a run logs about its data, its head and a silent network."""
 
 from collections.abc import Collection, Mapping
 
@@ -11,12 +11,12 @@ from staer_datasets.tasks import Task
 from staer_hardware import Runtime
 from staer_hardware.verify import TRAIN_AGAIN
 
+from ..errors import listed
 from ..learning.heads import scarce_classes
 from ..learning.learner import Learner
 from ..recipe import Resolved
-from .wording import listed
 
-_LOOKED_AT = 100
+_SAMPLES_EXAMINED = 100
 _PROBED = 8
 
 
@@ -49,7 +49,7 @@ def announce(dataset: Dataset, tasks: list[Task]) -> None:
 
 
 def announce_input(preparation: Preparation, recipe: Resolved) -> None:
-    """So that data which was taken for something else is noticed before hours of training."""
+    """Log how samples are read, so that a misreading is noticed before hours of training."""
     size, steps = f"{preparation.width}×{preparation.height}", recipe.steps
     if isinstance(preparation, ImageInput):
         colour = "grey" if preparation.channels == 1 else "colour"
@@ -107,7 +107,7 @@ def warn_of_unbalanced_head(learner: Learner, classes: list[str]) -> None:
 
 
 def warn_of_silence(reference: Runtime, samples: Split) -> None:
-    """The head reads the last layer, so that is where silence matters."""
+    """Warn if the last layer, which the head reads, fires no spike."""
     spikes = reference.run(samples.spread(_PROBED).read(), spikes=True).spikes
     silent = [layer for layer, fired in spikes.items() if not fired.any()]
     if silent and silent[-1] == list(spikes)[-1]:
@@ -126,12 +126,12 @@ def _unscored(tasks: list[Task]) -> list[str]:
 def _warn_of_sameness(dataset: Dataset, tasks: list[Task]) -> None:
     blank, repeated = [], []
     for task in tasks:
-        looked_at = task.train.spread(max(_LOOKED_AT, 2 * len(task.labels)))
+        examined = task.train.spread(max(_SAMPLES_EXAMINED, 2 * len(task.labels)))
         is_blank, hashes = np.zeros(0, bool), []
-        for batch in looked_at.batches(8):
+        for batch in examined.batches(8):
             is_blank = np.append(is_blank, np.ptp(batch.reshape(len(batch), -1), axis=1) == 0)
             hashes += [hash(sample.tobytes()) for sample in batch]
-        labels = looked_at.labels
+        labels = examined.labels
         blank += [label for label in task.labels if is_blank[labels == label].mean() > 0.5]
         _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
         is_repeated = (sizes[groups] > 1) & ~is_blank

@@ -1,8 +1,14 @@
-"""One message, and no traceback, for whatever a user can mend."""
+"""RunError, and the wording of the messages that users see in place of a traceback."""
 
 import re
 
-import staer_neuro as staer
+from staer_datasets import DataError
+from staer_datasets.notes import some
+from staer_export import BundleError, CheckFailed, ExportError
+from staer_hardware import RuntimeFailure
+
+from .learning.errors import TrainingDiverged
+from .recipe import RecipeError
 
 # The extra that brings each optional package.
 _EXTRAS = {
@@ -11,13 +17,18 @@ _EXTRAS = {
     **{name: name for name in ("faery", "ray", "tensorboard", "tonic")},
 }
 _COMPILERS = {"faery": "Rust", "tonic": "a C compiler"}
-# torch raises these as RuntimeErrors, and only the first has a class of its own.
+# torch reports a full memory as a RuntimeError, which only its message tells from others.
 _GPU_IS_FULL = re.compile(r"CUDA out of memory|CUDA error: out of memory|_STATUS_ALLOC_FAILED")
 _CPU_IS_FULL = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
+_NAMED = 20  # labels that a message lists at most
+
+
+class RunError(ValueError):
+    """A run folder that can't be used as asked. Nothing in it has been changed."""
 
 
 def explanation(error: BaseException) -> str | None:
-    """None for a fault of our own."""
+    """Return the message for an error that a user can fix, or None for a bug in this program."""
     text = str(error)
     if isinstance(error, ModuleNotFoundError):
         return _how_to_install(str(error.name).split(".")[0])
@@ -32,17 +43,9 @@ def explanation(error: BaseException) -> str | None:
         isinstance(error, RuntimeError) and _CPU_IS_FULL.search(text)
     ):
         return "Out of memory. Lower the width, the batch size, the buffer or the input's size."
-    refusals = (
-        staer.DataError,
-        staer.BundleError,
-        staer.ExportError,
-        staer.RecipeError,
-        staer.RunError,
-        staer.RuntimeFailure,
-        staer.TrainingDiverged,
-        staer.CheckFailed,
-    )
-    return text if isinstance(error, refusals) else None
+    bad_input = DataError | BundleError | ExportError | RecipeError | RunError
+    failures = RuntimeFailure | TrainingDiverged | CheckFailed
+    return text if isinstance(error, bad_input | failures) else None
 
 
 def _how_to_install(package: str) -> str | None:
@@ -53,3 +56,7 @@ def _how_to_install(package: str) -> str | None:
         f"This needs {package}, which is not installed.{built} In the staer-neuro source folder, "
         f'run: pip install ".[{_EXTRAS[package]}]"'
     )
+
+
+def listed(labels: list[str]) -> str:
+    return some(map(repr, labels), _NAMED)

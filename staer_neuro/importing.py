@@ -1,13 +1,13 @@
-"""A NIR file to a bundle."""
+"""`import_nir`: writing the network of a NIR file as a bundle."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from staer_datasets import Split
 from staer_datasets.labels import in_order
 from staer_datasets.load import Source, check_exists
 from staer_datasets.notes import some
@@ -19,6 +19,7 @@ from staer_export.bundle import INTEGER_GRAPH
 from staer_export.bundle.manifest import Description
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import replacing
+from staer_export.errors import explain_invalid
 from staer_export.integer import IntegerGraph
 from staer_export.passes import lower
 from staer_export.passes.feature_layer import choose_feature_layer
@@ -28,56 +29,26 @@ from staer_hardware.exporting import lower_for_targets, with_number_formats
 from staer_hardware.targets import target_named
 from staer_hardware.teach.statistics import shift_for, trained_statistics
 
-from ..recipe import Recipe, keys_that_are, places
-from ..recipe.defaults import usual_shift
-from ..recipe.errors import RecipeError
-from .feeding import Feed
-from .settling import OF_THE_FILE, Reading, Score, check_above_chance, settled
+from .exporting import export_network
+from .nir_conventions import (
+    NIR_SETTINGS,
+    Candidate,
+    InputSpec,
+    Score,
+    check_above_chance,
+    choose_conventions,
+)
+from .recipe import Recipe, RecipeError, keys_that_are, network_names
+from .recipe.defaults import usual_shift
 
-_OF_THE_NETWORK = {*OF_THE_FILE, "steps", "mean", "std", "weight_bits", "round_by"}
+_NETWORK_SETTINGS = {*NIR_SETTINGS, "steps", "mean", "std", "weight_bits", "round_by"}
 _SETTINGS = {
-    *_OF_THE_NETWORK,
+    *_NETWORK_SETTINGS,
     *PreparationSettings.model_fields,
     *ReadingSettings.model_fields,
     *("classes", "to", "holdout", "split_seed", "limit", "max_quantization_loss"),
 }
 _SAMPLES_A_CLASS = 100
-
-
-@dataclass(frozen=True)
-class _ClassStatistics:
-    """What `teach` needs of the network's own classes, in order to keep them."""
-
-    samples: Split
-    shift: int
-
-    def statistics(self, graph: IntegerGraph) -> Statistics | None:
-        try:
-            tap = choose_feature_layer(graph)
-        except ExportError:  # `teach` says why
-            return None
-        return trained_statistics(graph, tap, self.shift, self.samples)
-
-    def deploys(self, statistics: Statistics) -> bool:
-        return False
-
-
-def import_nir(
-    model: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    data: Source | None = None,
-    *,
-    replace: bool = False,
-    **settings: Any,
-) -> Bundle:
-    """Write the network of a NIR file as a bundle in `out`.
-
-    `library` names the file's writer, `classes` the outputs, and `to` the formats. `data` gives the
-    sensor, the labels and the samples that quantization is calibrated on. The network's score on
-    them settles what the file leaves open, and a score near chance raises CheckFailed.
-    `manifest.assumed` says what had to be guessed. `replace` overwrites even a taught bundle.
-    """
-    return import_and_score(model, out, data, replace, settings)[0]
 
 
 def import_and_score(
@@ -87,8 +58,8 @@ def import_and_score(
     may_replace: bool,
     settings: dict[str, Any],
 ) -> tuple[Bundle, Score | None]:
-    settings = checked_settings(settings)
-    given = {key: settings.get(key) for key in OF_THE_FILE}
+    settings = import_settings(settings)
+    given = {key: settings.get(key) for key in NIR_SETTINGS}
     named, _ = (settings.pop(key, None) for key in ("classes", "library"))
     asked, path = Recipe.load(**settings), Path(model).expanduser()
     targets = [target_named(name) for name in asked.to or ()]
@@ -100,43 +71,43 @@ def import_and_score(
         for target in targets:
             check_nodes(lowered, target.refusal)
 
-    reading = Reading.of(path, data, asked, file, **given)
-    classes = _classes(path, file, reading.feed, named)
-    reading, score, changes = settled(reading, classes)
-    description = _description(reading, classes, [*changes, *reading.assumed])
+    candidate = Candidate.of(path, data, asked, file, **given)
+    classes = _classes(path, file, candidate.inputs, named)
+    candidate, score, changes = choose_conventions(candidate, classes)
+    description = _description(candidate, classes, [*changes, *candidate.assumed])
     for sentence in description.assumed:
         log.warning(f"Assumed: {sentence}")
     if score:
         check_above_chance(score)
     with replacing(Path(out), may_replace):
-        return _written(Path(out), reading, description), score
+        return _written(Path(out), candidate, description), score
 
 
-def _description(reading: Reading, classes: list[str], assumed: list[str]) -> Description:
-    path, file, feed, asked = reading.path, reading.file, reading.feed, reading.asked
+def _description(candidate: Candidate, classes: list[str], assumed: list[str]) -> Description:
+    path, file, inputs, asked = candidate.path, candidate.file, candidate.inputs, candidate.asked
     resolved = {
-        "network": places.as_text(Path(printable(path.name))),
+        "network": network_names.as_text(Path(printable(path.name))),
         "library": file.library,
-        "steps": feed.steps,
+        "steps": inputs.steps,
         **file.settings,
     }
-    resolved |= {"mean": feed.mean, "std": feed.std}
+    resolved |= {"mean": inputs.mean, "std": inputs.std}
     return Description(
         classes=classes,
         tasks=[classes],
         domains=[""],
-        steps=feed.steps,
-        input=feed.preparation.model_dump(mode="json"),
+        steps=inputs.steps,
+        input=inputs.preparation.model_dump(mode="json"),
         split=asked.model_dump(include=keys_that_are("split")),
-        network=asked.model_dump(mode="json", include=_OF_THE_NETWORK) | resolved,
+        network=asked.model_dump(mode="json", include=_NETWORK_SETTINGS) | resolved,
         method="import",
         previous=None,
         assumed=assumed,
     )
 
 
-def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those that are given, once it is seen that each means something to an import."""
+def import_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that are not None, and refuse any that an import doesn't use."""
     given = {key: value for key, value in settings.items() if value is not None}
     if others := sorted(set(given) - _SETTINGS):
         raise RecipeError(
@@ -145,17 +116,17 @@ def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _written(out: Path, reading: Reading, description: Description) -> Bundle:
-    from ..networks.build import weights_of  # torch loads only once the input has been checked
-    from ..networks.rounded import quantization_options
-    from ..networks.runtime import trained_runtime
-    from .exporting import export_network
+def _written(out: Path, candidate: Candidate, description: Description) -> Bundle:
+    from .networks.build import weights_of  # torch loads only once the input has been checked
+    from .networks.rounded import quantization_options
+    from .networks.runtime import trained_runtime
 
-    network, asked, file, feed = reading.network, reading.asked, reading.file, reading.feed
+    network, asked = candidate.network, candidate.asked
+    file, inputs = candidate.file, candidate.inputs
     options, to = quantization_options(asked), asked.to or []
     if {"input_limit", "input_shift"} <= set(file.stated) and not (asked.mean or asked.std):
         options = replace(options, input=(file.stated["input_limit"], file.stated["input_shift"]))
-    options = replace(options, worst_case=feed.samples is None)
+    options = replace(options, worst_case=inputs.samples is None)
     if to:
         lower_for_targets(lower(network), to, with_number_formats(options, to))
     reference = trained_runtime(network, {})
@@ -167,9 +138,9 @@ def _written(out: Path, reading: Reading, description: Description) -> Bundle:
         weights=weights_of(reference.network),
         own=network,
         options=options,
-        samples=feed.samples,
+        samples=inputs.samples,
         max_loss=asked.max_quantization_loss,
-        teaching=_statistics_of(feed, description.classes),
+        statistics_of=partial(_class_statistics, inputs, description.classes),
     )
     if INTEGER_GRAPH not in bundle.manifest.files:
         try:
@@ -179,17 +150,23 @@ def _written(out: Path, reading: Reading, description: Description) -> Bundle:
     return bundle
 
 
-def _statistics_of(feed: Feed, classes: list[str]) -> _ClassStatistics | None:
-    """Of training samples only, so that `eval` of a taught bundle meets none that it has seen."""
-    if not feed.dataset or not (samples := feed.dataset.train.of_classes(classes)):
+def _class_statistics(
+    inputs: InputSpec, classes: list[str], graph: IntegerGraph
+) -> Statistics | None:
+    """What `teach` needs to keep the network's classes. Test samples stay unseen, for `eval`."""
+    if not inputs.dataset or not (samples := inputs.dataset.train.of_classes(classes)):
         return None
-    shift = shift_for(usual_shift(feed.preparation))
-    return _ClassStatistics(samples.limit(_SAMPLES_A_CLASS), shift)
+    try:
+        feature_layer = choose_feature_layer(graph)
+    except ExportError:  # no layer suits a head, which `teach` will explain
+        return None
+    shift = shift_for(usual_shift(inputs.preparation))
+    return trained_statistics(graph, feature_layer, shift, samples.limit(_SAMPLES_A_CLASS))
 
 
-def _classes(path: Path, file: NirModel, feed: Feed, named: Any) -> list[str]:
-    """A label for each output."""
-    count, labels = len(file.graph.head.weight), feed.labels
+def _classes(path: Path, file: NirModel, inputs: InputSpec, named: Any) -> list[str]:
+    """Return a label for each output: from `named`, from the file, from the data, or its number."""
+    count, labels = len(file.graph.head.weight), inputs.labels
     numbers = list(map(str, range(count)))
     remedy = "Name each output once, in order, as in --set classes=cat,dog."
     if named is not None or "classes" in file.stated:
@@ -214,5 +191,6 @@ def _names(named: Any, remedy: str) -> list[str]:
         named = [name.strip() for name in named.split(",")]
     try:
         return TypeAdapter(list[Label]).validate_python(named)
-    except ValidationError:
-        raise RecipeError(f"`classes` can't be {named!r}. {remedy}") from None
+    except ValidationError as error:
+        cause = explain_invalid(error)
+        raise RecipeError(f"`classes` can't be {named!r}. {cause} {remedy}") from None
