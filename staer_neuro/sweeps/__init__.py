@@ -1,1 +1,1 @@
-"""A grid of recipes and seeds, run here or on a Ray cluster."""
+"""Sweeps: a grid of recipes and seeds, run on this machine or on a Ray cluster."""

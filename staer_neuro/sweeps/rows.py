@@ -1,10 +1,12 @@
-"""A row for each finished run, and what decides whether it still stands for that run."""
+"""Each finished run's result row, whether that row is stale, and the summary of all rows."""
 
 import hashlib
 import json
+import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any, Self
 
 from filelock import FileLock
@@ -14,24 +16,26 @@ from staer_datasets.tasks import make_tasks
 from staer_export import ExportError
 from staer_export.formats import Format
 from staer_files import write_file
+from staer_hardware.targets import TORCH
 
+from ..errors import RunError
 from ..networks.origin import Origin
-from ..recipe import Recipe, keys_that_are
-from ..recipe.errors import RecipeError
-from ..runs.errors import RunError
+from ..recipe import Recipe, RecipeError, keys_that_are
 from ..runs.planning import resolve_for
-from .summary import Row
+from .grid import Job
 
-# Raise it with any change of code that makes the same recipe and samples score differently.
+# Raise this number with any code change that makes the same recipe and samples score differently.
 NUMERICS = 3
 ROW_FORMAT = Format(1)
 _FREE = keys_that_are("free")
-_CONTENTS = "network contents"  # a hash of a user's own, since a file's name says nothing of it
+_NETWORK_HASH = "network contents"  # the key for a hash of a user's network
+Row = dict[str, Any]
+_CLASS_IL = ("faa", "forgetting", "backward_transfer", "mean_incremental_accuracy")
 
 
 @dataclass(frozen=True)
 class Basis:
-    """All that a result follows from. What is `auto` stays so, and rows move between machines."""
+    """Everything that decides a result. `auto` settings stay open, so rows suit any machine."""
 
     numerics: int
     fingerprint: str
@@ -41,11 +45,10 @@ class Basis:
     def of(
         cls, recipe: Recipe, dataset: Dataset, fingerprint: str, origin: Origin | None = None
     ) -> Self:
-        with suppress(
-            DataError, ExportError, RecipeError
-        ):  # the run itself says why, and fails alone
+        # A recipe that can't be resolved fails later, in its own run, and the sweep goes on.
+        with suppress(DataError, ExportError, RecipeError):
             recipe = resolve_for(recipe, dataset, make_tasks(dataset, recipe), origin)
-        contents = {_CONTENTS: origin.digest} if origin else {}
+        contents = {_NETWORK_HASH: origin.digest} if origin else {}
         return cls(NUMERICS, fingerprint, _deciding(recipe.flat()) | contents)
 
     @property
@@ -53,7 +56,7 @@ class Basis:
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:12]
 
     def why_stale(self, asked: Recipe, rows: dict[str, Row]) -> str | None:
-        """What has changed since the same settings last gave a row, if they ever did."""
+        """Say what has changed since the same settings last gave a row, if they ever did."""
         stated = _deciding(asked.named_short().stated())
         alike = [row for row in rows.values() if _deciding(row.get("settings", {})) == stated]
         if not alike:
@@ -63,7 +66,7 @@ class Basis:
             return "another version of the numerics made it"
         if then["fingerprint"] != self.fingerprint:
             return "it was made on other samples"
-        if then["recipe"].get(_CONTENTS) != self.recipe.get(_CONTENTS):
+        if then["recipe"].get(_NETWORK_HASH) != self.recipe.get(_NETWORK_HASH):
             return "it was made with another network, or from other weights"
         return "; ".join(
             f"`{key}` was {then['recipe'].get(key)!r} and is now {self.recipe.get(key)!r}"
@@ -85,7 +88,7 @@ def read_rows(path: Path) -> dict[str, Row]:
 
 
 def add_row(path: Path, row: Row) -> None:
-    """The file is replaced whole, under a lock, so sweeps may share it and a kill can't tear it."""
+    """Replace the whole file under a lock, so that sweeps can share it and a kill can't tear it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):
         rows = [*read_rows(path).values(), row]
@@ -94,3 +97,52 @@ def add_row(path: Path, row: Row) -> None:
 
 def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k not in _FREE and v is not None}
+
+
+def scores_of(metrics: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+    """Return a run's final scores by runtime. An oracle's scores are named "oracle NAME"."""
+    scores = {
+        name: {key: results["class_il"][key] for key in _CLASS_IL}
+        | {"task_il_faa": results["task_il"]["faa"], "samples": results["samples"]}
+        for name, results in metrics["runtimes"].items()
+    }
+    for name, results in metrics.get("oracle", {}).items():
+        scores[f"oracle {name}"] = {key: results[key] for key in _CLASS_IL}
+    return scores
+
+
+def summarise(finished: list[tuple[Job, Row]]) -> list[dict[str, Any]]:
+    """Return means and spreads for each variant and runtime. Differences pair runs by seed."""
+    groups: dict[tuple[str, str], dict[int, Row]] = {}
+    baselines = {job.variant: job.baseline for job, _ in finished}
+    for job, row in finished:
+        for runtime, scores in row["scores"].items():
+            timed = {**scores, "seconds": row["seconds"]}
+            groups.setdefault((job.variant, runtime), {})[job.recipe.seed] = timed
+    table = []
+    for (variant, runtime), by_seed in groups.items():
+        entry: dict[str, Any] = {"variant": variant, "runtime": runtime, "seeds": len(by_seed)}
+        for key in (*_CLASS_IL, "task_il_faa", "seconds"):
+            values = [scores[key] for scores in by_seed.values() if scores.get(key) is not None]
+            entry[key], entry[f"{key}_sd"] = _mean_and_spread(values)
+        other = groups.get((baselines[variant], TORCH if "oracle" in runtime else runtime), {})
+        differences = [
+            scores["faa"] - other[seed]["faa"]
+            for seed, scores in by_seed.items()
+            if other is not by_seed and None not in (scores["faa"], other.get(seed, {}).get("faa"))
+        ]
+        mean, spread = _mean_and_spread(differences)
+        entry |= {"baseline": baselines[variant], "difference": mean, "difference_sd": spread}
+        entry["difference_ci95"] = spread and _half_interval(spread, len(differences))
+        table.append(entry)
+    return table
+
+
+def _mean_and_spread(values: list[float]) -> tuple[float | None, float | None]:
+    return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
+
+
+def _half_interval(spread: float, count: int) -> float:
+    from scipy.stats import t
+
+    return float(t.ppf(0.975, count - 1)) * spread / math.sqrt(count)

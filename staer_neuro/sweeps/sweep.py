@@ -1,4 +1,4 @@
-"""Run what a grid still lacks, keep a row for each finished run, and write the tables."""
+"""`sweep`: running the jobs that have no result row yet, and writing the summary."""
 
 import os
 from collections.abc import Iterator
@@ -13,31 +13,23 @@ from staer_export.formats import write_json
 from staer_files import write_file
 
 from ..recipe import Recipe
-from ..reports.tables import as_csv, as_markdown
-from ..runs import formats
-from ..runs.reporting import write_report
-from ..runs.store import SWEEP_SUMMARY, Run, locked
-from .cluster import run_on_ray
-from .grid import read_grid
-from .loading import keep_networks, load_all
-from .local import Origins, Outcome, run_locally
-from .rows import ROW_FORMAT, Basis, add_row, read_rows
-from .summary import scores_of, summarise
+from ..reports.page import write_report
+from ..reports.tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, as_csv, as_markdown
+from ..runs.store import Run, locked
+from .grid import keep_networks, load_all, read_grid
+from .rows import ROW_FORMAT, Basis, add_row, read_rows, scores_of, summarise
+from .workers import Origins, Outcome, run_locally, run_on_ray
 
 
-def sweep(
-    grid: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    data: Source | None = None,
-    ray: str | None = None,
-    jobs: int | None = None,
-    rows: str | os.PathLike[str] | None = None,
+def run_sweep(
+    grid: Path,
+    folder: Path,
+    data: Source | None,
+    ray: str | None,
+    jobs: int | None,
+    rows_file: Path,
 ) -> dict[str, Any]:
-    """Returns `summary.json`. A run with a current row in `rows` or `out` is skipped."""
-    source, wanted = read_grid(Path(grid), data)
-    folder = Path(out)
-    rows_file = Path(rows or folder / "rows.jsonl")
+    source, wanted = read_grid(grid, data)
     recipes = [job.recipe for job in wanted]
     loaded = load_all(source, recipes, folder)
     bases = [
@@ -86,7 +78,7 @@ def sweep(
 
         table = summarise([(j, known[k]) for j, k in zip(wanted, keys, strict=True) if k in known])
         summary = {"table": table, "failed": failed, "stale": stale}
-        write_json(folder / SWEEP_SUMMARY, formats.SWEEP_SUMMARY, summary)
+        write_json(folder / SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, summary)
         write_file(folder / "summary.csv", as_csv(table).encode("utf-8-sig"))
         write_file(folder / "summary.md", as_markdown(table).encode())
         write_report([folder], folder / "report.html")
@@ -100,7 +92,7 @@ def _run(
     ray: str | None,
     jobs: int | None,
 ) -> Iterator[Outcome]:
-    """A process here loads a name or a path for itself. Any other is sent the samples."""
+    """Start the runs. A local worker loads a name or a path itself; any other is sent samples."""
     if not ray and isinstance(source, str | os.PathLike):
         return run_locally(
             {path: (recipe, str(source)) for path, (recipe, _) in runs.items()}, jobs, origins
