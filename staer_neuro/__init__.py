@@ -1,7 +1,7 @@
 """Continual learning for spiking networks, exported and checked on neuromorphic runtimes.
 
-`__init__.pyi` lists the public names, for this module and for type checkers alike. Each is
-imported on first use, so that a device without torch can import this package.
+The public functions are defined in `api.py`. `__init__.pyi` lists every public name, for this
+module and for type checkers. Each is imported on first use, so that importing the package is quick.
 """
 
 import lazy_loader

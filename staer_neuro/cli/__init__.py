@@ -8,10 +8,8 @@ import typer
 
 import staer_neuro as staer
 
-from ..runs.failures import explanation
-from . import deploy, describe, importing, learn, teaching
-from .choices import WithChoices
-from .flags import WithSettings
+from . import commands
+from .options import WithChoices, WithSettings
 
 app = typer.Typer(
     cls=WithChoices,
@@ -20,20 +18,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(learn.demo)
-app.command(cls=WithSettings)(learn.train)
-app.command(cls=WithSettings)(learn.learn)
-app.command(cls=WithSettings)(teaching.teach)
-app.command()(learn.sweep)
-app.command("import")(importing.import_nir)
-app.command()(learn.export)
-app.command()(deploy.verify)
-app.command("eval")(deploy.evaluate)
-app.command(cls=WithSettings)(deploy.predict)
-app.command()(deploy.fit)
-app.command(cls=WithSettings)(describe.inspect)
-app.command()(describe.report)
-app.command()(describe.doctor)
+app.command()(commands.demo)
+app.command(cls=WithSettings)(commands.train)
+app.command(cls=WithSettings)(commands.learn)
+app.command(cls=WithSettings)(commands.teach)
+app.command()(commands.sweep)
+app.command("import")(commands.import_nir)
+app.command()(commands.export)
+app.command()(commands.verify)
+app.command("eval")(commands.evaluate)
+app.command(cls=WithSettings)(commands.predict)
+app.command()(commands.fit)
+app.command(cls=WithSettings)(commands.inspect)
+app.command()(commands.report)
+app.command()(commands.doctor)
 
 
 class _Notes(logging.Handler):
@@ -43,7 +41,7 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no error
+    if isinstance(sys.stdout, io.TextIOWrapper):  # escape what the terminal can't show
         sys.stdout.reconfigure(errors="backslashreplace")
     log, notes = logging.getLogger("staer"), _Notes()
     log.addHandler(notes)
@@ -53,8 +51,10 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="staer")
     except Exception as error:
+        from ..errors import explanation
+
         if (message := explanation(error)) is None:
-            raise  # a fault of ours keeps its traceback
+            raise  # a bug in this program keeps its traceback
         print(f"error: {message}", file=sys.stderr)
         sys.exit(1 if isinstance(error, staer.TrainingDiverged | staer.CheckFailed) else 2)
     finally:

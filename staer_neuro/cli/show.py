@@ -1,4 +1,4 @@
-"""Results on standard output, as JSON or as tables."""
+"""Printing results on standard output, as JSON or as tables."""
 
 import json
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def result(content: Any, as_json: bool, plain: Callable[[Any], None] = pairs) ->
 
 
 def rows(content: list[dict[str, Any]], title: str | None = None) -> None:
-    """One row for each entry, leaving out nested tables."""
+    """Print a table with one row for each entry. Nested dicts are left out."""
     keys = list(dict.fromkeys(k for row in content for k in row if not isinstance(row[k], dict)))
     table = Table(box=box.SIMPLE_HEAD, title=title and Text(title), title_justify="left")
     for key in keys:
@@ -50,7 +50,7 @@ def summary(content: dict[str, Any]) -> None:
 
 
 def metrics(content: dict[str, Any]) -> None:
-    """Each runtime's accuracy matrix, and then the runtimes side by side."""
+    """Print each runtime's accuracy matrix, and then the runtimes side by side."""
     for name, results in content["runtimes"].items():
         matrix = results["class_il"]["matrix"]
         learnt = [
@@ -72,7 +72,7 @@ def metrics(content: dict[str, Any]) -> None:
 
 
 def fit(content: dict[str, Any]) -> None:
-    """Any chip's totals, after its `layers` if it has them."""
+    """Print the fit on a chip: a table of its layers, if it has one, and then the totals."""
     layers, activity = content.pop("layers", []), content.pop("activity", None) or {}
     rates, operations = activity.pop("firing_rates", {}), activity.pop("operations", {})
     for layer in layers if activity else ():
@@ -86,7 +86,7 @@ def fit(content: dict[str, Any]) -> None:
 
 
 def taught(content: dict[str, Any]) -> None:
-    """Confusions have been given as warnings."""
+    """Print the result of `teach`, which has already warned of the classes that it confuses."""
     if scores := content["per_class"]:
         table = [{"class": label, **score} for label, score in scores.items()]
         rows(table, "Each sample, when it is left out")
@@ -95,14 +95,14 @@ def taught(content: dict[str, Any]) -> None:
 
 
 def log_line(entry: dict[str, Any]) -> str:
-    """One entry of the watcher's log."""
+    """Format one entry of the watcher's log."""
     keys = ("accuracy", "per_task", "drop", "latency_ms", "peak_memory_mb", "predecessor", "reason")
     details = (f"{key} {_words(entry[key])}" for key in keys if entry.get(key) is not None)
     return f"{_words(entry['bundle'])} {entry['status']}: {'; '.join(details)}"
 
 
 def _cost(row: dict[str, Any]) -> dict[str, Any]:
-    """Rates are spikes a neuron a step, and the other numbers are shares."""
+    """Format one layer's quantization cost: rates in spikes per neuron and step, the rest in %."""
     shown = {}
     for key, value in row.items():
         is_rate = key.startswith("rate")
@@ -135,7 +135,7 @@ def _print(table: Table) -> None:
 
 
 def _cell(value: Any) -> Text:
-    """As `Text`, so that a label such as "[red]" is not read as markup."""
+    """Wrap a value in `Text`, so that a label such as "[red]" is not read as markup."""
     return Text(_words(value))
 
 
