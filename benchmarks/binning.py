@@ -8,9 +8,9 @@ import numpy as np
 
 from staer_datasets.events.binning import bin_events
 from staer_datasets.events.recording import CHUNK, Events
-from staer_datasets.events.spans import Span
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
 from staer_datasets.samples import read_samples
+from staer_datasets.spans import Span
 
 from .race import race, show
 

@@ -23,7 +23,7 @@ def seconds_to_play(runtime, events):
 def main(options):
     bundle = staer.open_bundle(options.bundle)
     runtime = staer.load_runtime(bundle, "speck")
-    samples, lengths = zip(*load_test_split(bundle, options.data).played(), strict=True)
+    samples, lengths = zip(*load_test_split(bundle, options.data).raw_events(), strict=True)
     runtime.run_events(samples[0])  # which compiles it
     taken = np.array([[seconds_to_play(runtime, each) for each in samples] for _ in range(ROUNDS)])
     ratios = sum(lengths) / taken.sum(axis=1)

@@ -17,11 +17,10 @@ import numpy as np
 from staer_datasets import load_dataset
 from staer_datasets.tasks import make_tasks
 from staer_neuro.learning import machine
-from staer_neuro.learning.learner import Learner
-from staer_neuro.learning.loop import learn_task, steps_in_task
+from staer_neuro.learning.learner import Learner, learn_task, steps_in_task
 from staer_neuro.methods import method_named
-from staer_neuro.networks.build import graph_for, latents_of
-from staer_neuro.networks.norms import estimate_norms
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import estimate_norms, latents_of
 from staer_neuro.recipe import Recipe, Resolved
 from staer_neuro.runs.planning import resolve_for
 
@@ -41,8 +40,9 @@ def last_scores(data, variant, seed, limit):
     dataset = load_dataset(data, recipe)
     train, classes = dataset.train, dataset.train.classes
     filled = resolve_for(recipe, dataset, make_tasks(dataset, recipe))
-    recipe = Resolved.of(machine.choose(filled, 28 * 28, len(train)))
-    learner = Learner(recipe, graph_for(recipe, (1, 28, 28), seed), method_named(recipe.method))
+    graph = graph_for(filled, (1, 28, 28), seed)
+    recipe = Resolved.of(machine.choose(filled, graph, len(train)))
+    learner = Learner(recipe, graph, method_named(recipe.method))
     steps, scores = steps_in_task(recipe, len(train)), {"running": [], "estimated": []}
     for done, _ in enumerate(learn_task(learner, train, classes), 1):
         if variant == "annealed":  # at each step: stepped by epoch, one epoch has a constant rate

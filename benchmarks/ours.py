@@ -5,11 +5,10 @@ import torch
 
 from staer_datasets import Split
 from staer_neuro.learning import machine
-from staer_neuro.learning.learner import Learner
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import Learner, learn_task
 from staer_neuro.learning.method import Course
 from staer_neuro.methods import Batch, method_named
-from staer_neuro.networks.build import graph_for
+from staer_neuro.networks.architectures import graph_for
 from staer_neuro.recipe import Recipe, Resolved
 
 CLASSES = list("0123456789")
@@ -28,9 +27,11 @@ def new_learner(shape=(1, 28, 28), **settings):
     method = method_named(asked.method)
     from_data = {"epochs": 1, "mean": [0], "std": [255], "replay_batch_size": asked.batch_size}
     from_data |= {"selection": method.default_selection, "deploy": []}
-    recipe = machine.choose(Recipe.load(**from_data | asked.stated()), 28 * 28, samples=60_000)
+    recipe = Recipe.load(**from_data | asked.stated())
+    graph = graph_for(recipe, shape, recipe.seed)
+    recipe = machine.choose(recipe, graph, samples=60_000)
     machine.keep_freed_memory()
-    learner = Learner(Resolved.of(recipe), graph_for(recipe, shape, recipe.seed), method)
+    learner = Learner(Resolved.of(recipe), graph, method)
     learner.begin_task(len(CLASSES))
     return learner
 

@@ -14,15 +14,14 @@ import numpy as np
 
 import staer_neuro as staer
 from staer_datasets import load_dataset
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_export.passes import round_graph
 from staer_export.quantize import QuantizationOptions
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.calibration import quantize_on_samples
 from staer_hardware.evaluate import mean_logits, percent
 from staer_neuro.networks.runtime import from_bundle
-from staer_neuro.runs.integrity import read_checkpoint
-from staer_neuro.runs.store import Run
+from staer_neuro.runs.store import Run, read_checkpoint
 
 SETTINGS = {"network": "convnet", "width": 8, "limit": 300, "epochs": 1, "test_limit": 5}
 SETTINGS |= {"max_quantization_loss": 100}  # the loss is what is measured
@@ -45,7 +44,7 @@ def accuracy(logits, split, bundle):
 def imported(model, data, folder):
     """On training recordings: 48 to calibrate on, and 200 others."""
     bundle = staer.import_nir(model, folder / "bundle", data, steps=300, reset="soft")
-    train = load_dataset(data, preparation=parse_preparation(bundle.manifest.input)).train
+    train = load_dataset(data, preprocessing=parse_preprocessing(bundle.manifest.input)).train
     order = np.random.default_rng(0).permutation(len(train))
     others, floats = train.select(order[48:248]), None
     choices = [(bits, by) for bits in (8, 4) for by in ("channel", "layer")]

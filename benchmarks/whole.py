@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 import staer_neuro as staer
-from staer_neuro.runs import pipeline
+from staer_neuro import training
 
 from .trained import SETTINGS
 
@@ -14,7 +14,7 @@ STAGES = {"_learn": "training", "_deploy": "exporting and scoring", "write_repor
 
 def timed_run(data, run, **settings):
     """The metrics, and the seconds of each stage."""
-    seconds, originals = Counter(), {name: getattr(pipeline, name) for name in STAGES}
+    seconds, originals = Counter(), {name: getattr(training, name) for name in STAGES}
 
     def timed(name):
         def call(*arguments):
@@ -24,11 +24,11 @@ def timed_run(data, run, **settings):
 
         return call
 
-    vars(pipeline).update({name: timed(name) for name in STAGES})
+    vars(training).update({name: timed(name) for name in STAGES})
     started = time.perf_counter()
     metrics = staer.train(data, run, **settings)
     seconds["loading and planning"] = time.perf_counter() - started - seconds.total()
-    vars(pipeline).update(originals)
+    vars(training).update(originals)
     return metrics, seconds
 
 

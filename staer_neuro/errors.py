@@ -3,7 +3,7 @@
 import re
 
 from staer_datasets import DataError
-from staer_datasets.notes import some
+from staer_datasets.progress import first_few
 from staer_export import BundleError, CheckFailed, ExportError
 from staer_hardware import RuntimeFailure
 
@@ -59,4 +59,4 @@ def _how_to_install(package: str) -> str | None:
 
 
 def listed(labels: list[str]) -> str:
-    return some(map(repr, labels), _NAMED)
+    return first_few(map(repr, labels), _NAMED)

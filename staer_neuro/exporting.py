@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from staer_datasets import Split
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.progress import log
 from staer_export import Bundle, ExportError
 from staer_export.bundle import GRAPH, INTEGER_GRAPH
 from staer_export.bundle.manifest import MANIFEST, Description, Teaching
 from staer_export.bundle.statistics import Statistics
-from staer_export.bundle.writing import Kept
+from staer_export.bundle.writing import BundleExtras
 from staer_export.graph import Graph
 from staer_export.integer import IntegerGraph
 from staer_export.passes.feature_layer import Graphs
@@ -24,7 +24,7 @@ from staer_export.quantize import QuantizationOptions
 from staer_files import recover
 from staer_hardware.backends.integer import INTEGER
 from staer_hardware.calibration import Quantized, quantize_on_samples
-from staer_hardware.calibration.checking import Check, checked, integer_logits
+from staer_hardware.calibration.accuracy import AccuracyCheck, integer_logits, quantize_and_check
 from staer_hardware.exporting import (
     TargetGraphs,
     lower_for_targets,
@@ -65,7 +65,7 @@ def export_network(
     `deploys_lda` says whether the LDA head that is fitted to them replaces the trained head.
     """
     graph, classes = reference.graph, description.classes
-    check = Check.on(samples, classes, reference, graph, max_loss) if samples else None
+    check = AccuracyCheck.on(samples, classes, reference, graph, max_loss) if samples else None
     lower = partial(lower_for_targets, names=formats, samples=check.samples if check else None)
     # The quantizer lowers each candidate to see if the targets accept it, so keep the results.
     lower_trained = cache(lambda quantized, graph=graph: lower(graph, quantized=quantized))
@@ -73,14 +73,14 @@ def export_network(
     quantized = _quantize(reference, options, check, stored, lower_trained)
 
     statistics = statistics_of(quantized.graph) if isinstance(quantized, Quantized) else None
-    kept = Kept(weights, own, statistics=statistics)
+    kept = BundleExtras(weights, own, statistics=statistics)
     if isinstance(quantized, Quantized) and statistics and deploys_lda():
         from .networks.runtime import FeatureHeadRuntime
 
         # The bundle also keeps the network with its trained head, which `teach` starts from.
         kept = replace(kept, trained=(trained := Graphs(graph, quantized.graph)))
         graph, integer = Discriminant(statistics).deployed(trained, classes)
-        reference = FeatureHeadRuntime(reference.network, graph, statistics.tap)
+        reference = FeatureHeadRuntime(reference.network, graph, statistics.feature_layer)
         graphs = lower(graph, quantized=replace(quantized, graph=integer))
         record = Teaching(trained_classes=classes, trained_with_lda=True)
         description = description.model_copy(update={"teaching": record})
@@ -93,7 +93,7 @@ def export_network(
     if check:
         _check_own_quantizers(check, graphs)
 
-    shape = parse_preparation(description.input).sample_shape
+    shape = parse_preprocessing(description.input).sample_shape
     probes = probes_for(reference, shape, graph.input_rms, until_firing=own is not None)
     dt = dt or step_length(description)
     return write_bundle(out, graphs, description, probes=probes, kept=kept, dt=dt)
@@ -102,7 +102,7 @@ def export_network(
 def _quantize(
     reference: "TorchRuntime",
     options: QuantizationOptions,
-    check: Check | None,
+    check: AccuracyCheck | None,
     stored: Quantized | None,
     lower_for: Callable[[Quantized], TargetGraphs],
 ) -> Quantized | QuantizationOptions:
@@ -116,12 +116,12 @@ def _quantize(
     stored = stored if stored and is_taken(stored) else None
     with suppress(ExportError):
         if check:
-            return checked(reference.graph, options, check, is_taken, stored)
+            return quantize_and_check(reference.graph, options, check, is_taken, stored)
         return stored or quantize_on_samples(reference.graph, options, None, reference)
     return replace(options, worst_case=check is None)
 
 
-def _check_own_quantizers(check: Check, graphs: TargetGraphs) -> None:
+def _check_own_quantizers(check: AccuracyCheck, graphs: TargetGraphs) -> None:
     """Check the targets that quantize the float network in a way of their own."""
     for name, lowered in graphs.by_target.items():
         if name != INTEGER.name and (logits_of := target_named(name).own_logits):
@@ -149,7 +149,7 @@ def export_bundle(
         lower_for_targets(bundle.graph, formats, quantized),
         with_settings(manifest.description, asked),
         probes=stored_probes(bundle),
-        kept=Kept.by(bundle),
+        kept=BundleExtras.of(bundle),
         dt=dt or exported_step_length(bundle),
     )
     gone = sorted(set(manifest.files) - set(written.manifest.files))

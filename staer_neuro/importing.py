@@ -10,9 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from staer_datasets.labels import in_order
 from staer_datasets.load import Source, check_exists
-from staer_datasets.notes import some
-from staer_datasets.progress import log
-from staer_datasets.settings import Label, PreparationSettings, ReadingSettings
+from staer_datasets.progress import first_few, log
+from staer_datasets.settings import Label, PreprocessingSettings, ReadingSettings
 from staer_datasets.sources.listing import printable
 from staer_export import Bundle, ExportError
 from staer_export.bundle import INTEGER_GRAPH
@@ -44,7 +43,7 @@ from .recipe.defaults import usual_shift
 _NETWORK_SETTINGS = {*NIR_SETTINGS, "steps", "mean", "std", "weight_bits", "round_by"}
 _SETTINGS = {
     *_NETWORK_SETTINGS,
-    *PreparationSettings.model_fields,
+    *PreprocessingSettings.model_fields,
     *ReadingSettings.model_fields,
     *("classes", "to", "holdout", "split_seed", "limit", "max_quantization_loss"),
 }
@@ -97,7 +96,7 @@ def _description(candidate: Candidate, classes: list[str], assumed: list[str]) -
         tasks=[classes],
         domains=[""],
         steps=inputs.steps,
-        input=inputs.preparation.model_dump(mode="json"),
+        input=inputs.preprocessing.model_dump(mode="json"),
         split=asked.model_dump(include=keys_that_are("split")),
         network=asked.model_dump(mode="json", include=_NETWORK_SETTINGS) | resolved,
         method="import",
@@ -118,7 +117,7 @@ def import_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _written(out: Path, candidate: Candidate, description: Description) -> Bundle:
     from .networks.build import weights_of  # torch loads only once the input has been checked
-    from .networks.rounded import quantization_options
+    from .networks.quantization import quantization_options
     from .networks.runtime import trained_runtime
 
     network, asked = candidate.network, candidate.asked
@@ -160,7 +159,7 @@ def _class_statistics(
         feature_layer = choose_feature_layer(graph)
     except ExportError:  # no layer suits a head, which `teach` will explain
         return None
-    shift = shift_for(usual_shift(inputs.preparation))
+    shift = shift_for(usual_shift(inputs.preprocessing))
     return trained_statistics(graph, feature_layer, shift, samples.limit(_SAMPLES_A_CLASS))
 
 
@@ -172,17 +171,19 @@ def _classes(path: Path, file: NirModel, inputs: InputSpec, named: Any) -> list[
     if named is not None or "classes" in file.stated:
         classes = file.stated["classes"] if named is None else _names(named, remedy)
         if len(classes) != count or len(set(classes)) != count:
-            raise RecipeError(f"{path}: has {count} outputs, named {some(classes, 12)}. {remedy}")
+            raise RecipeError(
+                f"{path}: has {count} outputs, named {first_few(classes, 12)}. {remedy}"
+            )
         if others := in_order(set(labels) - set(classes)):
-            log.warning(f"No output is named {some(others)}, so such samples won't be scored.")
+            log.warning(f"No output is named {first_few(others)}, so such samples won't be scored.")
         return classes
     if len(labels) != count and not set(labels) <= set(numbers):
         raise RecipeError(
             f"{path}: has {count} outputs, and the data has {len(labels)} labels: "
-            f"{some(labels, 12)}. {remedy}"
+            f"{first_few(labels, 12)}. {remedy}"
         )
     classes = labels if len(labels) == count else numbers
-    log.info(f"The outputs are labelled {some(classes, 12)}. --set classes=... names them.")
+    log.info(f"The outputs are labelled {first_few(classes, 12)}. --set classes=... names them.")
     return classes
 
 

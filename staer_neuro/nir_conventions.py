@@ -17,19 +17,19 @@ import numpy as np
 from pydantic import ValidationError
 
 from staer_datasets import DataError, Dataset, Split, load_dataset
+from staer_datasets.errors import MAX_STEPS
 from staer_datasets.frames import steps_between
 from staer_datasets.labels import in_order
-from staer_datasets.limits import MAX_STEPS
 from staer_datasets.load import Source, load_for_network
 from staer_datasets.network_input import NetworkInput, plain_scaling
-from staer_datasets.preparation import EventInput, ImageInput, Preparation, parse_preparation
+from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, parse_preprocessing
 from staer_datasets.progress import log, quiet
-from staer_datasets.settings import PreparationSettings
+from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.sources.listing import printable
 from staer_export import CheckFailed, ExportError
 from staer_export.errors import explain_invalid
 from staer_export.graph import Graph
-from staer_export.passes.adapters import fed
+from staer_export.passes.adapters import with_preprocessing
 from staer_export.readers.nir import LIBRARIES, PLAIN, NirModel, read_nir
 
 from .recipe import Recipe, RecipeError
@@ -54,7 +54,7 @@ _RUNAWAY_SPIKES = 128  # spikes of one neuron in one step
 class InputSpec:
     """The input of an imported network: its preprocessing, its scaling and its number of steps."""
 
-    preparation: Preparation
+    preprocessing: Preprocessing
     steps: int
     mean: list[float]
     std: list[float]
@@ -73,44 +73,46 @@ def choose_input(
     if steps and steps > MAX_STEPS:
         raise ExportError(f"{name}: states {steps} steps. Give --steps, of {MAX_STEPS} at most.")
     taken = NetworkInput(file.graph.input_shape, file.settings["dt"], steps)
-    preparation, dataset = _stated_preparation(name, file, asked, steps), None
+    preprocessing, dataset = _stated_preprocessing(name, file, asked, steps), None
     if data is not None:
         dataset = loaded or (
-            load_dataset(data, asked, steps=steps or 1, preparation=preparation)
-            if preparation
+            load_dataset(data, asked, steps=steps or 1, preprocessing=preprocessing)
+            if preprocessing
             else load_for_network(data, asked, taken)
         )
-        preparation = dataset.preparation
+        preprocessing = dataset.preprocessing
     elif asked.hot_pixels:
         raise RecipeError("`hot_pixels` are found in recordings. Give `--data` too.")
-    elif not preparation:
-        preparation = taken.without_data(name, asked, _USUAL_STEPS)
-        log.info(f"With no --data, it takes {_in_words(preparation)}.")
+    elif not preprocessing:
+        preprocessing = taken.without_data(name, asked, _USUAL_STEPS)
+        log.info(f"With no --data, it takes {_in_words(preprocessing)}.")
 
     assumed = []
     if not steps:
-        steps = preparation.steps if isinstance(preparation, EventInput) else _USUAL_STEPS
-        is_measured = isinstance(preparation, EventInput) and (dataset or asked.window)
+        steps = preprocessing.steps if isinstance(preprocessing, EventInput) else _USUAL_STEPS
+        is_measured = isinstance(preprocessing, EventInput) and (dataset or asked.window)
         reason = "as long as a sample lasts" if is_measured else "since nothing says how many"
         assumed.append(f"{steps} steps, {reason}. --steps sets them.")
-    mean, std = _scaling(file, preparation, asked, assumed)
+    mean, std = _scaling(file, preprocessing, asked, assumed)
     samples = _calibration_samples(dataset) if dataset else None
     labels = in_order([*dataset.train.classes, *dataset.test.classes]) if dataset else []
     rms = (
-        file.stated.get("input_rms") or _rms(samples, steps) or _likely_rms(preparation, mean, std)
+        file.stated.get("input_rms")
+        or _rms(samples, steps)
+        or _likely_rms(preprocessing, mean, std)
     )
-    return InputSpec(preparation, steps, mean, std, rms, labels, samples, assumed, dataset)
+    return InputSpec(preprocessing, steps, mean, std, rms, labels, samples, assumed, dataset)
 
 
-def _stated_preparation(
+def _stated_preprocessing(
     name: str, file: NirModel, asked: Recipe, steps: int | None
-) -> Preparation | None:
+) -> Preprocessing | None:
     """The preprocessing that this program stored in the file, unless the user asks for another."""
-    is_asked = asked.model_fields_set & set(PreparationSettings.model_fields)
+    is_asked = asked.model_fields_set & set(PreprocessingSettings.model_fields)
     if "input" not in file.stated or is_asked or not steps:
         return None
     try:
-        stated = parse_preparation(file.stated["input"])
+        stated = parse_preprocessing(file.stated["input"])
     except ValidationError as error:
         raise ExportError(
             f"{name}: its metadata's `input` is damaged. {explain_invalid(error)} Export it again."
@@ -125,15 +127,15 @@ def _stated_preparation(
 
 
 def _scaling(
-    file: NirModel, preparation: Preparation, asked: Recipe, assumed: list[str]
+    file: NirModel, preprocessing: Preprocessing, asked: Recipe, assumed: list[str]
 ) -> tuple[list[float], list[float]]:
-    mean, std = plain_scaling(preparation)
+    mean, std = plain_scaling(preprocessing)
     if "input_scale" in file.stated:
         std = [1 / file.stated["input_scale"]]
     elif asked.std is None:
-        how = "Pixels over 255" if isinstance(preparation, ImageInput) else "Counts as they are"
+        how = "Pixels over 255" if isinstance(preprocessing, ImageInput) else "Counts as they are"
         assumed.append(f"{how}. To feed (x - M)/S instead, --set mean=[M] --set std=[S].")
-    check_scaling(asked, preparation.channels, "a sample")
+    check_scaling(asked, preprocessing.channels, "a sample")
     return asked.mean or mean, asked.std or std
 
 
@@ -143,7 +145,7 @@ def _calibration_samples(dataset: Dataset) -> Split:
         log.warning(
             f"{dataset.name} has only test samples, so quantization is calibrated on those."
         )
-    fitting = _CALIBRATION_BYTES // math.prod(dataset.preparation.sample_shape)
+    fitting = _CALIBRATION_BYTES // math.prod(dataset.preprocessing.sample_shape)
     return split.spread(min(_CALIBRATION_SAMPLES, max(1, fitting)))
 
 
@@ -154,18 +156,18 @@ def _rms(samples: Split | None, steps: int) -> float:
     return math.sqrt(np.mean([np.square(each, dtype=np.float32).mean() for each in frames]))
 
 
-def _likely_rms(preparation: Preparation, mean: list[float], std: list[float]) -> float:
-    if isinstance(preparation, ImageInput):
+def _likely_rms(preprocessing: Preprocessing, mean: list[float], std: list[float]) -> float:
+    if isinstance(preprocessing, ImageInput):
         return _TYPICAL_PIXEL
     return math.sqrt(np.mean(np.square(mean) + np.square(std)))
 
 
-def _in_words(preparation: Preparation) -> str:
-    channels, height, width = shape = preparation.sample_shape[1:]
-    if isinstance(preparation, ImageInput):
+def _in_words(preprocessing: Preprocessing) -> str:
+    channels, height, width = shape = preprocessing.sample_shape[1:]
+    if isinstance(preprocessing, ImageInput):
         return f"{'grey' if channels == 1 else 'colour'} images, at {width}×{height}"
-    if preparation.sensor_size:
-        return "recordings from a sensor of {}×{}".format(*preparation.sensor_size)
+    if preprocessing.sensor_size:
+        return "recordings from a sensor of {}×{}".format(*preprocessing.sensor_size)
     return f"sequences, of {shape if height * width > 1 else channels} values a step"
 
 
@@ -190,7 +192,9 @@ class Candidate:
     @cached_property
     def network(self) -> Graph:
         inputs = self.inputs
-        network = fed(self.file.graph, inputs.preparation.sample_shape[1:], inputs.mean, inputs.std)
+        network = with_preprocessing(
+            self.file.graph, inputs.preprocessing.sample_shape[1:], inputs.mean, inputs.std
+        )
         return replace(network, steps=inputs.steps, input_rms=inputs.rms)
 
     @property
@@ -207,7 +211,7 @@ class Candidate:
         file = read_nir(self.path, **{key: chosen[key] for key in NIR_SETTINGS})
         asked = self.asked.model_copy(update={k: chosen[k] for k in ("steps", "mean", "std")})
         same_steps = file.settings["dt"] == self.file.settings["dt"] and "steps" not in changes
-        is_at_hand = same_steps or isinstance(self.inputs.preparation, ImageInput)
+        is_at_hand = same_steps or isinstance(self.inputs.preprocessing, ImageInput)
         with quiet():
             loaded = self.dataset if is_at_hand else None
             inputs = choose_input(printable(self.path), file, self.data, asked, loaded)
@@ -344,7 +348,7 @@ def _alternatives(score: Score) -> Iterator[Changes]:
     file, inputs = candidate.file, candidate.inputs
     for key, guess in file.guesses.items():
         yield from ({key: value} for value in guess.others)
-    if isinstance(inputs.preparation, ImageInput) or score.is_near_chance:
+    if isinstance(inputs.preprocessing, ImageInput) or score.is_near_chance:
         mean, std = channel_statistics(score.samples, inputs.steps)
         yield {"mean": mean, "std": std}
         yield {"mean": [0.0], "std": [1.0 if inputs.std == [255] else 255.0]}

@@ -10,15 +10,15 @@ from typing import Any
 from staer_datasets import DataError, Dataset, DataSettings, load_dataset
 from staer_datasets.labels import label_text
 from staer_datasets.load import Source
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.progress import log
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 from staer_export.bundle.statistics import Statistics
 from staer_export.passes.feature_layer import choose_feature_layer
-from staer_hardware.teach.checks import ClassScore, Confusion, check_left_out
+from staer_hardware.teach.bundle import write_taught_bundle
+from staer_hardware.teach.leave_one_out import ClassScore, Confusion, check_left_out
 from staer_hardware.teach.statistics import no_statistics, shift_for, taught_statistics
-from staer_hardware.teach.successor import write_successor
 
 from .errors import listed
 from .exporting import exported_step_length
@@ -66,7 +66,7 @@ def teach_bundle(
         scores, confused = check_left_out(left_out, dataset.train, staying, trained)
 
     dt = exported_step_length(source)
-    written = write_successor(source, out, statistics, labels, forgotten, whole, dt)
+    written = write_taught_bundle(source, out, statistics, labels, forgotten, whole, dt)
     classes = written.manifest.classes
     if len(classes) == 1:
         log.warning(f"{out} knows only {listed(classes)}, so that is its answer to everything.")
@@ -98,14 +98,20 @@ def _statistics_for(bundle: Bundle, held: Statistics | None, asked: Recipe) -> S
     """Return the `held` statistics, or empty ones if there are none for this feature layer."""
     graph = bundle.trained.integer
     if held is None:
-        shift = shift_for(usual_shift(parse_preparation(bundle.manifest.input)))
+        shift = shift_for(usual_shift(parse_preprocessing(bundle.manifest.input)))
         return no_statistics(
             graph, choose_feature_layer(graph, asked.head_layer, asked.head_grid), shift
         )
     feature_layer = choose_feature_layer(
-        graph, asked.head_layer or held.tap.layer, asked.head_grid or held.tap.grid
+        graph,
+        asked.head_layer or held.feature_layer.layer,
+        asked.head_grid or held.feature_layer.grid,
     )
-    return held if feature_layer == held.tap else no_statistics(graph, feature_layer, held.shift)
+    return (
+        held
+        if feature_layer == held.feature_layer
+        else no_statistics(graph, feature_layer, held.shift)
+    )
 
 
 def _check_keeps(
@@ -116,9 +122,9 @@ def _check_keeps(
         return
     if held and used is not held:
         raise DataError(
-            f"{bundle.path}: has statistics for `head_layer` {held.tap.layer} and `head_grid` "
-            f"{held.tap.grid}. Others are made from `--data`, which lacks {listed(missing)}. Add "
-            "those, or leave the two settings out."
+            f"{bundle.path}: has statistics for `head_layer` {held.feature_layer.layer} and "
+            f"`head_grid` {held.feature_layer.grid}. Others are made from `--data`, which lacks "
+            f"{listed(missing)}. Add those, or leave the two settings out."
         )
     raise DataError(
         f"{bundle.path}: holds no statistics of {listed(missing)}, so teaching would lose them. "
@@ -129,8 +135,8 @@ def _check_keeps(
 def _load(bundle: Bundle, data: Source, asked: Recipe) -> Dataset:
     # Nothing is held out: leaving each sample out in turn gives a score without that cost.
     settings = DataSettings(**asked.reading.model_dump(), limit=asked.limit, min_train=sys.maxsize)
-    preparation = parse_preparation(bundle.manifest.input)
-    dataset = load_dataset(data, settings, steps=bundle.manifest.steps, preparation=preparation)
+    preprocessing = parse_preprocessing(bundle.manifest.input)
+    dataset = load_dataset(data, settings, steps=bundle.manifest.steps, preprocessing=preprocessing)
     if not len(dataset.train):
         raise DataError(f"{dataset.name}: has only test samples. Give some to learn from.")
     # A duplicate sample adds nothing, but would make the head overconfident in its class's mean.

@@ -13,11 +13,9 @@ from staer_datasets.progress import log, track
 
 from .learning import machine
 from .learning.errors import TrainingDiverged
-from .learning.learner import Learner
-from .learning.loop import learn_task, steps_in_task
+from .learning.learner import Learner, learn_task, steps_in_task
 from .networks.origin import Module, Origin
-from .networks.precision import full_fp32
-from .networks.runtime import from_bundle
+from .networks.runtime import from_bundle, full_fp32
 from .recipe import Recipe, Resolved
 from .reports.page import write_report
 from .runs import diagnostics
@@ -65,7 +63,7 @@ def carry_out(work: Work) -> None:
     run = work.run
     diagnostics.announce(work.dataset, work.tasks)
     if run.tasks_scored < work.last:
-        diagnostics.announce_input(work.dataset.preparation, work.recipe)
+        diagnostics.announce_input(work.dataset.preprocessing, work.recipe)
         if not work.earlier:
             diagnostics.announce_head(work.recipe, run.plan.stages[0].settings)
         diagnostics.warn_of_one_class(run.plan.classes(work.last))

@@ -6,7 +6,7 @@ from staer_neuro.learning import machine
 from staer_neuro.learning.learner import Learner
 from staer_neuro.learning.method import Batch, Course
 from staer_neuro.methods import method_named
-from staer_neuro.networks.build import graph_for
+from staer_neuro.networks.architectures import graph_for
 from staer_neuro.recipe import Resolved
 
 
@@ -16,8 +16,10 @@ def new_learner(**settings):
     method = method_named(asked.method)
     neutral = {"steps": 1, "epochs": 1, "mean": [0], "std": [255], "deploy": []}
     neutral |= {"selection": method.default_selection, "replay_batch_size": asked.batch_size}
-    recipe = machine.choose(Recipe.load(**neutral | asked.stated()), pixels=64, samples=1)
-    return Learner(Resolved.of(recipe), graph_for(recipe, (1, 8, 8), recipe.seed), method)
+    recipe = Recipe.load(**neutral | asked.stated())
+    graph = graph_for(recipe, (1, 8, 8), recipe.seed)
+    recipe = machine.choose(recipe, graph, samples=1)
+    return Learner(Resolved.of(recipe), graph, method)
 
 
 def batch_of(samples, targets, rng, task, notes=None):

@@ -24,8 +24,7 @@ from staer_export.graph import (
     Scale,
     Standardise,
 )
-from staer_neuro.networks.build import on_norse
-from staer_neuro.networks.norms import estimate_norms
+from staer_neuro.networks.build import estimate_norms, on_norse
 
 
 def samples_for(graph, seed, count=8):

@@ -9,7 +9,7 @@ import staer_neuro as staer
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["staer_neuro.runs.pipeline", "staer_neuro.networks.kernels.plain", "torch._dynamo", "nir"]
+    ["staer_neuro.training", "staer_neuro.networks.kernels.plain", "torch._dynamo", "nir"]
 )
 
 

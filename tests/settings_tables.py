@@ -6,7 +6,7 @@ from pathlib import Path
 
 from staer_datasets import DataSettings
 from staer_neuro.methods import METHODS
-from staer_neuro.recipe.declared import declared
+from staer_neuro.recipe.recipe import declared
 from staer_neuro.recipe.settings import LearningSettings, NetworkSettings, RunningSettings
 
 PAGE = Path(__file__).parents[1] / "docs/recipes.md"

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import DataError, DataSettings, Split, load_dataset
-from staer_datasets.dataset import Played
+from staer_datasets.dataset import RawEvents
 from staer_datasets.load import Source
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.progress import log, track
 from staer_export import Bundle
 
@@ -47,9 +47,9 @@ class EventEvaluation(Evaluation):
     event_agreement: float | None = None  # percent of predictions that equal the stepped ones
 
 
-def played(split: Split, description: str) -> Iterator[Played]:
+def played(split: Split, description: str) -> Iterator[RawEvents]:
     """Yield each sample's events, and show the progress."""
-    return track(split.played(), description, len(split))
+    return track(split.raw_events(), description, len(split))
 
 
 def batches(split: Split, size: int, description: str) -> Iterator[np.ndarray]:
@@ -133,8 +133,8 @@ def load_test_split(
     manifest, split = bundle.manifest, dict(bundle.manifest.split)
     whole = split.pop(LEARNT_WHOLE, [])
     settings = DataSettings(**split, **reading, test_limit=test_limit)
-    preprocessing = parse_preparation(manifest.input)
-    dataset = load_dataset(data, settings, steps=manifest.steps, preparation=preprocessing)
+    preprocessing = parse_preprocessing(manifest.input)
+    dataset = load_dataset(data, settings, steps=manifest.steps, preprocessing=preprocessing)
     held = [c for c in dataset.test.classes if dataset.scoring_of(c) == "held-out"]
     if learnt := [label for label in held if label in whole]:
         log.warning(

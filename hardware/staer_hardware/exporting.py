@@ -13,7 +13,7 @@ from staer_export import Bundle, formats, open_bundle
 from staer_export.backends import NUMBER_FORMATS
 from staer_export.bundle import GRAPH, PROBES
 from staer_export.bundle.manifest import Description, write_manifest
-from staer_export.bundle.writing import Kept, check_is_bundle, check_nothing_lost
+from staer_export.bundle.writing import BundleExtras, check_is_bundle, check_nothing_lost
 from staer_export.errors import ExportError
 from staer_export.formats import write_tensors
 from staer_export.graph import Graph
@@ -92,7 +92,7 @@ def write_bundle(
     description: Description,
     *,
     probes: dict[str, np.ndarray],
-    kept: Kept,
+    kept: BundleExtras,
     dt: float,
 ) -> Bundle:
     """Write the bundle atomically.

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Split
-from staer_datasets.inputs import read_in_groups
-from staer_datasets.preparation import EventInput, ImageInput, parse_preparation
-from staer_datasets.samples import Samples
+from staer_datasets.preprocessing import EventInput, ImageInput, parse_preprocessing
+from staer_datasets.samples import Samples, read_in_groups
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
@@ -60,7 +59,7 @@ def predict_files(
 
     Blank windows are left out of the mean, and a wholly blank input gets the label "nothing".
     """
-    preprocessing, counted = parse_preparation(bundle.manifest.input), None
+    preprocessing, counted = parse_preprocessing(bundle.manifest.input), None
     if over_time and isinstance(preprocessing, EventInput) and preprocessing.takes_first_window:
         # The timeline shows every window, but only the first one decides the label.
         preprocessing = preprocessing.model_copy(update={"stride": preprocessing.window})

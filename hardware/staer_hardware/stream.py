@@ -7,16 +7,15 @@ from numpy.typing import ArrayLike
 
 from staer_datasets import DataError
 from staer_datasets.events.binning import add_counts, locate
-from staer_datasets.events.formats.columns import Table, from_table
-from staer_datasets.events.recording import Reading
-from staer_datasets.preparation import EventInput, parse_preparation
+from staer_datasets.events.columns import Table, from_table
+from staer_datasets.preprocessing import EventInput, ReadOptions, parse_preprocessing
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
 from .predict import most_likely, softmax
 from .runtime import NOTHING, Runtime, RuntimeFailure, State, StreamingRuntime, require_finite
 
-_EVENT_READING = Reading(ReadingSettings(time_unit="us", one_based=False))
+_EVENT_READING = ReadOptions(ReadingSettings(time_unit="us", one_based=False))
 _MAX_STEPS_AT_ONCE = 100_000
 
 
@@ -41,7 +40,7 @@ class Step:
 
 
 def windowed_input(bundle: Bundle) -> EventInput:
-    preprocessing = parse_preparation(bundle.manifest.input)
+    preprocessing = parse_preprocessing(bundle.manifest.input)
     if not isinstance(preprocessing, EventInput) or preprocessing.window is None:
         raise DataError(
             f"{bundle.path}: was not trained with a fixed window, so its steps have no length in "

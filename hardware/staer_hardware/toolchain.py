@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from staer_datasets.locations import cache_folder
 from staer_datasets.progress import log
+from staer_datasets.storage import cache_folder
 from staer_files import new_file
 
 from .runtime import RuntimeFailure

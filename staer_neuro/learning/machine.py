@@ -15,8 +15,7 @@ from staer_datasets.progress import log
 from staer_export.graph import Graph
 
 from ..networks.kernels import maps
-from ..recipe import Recipe, Resolved
-from ..recipe.errors import RecipeError
+from ..recipe import Recipe, RecipeError, Resolved
 
 # Below this many neuron updates in a run, compiling the kernel takes longer than it saves.
 _WORTH_COMPILING = 2e8

@@ -3,8 +3,7 @@
 from staer_datasets.settings import Settings
 
 from ..learning.method import Batch, FinishedTask, Method, cross_entropy
-from ..recipe import Recipe
-from ..recipe.errors import RecipeError
+from ..recipe import Recipe, RecipeError
 from ..recipe.registry import METHODS
 
 __all__ = ["METHODS", "Batch", "FinishedTask", "Method", "Settings", "cross_entropy"]

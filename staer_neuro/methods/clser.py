@@ -16,8 +16,7 @@ from ..learning.gradients import losses_of, probe
 from ..learning.learner import averaging_rate, update_average
 from ..learning.method import Batch, Method, cross_entropy
 from ..networks.executor import Network
-from ..recipe import Recipe, Resolved
-from ..recipe.errors import RecipeError
+from ..recipe import Recipe, RecipeError, Resolved
 
 
 class ClsErSettings(Settings):

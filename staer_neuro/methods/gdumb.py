@@ -15,8 +15,7 @@ from staer_datasets.settings import Settings, setting
 from ..learning.augment import augment
 from ..learning.method import Batch, Method, cross_entropy
 from ..networks.executor import Network
-from ..recipe import Recipe, Resolved
-from ..recipe.errors import RecipeError
+from ..recipe import Recipe, RecipeError, Resolved
 
 
 class GdumbSettings(Settings):

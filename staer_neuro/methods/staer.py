@@ -16,8 +16,7 @@ from ..learning.memory import Fields
 from ..learning.method import Batch, Method, cross_entropy
 from ..networks.build import Statistics, batch_statistics, frozen
 from ..networks.executor import Network
-from ..recipe import Recipe, Resolved, StaerSettings
-from ..recipe.errors import RecipeError
+from ..recipe import Recipe, RecipeError, Resolved, StaerSettings
 
 TRACES = ("contracted", "trace", "expanded")
 _BYTES_PER_PAIR = 40  # bytes that Soft-DTW's tables take for each pair of steps

@@ -29,7 +29,7 @@ from staer_export.passes import lower
 from staer_export.passes.weights import as_conv
 from staer_hardware.activity import connections
 
-from ..recipe.errors import RecipeError
+from ..recipe import RecipeError
 from .architectures import initial_weights
 from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, residual_kernel
 from .operators import hold_statistics, module_for

@@ -9,13 +9,12 @@ import numpy as np
 from torch import nn
 
 from staer_datasets.network_input import plain_scaling
-from staer_datasets.preparation import Preparation
+from staer_datasets.preprocessing import Preprocessing
 from staer_export import ExportError
 from staer_export.graph import Graph, LinearHead, Shape
-from staer_export.passes.adapters import fed, without_readout
+from staer_export.passes.adapters import with_preprocessing, without_readout
 
-from ..recipe import NetworkSettings, Recipe, defaults
-from ..recipe.errors import RecipeError
+from ..recipe import NetworkSettings, Recipe, RecipeError, defaults
 from .build import Arrays, reference_network
 
 Module = nn.Module | Callable[[Shape], nn.Module]
@@ -29,7 +28,7 @@ class Origin:
 
     graph: Graph
     classes: list[str]  # the labels of the head's rows
-    input: Preparation
+    input: Preprocessing
     settings: NetworkSettings  # the settings that describe the graph
     mark: str = ""  # a fingerprint of the source, to notice when that changes
 
@@ -40,7 +39,7 @@ class Origin:
         return hashlib.sha256(parts).hexdigest()
 
 
-def from_module(module: Module | None, asked: Recipe, preprocessing: Preparation) -> Origin:
+def from_module(module: Module | None, asked: Recipe, preprocessing: Preprocessing) -> Origin:
     """Trace `module`, or if that is None, the module of the function that `network` names."""
     from .tracing import module_from, trace  # this loads Norse
     from .tracing.recorder import seeded
@@ -68,7 +67,7 @@ def from_module(module: Module | None, asked: Recipe, preprocessing: Preparation
 
 
 def from_nir(
-    graph: Graph, classes: list[str], preprocessing: Preparation, settings: NetworkSettings
+    graph: Graph, classes: list[str], preprocessing: Preprocessing, settings: NetworkSettings
 ) -> Origin:
     """If the graph's last neurons stand for the classes, their input weights become the head."""
     graph = replace(without_readout(graph), steps=settings.steps or graph.steps)
@@ -81,7 +80,7 @@ def from_weights(
     graph: Graph,
     weights: Arrays,
     classes: list[str],
-    preprocessing: Preparation,
+    preprocessing: Preprocessing,
     settings: NetworkSettings,
 ) -> Origin:
     """Start from a trained network, without its aligner: a new run has no drift to undo yet."""
@@ -96,12 +95,14 @@ def headless(graph: Graph) -> Graph:
 
 
 def _with_preprocessing(
-    graph: Graph, settings: NetworkSettings, preprocessing: Preparation
+    graph: Graph, settings: NetworkSettings, preprocessing: Preprocessing
 ) -> Graph:
     assert settings.mean and settings.std
     defaults.check_scaling(settings, preprocessing.channels, "the data")
     try:
-        return fed(graph, preprocessing.sample_shape[1:], settings.mean, settings.std)
+        return with_preprocessing(
+            graph, preprocessing.sample_shape[1:], settings.mean, settings.std
+        )
     except ExportError as error:
         raise RecipeError(f"{settings.network}: {error}") from None
 

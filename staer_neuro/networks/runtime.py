@@ -116,7 +116,7 @@ def training_graph(bundle: Bundle) -> Graph:
 
 def from_bundle(bundle: Bundle) -> TorchRuntime:
     manifest, weights, graph = bundle.manifest, bundle.weights(), training_graph(bundle)
-    if feature_layer := bundle.tap:
+    if feature_layer := bundle.feature_layer:
         return FeatureHeadRuntime(
             trained_runtime(graph, weights).network, bundle.graph, feature_layer
         )

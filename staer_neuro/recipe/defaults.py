@@ -7,10 +7,10 @@ import numpy as np
 
 from staer_datasets import Dataset, Split
 from staer_datasets.frames import to_steps
-from staer_datasets.images import is_strip
-from staer_datasets.preparation import ImageInput, Preparation
+from staer_datasets.images.pixels import is_strip
+from staer_datasets.preprocessing import ImageInput, Preprocessing
 from staer_datasets.progress import log
-from staer_datasets.settings import PreparationSettings
+from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.tasks import Task, default_classes_per_task
 
 from . import network_names
@@ -56,21 +56,21 @@ def has_few_samples(tasks: list[Task]) -> bool:
     return len(labels) <= _FEW_SAMPLES * len(np.unique(labels))
 
 
-def usual_shift(preparation: Preparation) -> int:
-    return min(preparation.height, preparation.width) // 14
+def usual_shift(preprocessing: Preprocessing) -> int:
+    return min(preprocessing.height, preprocessing.width) // 14
 
 
 def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     """Fill in the settings that the recipe leaves open and that depend on the data."""
-    preparation = dataset.preparation
-    are_images = isinstance(preparation, ImageInput)
+    preprocessing = dataset.preprocessing
+    are_images = isinstance(preprocessing, ImageInput)
     steps = steps_for(recipe, are_images)
     recipe = Recipe.load(recipe, steps=steps, **_usual_for(recipe))
     # Scale by the first task only: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
     # Pixels that are shuffled, or a sensor's channels side by side, must stay in their places.
-    is_picture = not (are_images and is_strip(preparation.width, preparation.height))
+    is_picture = not (are_images and is_strip(preprocessing.width, preprocessing.height))
     has_neighbours = is_picture and recipe.domains != "permuted"
     chosen: dict[str, Any] = {
         "mean": mean,
@@ -81,7 +81,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "head": None if has_few_samples(tasks) else "balanced",
         "replay_batch_size": recipe.batch_size,
         "keep_checkpoints": _CHECKPOINTS,
-        "augment.shift": has_neighbours * usual_shift(preparation),
+        "augment.shift": has_neighbours * usual_shift(preprocessing),
         "augment.rotate": has_neighbours * are_images * 10.0,
         "augment.zoom": has_neighbours * are_images * 0.1,
         "augment.drop": 0.0 if are_images else 0.3,
@@ -90,7 +90,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         chosen["stem_padding"] = not _is_far_from_black(tasks[0].train)
     stated = recipe.flat()
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
-    check_scaling(resolved, preparation.channels, dataset.name)
+    check_scaling(resolved, preprocessing.channels, dataset.name)
     return resolved
 
 
@@ -176,16 +176,16 @@ def warn_of_unused(asked: Recipe, network: NetworkSettings) -> None:
         )
 
 
-def check_agrees(asked: Recipe, network: NetworkSettings, preparation: Preparation) -> None:
+def check_agrees(asked: Recipe, network: NetworkSettings, preprocessing: Preprocessing) -> None:
     """Refuse settings that contradict a trained network's topology, neurons or preprocessing."""
     stated, theirs = asked.named_short().stated(), _description(network)
-    prepared = preparation.model_dump(mode="json")
-    prepared["image_size"] = [preparation.width, preparation.height]
+    prepared = preprocessing.model_dump(mode="json")
+    prepared["image_size"] = [preprocessing.width, preprocessing.height]
     if prepared.get("hot_pixels"):  # the pixels are kept, and not the factor that found them
         prepared["hot_pixels"] = stated.get("hot_pixels")
-    theirs |= {key: prepared.get(key) or None for key in PreparationSettings.model_fields}
+    theirs |= {key: prepared.get(key) or None for key in PreprocessingSettings.model_fields}
     theirs.setdefault("ann", False)
-    fixed = {*_DESCRIBING - network.unused_keys, *PreparationSettings.model_fields, "ann"}
+    fixed = {*_DESCRIBING - network.unused_keys, *PreprocessingSettings.model_fields, "ann"}
     for key in sorted(fixed.intersection(stated) - {"init", "stride"}):
         if stated[key] != theirs.get(key):
             has = "none" if theirs.get(key) is None else repr(theirs[key])

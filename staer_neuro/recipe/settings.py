@@ -13,7 +13,7 @@ from pydantic import (
     model_serializer,
 )
 
-from staer_datasets.limits import MAX_STEPS
+from staer_datasets.errors import MAX_STEPS
 from staer_datasets.settings import Settings, setting
 
 from . import network_names

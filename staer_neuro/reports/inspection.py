@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from staer_datasets import DataError, Split, load_dataset
-from staer_datasets.events.choosing import check_not_empty, choose_preparation
+from staer_datasets.events.binning import check_not_empty, choose_event_preprocessing
 from staer_datasets.events.formats import open_recording
 from staer_datasets.events.recording import summarise
 from staer_datasets.load import Source
 from staer_datasets.progress import log
-from staer_datasets.sources import npz
+from staer_datasets.sources.arrays import is_npz_dataset
 from staer_export import open_bundle
 from staer_hardware import Readiness, Target, open_runtime
 from staer_hardware.backends import IN_EVERY_BUNDLE
@@ -35,7 +35,7 @@ def describe(path: Source, recipe: Recipe, picture: Path | None) -> dict[str, An
             return _run(Run(place))
         if is_bundle(place):
             return _bundle(place)
-        if place.is_file() and not npz.is_dataset(place):
+        if place.is_file() and not is_npz_dataset(place):
             return _recording(place, recipe, picture)
     return _dataset(path, recipe, picture)
 
@@ -56,7 +56,7 @@ def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, An
         side = max(summary.width, summary.height)
         finely = Recipe.load(recipe, downscale=recipe.downscale or -(-side // _PLOTTED_SIDE))
         plot_recording(
-            recording, summary, choose_preparation(str(path), [summary], finely, 1), picture
+            recording, summary, choose_event_preprocessing(str(path), [summary], finely, 1), picture
         )
     return {"kind": "recording", **figures}
 
@@ -100,7 +100,7 @@ def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, 
     return {
         "kind": "dataset",
         "classes": dataset.train.classes,
-        "input": dataset.preparation.model_dump(mode="json"),
+        "input": dataset.preprocessing.model_dump(mode="json"),
         "train": counts(dataset.train),
         "test": counts(dataset.test),
         "scored_on": dataset.scored_on,

@@ -15,7 +15,7 @@ from staer_files import write_file
 from staer_hardware.activity import layer_sizes, measure
 from staer_hardware.backends import BUILT_IN, IN_EVERY_BUNDLE
 from staer_hardware.backends.integer.runtime import IntegerRuntime
-from staer_hardware.metrics import final_average_accuracy
+from staer_hardware.evaluate import final_average_accuracy
 from staer_hardware.target import Fit
 from staer_hardware.targets import TARGETS, TORCH, target_named
 
@@ -171,7 +171,7 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     state = read_checkpoint(run, run.tasks_scored)
     if "memory/expanded" not in state:
         return []
-    from ..methods.softdtw import align
+    from ..methods.staer import align
     from ..networks.build import part_of, reference_network
 
     memory, recipe = part_of(state, "memory"), run.recipe

@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from staer_datasets import DataError, Dataset
-from staer_datasets.events.binning import bin_events
+from staer_datasets.events.binning import bin_events, whole_span
 from staer_datasets.events.recording import Recording, Summary
-from staer_datasets.events.spans import whole
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
 
 _MAX_CLASSES = 12
 _MAX_FRAMES = 8
@@ -21,7 +20,7 @@ _OFF, _ON = np.array([0.13, 0.40, 0.75]), np.array([0.90, 0.38, 0.10])
 
 def plot_recording(recording: Recording, summary: Summary, how: EventInput, path: Path) -> None:
     how = how.model_copy(update={"window": None, "bins": _MAX_FRAMES})
-    frames = bin_events(recording.name, recording, [whole(summary)], how).samples[0]
+    frames = bin_events(recording.name, recording, [whole_span(summary)], how).samples[0]
     duration = max(1, summary.t_last_us - summary.t_first_us)
     counts = np.zeros((2, _RATE_BINS))
     for events in recording:
@@ -43,7 +42,7 @@ def plot_dataset(dataset: Dataset, path: Path) -> None:
     """Draw the first sample of each class and, for recordings, the mean event count in each bin."""
     split = dataset.train if len(dataset.train) else dataset.test
     labels = split.classes[:_MAX_CLASSES]
-    bins, channels, *_ = dataset.preparation.sample_shape
+    bins, channels, *_ = dataset.preprocessing.sample_shape
     shown, has_rate = min(bins, _MAX_FRAMES), bins > 1 and channels == 2
     figure = Figure((1.1 * len(labels) + 1, 1.1 * shown + 0.5 + 2 * has_rate), layout="constrained")
     parts = figure.subfigures(1 + has_rate, height_ratios=[shown, 2][: 1 + has_rate], squeeze=False)

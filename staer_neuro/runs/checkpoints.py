@@ -13,11 +13,10 @@ from typing import Any
 from staer_datasets.progress import log
 from staer_export.formats import write_json, write_tensors
 from staer_files import new_folder, remove_folder, write_file
-from staer_hardware.metrics import summarise
+from staer_hardware.evaluate import summarise
 from staer_hardware.targets import TORCH
 
-from ..learning.learner import Learner
-from ..learning.loop import diverged
+from ..learning.learner import Learner, diverged
 from ..learning.machine import announce_device
 from ..methods import method_named
 from ..recipe import Resolved

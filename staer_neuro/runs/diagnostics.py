@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from staer_datasets import DataError, Dataset, Split
-from staer_datasets.preparation import ImageInput, Preparation
+from staer_datasets.preprocessing import ImageInput, Preprocessing
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task
 from staer_hardware import Runtime
@@ -48,18 +48,18 @@ def announce(dataset: Dataset, tasks: list[Task]) -> None:
     _warn_of_sameness(dataset, tasks)
 
 
-def announce_input(preparation: Preparation, recipe: Resolved) -> None:
+def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
     """Log how samples are read, so that a misreading is noticed before hours of training."""
-    size, steps = f"{preparation.width}×{preparation.height}", recipe.steps
-    if isinstance(preparation, ImageInput):
-        colour = "grey" if preparation.channels == 1 else "colour"
+    size, steps = f"{preprocessing.width}×{preprocessing.height}", recipe.steps
+    if isinstance(preprocessing, ImageInput):
+        colour = "grey" if preprocessing.channels == 1 else "colour"
         taken = f"a {colour} image, resized to {size} if it has another size"
     else:
         done = {
-            f"cropped to {list(preparation.area)}": preparation.crop,
-            f"downscaled by {preparation.downscale}": preparation.downscale > 1,
-            f"cut into windows of {preparation.window or 0:g} ms": preparation.window,
-            f"counted in {steps} frames of {preparation.channels} channels at {size}": True,
+            f"cropped to {list(preprocessing.area)}": preprocessing.crop,
+            f"downscaled by {preprocessing.downscale}": preprocessing.downscale > 1,
+            f"cut into windows of {preprocessing.window or 0:g} ms": preprocessing.window,
+            f"counted in {steps} frames of {preprocessing.channels} channels at {size}": True,
         }
         taken = f"a recording, {_those_that_hold(done)}"
     asked = recipe.augment
@@ -68,7 +68,7 @@ def announce_input(preparation: Preparation, recipe: Resolved) -> None:
         f"rotates by up to {asked.rotate:g}°": asked.rotate,
         f"zooms by up to {asked.zoom:.0%}": asked.zoom,
         "flips left and right": asked.flip,
-        f"drops up to {asked.drop:.0%} of the events": asked.drop and preparation.kind != "image",
+        f"drops up to {asked.drop:.0%} of the events": asked.drop and preprocessing.kind != "image",
     }
     augmentation = _those_that_hold(changes) or "is off"
     log.info(f"Each sample is taken for {taken}. Augmentation {augmentation}.")

@@ -27,7 +27,7 @@ from staer_hardware.teach.statistics import shift_for, trained_statistics
 from ..errors import RunError, listed
 from ..exporting import export_network
 from ..networks.build import Arrays, part_of
-from ..networks.rounded import quantization_options
+from ..networks.quantization import quantization_options
 from ..networks.runtime import trained_runtime
 from ..recipe import Recipe, keys_that_are
 from .store import Run, check_network, misfit_reported, network_of, read_checkpoint

@@ -39,7 +39,7 @@ class LearnRequest:
         inherited = run.recipe.model_copy(update={"tasks": None})
         chosen = defaults.dividing_for_learn(inherited, stated)
         asked = _reading_as_stated(Recipe.load(inherited, **chosen | stated), stated)
-        self._dataset = load_dataset(data, asked, preparation=run.plan.input)
+        self._dataset = load_dataset(data, asked, preprocessing=run.plan.input)
         tasks = make_tasks(self._dataset, asked)
         epochs_are_set = "epochs" in run.plan.stages[0].settings
         chosen |= defaults.training_for_learn(asked, tasks, stated, epochs_are_set)
@@ -84,7 +84,7 @@ class LearnRequest:
         recipe = _reading_as_stated(self._run.recipe_of(stage), stage.settings)
         if (key := _sample_settings(recipe)) not in self._loaded:
             with quiet():
-                dataset = load_dataset(self._data, recipe, preparation=self._run.plan.input)
+                dataset = load_dataset(self._data, recipe, preprocessing=self._run.plan.input)
             self._loaded[key] = dataset, dataset.fingerprint()
         return self._loaded[key]
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from staer_datasets import Dataset, load_dataset
 from staer_datasets.load import Source
-from staer_datasets.preparation import Preparation, parse_preparation
+from staer_datasets.preprocessing import Preprocessing, parse_preprocessing
 from staer_datasets.progress import log, quiet
 from staer_datasets.tasks import make_tasks
 from staer_export import BundleError, open_bundle
@@ -21,8 +21,9 @@ from staer_export.readers.nir import read_nir
 
 from ..errors import RunError, listed
 from ..learning import machine
-from ..methods.oracle import UNALIGNED_HEAD
-from ..networks.build import Arrays, graph_for
+from ..methods.elastic import UNALIGNED_HEAD
+from ..networks.architectures import graph_for
+from ..networks.build import Arrays
 from ..networks.origin import MODULE_STEPS, Module, Origin, from_module, from_nir, from_weights
 from ..networks.runtime import training_graph
 from ..nir_conventions import NIR_SETTINGS, Candidate, choose_conventions
@@ -60,9 +61,10 @@ def open_for_train(
     run: Run, dataset: Dataset, asked: Recipe, origin: Origin | None
 ) -> Iterator[Work]:
     """Check a `train`, then lock and create or resume its run. A refusal leaves no folder."""
-    tasks, shape = make_tasks(dataset, asked), dataset.preparation.sample_shape[1:]
+    tasks, shape = make_tasks(dataset, asked), dataset.preprocessing.sample_shape[1:]
     recipe, own_graph = filled_in(asked, dataset, tasks, origin), origin.graph if origin else None
-    trial = TrialExport(recipe, own_graph or graph_for(recipe, shape), len(dataset.train.classes))
+    graph = own_graph or graph_for(recipe, shape)
+    trial = TrialExport(recipe, graph, len(dataset.train.classes))
     if asked.deploy is None:
         recipe = Recipe.load(recipe, deploy=default_deploy(recipe, trial.usual_targets))
     stated = asked.without_tables_but(asked.method).named_short().stated()
@@ -70,7 +72,7 @@ def open_for_train(
     stage = new_stage(dataset, tasks, stated)
     if is_new := not run.is_started:
         check_scorable(dataset, tasks)
-        recipe = machine.choose(recipe, shape[1] * shape[2], len(dataset.train), own_graph)
+        recipe = machine.choose(recipe, graph, len(dataset.train))
         recipe = with_head(recipe, trial)
         check_feasible(recipe, trial)
         if asked.deploy is None and not recipe.ann:
@@ -81,7 +83,7 @@ def open_for_train(
 
     with locked(run.path):
         if is_new and not run.recipe_file.is_file():
-            create_run(run, recipe, dataset.preparation, [stage], origin)
+            create_run(run, recipe, dataset.preprocessing, [stage], origin)
         _check_same_start(run, recipe, stage)  # another process may have got the lock first
         resolved = recipe_for(run, run.plan.stages[0], stage.settings)
         _redo_lost_tasks(run)
@@ -89,10 +91,14 @@ def open_for_train(
 
 
 def create_run(
-    run: Run, recipe: Recipe, preparation: Preparation, stages: list[Stage], origin: Origin | None
+    run: Run,
+    recipe: Recipe,
+    preprocessing: Preprocessing,
+    stages: list[Stage],
+    origin: Origin | None,
 ) -> None:
     record = OriginRecord(classes=origin.classes, mark=origin.mark) if origin else None
-    plan = Plan(input=preparation, stages=stages, origin=record)
+    plan = Plan(input=preprocessing, stages=stages, origin=record)
     run.create(recipe, plan, origin.graph if origin else None)
 
 
@@ -135,7 +141,7 @@ def load_start(
 
 def load_for(data: Source, recipe: Recipe, origin: Origin | None = None) -> Dataset:
     if origin is not None:
-        return load_dataset(data, recipe, preparation=origin.input)
+        return load_dataset(data, recipe, preprocessing=origin.input)
     return load_dataset(data, recipe, steps=defaults.steps_for(recipe, are_images=False))
 
 
@@ -158,7 +164,7 @@ def open_origin(
     elif network_names.is_module(place):
         steps = asked.steps or MODULE_STEPS
         dataset = loaded or load_dataset(data, asked, steps=steps)
-        origin = from_module(module, asked, dataset.preparation)
+        origin = from_module(module, asked, dataset.preprocessing)
     else:
         dataset, origin = _from_file(data, asked)
     settings = origin.settings.model_copy(update={key: network_names.short_name(key, place)})
@@ -218,7 +224,7 @@ def _from_file(data: Source, asked: Recipe) -> tuple[Dataset, Origin]:
         std=inputs.std,
         **file.settings,
     )
-    return candidate.dataset, from_nir(file.graph, classes, inputs.preparation, settings)
+    return candidate.dataset, from_nir(file.graph, classes, inputs.preprocessing, settings)
 
 
 def _from_folder(path: Path) -> Origin:
@@ -234,13 +240,13 @@ def _from_folder(path: Path) -> Origin:
     manifest, weights = bundle.manifest, _unaligned(bundle.weights())
     try:
         settings = NetworkSettings.model_validate(manifest.network)
-        preparation = parse_preparation(manifest.input)
+        preprocessing = parse_preprocessing(manifest.input)
     except ValidationError as error:
         raise BundleError(
             f"{path}: has a manifest that is not valid. {explain_invalid(error)} Export it again."
         ) from error
     classes = manifest.history.trained_classes
-    return from_weights(training_graph(bundle), weights, classes, preparation, settings)
+    return from_weights(training_graph(bundle), weights, classes, preprocessing, settings)
 
 
 def _unaligned(weights: Arrays) -> Arrays:

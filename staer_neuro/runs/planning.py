@@ -30,11 +30,10 @@ from staer_hardware.targets import runnable_target, target_named
 from ..learning import machine
 from ..learning.learner import Learner
 from ..methods import method_named, table_of
-from ..networks.build import graph_for
-from ..networks.builder import initial_weights
-from ..networks.freezing import frozen_nodes
+from ..networks.architectures import graph_for, initial_weights
+from ..networks.executor import frozen_nodes
 from ..networks.origin import Origin
-from ..networks.rounded import quantization_options
+from ..networks.quantization import quantization_options
 from ..recipe import NetworkSettings, Recipe, RecipeError, Resolved, flatten, keys_that_are
 from ..recipe.defaults import CHIP_OF, check_spiking, from_data, has_few_samples, inherited
 from .store import Run, Stage
@@ -75,7 +74,7 @@ def resolve_for(
     asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin | None = None
 ) -> Recipe:
     """Fill in every default, except those that depend on the machine."""
-    recipe, shape = filled_in(asked, dataset, tasks, origin), dataset.preparation.sample_shape[1:]
+    recipe, shape = filled_in(asked, dataset, tasks, origin), dataset.preprocessing.sample_shape[1:]
     if recipe.deploy is not None:
         return recipe
     if origin is not None:
@@ -127,8 +126,7 @@ def recipe_for(run: Run, stage: Stage, stated: dict[str, Any]) -> Resolved:
     stored = Resolved.of(Recipe.load(run.recipe_of(stage), **changes), run.recipe_file)
     ever_stated = (run.plan.stages[0].settings, stage.settings, stated)
     kept = {key for settings in ever_stated for key, value in settings.items() if value != "auto"}
-    pixels = run.plan.input.height * run.plan.input.width
-    return Resolved.of(machine.adapted(stored, run.recipe.device, kept, pixels, run.own_graph))
+    return Resolved.of(machine.adapted(stored, run.recipe.device, kept, run.graph))
 
 
 def changed_settings(before: Recipe, after: Recipe, stated: set[str]) -> str:

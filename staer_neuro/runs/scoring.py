@@ -12,8 +12,7 @@ from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, CheckFailed, open_bundle
 from staer_export.formats import write_json
 from staer_hardware import open_runtime
-from staer_hardware.evaluate import mean_logits, percent, percent_by_task
-from staer_hardware.metrics import add_row
+from staer_hardware.evaluate import add_row, mean_logits, percent, percent_by_task
 from staer_hardware.runtime import Runtime
 from staer_hardware.targets import TORCH, is_slow, target_named
 from staer_hardware.verify import compare

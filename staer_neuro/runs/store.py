@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from staer_datasets import Split
-from staer_datasets.preparation import Preparation
+from staer_datasets.preprocessing import Preprocessing
 from staer_export import BundleError
 from staer_export.bundle import NETWORK
 from staer_export.bundle.writing import allowing
@@ -63,7 +63,7 @@ class OriginRecord(BaseModel):
 class Plan(BaseModel):
     """The content of `run.json`: the input's preprocessing, and the stages in order."""
 
-    input: Preparation
+    input: Preprocessing
     stages: list[Stage]
     origin: OriginRecord | None = None
 
@@ -149,7 +149,7 @@ class Run:
     @cached_property
     def graph(self) -> Graph:
         """The graph that is trained, to which each checkpoint's weights belong."""
-        from ..networks.build import graph_for  # these load torch
+        from ..networks.architectures import graph_for  # these load torch
         from ..networks.origin import headless
 
         if self.own_graph is not None:

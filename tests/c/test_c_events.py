@@ -11,8 +11,8 @@ from firmware import WARNINGS, Library, call, model_of, written
 from graphs import drawn
 from manual import code_in
 from samples import gesture, random_events
-from staer_datasets.inputs import read_in_groups
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
+from staer_datasets.samples import read_in_groups
 from staer_datasets.settings import ReadingSettings
 from staer_export import ExportError
 from staer_export.graph import INPUT, IntegerReadout

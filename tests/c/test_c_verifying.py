@@ -14,7 +14,7 @@ from firmware import model_of, needs
 from graphs import STEM, drawn
 from samples import TINY, write_recordings
 from staer_datasets.frames import steps_between
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
 from staer_export.backends import c
 from staer_export.backends.c.releases import DIGESTS, SOURCES_VERSION, digest_of
 from staer_export.bundle.manifest import write_manifest
@@ -91,7 +91,9 @@ def test_replayed_events_give_their_samples_counts(settings):
     samples = np.random.default_rng(0).poisson(0.5, (3, *how.sample_shape)).astype(np.uint8)
     samples[1], samples[2, :, 0, 0, 0] = 0, 200
     graph, camera = drawn((2, 4, 5), STEM), runtime.camera_of(how)
-    binned, output = runtime.CRuntime(model_of(graph, camera), how=how).run_from_sensor(samples)
+    binned, output = runtime.CRuntime(model_of(graph, camera), preprocessing=how).run_from_sensor(
+        samples
+    )
     np.testing.assert_array_equal(*(steps_between(each, 4, 0, 4) for each in (binned, samples)))
     np.testing.assert_array_equal(output.logits, IntegerRuntime(graph).run(samples).logits)
     assert not output.wrong_classes and len(Replayer(how, camera.shares).of(samples[1]).events)

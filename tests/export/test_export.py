@@ -16,7 +16,8 @@ from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.passes import round_graph
 from staer_export.passes.lowering import lower
 from staer_export.quantize import QuantizationOptions
-from staer_neuro.networks.build import graph_for, training_network, weights_of
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import training_network, weights_of
 from staer_neuro.networks.runtime import trained_runtime
 
 

@@ -12,17 +12,17 @@ from staer_export import ExportError
 from staer_export.backends.lava.passes import as_chain, fold_pooling, loader_settings, narrow_convs
 from staer_export.graph import INPUT, Flatten, Layer, Lif, Pool, Readout
 from staer_export.passes import lower, round_graph
-from staer_export.passes.shortcuts import relay_shortcuts
+from staer_export.passes.weights import relay_shortcuts
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.exporting import lower_for_targets
-from staer_neuro.networks.build import graph_for
+from staer_neuro.networks.architectures import graph_for
 from staer_neuro.recipe import Recipe
-from staer_neuro.runs.feasibility import Trial
+from staer_neuro.runs.planning import TrialExport
 
 
 def untrained_convnet(shape):
     recipe = Recipe.load(network="convnet", width=2)
-    return Trial(recipe, graph_for(recipe, shape)).graph
+    return TrialExport(recipe, graph_for(recipe, shape)).graph
 
 
 def assert_exact(passed, graph, samples):

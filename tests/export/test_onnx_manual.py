@@ -9,7 +9,7 @@ import staer_neuro as staer
 from manual import code_in
 from samples import events_of, gesture, random_events
 from staer_datasets.frames import to_steps
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
 from staer_datasets.samples import read_samples
 
 
@@ -54,7 +54,7 @@ def test_events_get_the_label_and_confidence_of_predict(windowed_run, tmp_path, 
         {"crop": (2, 1, 6, 4), "downscale": 2, "hot_pixels": [(3, 2)], "width": 3, "height": 2},
     ],
 )
-def test_the_binning_is_ours_for_every_preparation(settings, tmp_path, monkeypatch):
+def test_the_binning_is_ours_for_every_preprocessing(settings, tmp_path, monkeypatch):
     how = EventInput(**{"width": 8, "height": 6, "bins": 6, "sensor_size": (8, 6)} | settings)
     (tmp_path / "manifest.json").write_text(json.dumps({"steps": 3, "input": how.model_dump()}))
     (code,) = code_in("onnx.md", "## Events")

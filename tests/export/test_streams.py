@@ -117,8 +117,11 @@ def test_all_on_a_stream_share_a_scale_and_no_weight_is_copied():
 @pytest.mark.parametrize(
     ("nodes", "words"),
     [
-        (float_layer("s", INPUT, Residual()), "Layer s is a stream"),
-        (after_spikes(*float_layer("s", "a", Residual()), conv("c", "s")), "Layer s is a stream"),
+        (float_layer("s", INPUT, Residual()), "Layer s is a residual sum"),
+        (
+            after_spikes(*float_layer("s", "a", Residual()), conv("c", "s")),
+            "Layer s is a residual sum",
+        ),
         (after_spikes(Product("p", "a", INPUT)), "Node p multiplies more than spikes"),
         (
             after_spikes(*float_layer("b", "a", replace(IF, max_spikes=2)), Product("p", "a", "b")),
@@ -135,9 +138,9 @@ def test_what_would_need_a_multiplier_is_refused_by_node(nodes, words):
 @pytest.mark.parametrize(
     ("nodes", "words"),
     [
-        ([("stream", ("stem", (4, 4, 1, 1)))], "a stream's place"),
-        ([("stream", Skip("stem", 2)), ("a", Skip("stream", 2))], "a stream's gain"),
-        ([("stream", Skip("stem", 2)), ("a", ("stream", (4, 4, 1, 1)))], "a stream's gain"),
+        ([("stream", ("stem", (4, 4, 1, 1)))], "a residual's place"),
+        ([("stream", Skip("stem", 2)), ("a", Skip("stream", 2))], "a residual's gain"),
+        ([("stream", Skip("stem", 2)), ("a", ("stream", (4, 4, 1, 1)))], "a residual's gain"),
         ([("stream", Skip("stem", 2)), Pool("pool", "stream", "max", 1, 1)], "counts"),
         ([("stream", Skip("stem", 2)), Product("p", "stem", "stream")], "spikes"),
         ([Pool("row", "stem", "sum", (1, 4), 1), Product("p", "stem", "row")], "can't mask"),

@@ -18,7 +18,8 @@ from staer_export.passes.feature_layer import (
 )
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.teach.statistics import Features
-from staer_neuro.networks.build import graph_for, on_norse
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.runtime import FeatureHeadRuntime
 from staer_neuro.recipe import NetworkSettings
 

@@ -13,8 +13,8 @@ from staer_export.quantize import QuantizationOptions
 from staer_hardware import Output, Runtime
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.calibration import quantize_on_samples, with_corrected_biases
-from staer_hardware.calibration.checking import Check, checked
-from staer_hardware.calibration.costs import quantization_report
+from staer_hardware.calibration.accuracy import AccuracyCheck, quantize_and_check
+from staer_hardware.calibration.report import quantization_report
 from stepwise import simulate
 from unrounded import quantization_of
 
@@ -181,13 +181,13 @@ def lopsided():
     graph = replace(graph, nodes=(replace(dense, weight=weight), neurons))
     samples = samples_of(graph, 0, 64) * np.random.default_rng(0).integers(0, 2, (64, 1, 64, 1, 1))
     unlabelled = Split.of(samples.astype(np.uint8), [""] * 64)
-    return graph, Check.on(unlabelled, [], Floats(graph), lower(graph), 3.0)
+    return graph, AccuracyCheck.on(unlabelled, [], Floats(graph), lower(graph), 3.0)
 
 
 def test_a_network_that_one_scale_would_harm_gets_one_for_each_channel():
     graph, check = lopsided()
     by_layer = rounded(graph, QuantizationOptions(), check.samples).graph
-    chosen = checked(lower(graph), QuantizationOptions(), check, lambda _: True).graph
+    chosen = quantize_and_check(lower(graph), QuantizationOptions(), check, lambda _: True).graph
     assert (
         logit_error(graph, chosen, check.samples)
         < 0.03
@@ -214,9 +214,9 @@ def test_stored_integers_that_lose_accuracy_give_way_only_to_some_that_lose_none
     graph, check = lopsided()
     stored = rounded(graph, QuantizationOptions(), check.samples)
     arguments = lower(graph), QuantizationOptions(), replace(check, max_loss=100)
-    better = checked(*arguments, lambda _: True, stored)
-    assert better is not stored and checked(*arguments, lambda _: True, better) is better
-    assert checked(*arguments, lambda _: False, stored) is stored
+    better = quantize_and_check(*arguments, lambda _: True, stored)
+    assert better is not stored and quantize_and_check(*arguments, lambda _: True, better) is better
+    assert quantize_and_check(*arguments, lambda _: False, stored) is stored
 
 
 @pytest.mark.parametrize(("by", "is_taken"), [("layer", True), (None, False)])
@@ -226,6 +226,6 @@ def test_where_the_user_or_a_target_forbids_that_the_export_fails_with_the_cause
     graph, check = lopsided()
     arguments = lower(graph), QuantizationOptions(by=by)
     with pytest.raises(CheckFailed, match=r"weights of layer a .*round_by.*max_quantization_loss"):
-        checked(*arguments, check, lambda _: is_taken)
-    checked(*arguments, replace(check, max_loss=100), lambda _: is_taken)
+        quantize_and_check(*arguments, check, lambda _: is_taken)
+    quantize_and_check(*arguments, replace(check, max_loss=100), lambda _: is_taken)
     assert "points of accuracy" in caplog.text

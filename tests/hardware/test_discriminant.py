@@ -91,10 +91,10 @@ def test_a_taught_class_leaves_the_close_calls_to_a_trained_one():
 
 def test_a_taught_class_makes_no_other_sample_seem_more_novel():
     statistics = statistics_of([drawn(label, 200) for label in (0, 1, 2, 0)], 3)
-    scored = {c: replace(sums, novelties=np.ones(1)) for c, sums in statistics.trained.items()}
+    scored = {c: replace(sums, ood_scores=np.ones(1)) for c, sums in statistics.trained.items()}
     taught = replace(statistics, trained=scored)
     heads, test = map(Discriminant, (taught.without("3"), taught)), drawn(0, 100, 1)[:, 0]
-    before, after = (head.novelty(head.distances(test)).mean() for head in heads)
+    before, after = (head.ood_score(head.distances(test)).mean() for head in heads)
     assert after == pytest.approx(before, abs=0.01)
 
 

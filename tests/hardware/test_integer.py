@@ -37,8 +37,8 @@ from staer_export.integer import (
     largest_sum,
 )
 from staer_export.passes import lower, round_graph
+from staer_hardware.backends.integer import c_kernels
 from staer_hardware.backends.integer.runtime import IntegerRuntime
-from staer_neuro.networks.kernels import native
 
 HARD = IntegerLif(2048, 10, "hard")
 either_kernel = pytest.mark.parametrize("compiled", [True, False], ids=["c", "numpy"])
@@ -120,9 +120,9 @@ def test_c_numpy_and_stepping_agree_on_rounded_networks(seed):
 
 def test_c_and_numpy_agree_with_the_narrow_vectors_of_arm_and_older_x86(monkeypatch, request):
     monkeypatch.setenv("CC", "cc -U__AVX2__")
-    native._library.cache_clear()
-    request.addfinalizer(native._library.cache_clear)
-    assert ctypes.c_int.in_dll(native._library(), "lanes").value == 8
+    c_kernels._library.cache_clear()
+    request.addfinalizer(c_kernels._library.cache_clear)
+    assert ctypes.c_int.in_dll(c_kernels._library(), "lanes").value == 8
     for seed in range(15):
         graph = wild_graph(seed)
         assert_kernels_agree(graph, random_samples(graph, seed, 2))

@@ -1,6 +1,6 @@
 import pytest
 
-from staer_hardware.metrics import add_row, summarise
+from staer_hardware.evaluate import add_row, summarise
 
 # ELASTIC's Table 1, transposed.
 A = [

@@ -11,7 +11,7 @@ from PIL import Image
 import staer_neuro as staer
 from firmware import Library
 from samples import TINY, gesture
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.samples import read_samples
 
 
@@ -72,7 +72,9 @@ def test_arrays_of_events_and_frames_are_labelled_as_their_files_are(windowed_ru
     expected = answers(staer.predict(bundle, tmp_path / "events.npy"))
     for given in (events, [events], {key: events[key] for key in "txyp"}):
         assert answers(staer.predict(bundle, given)) == expected
-    frames = read_samples(tmp_path / "events.npy", parse_preparation(bundle.manifest.input)).frames
+    frames = read_samples(
+        tmp_path / "events.npy", parse_preprocessing(bundle.manifest.input)
+    ).frames
     np.savez(tmp_path / "frames.npz", frames=frames[0].astype(float))
     for given in (frames, frames[0], tmp_path / "frames.npz"):
         first = staer.predict(bundle, given)[0]

@@ -3,7 +3,7 @@ import pytest
 
 import staer_neuro as staer
 from samples import gesture
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.samples import read_samples
 
 
@@ -23,7 +23,7 @@ def long_recording(tmp_path):
 @pytest.mark.parametrize("runtime", ["onnx", "integer"])
 @pytest.mark.parametrize("packets", [1, 37])
 def test_a_stream_gives_the_logits_of_whole_windows(model, long_recording, runtime, packets):
-    frames = read_samples(long_recording, parse_preparation(model.manifest.input)).frames
+    frames = read_samples(long_recording, parse_preprocessing(model.manifest.input)).frames
     expected = staer.load_runtime(model, runtime).run(frames).logits
     stream, steps = staer.stream(model, runtime), []
     state = stream.start()

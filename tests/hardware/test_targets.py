@@ -13,7 +13,7 @@ from manual import code_in
 from samples import TINY, write_npz
 from staer_export.integer import largest_input
 from staer_export.passes.lowering import lower
-from staer_neuro.runs.deploying import check_deployable
+from staer_neuro.runs.planning import check_deployable
 
 PAGE = "adding-a-target.md", "## From another package"
 PRELUDE = """

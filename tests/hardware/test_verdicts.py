@@ -19,7 +19,7 @@ from staer_hardware.self_check import passes_self_check
 from staer_hardware.target import Mismatch
 from staer_hardware.verify import compare
 from staer_neuro.networks.build import latents_of
-from staer_neuro.runs.formats import CHECKPOINT
+from staer_neuro.runs.store import CHECKPOINT_FORMAT
 
 CLASSES = list("012345")
 
@@ -172,7 +172,7 @@ def test_the_oracle_aligns_old_samples_alone_and_its_control_only_masks(tmp_path
     runtime = staer.load_runtime(run / "bundles/task-02", "torch")
     test = staer.load_dataset(data).test
     targets, latents = test.targets(list("0123")), latents_of(runtime.network, test.read())
-    control = read_tensors(run / "checkpoints/task-02.safetensors", CHECKPOINT)[0][
+    control = read_tensors(run / "checkpoints/task-02.safetensors", CHECKPOINT_FORMAT)[0][
         "readout/unaligned/head"
     ]
     for task, moved in enumerate([runtime.aligner.align(torch.tensor(latents)).numpy(), latents]):

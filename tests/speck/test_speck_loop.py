@@ -13,13 +13,13 @@ from manual import code_in
 from peers import run_in_sinabs
 from samples import TINY, gesture, random_events, write_npz, write_recordings
 from staer_datasets import DataSettings, Split
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.samples import read_samples
 from staer_export.backends.speck.passes import onto_cores
 from staer_hardware.backends.speck import runtime as events
 from staer_neuro.methods import METHODS
-from staer_neuro.networks.build import graph_for
-from staer_neuro.runs.feasibility import Trial
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.runs.planning import TrialExport
 
 SMALL = {"network": "speck", "width": 8, "epochs": 10, "augment.shift": 0}
 # `from_nir` and nothing more. Each layer's spikes go where the frames were.
@@ -89,7 +89,7 @@ def test_the_events_that_are_played_are_those_that_were_binned(recordings, setti
     test = staer.load_dataset(recordings, DataSettings(**settings)).test
     test = Split.joined([test.select(slice(5, None)), test.select(slice(2))])
     counts = test.read().sum(axis=1).reshape(len(test), -1)
-    played = list(test.played())
+    played = list(test.raw_events())
     found = [np.bincount(each.events, minlength=counts.shape[1]) for each in played]
     np.testing.assert_array_equal(found, counts)
     assert {each.seconds for each in played} == {settings.get("window", 90) / 1000}
@@ -156,7 +156,9 @@ def test_the_manuals_camera_gives_the_network_its_input(sensor, settings, tmp_pa
     use += "numpy.savez('found.npz', input=camera(x), counts=whole(x).detach())"
     run_in_sinabs(WITHOUT_SAMNA + network + camera + use)
     np.save("events.npy", events)
-    frames = read_samples(tmp_path / "events.npy", parse_preparation(bundle.manifest.input)).frames
+    frames = read_samples(
+        tmp_path / "events.npy", parse_preprocessing(bundle.manifest.input)
+    ).frames
     counts = staer.load_runtime(bundle, "speck").run(frames, spikes=True).spikes["head"]
     np.testing.assert_array_equal(np.load("found.npz")["input"], frames.sum(axis=1))
     np.testing.assert_array_equal(np.load("found.npz")["counts"], counts[0])
@@ -248,7 +250,7 @@ SIDES = (1, 2, 3, 5, 8, 9, 17, 33, 34, 64, 65, 100, 127, 128)
 def test_it_fits_any_sensor(rows):
     settings = staer.Recipe.load(network="speck", steps=4)
     for columns in SIDES:
-        trial = Trial(settings, graph_for(settings, (2, rows, columns)), classes=64)
+        trial = TrialExport(settings, graph_for(settings, (2, rows, columns)), classes=64)
         assert onto_cores(trial.graph).cores[-1].shape == (64, 1, 1)
 
 

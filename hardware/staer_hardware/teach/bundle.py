@@ -9,7 +9,7 @@ import numpy as np
 from staer_export import Bundle
 from staer_export.bundle.manifest import Description
 from staer_export.bundle.statistics import Statistics
-from staer_export.bundle.writing import Kept
+from staer_export.bundle.writing import BundleExtras
 from staer_export.graph import Graph
 from staer_export.migrations import targets_among
 from staer_export.passes.feature_layer import Graphs
@@ -61,7 +61,7 @@ def write_taught_bundle(
         lower_for_targets(deployed.floats, targets, Quantized(deployed.integer, manifest.rounding)),
         manifest.description.model_copy(update=changes),
         probes={"samples": samples, "logits": _float_logits(deployed.floats, samples)},
-        kept=Kept(source.weights(), source.network, statistics, trained),
+        kept=BundleExtras(source.weights(), source.network, statistics, trained),
         dt=dt,
     )
 

@@ -113,17 +113,22 @@ class Discriminant:
         squared += _squared_distances(plain @ regained, means @ regained)
         return squared - self._spread / counts
 
-    def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
-        """The network with this head, whose logits are in the order of `classes`."""
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and biases that pick the same class as `distances` with `margins`."""
         weight, bias = solve_lda(self._means, self._shrunk)
         bias += (self._spread / self._counts - self.margins) / 2
+        return weight, bias - bias.mean()
+
+    def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
+        """The network with this head, whose logits are in the order of `classes`."""
+        weight, bias = self.affine()
         moments = self._covariance + self._means.T @ self._means / len(self._means)
         centre = self._means.mean(axis=0)
         constant = constant_feature(moments + _CONSTANT_RIDGE * self._identity, centre)
-        weight = weight + np.outer(bias - bias.mean(), constant / (constant @ centre or 1))
+        weight = weight + np.outer(bias, constant / (constant @ centre or 1))
         rows = [self.classes.index(label) for label in classes]
         by_step = weight[rows] * trained.floats.steps / _TEMPERATURE
-        return with_feature_head(trained, self.statistics.tap, by_step)
+        return with_feature_head(trained, self.statistics.feature_layer, by_step)
 
 
 def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

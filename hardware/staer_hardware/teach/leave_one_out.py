@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from staer_datasets import Split
-from staer_datasets.notes import some
-from staer_datasets.progress import log
+from staer_datasets.progress import first_few, log
 
 from ..evaluate import percent
 from .head import Discriminant
@@ -68,8 +67,9 @@ def check_left_out(
         if others := [other for other in alike if Confusion(other, label) not in confused]:
             confused += [Confusion(label, other) for other in others]
             log.warning(
-                f"{label!r} can't be told from {some(map(repr, others))}. If they are the same, "
-                "give them one label. If not, add samples, or train on them with `staer learn`."
+                f"{label!r} can't be told from {first_few(map(repr, others))}. "
+                "If they are the same, give them one label. If not, add samples, or train on them "
+                "with `staer learn`."
             )
     return scores, confused
 
@@ -91,7 +91,7 @@ def _untested(left_out: LeftOut, known: list[str], trained: list[str]) -> set[st
     untested: set[str] = set()
     for message, affected in reasons.items():
         if fresh := [label for label in affected if label not in untested]:
-            log.warning(message.format(some(map(repr, fresh))))
+            log.warning(message.format(first_few(map(repr, fresh))))
             untested.update(fresh)
     return untested
 

@@ -94,7 +94,7 @@ def taught_statistics(
     graph: IntegerGraph, before: Statistics, split: Split
 ) -> tuple[Statistics, LeftOut]:
     """Add the samples to the statistics, and also return their leave-one-out distances."""
-    features = Features(graph, before.tap, before.shift)
+    features = Features(graph, before.feature_layer, before.shift)
     by_class = {label: features.of_class(split.of_classes([label])) for label in split.classes}
     after = before.with_taught({label: each.sums for label, each in by_class.items()})
     head, distances, scored = Discriminant(after), {}, {}
@@ -121,4 +121,4 @@ def _left_out(head: Discriminant, label: str, part: Sums, features: ClassFeature
 
 
 def _with_ood_scores(head: Discriminant, features: ClassFeatures, distances: np.ndarray) -> Sums:
-    return replace(features.sums, novelties=np.sort(head.ood_score(distances)))
+    return replace(features.sums, ood_scores=np.sort(head.ood_score(distances)))

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from staer_datasets import DataError, Split
-from staer_datasets.notes import some
-from staer_datasets.progress import log
+from staer_datasets.progress import first_few, log
 from staer_export import Bundle, BundleError
 from staer_export.bundle.statistics import Statistics
 
@@ -30,11 +29,12 @@ class UnknownDetector:
         held = statistics.classes if statistics else []
         if missing := [label for label in bundle.manifest.classes if label not in held]:
             raise BundleError(
-                f"{bundle.path}: holds no statistics of {some(map(repr, missing))}, so it can't "
-                "tell what is unknown. Give it samples of every class with `staer teach`."
+                f"{bundle.path}: holds no statistics of {first_few(map(repr, missing))}, "
+                "so it can't tell what is unknown. Give it samples of every class with "
+                "`staer teach`."
             )
         assert statistics is not None
-        self._features = Features(graph, statistics.tap)
+        self._features = Features(graph, statistics.feature_layer)
         self._thresholds = _thresholds(bundle, statistics, false_alarms / 100)
         self._heads = [Discriminant(statistics)]
         # Teaching changes the covariance. A head of the trained classes alone is asked too, so that
@@ -63,7 +63,7 @@ def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str
     sums = (
         statistics.trained.values() if statistics.calibrates_alone else map(statistics.of, classes)
     )
-    stored = [each.novelties for each in sums if len(each.novelties)]
+    stored = [each.ood_scores for each in sums if len(each.ood_scores)]
     if len(classes) < 2 or not stored:
         raise BundleError(
             f"{bundle.path}: needs two classes, and two samples of one, to tell what is unknown. "
@@ -76,7 +76,7 @@ def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str
         )
     shared = _threshold(stored, rate)
     own = {
-        c: _threshold([each.novelties], rate) for c, each in taught.items() if len(each.novelties)
+        c: _threshold([each.ood_scores], rate) for c, each in taught.items() if len(each.ood_scores)
     }
     return {label: max(shared, own.get(label, 0)) for label in classes}
 

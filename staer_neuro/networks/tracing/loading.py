@@ -10,7 +10,7 @@ from torch import nn
 
 from staer_export.graph import Shape
 
-from ...recipe.errors import RecipeError
+from ...recipe import RecipeError
 from .recorder import seeded
 from .tape import failure, foreign_refusal
 

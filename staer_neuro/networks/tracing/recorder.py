@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from staer_export.graph import INPUT, Shape
 
-from ...recipe.errors import RecipeError
+from ...recipe import RecipeError
 from . import cells, layers, tensors
 from .cells import STEP_FUNCTIONS, SequentialState, is_state
 from .tape import (

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from staer_datasets.progress import log
 from staer_export.graph import Dense, Graph, Lif, Neurons, Node, Readout, Scale, Shape
 
-from ...recipe.errors import RecipeError
+from ...recipe import RecipeError
 from ..build import on_norse
 from .cells import Step
 from .recorder import InputLayout, Run, Untraceable, run

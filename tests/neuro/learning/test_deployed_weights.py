@@ -11,11 +11,11 @@ from samples import TINY, write_npz
 from staer_datasets import Split
 from staer_export.formats import read_tensors
 from staer_neuro.learning.heads import balanced_head
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import learn_task
 from staer_neuro.learning.memory import Memory
 from staer_neuro.networks.build import latents_of, weights_of
 from staer_neuro.recipe import ResolvedAugmentation
-from staer_neuro.runs.formats import CHECKPOINT
+from staer_neuro.runs.store import CHECKPOINT_FORMAT
 
 
 def test_the_average_follows_each_step_and_gets_statistics_of_its_own():
@@ -94,7 +94,7 @@ def test_elastics_head_is_fitted_on_what_it_reads(tmp_path):
     settings = TINY | still | {"width": 4, "buffer": 40, "aligner.learning_rate": 1e-2}
     settings |= {"selection": "reservoir"}
     staer.train(write_npz(tmp_path / "data.npz"), tmp_path / "run", **settings, method="elastic")
-    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT)
+    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT_FORMAT)
     runtime = staer.load_runtime(tmp_path / "run/bundles/task-02", "torch")
     samples, targets = state["memory/samples"], state["memory/targets"]
 

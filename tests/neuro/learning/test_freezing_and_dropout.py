@@ -10,13 +10,13 @@ import torch
 from learners import new_learner
 from staer_datasets import Split
 from staer_export.graph import INPUT, Add, Delay, Dense, Dropout, Graph, Lif, LinearHead, Neurons
-from staer_neuro.learning.learner import Learner
-from staer_neuro.learning.loop import learn_task
-from staer_neuro.networks.build import graph_for, part_of, weights_of
-from staer_neuro.networks.freezing import frozen_nodes
+from staer_neuro.learning.learner import Learner, learn_task
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import part_of, weights_of
+from staer_neuro.networks.executor import frozen_nodes
 from staer_neuro.networks.runtime import trained_runtime
-from staer_neuro.recipe.errors import RecipeError
-from staer_neuro.runs.exporting import deployed_weights
+from staer_neuro.recipe import RecipeError
+from staer_neuro.runs.export import deployed_weights
 
 SAMPLES = np.random.default_rng(0).integers(0, 256, (16, 1, 1, 8, 8), np.uint8)
 SMALL = {"network": "convnet", "width": 2, "steps": 2, "batch_size": 4, "buffer": 8}
@@ -96,7 +96,7 @@ def test_weights_that_stand_in_are_trained_through_and_deployed():
         return {name: w + (w.sign() / 4 - w).detach() for name, w in weights.items()}
 
     learner = learner_for()
-    learner.network.weights_through = learner.average.weights_through = signs
+    learner.network.weight_transform = learner.average.weight_transform = signs
     start = learner.network.raw_graph()
     list(steps_of(learner))
     deployed = trained_runtime(start, deployed_weights(learner.state()))

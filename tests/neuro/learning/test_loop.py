@@ -7,7 +7,7 @@ import torch
 from learners import batch_of, new_learner
 from staer_datasets import Split
 from staer_neuro.learning.augment import augment
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import learn_task
 from staer_neuro.recipe import ResolvedAugmentation
 
 NUMBERED = Split.of(np.arange(12, dtype="u1").repeat(16).reshape(12, 1, 1, 4, 4), list("ab") * 6)

@@ -8,10 +8,10 @@ import torch
 
 import staer_neuro as staer
 from samples import TINY, write_npz
+from staer_neuro import training
+from staer_neuro.errors import explanation
 from staer_neuro.learning import machine
-from staer_neuro.networks.precision import full_fp32
-from staer_neuro.runs import pipeline
-from staer_neuro.runs.failures import explanation
+from staer_neuro.networks.runtime import full_fp32
 from staer_neuro.runs.store import Run
 
 OPERATIONS = [
@@ -92,13 +92,13 @@ def as_started_on_a_gpu(run):
 @pytest.fixture
 def learners(monkeypatch):
     """Each that takes a task's steps."""
-    seen, run_steps = [], pipeline.run_with_checkpoints
+    seen, run_steps = [], training.run_with_checkpoints
 
     def watched(run, learner, steps):
         seen.append(learner)
         run_steps(run, learner, steps)
 
-    monkeypatch.setattr(pipeline, "run_with_checkpoints", watched)
+    monkeypatch.setattr(training, "run_with_checkpoints", watched)
     return seen
 
 

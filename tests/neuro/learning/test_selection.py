@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from learners import batch_of, new_learner
 from samples import patterns
-from staer_neuro.learning.selection.proxy import Proxy, tangent_kernel
-from staer_neuro.learning.selection.resnet_kernel import resnet_kernel
+from staer_neuro.learning.influence import Proxy, resnet_kernel, tangent_kernel
 from staer_neuro.methods.icarl import herd
 
 

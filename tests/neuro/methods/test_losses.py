@@ -8,8 +8,8 @@ from tslearn.metrics import soft_dtw
 from learners import batch_of, new_learner
 from reference import Reference
 from staer_datasets import Split
-from staer_neuro.learning.loop import learn_task
-from staer_neuro.networks.norms import estimate_norms
+from staer_neuro.learning.learner import learn_task
+from staer_neuro.networks.build import estimate_norms
 
 SETTINGS = {"width": 3, "steps": 2, "batch_size": 4, "buffer": 8, "init": "plain", "device": "cpu"}
 TRACES = {"contracted": 1, "trace": 2, "expanded": 4}

@@ -14,7 +14,7 @@ from staer_neuro.methods import METHODS
 from staer_neuro.networks.aligner import Aligner, fit_aligner
 from staer_neuro.networks.build import latents_of
 from staer_neuro.recipe import AlignerSettings
-from staer_neuro.runs.formats import CHECKPOINT
+from staer_neuro.runs.store import CHECKPOINT_FORMAT
 
 ROOT = Path(__file__).parents[3]
 
@@ -53,7 +53,7 @@ def test_learn_refuses_what_it_cannot_do(tmp_path, cli):
 def test_icarl_deploys_the_nearest_mean(tmp_path):
     data = write_npz(tmp_path / "data.npz")
     staer.train(data, tmp_path / "run", **TINY | {"width": 4, "precision": "fp32"}, method="icarl")
-    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT)
+    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT_FORMAT)
     assert np.bincount(state["memory/targets"]).tolist() == [3, 3, 3, 3]
     bundle, test = tmp_path / "run/bundles/task-02", staer.load_dataset(data).test.read()
 

@@ -12,7 +12,7 @@ from processes import contents
 from samples import write_npz
 from staer_export.formats import read_tensors
 from staer_neuro.learning.learner import Learner
-from staer_neuro.runs.formats import CHECKPOINT
+from staer_neuro.runs.store import CHECKPOINT_FORMAT
 
 SMALL = ["--width=2", "--epochs=1", "--deploy=none", "--buffer=12", "--method=projected"]
 
@@ -35,7 +35,7 @@ def train(tmp_path, cli):
 
 
 def state_of(run, task):
-    return read_tensors(run / f"checkpoints/task-0{task}.safetensors", CHECKPOINT)[0]
+    return read_tensors(run / f"checkpoints/task-0{task}.safetensors", CHECKPOINT_FORMAT)[0]
 
 
 def test_an_outside_method_trains_resumes_and_learns_on_with_its_settings(

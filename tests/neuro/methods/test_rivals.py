@@ -10,7 +10,7 @@ import staer_neuro as staer
 from learners import batch_of, new_learner
 from samples import TINY, write_npz
 from staer_datasets import Split
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import learn_task
 from staer_neuro.learning.method import Batch, Course, FinishedTask
 from staer_neuro.methods.gdumb import cut_and_mix
 from staer_neuro.methods.gem import nearest

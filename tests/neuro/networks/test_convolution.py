@@ -9,12 +9,11 @@ from learners import new_learner
 from samples import patterns
 from staer_datasets import Split
 from staer_export.graph import INPUT, Conv, Window
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import learn_task
 from staer_neuro.learning.machine import thread_count
 from staer_neuro.networks.build import weights_of
-from staer_neuro.networks.kernels import convolution, maps, native
-from staer_neuro.networks.kernels.convolution import Forms, cheapest_forms, convolve
-from staer_neuro.networks.kernels.products import Products
+from staer_neuro.networks.kernels import convolution, fused, maps
+from staer_neuro.networks.kernels.convolution import Forms, Products, cheapest_forms, convolve
 from staer_neuro.networks.operators import module_for
 
 SPARSE, WINOGRAD = Forms("sparse", "sparse", None), Forms("winograd", "winograd", "winograd")
@@ -150,7 +149,7 @@ def test_a_whole_network_gets_the_gradient_of_the_dense_path(network, ann, monke
     monkeypatch.setattr(convolution, "cheapest_forms", backward_only)
     ours = gradient()
     monkeypatch.setattr(convolution, "can_take", lambda *_: False)
-    monkeypatch.setattr(native, "packed", lambda _: None)
+    monkeypatch.setattr(fused, "packed", lambda _: None)
     dense = gradient()
     assert 0 < (ours - dense).norm() < 1e-4 * dense.norm()
 

@@ -25,10 +25,10 @@ from staer_export.graph import (
     Scale,
     Standardise,
 )
-from staer_neuro.networks.build import NETWORKS, frozen, graph_for, on_norse, weights_of
+from staer_neuro.networks.architectures import NETWORKS, graph_for
+from staer_neuro.networks.build import frozen, on_norse, weights_of
 from staer_neuro.networks.executor import Network
-from staer_neuro.networks.kernels.fused import FusedKernel
-from staer_neuro.networks.kernels.native import NativeKernel
+from staer_neuro.networks.kernels.fused import FusedKernel, NativeKernel
 from staer_neuro.networks.kernels.neuron import Neuron
 from staer_neuro.networks.runtime import trained_runtime
 from staer_neuro.networks.schedule import Cycle, schedule

@@ -6,14 +6,15 @@ from norse.torch import LIFBoxCell, LIFBoxParameters
 from norse.torch.functional.reset import reset_value
 from torch import nn
 
-from staer_neuro.networks.build import graph_for, on_norse
-from staer_neuro.networks.kernels import maps, native
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import on_norse
+from staer_neuro.networks.kernels import fused, maps
 from staer_neuro.networks.kernels.fused import FusedKernel
 from staer_neuro.networks.kernels.neuron import SURROGATES, Neuron
 from staer_neuro.networks.kernels.plain import LifCell, PlainKernel
 from staer_neuro.recipe import NetworkSettings
 
-FAST = [FusedKernel, native.NativeKernel]
+FAST = [FusedKernel, fused.NativeKernel]
 
 
 def spikes_of(cell, currents):

@@ -13,9 +13,10 @@ from staer_datasets import Split
 from staer_export.graph import LinearHead, Norm
 from staer_export.passes import lower
 from staer_export.quantize import QuantizationOptions
-from staer_neuro.learning.loop import learn_task
-from staer_neuro.networks.build import graph_for, on_norse, weights_of
-from staer_neuro.networks.rounded import RoundedWeights
+from staer_neuro.learning.learner import learn_task
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import on_norse, weights_of
+from staer_neuro.networks.quantization import QuantizedWeights
 from staer_neuro.recipe import NetworkSettings
 from unrounded import quantization_of
 
@@ -35,7 +36,7 @@ def test_the_export_finds_the_weights_rounded_already(name, by):
     graph = graph_for(settings, (3, 8, 8)).rewritten(trained)
     network = on_norse(replace(graph, head=LinearHead(np.ones((2, graph.head.weight.shape[1])))))
     plain = quantization_of(lower(network.graph()), options)
-    network.weights_through = RoundedWeights(graph, options)
+    network.weight_transform = QuantizedWeights(graph, options)
     exact = quantization_of(lower(network.graph()), options)
     for layer, before in plain.layers.items():
         if not before.weight_error:  # it has no weights
@@ -60,7 +61,7 @@ def test_blocks_that_start_silent_learn_and_a_restored_learner_goes_on_exactly()
     assert list(steps) == list(learn_task(restored, split, list("ab")))
     np.testing.assert_equal(restored.state(), learner.state())
     with torch.no_grad():
-        for name, weight in learner.network.weights_through(learner.network).items():
+        for name, weight in learner.network.weight_transform(learner.network).items():
             assert max(len(channel.unique()) for channel in weight) <= 7
             latent = learner.network.by_name[name].weight.numpy()
             assert (latent != start[f"nodes.{name}.weight"]).any()

@@ -23,7 +23,7 @@ from staer_export.passes import lower
 from staer_export.support import check_nodes
 from staer_neuro.networks.build import on_norse
 from staer_neuro.networks.tracing import cells, layers, module_from, trace
-from staer_neuro.recipe.errors import RecipeError
+from staer_neuro.recipe import RecipeError
 
 SHAPE, STEPS = (2, 6, 6), 10
 T = torch.tensor

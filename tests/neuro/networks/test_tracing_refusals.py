@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from own_modules import Net
 from staer_hardware.backends.speck.sinabs import SINABS_ENVIRONMENT
 from staer_neuro.networks.tracing import module_from, trace
-from staer_neuro.recipe.errors import RecipeError
+from staer_neuro.recipe import RecipeError
 
 SHAPE = (2, 6, 6)
 T = torch.tensor
@@ -161,7 +161,7 @@ def converted(shape):
 TRY_EACH = """
 import sys
 from staer_neuro.networks.tracing import module_from, trace
-from staer_neuro.recipe.errors import RecipeError
+from staer_neuro.recipe import RecipeError
 
 for name in sys.argv[1:]:
     try:

@@ -18,14 +18,13 @@ from staer_datasets.frames import to_steps
 from staer_export.graph import LinearHead
 from staer_export.passes import lower, round_graph
 from staer_hardware.backends.integer.runtime import IntegerRuntime
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import learn_task
 from staer_neuro.methods import METHODS
-from staer_neuro.networks.build import graph_for, on_norse, weights_of
-from staer_neuro.networks.executor import Network
-from staer_neuro.networks.freezing import frozen_nodes
-from staer_neuro.networks.kernels.native import NativeKernel
+from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.build import estimate_norms, on_norse, weights_of
+from staer_neuro.networks.executor import Network, frozen_nodes
+from staer_neuro.networks.kernels.fused import NativeKernel
 from staer_neuro.networks.kernels.neuron import Neuron
-from staer_neuro.networks.norms import estimate_norms
 from staer_neuro.networks.runtime import TorchRuntime
 from staer_neuro.recipe import NetworkSettings
 from unrounded import unrounded

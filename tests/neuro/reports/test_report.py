@@ -7,7 +7,7 @@ import pytest
 
 import staer_neuro as staer
 from samples import TINY, write_npz
-from staer_neuro.reports.charts import line_chart
+from staer_neuro.reports.page import line_chart
 
 LABEL = "<script>document.title='broken'</script><img src=x>"
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking

@@ -11,7 +11,7 @@ import pytest
 import staer_neuro as staer
 from processes import contents
 from samples import write_npz, write_recordings
-from staer_datasets.preparation import parse_preparation
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_export.graph import Delay, LinearHead
 from staer_neuro.learning.learner import Learner
 from staer_neuro.methods import METHODS
@@ -117,7 +117,7 @@ def test_a_released_run_or_bundle_is_where_learning_starts(released, data, tmp_p
     staer.train(data, out, init=released / source, tasks=tasks, freeze=layers, **STILL)
     started = staer.open_bundle(out / "bundles/task-01").manifest
     assert all(started.network[key] == manifest.network[key] for key in ("width", "steps", "mean"))
-    assert parse_preparation(started.input) == parse_preparation(manifest.input)
+    assert parse_preprocessing(started.input) == parse_preprocessing(manifest.input)
     assert started.network["init"] != "identity"
     with np.load(released / "logits.npz") as then:
         found = logits(out, then[f"{name}/samples"])

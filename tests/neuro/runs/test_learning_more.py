@@ -13,7 +13,7 @@ import staer_neuro as staer
 from processes import contents
 from samples import TINY, patterns, write_npz
 from staer_export.formats import read_tensors
-from staer_neuro.runs.formats import CHECKPOINT
+from staer_neuro.runs.store import CHECKPOINT_FORMAT
 
 
 def write_few(path, counts, seed=0):
@@ -25,7 +25,7 @@ def write_few(path, counts, seed=0):
 
 
 def state_of(run, task):
-    return read_tensors(run / f"checkpoints/task-{task:02}.safetensors", CHECKPOINT)[0]
+    return read_tensors(run / f"checkpoints/task-{task:02}.safetensors", CHECKPOINT_FORMAT)[0]
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +193,7 @@ def test_a_stop_at_any_change_to_the_disk_while_going_back_loses_nothing(
 ):
     """Random kills seldom land in these few milliseconds, so each moment is tried in turn."""
     staer.learn(tiny, write_npz(tmp_path / "other.npz", [6, 7]))
-    monkeypatch.setattr("staer_neuro.runs.pipeline.carry_out", lambda *_: None)
+    monkeypatch.setattr("staer_neuro.training.carry_out", lambda *_: None)
 
     def learn_in(name, changes=None):
         folder, left = tmp_path / name, itertools.count()

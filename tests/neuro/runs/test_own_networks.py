@@ -27,8 +27,7 @@ from samples import write_npz
 from staer_export.graph import Conv, Dense
 from staer_neuro.networks.runtime import from_bundle
 from staer_neuro.runs.store import Run
-from staer_neuro.sweeps.grid import read_grid
-from staer_neuro.sweeps.loading import load_all
+from staer_neuro.sweeps.grid import load_all, read_grid
 from staer_neuro.sweeps.rows import Basis, read_rows
 
 SMALL = {"epochs": 1, "buffer": 12, "batch_size": 8, "min_steps": 1, "steps": 3, "deploy": "none"}

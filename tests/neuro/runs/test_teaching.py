@@ -83,7 +83,7 @@ def test_its_nir_file_holds_the_head(taught, digits, tmp_path):
 
 def test_the_deployed_head_answers_as_the_discriminant_with_its_bias(taught, digits):
     bundle, test = staer.open_bundle(taught), digits.test.of_classes("01234567")
-    features = Features(bundle.trained.integer, bundle.tap).of(test)[:, 0]
+    features = Features(bundle.trained.integer, bundle.feature_layer).of(test)[:, 0]
     head = Discriminant(bundle.statistics)
     exact = (head.distances(features) + head.margins).argmin(axis=1)
     logits = staer.load_runtime(bundle, "integer").run(test.read()).logits.mean(axis=1)

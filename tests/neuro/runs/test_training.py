@@ -15,8 +15,7 @@ from processes import contents, start, wait_for
 from samples import TINY, write_images, write_npz
 from staer_export.formats import read_tensors
 from staer_neuro.methods.staer import Staer
-from staer_neuro.runs.formats import CHECKPOINT
-from staer_neuro.runs.store import locked
+from staer_neuro.runs.store import CHECKPOINT_FORMAT, locked
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def test_the_memorys_size_does_not_lengthen_an_epoch(tmp_path):
     staer.train(write_npz(tmp_path / "old.npz", [0, 1], 500), tmp_path / "run", **settings)
     new = write_npz(tmp_path / "new.npz", [2], 10, first=2)
     staer.learn(tmp_path / "run", new, batch_size=10, epochs=3)
-    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT)
+    state, _ = read_tensors(tmp_path / "run/checkpoints/task-02.safetensors", CHECKPOINT_FORMAT)
     assert (len(state["memory/samples"]), state["position/step"]) == (1000, 3)
 
 

@@ -6,7 +6,7 @@ import pytest
 from learners import new_learner
 from samples import patterns
 from staer_datasets import Split
-from staer_neuro.learning.loop import learn_task
+from staer_neuro.learning.learner import learn_task
 from staer_neuro.methods import METHODS
 from staer_neuro.sweeps.rows import NUMERICS
 

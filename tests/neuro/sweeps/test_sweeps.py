@@ -17,11 +17,9 @@ from scipy import stats
 import staer_neuro as staer
 from processes import wait_for
 from samples import TINY, write_npz
-from staer_neuro.sweeps.cluster import run_on_ray
 from staer_neuro.sweeps.grid import read_grid
-from staer_neuro.sweeps.local import Room
-from staer_neuro.sweeps.rows import NUMERICS
-from staer_neuro.sweeps.summary import summarise
+from staer_neuro.sweeps.rows import NUMERICS, summarise
+from staer_neuro.sweeps.workers import Capacity, run_on_ray
 
 GRID = """
 data = "data.npz"
@@ -132,7 +130,7 @@ def test_shipped_grids_are_valid():
     ],
 )
 def test_four_cores_start_one_run_a_gpu_unless_jobs_says_more(devices, jobs, gpus, started):
-    room, running = Room.of([staer.Recipe()], jobs, cores=4, gpus=gpus), []
+    room, running = Capacity.of([staer.Recipe()], jobs, cores=4, gpus=gpus), []
     for asked in devices:
         running += filter(None, [room.device_for(asked, running)])
     assert running == started

@@ -10,9 +10,9 @@ import numpy as np
 
 from staer_datasets.events.binning import bin_events
 from staer_datasets.events.recording import Events
-from staer_datasets.events.spans import Span
 from staer_datasets.frames import MAX_COUNT, steps_between
-from staer_datasets.preparation import EventInput
+from staer_datasets.preprocessing import EventInput
+from staer_datasets.spans import Span
 
 _RECORDING_US = 1_000_003  # used if a model has no window; a prime, so no bin divides it evenly
 

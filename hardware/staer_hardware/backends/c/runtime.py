@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from staer_datasets.preparation import EventInput, ImageInput, Preparation, parse_preparation
+from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, parse_preprocessing
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError
 from staer_export.backends.c import BLOB, FOLDER, SIZES, Camera, CLibrary, CSettings, refused_by_c
@@ -38,7 +38,7 @@ class CRuntime(FirmwareRuntime):
         model: CLibrary,
         machine: Machine | None = None,
         shipped: Shipped | None = None,
-        preprocessing: Preparation | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
         graph, machine = model.graph, machine or chosen_machine()
         files, self._refusal = shipped or Shipped(model.files)
@@ -109,7 +109,7 @@ def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
         raise ExportError(
             "The bundle's settings for C are not this version's. Upgrade staer-neuro."
         ) from None
-    preprocessing = parse_preparation(description.input)
+    preprocessing = parse_preprocessing(description.input)
     return CLibrary(
         graph,
         description.classes,
@@ -126,7 +126,7 @@ def model_in(bundle: Bundle) -> CLibrary:
 
 
 def from_bundle(bundle: Bundle, threads: int | None) -> CRuntime:
-    model, preprocessing = model_in(bundle), parse_preparation(bundle.manifest.input)
+    model, preprocessing = model_in(bundle), parse_preprocessing(bundle.manifest.input)
     return CRuntime(model, shipped=_shipped(bundle, model), preprocessing=preprocessing)
 
 
@@ -158,7 +158,7 @@ def _shipped(bundle: Bundle, model: CLibrary) -> Shipped:
     return Shipped(model.files, f"{cause}. It is never run, so it can't be verified. {remedy}.")
 
 
-def camera_of(preprocessing: Preparation) -> Camera | None:
+def camera_of(preprocessing: Preprocessing) -> Camera | None:
     """Describe the event camera that feeds the network, or return None if there is none."""
     if not isinstance(preprocessing, EventInput) or preprocessing.channels != 2:
         return None

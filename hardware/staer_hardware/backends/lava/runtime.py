@@ -23,13 +23,12 @@ from staer_export.backends.lava.writer import (
     write_lava,
     write_netx,
 )
-from staer_export.graph import Pool
 from staer_export.integer import IntegerGraph, IntegerHead
 from staer_export.passes import Pass, apply
 from staer_export.support import Refusal, check_nodes
 
 from ...runtime import Output, Runtime, RuntimeFailure
-from ..integer.numpy_kernels import NumpyPool, flatten
+from ..integer.numpy_kernels import kernel_for
 from .environment import LavaSettings, lava_python
 from .supervisor import WORKER, supervise
 
@@ -121,7 +120,7 @@ def _on_host(graph: IntegerGraph, spikes: np.ndarray) -> np.ndarray:
     """Compute an aligned head's logits on the host, with the pools that follow the last layer."""
     activity = np.moveaxis(spikes.view(np.uint8), 2, 4)
     for node in graph.nodes[list(graph.by_name).index(graph.layers[-1].name) + 1 :]:
-        activity = (NumpyPool(node) if isinstance(node, Pool) else flatten)([activity])
+        activity = kernel_for(node, graph)([activity], spikes.shape[1], None)
     return graph.logits(activity.sum(axis=(2, 3), dtype=np.int64))
 
 

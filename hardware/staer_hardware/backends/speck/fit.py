@@ -8,7 +8,7 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_datasets.frames import steps_between
-from staer_datasets.preparation import EventInput, Preparation, parse_preparation
+from staer_datasets.preprocessing import EventInput, Preprocessing, parse_preprocessing
 from staer_export import Bundle
 from staer_export.backends.speck.cores import Chain, Core
 from staer_export.backends.speck.passes import chain_of, quantize_cores
@@ -37,7 +37,7 @@ class CoreFit:
 
 def fit_on_speck(bundle: Bundle, split: Split | None) -> Fit:
     graph, layers = bundle.graph, []
-    notes = [_SOURCE, *_camera_notes(parse_preparation(bundle.manifest.input))]
+    notes = [_SOURCE, *_camera_notes(parse_preprocessing(bundle.manifest.input))]
     if not (problems := obstacles(graph)):
         chain = quantize_cores(chain_of(graph))
         numbers, problems = place(chain.cores)
@@ -60,7 +60,7 @@ def fit_on_speck(bundle: Bundle, split: Split | None) -> Fit:
     return Fit("speck", not problems, problems, {"cores": cores}, layers, " ".join(notes))
 
 
-def _camera_notes(preprocessing: Preparation) -> list[str]:
+def _camera_notes(preprocessing: Preprocessing) -> list[str]:
     """Describe how the chip's own camera differs from the input that the network was trained on."""
     side, notes = MAX_INPUT_SIDE, []
     if not isinstance(preprocessing, EventInput) or preprocessing.channels != 2:
