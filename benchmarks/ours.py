@@ -9,6 +9,7 @@ from staer_neuro.learning.learner import Learner, learn_task
 from staer_neuro.learning.method import Course
 from staer_neuro.methods import Batch, method_named
 from staer_neuro.networks.architectures import graph_for
+from staer_neuro.networks.runtime import full_fp32, repeatable
 from staer_neuro.recipe import Recipe, Resolved
 
 CLASSES = list("0123456789")
@@ -60,4 +61,10 @@ def steps_of(learner, samples, targets):
     method.memory.count(np.arange(OFFERED * len(slots) // 200) % 10, 10)
     rows = np.arange(20_000) % len(samples)
     steps = learn_task(learner, Split.of(samples, targets.astype(str)).select(rows), CLASSES)
-    return lambda: (next(steps), finished(learner.recipe.device))
+
+    def step():
+        with full_fp32(), repeatable():  # as in `train`
+            next(steps)
+        finished(learner.recipe.device)
+
+    return step

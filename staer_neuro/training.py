@@ -15,7 +15,7 @@ from .learning import machine
 from .learning.errors import TrainingDiverged
 from .learning.learner import Learner, learn_task, steps_in_task
 from .networks.origin import Module, Origin
-from .networks.runtime import from_bundle, full_fp32
+from .networks.runtime import from_bundle, full_fp32, repeatable
 from .recipe import Recipe, Resolved
 from .reports.page import write_report
 from .runs import diagnostics
@@ -68,7 +68,7 @@ def carry_out(work: Work) -> None:
             diagnostics.announce_head(work.recipe, run.plan.stages[0].settings)
         diagnostics.warn_of_one_class(run.plan.classes(work.last))
         machine.keep_freed_memory()
-        with machine.thread_count(work.recipe.threads), full_fp32():
+        with machine.thread_count(work.recipe.threads), full_fp32(), repeatable():
             _learn_and_deploy(run, work)
             write_report([run.path], run.report_file)
     else:

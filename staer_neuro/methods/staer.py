@@ -52,10 +52,11 @@ class Staer(Method):
         loss = cross_entropy(logits, batch.targets, replayed["targets"])
         if not len(replayed["targets"]):
             return loss
-        traces = logits[len(batch.targets) :]
-        stored = (torch.from_numpy(replayed[name]).to(traces.device) for name in TRACES)
-        settings = self.settings
-        return loss + settings.beta * temporal_alignment(traces, *stored, settings=settings)
+        # Soft-DTW runs in numpy, and each of its calls would otherwise wait for the GPU.
+        traces = logits[len(batch.targets) :].cpu()
+        stored = (torch.from_numpy(replayed[name]) for name in TRACES)
+        alignment = temporal_alignment(traces, *stored, settings=self.settings)
+        return loss + self.settings.beta * alignment.to(loss.device)
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         with batch_statistics(self.network) as self._statistics:

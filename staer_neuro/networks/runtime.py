@@ -27,6 +27,8 @@ from .executor import Network
 from .operators import module_for
 from .schedule import State
 
+_GPU_BATCH_FACTOR = 8  # the default batch is sized for a CPU's cache, and a GPU takes more
+
 
 @contextmanager
 def full_fp32() -> Iterator[None]:
@@ -50,6 +52,18 @@ def full_fp32() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """Stop cuDNN from summing in a changing order, and from choosing algorithms by timing them."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
 class TorchRuntime(Runtime):
     name = TORCH
 
@@ -60,6 +74,12 @@ class TorchRuntime(Runtime):
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
         self._output = trained.output
+
+    def move_to(self, device: str) -> None:
+        """Run the layers on `device`, still in full fp32. The head stays on the CPU."""
+        if device != "cpu":
+            self.network.to(device)
+            self.batch_size *= _GPU_BATCH_FACTOR
 
     @torch.no_grad()
     @full_fp32()
@@ -72,16 +92,16 @@ class TorchRuntime(Runtime):
             for name, activity in self.network.responses(frames, stop - start, state):
                 if name in by_layer:
                     by_step = activity.unflatten(0, (-1, len(samples)))
-                    by_layer[name][:, start:stop] = by_step.transpose(0, 1).numpy()
+                    by_layer[name][:, start:stop] = by_step.transpose(0, 1).cpu().numpy()
                 if name == self._output:
                     logits[:, start:stop] = self._logits(activity, len(samples))
         return Output(logits, by_layer)
 
     def _logits(self, last: torch.Tensor, batch: int) -> np.ndarray:
-        latents = self.network.pool(last, batch)
+        latents = self.network.pool(last, batch).cpu()
         if self.aligner is not None:
             latents = self.aligner(latents)
-        return (latents @ self.network.head.T).numpy()
+        return (latents @ self.network.head.cpu().T).numpy()
 
 
 class FeatureHeadRuntime(TorchRuntime):
@@ -94,7 +114,7 @@ class FeatureHeadRuntime(TorchRuntime):
         self.graph, self._output = graph, feature_layer.layer
 
     def _logits(self, last: torch.Tensor, batch: int) -> np.ndarray:
-        return (self.network.pool(self._pooling(last.float()), batch) @ self._head.T).numpy()
+        return (self.network.pool(self._pooling(last.cpu().float()), batch) @ self._head.T).numpy()
 
 
 def trained_runtime(graph: Graph, weights: Arrays) -> TorchRuntime:

@@ -103,7 +103,11 @@ def _logits(
 
 
 def _runtime(bundle: Bundle, name: str, recipe: Resolved) -> Runtime:
-    return from_bundle(bundle) if name == TORCH else open_runtime(name, bundle, recipe.threads)
+    if name != TORCH:
+        return open_runtime(name, bundle, recipe.threads)
+    runtime = from_bundle(bundle)
+    runtime.move_to(recipe.device)  # scoring on one core would take longer than training on a GPU
+    return runtime
 
 
 def _add_scores(

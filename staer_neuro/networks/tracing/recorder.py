@@ -272,8 +272,10 @@ def _tensors(tree: object) -> list[Tensor]:
 
 
 def _same(state: Any, other: Any) -> bool:
+    # Norse's first potential is a scalar, which torch 2.11 fails to broadcast with `equal_nan`.
     return len(state) == len(other) and all(
-        map(partial(torch.allclose, equal_nan=True), state, other)
+        given.shape == returned.shape and torch.allclose(given, returned, equal_nan=True)
+        for given, returned in zip(state, other, strict=True)
     )
 
 

@@ -11,7 +11,7 @@ from samples import TINY, write_npz
 from staer_neuro import training
 from staer_neuro.errors import explanation
 from staer_neuro.learning import machine
-from staer_neuro.networks.runtime import full_fp32
+from staer_neuro.networks.runtime import full_fp32, repeatable
 from staer_neuro.runs.store import Run
 
 OPERATIONS = [
@@ -42,6 +42,14 @@ def test_fp32_is_not_tf32_and_the_callers_choice_comes_back(hasty):
         raise KeyError
     assert precisions() == before
     assert torch.backends.cudnn.allow_tf32 and torch.get_float32_matmul_precision() == "medium"
+
+
+def test_cudnn_is_repeatable_and_the_callers_choice_comes_back(monkeypatch):
+    monkeypatch.setattr(cudnn := torch.backends.cudnn, "benchmark", True)
+    with pytest.raises(KeyError), repeatable():
+        assert cudnn.deterministic and not cudnn.benchmark
+        raise KeyError
+    assert cudnn.benchmark and not cudnn.deterministic
 
 
 def test_the_reference_for_an_export_runs_in_full_fp32(bundle, hasty):

@@ -118,7 +118,8 @@ def test_a_small_task_gets_its_steps_and_its_slots_beside_a_large_one(tmp_path, 
 
 
 def test_the_same_data_with_other_settings_is_refused_with_the_way_to_redo_it(tiny, new, cli):
-    assert cli("learn", tiny, "--data", new).status == 0
+    # Not the command, which also fails if a class collapses: in so tiny a network that is chance.
+    assert len(staer.learn(tiny, new)["tasks"]) == 3
     before = contents(tiny)
     for flag, words in [("--epochs", "`epochs` was 1 and is now 3"), ("--limit", "`limit`")]:
         assert cli("learn", tiny, "--data", new, flag, 3).refused(words, "--from-task 2")

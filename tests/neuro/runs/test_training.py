@@ -227,3 +227,14 @@ def test_json_is_all_that_is_printed(run):
 def test_cuda_trains_and_exports(data, tmp_path, method):
     metrics = staer.train(data, tmp_path / "run", **TINY, method=method, device="cuda")
     assert metrics["runtimes"]["onnx"]["agreement"][-1] >= 90
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_cuda_gives_the_same_run_twice(tmp_path, precision):
+    """Large enough for cuDNN to split its sums."""
+    data = write_npz(tmp_path / "data.npz", labels=(0, 1), count=40, shape=(28, 28))
+    settings = TINY | {"width": 32, "batch_size": 10, "deploy": "none", "precision": precision}
+    for name in "ab":
+        staer.train(data, tmp_path / name, **settings, device="cuda")
+    assert contents(tmp_path / "a/checkpoints") == contents(tmp_path / "b/checkpoints")
