@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios to peers in one run. See docs/performance.md."""
+"""Speed and memory, as ratios to peers in one run. See benchmarks/README.md."""

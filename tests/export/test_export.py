@@ -14,8 +14,8 @@ from staer_export.backends.lava.writer import write_netx
 from staer_export.backends.nir import write_nir
 from staer_export.graph import INPUT, Conv, Graph, Layer, Lif, LinearHead, Relu
 from staer_export.passes import round_graph
-from staer_export.passes.lowering import lower
 from staer_export.quantize import QuantizationOptions
+from staer_hardware.exporting import lower_for_targets
 from staer_neuro.networks.architectures import graph_for
 from staer_neuro.networks.build import training_network, weights_of
 from staer_neuro.networks.runtime import trained_runtime
@@ -129,7 +129,7 @@ def ending_in(neuron):
 )
 def test_a_later_layers_neuron_is_refused_by_name(neuron, target, cause):
     with pytest.raises(staer.ExportError, match=f"Layer last .*{cause}"):
-        lower(ending_in(neuron), [target])
+        lower_for_targets(ending_in(neuron), [target])
 
 
 def test_no_writer_turns_a_later_soft_reset_into_a_hard_one(tmp_path):
@@ -142,7 +142,7 @@ def test_no_writer_turns_a_later_soft_reset_into_a_hard_one(tmp_path):
 
 def test_onnx_takes_spiking_and_plain_layers_together():
     graph = ending_in(Relu())
-    assert list(lower(graph, ["onnx"])) == ["onnx"]
+    assert list(lower_for_targets(graph, ["onnx"]).by_target) == ["onnx"]
     output = on_onnx(graph).run(np.ones((1, 1, 1, 1, 1)), spikes=True)
     assert output.logits.ravel().tolist() == [0, 3] and list(output.spikes) == ["stem"]
 

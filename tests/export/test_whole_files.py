@@ -52,7 +52,7 @@ def was_stopped(work, changes, hard):
 @pytest.fixture(params=[True, False], ids=["exchange", "two renames"])
 def exchanges(request, monkeypatch):
     if not request.param:  # as on a network's file system
-        monkeypatch.setattr("staer_files.folders._exchange", lambda *_: False)
+        monkeypatch.setattr("staer_files._exchange", lambda *_: False)
     return request.param and sys.platform == "linux"
 
 
@@ -92,7 +92,7 @@ def test_a_stop_at_any_change_on_disk_leaves_one_whole_folder(tmp_path, exchange
 
 
 def test_a_writer_that_fails_brings_back_what_a_killed_one_had_moved(tmp_path, monkeypatch):
-    monkeypatch.setattr("staer_files.folders._exchange", lambda *_: False)
+    monkeypatch.setattr("staer_files._exchange", lambda *_: False)
     path = tmp_path / "folder"
     for changes in itertools.count():
         write_version(path, "old")

@@ -373,7 +373,7 @@ def test_a_node_that_the_kernels_cant_take_is_refused(cause, node):
         ("8 GiB", {"input_shape": (1, 1024, 1024), "steps": 32, "nodes": (layer(*[SKIP] * 99),)}),
         ("8 GiB", {"input_shape": LARGE, "nodes": (Delay("a", INPUT, LARGE, 1024),)}),
         ("shape of", {"nodes": (Delay("a", INPUT, (1.0, 1, 1)),)}),
-        ("place", {"nodes": (Delay("b", "a", (1, 1, 1)), layer(SKIP, neuron=IntegerReadout(0)))}),
+        ("counts", {"nodes": (Delay("b", "a", (1, 1, 1)), layer(SKIP, neuron=IntegerReadout(0)))}),
         ("place", {"nodes": (layer(SKIP, neuron=IntegerReadout(0)), Flatten("b", "a"))}),
     ],
 )

@@ -140,7 +140,7 @@ def test_the_loader_refuses_a_newer_format(tmp_path):
     write_lava(graph := drawn((2, 3, 3), STEM), tmp_path)
     arrays = dict(np.load(model := tmp_path / "model.lava.npz"))
     structure = json.loads(arrays["structure"].item())
-    assert structure["format"] == 1  # it needs nothing that older loaders lack
+    assert structure["format"] == 2
     np.savez(model, **arrays | {"structure": json.dumps(structure | {"format": 3})})
     with pytest.raises(staer.RuntimeFailure, match="has format 3"):
         LavaRuntime(graph, model).run(small_counts(graph))
@@ -341,7 +341,7 @@ def test_two_first_uses_after_an_interrupted_one(tmp_path, monkeypatch, caplog):
     assert ready_python(LavaSettings()) is None
     with caplog.at_level("INFO", "staer"), ThreadPoolExecutor() as pool:
         first, second = pool.map(lava_python, [LavaSettings()] * 2)
-    assert first == second and caplog.text.count("Making Lava's environment") == 1
+    assert first == second and caplog.text.count("Installing Lava") == 1
     monkeypatch.setenv("STAER_CACHE", str(tmp_path / "unused"))
     assert lava_python(LavaSettings(python=str(first.parent.parent))) == first
 

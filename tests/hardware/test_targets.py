@@ -12,7 +12,7 @@ import staer_neuro as staer
 from manual import code_in
 from samples import TINY, write_npz
 from staer_export.integer import largest_input
-from staer_export.passes.lowering import lower
+from staer_hardware.exporting import lower_for_targets
 from staer_neuro.runs.planning import check_deployable
 
 PAGE = "adding-a-target.md", "## From another package"
@@ -150,7 +150,7 @@ OWN = Target(name="own", passes=passes, runtime=start, own_logits=logits)
 NOT = replace(OWN, name="not", own_logits=None, reference="integer")
 """
     install("coarse", source, own="OWN", **{"not": "NOT"})
-    lower(staer.open_bundle(run / "bundles/task-02").graph, ["own", "not"])
+    lower_for_targets(staer.open_bundle(run / "bundles/task-02").graph, ["own", "not"])
     assert len(sys.modules["coarse"].roundings) == 1
     staer.export(run, tmp_path / "inbox/a", "own,not", max_quantization_loss=100)
     with pytest.raises(staer.CheckFailed, match="Quantization for `own` costs"):

@@ -41,9 +41,9 @@ def test_labels_stay_text_in_a_real_browser(tmp_path):
         "Confusion",
         "traces",
         "raster",
-        "Chip",
-        "microcontroller",
-        "rounding to 8 bits",
+        "Chip fit: lava",
+        "Chip fit: c",
+        "quantization to 8 bits",
     ):
         assert re.search(f"<h3>[^<]*{part}", page)
 

@@ -63,7 +63,7 @@ def test_what_was_assumed_is_said_and_stored(cli, model, recordings, tmp_path):
         assert sum(remedy in sentence for sentence in manifest.assumed) == 1, remedy
     stored = {"dt": 1e-3, "reset": "hard", "max_spikes": 1, "floor": None, "steps": 90, "std": [1]}
     assert stored.items() <= manifest.network.items() and manifest.classes == GESTURES
-    assert manifest.rounding and "rounding to integers" in cli("inspect", tmp_path / "b").out
+    assert manifest.rounding and "What quantization cost" in cli("inspect", tmp_path / "b").out
 
 
 def test_nothing_is_assumed_of_what_is_given(cli, model, tmp_path):

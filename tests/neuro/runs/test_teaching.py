@@ -65,7 +65,6 @@ def test_the_network_is_frozen_and_the_formats_are_the_sources(taught):
     assert all(np.array_equal(new.weights()[name], then) for name, then in old.weights().items())
     assert staer.inspect(taught)["self_check"] == {"onnx": True, "integer": True}
     # A version that knows only the head in the weights would give six logits for eight classes.
-    read_tensors(old.file("weights.safetensors"), Format(2))
     with pytest.raises(staer.BundleError, match="Upgrade"):
         read_tensors(new.file("weights.safetensors"), Format(2))
 

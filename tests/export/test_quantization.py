@@ -116,7 +116,7 @@ def test_a_dead_channel_and_an_outlier_cost_the_others_nothing():
     weight = np.random.default_rng(0).normal(0.1, 0.3, (6, 20))
     weight[0], weight[1, 3], weight[2] = 0, -5000, weight[2] * 1e-9
     graph = dense(weight, bias=np.array([0, 0, 0, -1e6, 0, 0]))
-    with pytest.raises(ExportError, match=r"Layer a .* Leave out `round_by"):
+    with pytest.raises(ExportError, match=r"Layer a .* leave out `round_by"):
         round_graph(lower(graph), BY_LAYER)
     floats, integers = both(graph)
     wrong = np.mean(floats != integers, axis=(0, 1, 3, 4))
