@@ -300,7 +300,6 @@ class NumberRows:
             return None
         if self.unit == "s" or not any(map(is_ambiguous, self._fields([t]))):
             return usual
-        # A decimal mark with fixed decimals is in every time. A thousands mark is not in small
-        # ones.
+        # A mark that every time has is decimal: a thousands mark would be missing below 1,000.
         is_fixed = self.unit in (None, "ms") and all(usual in time for time in self._fields([t]))
         return usual if is_fixed else None

@@ -331,7 +331,7 @@ class RunningSettings(Settings):
     checkpoint_minutes: NonNegativeFloat = setting(
         3.0, "Minutes between checkpoints within a task", "free"
     )
-    # A stored recipe that lacks this setting keeps every checkpoint.
+    # New runs store a number. Runs from before this setting have None, and keep every checkpoint.
     keep_checkpoints: PositiveInt | None = setting(
         None, "How many of the latest checkpoints are kept", "free", chosen="10"
     )

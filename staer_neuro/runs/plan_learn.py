@@ -168,7 +168,7 @@ def _follows(run: Run, kept: Plan, request: LearnRequest) -> bool:
 
 
 def _resumes(run: Run, kept: Plan, request: LearnRequest) -> bool:
-    """Whether an earlier try of this call has gone back already, and left sound checkpoints."""
+    """Whether the same command has already rewound the run, and left readable checkpoints."""
     if not _follows(run, kept, request) or request.changes_from(run, len(kept.stages)):
         return False
     if run.plan.stages[-1].chosen != request.stage.chosen:  # it was learnt with older defaults

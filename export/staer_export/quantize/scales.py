@@ -25,7 +25,7 @@ def top_level(bits: int) -> int:
 class Scales:
     """A layer's scales. Each array has one value for the layer, or one for each channel."""
 
-    unit: np.ndarray  # at multiples of this scale, the shortcut's gain or the threshold is whole
+    unit: np.ndarray  # the smallest scale that makes the threshold or the shortcut's gain whole
     units: np.ndarray  # the neurons' scale, as a multiple of `unit`
     step: np.ndarray  # between a convolution's integer weights
     grid: np.ndarray  # the convolutions' own scale, or 0 if they use the neurons'
@@ -83,7 +83,7 @@ class Scaling:
         return None
 
     def fitting(self, share: np.ndarray) -> Scales:
-        """The largest scales at which weights up to `share` times the largest weight fit."""
+        """The largest scales that clip only weights above `share` times the largest one."""
         largest, max_scale = np.abs(self._rows).max(axis=1), self._max_scale
         if self.is_by_channel:
             largest = np.minimum(largest, self._outlying())
@@ -105,7 +105,7 @@ class Scaling:
         return replace(scales, units=np.maximum(scales.units, least), grid=grid)
 
     def _steps(self, largest: np.ndarray, max_scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights' step and scale. Narrow weights take the upper of the 8 bits if they fit."""
+        """The weights' step and scale. Weights of under 8 bits are shifted left if they fit."""
         top, largest = top_level(self._bits), largest + TINY
         shift = np.floor(np.log2(max_scale * largest / top + TINY) + 1e-6)
         step = 2 ** shift.clip(1, 9 - self._bits)

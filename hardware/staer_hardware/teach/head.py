@@ -13,8 +13,8 @@ SHIFTS = ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
 SHRINKAGE = 0.3  # how far the covariance is moved toward a multiple of the identity
 # With one sample per class, the covariance comes only from augmentations, and mostly misleads.
 _ONE_SAMPLE_SHRINKAGE = 0.99
-# A class that the network wasn't trained on lies among the others, and would take their samples. It
-# must be the nearest by this share of the within-class spread, divided by √(its sample count).
+# A taught class overlaps the trained ones, and would win their samples. So its squared distance
+# is increased by this share of the within-class spread, divided by √(its sample count).
 _MARGIN = 0.3
 _CONSTANT_RIDGE = 0.01  # regularises `constant_feature`, as a share of the mean variance
 # Features are far from Gaussian, and the plain logits would make every confidence 1.
@@ -24,7 +24,7 @@ _TEMPERATURE = 12.0
 def solve_lda(means: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weights and biases of a linear discriminant with equal priors.
 
-    Weights that all classes share decide nothing and would use up bits, so they are left out.
+    The means are centred, since a part common to all classes only wastes quantization range.
     """
     centre = means.mean(axis=0)
     weight = np.linalg.solve(covariance, (means - centre).T).T
@@ -32,7 +32,7 @@ def solve_lda(means: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np
 
 
 def constant_feature(moments: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """The weighted sum of features that stays nearest to 1. It carries a head's bias.
+    """Least-squares weights w with w·features ≈ 1, through which a bias folds into the head.
 
     A chip's readout has no bias of its own. `moments` are the features' second moments.
     """

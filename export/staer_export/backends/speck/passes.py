@@ -116,7 +116,7 @@ def _squared(conv: Conv, source: Shape) -> Conv:
     size, stride, padding = conv.window
     side = max(size)
     rows, columns = ((side - each + 1) // 2 for each in size)
-    if conv.covers(source):  # an odd number of zeros would give it a second position
+    if conv.covers(source):  # stride 2 stops uneven padding from adding a second output
         stride = (1, 1) if size == (side, side) else (2, 2)
     weight = placed(conv.weight, (rows, columns), (side, side))
     padding = padding[0] + rows, padding[1] + columns

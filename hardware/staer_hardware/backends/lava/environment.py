@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from pydantic import BaseModel, PositiveFloat, ValidationError
 
-from staer_export.errors import explain_invalid
+from staer_export.errors import explain_problem
 
 from ...runtime import RuntimeFailure
 from ...toolchain import SideEnvironment
@@ -39,8 +39,6 @@ LAVA_ENVIRONMENT = SideEnvironment(
 class LavaSettings(BaseModel):
     """This machine's settings, from the variables `STAER_LAVA_<NAME>`."""
 
-    model_config = ConfigDict(alias_generator=lambda name: f"STAER_LAVA_{name.upper()}")
-
     python: str | None = None  # a Python 3.10, or an environment that already has Lava
     target: Literal["simulator", "loihi1", "loihi2"] = "simulator"
     conv: Literal["stock", "fast"] = "stock"
@@ -48,10 +46,13 @@ class LavaSettings(BaseModel):
 
     @classmethod
     def from_environment(cls) -> Self:
+        given = {name: os.environ.get(f"STAER_LAVA_{name.upper()}") for name in cls.model_fields}
         try:
-            return cls.model_validate({name: value for name, value in os.environ.items() if value})
+            return cls.model_validate({name: value for name, value in given.items() if value})
         except ValidationError as error:
-            raise RuntimeFailure(explain_invalid(error)) from None
+            problem = error.errors()[0]
+            variable = f"STAER_LAVA_{str(problem['loc'][0]).upper()}"
+            raise RuntimeFailure(explain_problem({**problem, "loc": [variable]})) from None
 
 
 def ready_python(settings: LavaSettings) -> Path | None:
