@@ -18,9 +18,9 @@ from ..networks.kernels import maps
 from ..recipe import Recipe, RecipeError, Resolved
 
 # Below this many neuron updates in a run, compiling the kernel takes longer than it saves.
-_WORTH_COMPILING = 2e8
+_WORTH_COMPILING = 5e7
 # Below this many neuron updates in a step, threads gain little, and cost much on a busy machine.
-_WORTH_THREADS = 1e6
+_WORTH_THREADS = 5e5
 _LEFT_OPEN = {"precision": "auto", "compiled": None, "threads": None}
 
 
