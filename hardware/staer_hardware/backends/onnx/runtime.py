@@ -3,10 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError
-from onnx import helper
 
 from staer_datasets.frames import steps_between
 from staer_export import Bundle, BundleError
@@ -97,6 +94,11 @@ def with_state_and_spike_ports(serialised: bytes, graph: Graph, spikes: bool) ->
 
     A looped model also gets inputs for its first state, so that a long sample can run in chunks.
     """
+    # `onnx` is slow to import, and a plain prediction needs only `onnxruntime`.
+    import onnx
+    from google.protobuf.message import DecodeError
+    from onnx import helper
+
     try:
         model = onnx.load_from_string(serialised)
     except DecodeError:
