@@ -102,9 +102,8 @@ def write_bundle(
     """
     manifest = description.model_dump()
     manifest |= {"targets": sorted(graphs.by_target), "dt": dt, "rounding": graphs.report}
-    if integer := graphs.by_target.get(INTEGER.name):
-        for target in BUILT_IN.values():
-            manifest |= target.manifest_entries(integer)
+    for target in BUILT_IN.values():
+        manifest |= target.manifest_entries(graphs.by_target.get(INTEGER.name))
     probes = probes | own_logits(graphs.by_target, probes["samples"])
     with locked(path):
         recover(path)

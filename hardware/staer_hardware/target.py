@@ -159,8 +159,8 @@ class Target:
     passes: tuple[Pass, ...] = ()
     write: Callable[[Lowered, Destination], object] = lambda graph, destination: None
     settings: type[BaseModel] | None = None
-    # For built-in targets: entries for the manifest of every bundle that has an integer network.
-    manifest_entries: Callable[[IntegerGraph], dict[str, Any]] = lambda graph: {}
+    # For built-in targets: entries for every bundle's manifest, given its integer network, if any.
+    manifest_entries: Callable[[IntegerGraph | None], dict[str, Any]] = lambda graph: {}
 
     runtime: Callable[[Bundle, int | None], Runtime] | None = None
     reference: str = TORCH

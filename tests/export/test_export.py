@@ -167,3 +167,10 @@ def test_a_layer_that_cannot_fit_is_named():
             Graph((1, 2, 2), 2, (stem, huge), LinearHead(ones[0, 0]), 50.0),
             QuantizationOptions(by="layer"),
         )
+
+
+def test_a_manifest_has_the_key_loihi_without_an_integer_network_too(tmp_path):
+    data = write_npz(tmp_path / "data.npz", labels=(0, 1))
+    staer.train(data, tmp_path / "run", **TINY, ann=True, method="er")
+    manifest = json.loads((tmp_path / "run/bundles/task-01/manifest.json").read_text())
+    assert "integer" not in manifest["targets"] and manifest["loihi"] is None

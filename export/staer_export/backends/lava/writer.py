@@ -152,8 +152,8 @@ def _neurons(layer: Layer) -> dict[str, Any]:
     }
 
 
-def manifest_entries(graph: IntegerGraph) -> dict[str, Any]:
+def manifest_entries(graph: IntegerGraph | None) -> dict[str, Any]:
     """The loader's settings for both files. The depth counts the layers that replace pools."""
     with suppress(ExportError):  # then the bundle has neither file
-        graph = fold_pooling(graph)
-    return {"loihi": loader_settings(graph)}
+        graph = graph and fold_pooling(graph)
+    return {"loihi": graph and loader_settings(graph)}
