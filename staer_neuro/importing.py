@@ -29,14 +29,8 @@ from staer_hardware.targets import target_named
 from staer_hardware.teach.statistics import shift_for, trained_statistics
 
 from .exporting import export_network
-from .nir_conventions import (
-    NIR_SETTINGS,
-    Candidate,
-    InputSpec,
-    Score,
-    check_above_chance,
-    choose_conventions,
-)
+from .nir_conventions import NIR_SETTINGS, Candidate, Score, check_above_chance, choose_conventions
+from .nir_input import InputSpec
 from .recipe import Recipe, RecipeError, keys_that_are, network_names
 from .recipe.defaults import usual_shift
 
