@@ -47,10 +47,11 @@ def _causes(node: Node, graph: Graph) -> Iterator[str]:
         yield "a delay or a cycle, and the chip has no clock"
     elif isinstance(node, Pool) and node.kind == "max":
         yield "a max pool, and the chip pools by sum"
-    elif not graph.types[node.name].is_whole and not isinstance(node, Pool | Flatten):
-        yield "real numbers that don't go straight to neurons, and cores pass on only spikes"
     elif not isinstance(node, Pool | Flatten):
-        yield f"a {type(node).__name__} node, which the chip doesn't take"
+        if graph.types[node.name].is_whole:
+            yield f"a {type(node).__name__} node, which the chip doesn't take"
+        else:
+            yield "real numbers that don't go straight to neurons, and cores pass on only spikes"
     elif _leads_to_neurons(node, graph):  # or else it becomes part of the head's weights
         if isinstance(node, Flatten):
             yield "a Flatten that no dense layer follows"

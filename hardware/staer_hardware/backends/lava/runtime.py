@@ -100,14 +100,14 @@ class LavaRuntime(Runtime):
             command = [str(python), "-I", str(WORKER), temporary]
             supervise(command, self._settings.timeout, job["steps"], f"Running {self.name}")
 
-            by_layer = {}
+            by_layer, depth_of = {}, depths(graph)
             for index in probed:
                 name = names[index]
                 layer_shape = self.graph.shapes[name] if name in shown else graph.shapes[name]
                 packed = np.fromfile(folder / f"{index}.bin", np.uint8).reshape(job["steps"], -1)
                 # Channels come first, so `count` cuts off the relay channels that netx adds.
                 bits = np.unpackbits(packed, axis=1, count=math.prod(layer_shape)).view(bool)
-                by_layer[name] = answers(bits.reshape(-1, *layer_shape), depths(graph)[name])
+                by_layer[name] = answers(bits.reshape(-1, *layer_shape), depth_of[name])
             if isinstance(graph.head, IntegerHead):
                 readout = np.fromfile(folder / "readout.bin", np.int32).reshape(job["steps"], -1)
                 logits = graph.head.logits(answers(self._sums(readout), loader["depth"]))
