@@ -64,6 +64,8 @@ class Split:
     domains: np.ndarray  # strings, which are empty except in domain-incremental learning
     # Gives the raw events of some rows. Only a split that was made from recordings has it.
     events: Callable[[np.ndarray], Iterator[RawEvents]] | None = None
+    # Gives the raw samples of some rows, before the front end. Only a split of signals has it.
+    signals: Callable[[np.ndarray], Iterator[np.ndarray]] | None = None
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
@@ -108,6 +110,11 @@ class Split:
         """Yield each sample's events before binning. The split must come from recordings."""
         assert self.events is not None
         return self.events(self.rows)
+
+    def raw_signals(self) -> Iterator[np.ndarray]:
+        """Yield each clip as a device gets it: whole numbers `[length, channels]`, not padded."""
+        assert self.signals is not None
+        return self.signals(self.rows)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\0".join([str(len(self)), *self.labels]).encode())

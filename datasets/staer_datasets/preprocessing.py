@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt, TypeAdapter
 
-from .errors import DataError
+from staer_frontend import FrontEnd, padded
+
+from .errors import MAX_STEPS, DataError
 from .settings import Milliseconds, ReadingSettings, Settings, Side
 
 # Larger input is scaled down unless the recipe says otherwise, since cost grows with the area.
@@ -98,10 +100,50 @@ class EventInput(Settings):
         return kept
 
 
-Preprocessing = Annotated[ImageInput | EventInput, Field(discriminator="kind")]
+class SignalInput(Settings):
+    """How sound, a sensor's channels or a line of spikes become one frame for each step."""
+
+    kind: Literal["signal"] = "signal"
+    source: Literal["sound", "sensor", "spikes"]
+    front_end: FrontEnd
+    steps: int = Field(ge=2, le=MAX_STEPS)
+
+    @property
+    def channels(self) -> int:
+        return self.front_end.features
+
+    @property
+    def height(self) -> int:
+        return 1
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def sample_shape(self) -> tuple[int, int, int, int]:
+        return self.steps, self.channels, 1, 1
+
+    @property
+    def length(self) -> int:
+        """The raw samples of each channel that the steps take."""
+        return self.steps * self.front_end.hop
+
+    @property
+    def step_seconds(self) -> float | None:
+        rate = self.front_end.rate
+        return self.front_end.hop / rate if rate else None
+
+    def frames_of(self, clip: np.ndarray) -> np.ndarray:
+        """Turn up to `length` raw samples, `[samples, channels]`, into one sample of frames."""
+        whole = padded(self.front_end, clip, self.steps)
+        return self.front_end.frames(whole).reshape(self.sample_shape)
 
 
-def parse_preprocessing(stored: dict[str, Any]) -> ImageInput | EventInput:
+Preprocessing = Annotated[ImageInput | EventInput | SignalInput, Field(discriminator="kind")]
+
+
+def parse_preprocessing(stored: dict[str, Any]) -> ImageInput | EventInput | SignalInput:
     return TypeAdapter(Preprocessing).validate_python(stored)
 
 

@@ -34,6 +34,7 @@ _CLASSES: dict[str, type] = {
     "layer": g.Layer,
     "skip": g.Skip,
     "lif": g.Lif,
+    "adaptive-lif": g.AdaptiveLif,
     "readout": g.Readout,
     "relu": g.Relu,
     "stream": g.Residual,
@@ -44,7 +45,7 @@ _CLASSES: dict[str, type] = {
     "integer-head": IntegerHead,
 }
 # Formats 3 and later only add kinds of node.
-GRAPH_FORMAT = Format(6, {1: graph_from_1} | dict.fromkeys(range(2, 6), unchanged))
+GRAPH_FORMAT = Format(7, {1: graph_from_1} | dict.fromkeys(range(2, 7), unchanged))
 _WORDS = {kind: word for word, kind in _CLASSES.items()}
 
 Stored = TypeVar("Stored")

@@ -3,7 +3,17 @@
 from .base import Constant, Node, Pair, Window, constant
 from .builder import GraphBuilder
 from .graph import AlignedHead, Graph, Head, LinearHead, Topology, infer_types
-from .neurons import IntegerLif, IntegerReadout, Lif, Neuron, Neurons, Readout, Relu, Residual
+from .neurons import (
+    AdaptiveLif,
+    IntegerLif,
+    IntegerReadout,
+    Lif,
+    Neuron,
+    Neurons,
+    Readout,
+    Relu,
+    Residual,
+)
 from .routing import Add, Concat, Delay, Flatten, Pad, Pool, Product
 from .scaling import Dropout, LevelNorm, Norm, Scale, Standardise
 from .synapses import Conv, Dense, Layer, Skip
@@ -11,6 +21,7 @@ from .types import INPUT, Shape, ValueKind, ValueType
 
 __all__ = [
     "INPUT",
+    "AdaptiveLif",
     "Add",
     "AlignedHead",
     "Concat",

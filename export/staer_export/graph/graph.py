@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from .base import Node, require
-from .neurons import IntegerLif, Lif, Neuron, Neurons, Readout, Relu, Residual
+from .neurons import AdaptiveLif, IntegerLif, Lif, Neuron, Neurons, Readout, Relu, Residual
 from .routing import Delay
 from .synapses import Layer
 from .types import INPUT, Shape, ValueKind, ValueType
@@ -150,7 +150,8 @@ class Topology:
     @property
     def firing(self) -> list[str]:
         """The nodes whose spikes a runtime reports."""
-        return [name for name, n in self.neurons.items() if isinstance(n, Lif | IntegerLif)]
+        kinds = Lif | AdaptiveLif | IntegerLif
+        return [name for name, neuron in self.neurons.items() if isinstance(neuron, kinds)]
 
     @cached_property
     def residuals(self) -> set[str]:

@@ -60,6 +60,32 @@ class Lif(_Constants):
 
 
 @dataclass(frozen=True)
+class AdaptiveLif(_Constants):
+    """A neuron with a slow adaptation current `w` (SE-adLIF; Baronig et al., 2025).
+
+        u = decay·v + (1 − decay)·(input − w)
+        spike = u > threshold, and v = 0 after a spike, or else u
+        w = adaptation_decay·w + (1 − adaptation_decay)·(coupling·v + jump·spike)
+
+    The coupling makes it resonate, and the jump makes it tire. Training learns all the constants
+    but the threshold.
+    """
+
+    decay: Constant
+    adaptation_decay: Constant
+    coupling: Constant
+    jump: Constant
+    threshold: Constant = 1.0
+
+    def __post_init__(self) -> None:
+        decays = np.concatenate([np.ravel(self.decay), np.ravel(self.adaptation_decay)])
+        require(bool(((decays >= 0) & (decays < 1)).all()), "a decay is outside [0, 1)")
+        require(bool(np.min(self.threshold) > 0), "a threshold is not above the resting potential")
+        is_finite = np.isfinite(self.coupling).all() and np.isfinite(self.jump).all()
+        require(bool(is_finite), "a neuron's adaptation is not finite")
+
+
+@dataclass(frozen=True)
 class Readout(_Constants):
     """A leaky integrator: `Lif` without spikes, whose output is its potential."""
 
@@ -118,14 +144,14 @@ class IntegerReadout(_Constants):
         return bool(np.min(self.current_leak) < FULL_LEAK)
 
 
-Neuron = Lif | Readout | Relu | Residual | IntegerLif | IntegerReadout
+Neuron = Lif | AdaptiveLif | Readout | Relu | Residual | IntegerLif | IntegerReadout
 
 
 @dataclass(frozen=True)
 class Neurons(Unary):
     """A neuron for each value of the source."""
 
-    neuron: Lif | Readout | Relu | Residual
+    neuron: Lif | AdaptiveLif | Readout | Relu | Residual
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return check_constants(inputs[0], *vars(self.neuron).values())
@@ -140,6 +166,8 @@ def type_of_neurons(name: str, neuron: Neuron, shape: Shape) -> ValueType:
         case Lif() | IntegerLif():
             kind = ValueKind.SPIKES if neuron.max_spikes == 1 else ValueKind.COUNTS
             return ValueType(shape, kind, neuron.max_spikes, origins=origins)
+        case AdaptiveLif():
+            return ValueType(shape, ValueKind.SPIKES, 1, origins=origins)
         case Readout() | IntegerReadout() | Residual():
             return ValueType(shape, ValueKind.POTENTIAL, origins=origins)
         case Relu():
