@@ -1,4 +1,4 @@
-"""Loads images and event recordings as labelled samples, and groups the samples into tasks."""
+"""Loads images, event recordings and signals as labelled samples, and groups them into tasks."""
 
 from .dataset import Dataset, Split
 from .errors import DataError

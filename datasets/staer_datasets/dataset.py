@@ -7,7 +7,7 @@ import hashlib
 import zlib
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -48,9 +48,14 @@ class _Joined:
         return samples
 
     def events(self, rows: np.ndarray) -> Iterator[RawEvents]:
+        return chain.from_iterable(part.raw_events() for part in self._selections(rows))
+
+    def signals(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        return chain.from_iterable(part.raw_signals() for part in self._selections(rows))
+
+    def _selections(self, rows: np.ndarray) -> Iterator["Split"]:
         for owner, own in groupby(rows, lambda row: bisect(self._starts, row) - 1):
-            positions = np.array(list(own)) - self._starts[owner]
-            yield from self._parts[owner].select(positions).raw_events()
+            yield self._parts[owner].select(np.array(list(own)) - self._starts[owner])
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,8 @@ class Split:
         whole = cls.of(joined := _Joined(parts), labels, _joined_origins(parts))
         domains = np.concatenate([part.domains for part in parts])
         events = joined.events if all(part.events for part in parts) else None
-        return replace(whole, domains=domains, events=events)
+        signals = joined.signals if all(part.signals for part in parts) else None
+        return replace(whole, domains=domains, events=events, signals=signals)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -228,6 +234,8 @@ class Dataset:
     # The classes that are not scored on `scored_on`. Each maps to "held-out", or to "training" if
     # it had too few samples to hold any out.
     scored_as: dict[str, str] = field(default_factory=dict)
+    # The file of each training origin, as a path within the data set. Arrays have none.
+    file_names: Sequence[str] = ()
 
     def scoring_of(self, label: str) -> str:
         return self.scored_as.get(label, self.scored_on)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 MAX_SIDE = 4096
 MAX_STEPS = 4096
+MAX_CHANNELS = 1024  # of a signal
 MAX_UNPACKED_BYTES = 8 << 30
 _TO_PICTURES = "Convert them to JPEG or PNG"
 _TO_TABLE = "as CSV, with the columns t, x, y and p"
@@ -15,11 +16,16 @@ _ADVICE = {
     ".mp4 .mov .avi .mkv .webm": (
         "Videos are not read. Save their frames as PNG, or simulate events from them with v2e."
     ),
+    ".m4a .aac .wma .amr .3gp": (
+        "Sound in that format is not read. Convert it to WAV or FLAC, as `ffmpeg` does."
+    ),
     ".bag .db3 .mcap": (
         f"ROS bags are not read. Save the events of the camera's topic {_TO_TABLE}; the Python "
         "package `rosbags` opens a bag without ROS."
     ),
-    ".xlsx .xls .ods .parquet .feather": f"Such tables are not read. Save them {_TO_TABLE}.",
+    ".xlsx .xls .ods .parquet .feather": (
+        f"Such tables are not read. Save them {_TO_TABLE}, or one for each channel."
+    ),
     ".pt .pth .pkl .pickle": (
         "Pickles are not read, since opening one can run code. Save their arrays as .npy or .npz."
     ),

@@ -13,15 +13,17 @@ from .network_input import NetworkInput
 from .preprocessing import Preprocessing
 from .progress import log
 from .settings import DataSettings
+from .signals.formats import SOUND_SUFFIXES
 from .sources import Loader, Request
-from .sources.arrays import load_npz
 from .sources.event_sets import EVENT_SETS, event_set_in
 from .sources.folders import load_folder
 from .sources.image_sets import IMAGE_SETS, image_set_in
 from .sources.layout import several_data_sets
-from .sources.listing import TEXT_SUFFIXES, Folder, printable
-from .sources.objects import load_object, name_of
+from .sources.listing import Folder, printable
+from .sources.objects import load_npz, load_object, name_of
+from .sources.spike_sets import SPIKE_SETS, is_spike_file, load_spike_files, spike_set_in
 from .splits import split_dataset
+from .tables import TEXT_SUFFIXES
 from .tasks import domains_from_folders, transformed_domains
 
 _WRAPPERS = 3  # how many folders deep to search for a published data set
@@ -36,21 +38,21 @@ class Items(Protocol):
 
 Source = str | os.PathLike[str] | Items | Sequence[Any] | Mapping[str, Any]
 
-NAMED = IMAGE_SETS | EVENT_SETS
+NAMED = IMAGE_SETS | EVENT_SETS | SPIKE_SETS
 
 
 def load_dataset(
     source: Source,
     settings: DataSettings | None = None,
     *,
-    steps: int = 4,
+    steps: int | None = None,
     preprocessing: Preprocessing | None = None,
 ) -> Dataset:
     """Load a data set by name or path, or from arrays: `(x, y)`, a (train, test) pair, or a dict.
 
     An object whose items are (sample, label), such as Tonic's, stands for an `(x, y)`.
-    Recordings are binned for `steps` time steps. Given a trained model's `preprocessing`, samples
-    are prepared as that model's were.
+    Event recordings are binned for `steps` time steps, by default 4. Signals get as many as their
+    clips need. Given a trained model's `preprocessing`, samples are prepared as that model's were.
     """
     request = Request(_name(source), settings or DataSettings(), steps, preprocessing)
     return _requested(source, request)
@@ -106,6 +108,8 @@ def _read(source: Source, request: Request) -> Dataset:
     check_exists(source)
     if path.suffix.lower() == ".npz":
         return load_npz(path, request)
+    if is_spike_file(path):
+        return load_spike_files([path], request)
     raise DataError(
         f"{path}: a single file is a data set only as an .npz. Unpack archives, and give the "
         "folder that holds train/<class>/ and test/<class>/, or the idx files."
@@ -120,7 +124,7 @@ def _read_folder(path: Path, request: Request) -> Dataset:
     if not (found := _published_under(root, _WRAPPERS)):
         return load_folder(root, request)
     # If the folder also holds the user's own samples, they are meant, and not the published set.
-    others = root.keeping((IMAGE_SUFFIXES | RECORDING_SUFFIXES) - TEXT_SUFFIXES)
+    others = root.keeping((IMAGE_SUFFIXES | RECORDING_SUFFIXES | SOUND_SUFFIXES) - TEXT_SUFFIXES)
     elsewhere = (f for f in others.files if f.parent != path and found.keys().isdisjoint(f.parents))
     if any(elsewhere):
         return load_folder(root, request)
@@ -140,4 +144,4 @@ def _published_under(root: Folder, depth: int) -> dict[Path, Loader]:
 
 
 def _published_layout(folder: Path) -> Loader | None:
-    return image_set_in(folder) or event_set_in(folder)
+    return image_set_in(folder) or event_set_in(folder) or spike_set_in(folder)

@@ -6,7 +6,13 @@ The first training data fixes it. Runs and bundles store it, so that later input
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, PositiveInt, TypeAdapter
+from pydantic import (
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    field_serializer,
+)
 
 from staer_frontend import FrontEnd, padded
 
@@ -54,6 +60,12 @@ class EventInput(Settings):
     stride: Milliseconds | None = None
     # The settings that the training data was read with. They fill in what another file leaves open.
     reading: ReadingSettings = ReadingSettings()
+
+    @field_serializer("reading", mode="wrap")
+    def _without_signal_settings(self, reading: Any, dump: SerializerFunctionWrapHandler) -> Any:
+        """Leave these out, so that a bundle of events stays the same and older readers open it."""
+        unset = [key for key in ("kind", "rate", "time_axis") if getattr(reading, key) is None]
+        return {key: value for key, value in dump(reading).items() if key not in unset}
 
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:
@@ -108,6 +120,14 @@ class SignalInput(Settings):
     front_end: FrontEnd
     steps: int = Field(ge=2, le=MAX_STEPS)
 
+    columns: tuple[str, ...] = ()  # the names of a sensor's channels, in the front end's order
+    sensor_size: tuple[Side, Side] | None = None  # for spikes, the channels of the line, and 1
+    downscale: PositiveInt = 1  # how many of those channels are summed into one
+    window: Milliseconds | None = None  # None makes a whole clip one sample
+    stride: Milliseconds | None = None
+    # The settings that the training data was read with. They fill in what another file leaves open.
+    reading: ReadingSettings = ReadingSettings()
+
     @property
     def channels(self) -> int:
         return self.front_end.features
@@ -133,6 +153,11 @@ class SignalInput(Settings):
     def step_seconds(self) -> float | None:
         rate = self.front_end.rate
         return self.front_end.hop / rate if rate else None
+
+    def samples_in(self, milliseconds: float) -> int:
+        """How many raw samples last this long, and at least one. The front end must have a rate."""
+        assert self.front_end.rate
+        return max(1, round(milliseconds * self.front_end.rate / 1000))
 
     def frames_of(self, clip: np.ndarray) -> np.ndarray:
         """Turn up to `length` raw samples, `[samples, channels]`, into one sample of frames."""

@@ -16,9 +16,12 @@ from .events.formats import RECORDING_SUFFIXES, open_recording
 from .events.formats.arrays import events_from_array, load_npy
 from .events.recording import Recording, summarise
 from .images.files import IMAGE_SUFFIXES, read_image
-from .preprocessing import EventInput, ImageInput, Preprocessing, ReadOptions
+from .preprocessing import EventInput, ImageInput, Preprocessing, ReadOptions, SignalInput
 from .progress import limited_warnings, log, track, warn_by_name
 from .settings import DataSettings, ReadingSettings
+from .signals.clips import cutting_notes, raw_clips, reading_notes, whole_clip, windows_of
+from .signals.formats import SUFFIXES_OF, open_signal
+from .signals.recording import Signal, summarise_signal
 from .sources import Request
 from .sources.arrays import from_arrays
 from .sources.folders import holds_frames, read_frames
@@ -26,6 +29,7 @@ from .sources.listing import Folder
 from .sources.objects import as_array
 
 _GROUP_BYTES = 32 << 20
+_MAX_SOUND_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ def read_each(
 def _read_file(path: Path, preprocessing: Preprocessing, reading: ReadingSettings) -> Samples:
     if not path.is_file():
         raise DataError(f"{path}: no such file.")
+    if isinstance(preprocessing, SignalInput):
+        return from_signal(open_signal(str(path), path, reading, preprocessing), preprocessing)
     if path.suffix.lower() == ".npy" and _is_a_sample(array := load_npy(path), preprocessing):
         return from_stack(str(path), array[None], preprocessing)[0]
     if isinstance(preprocessing, EventInput):
@@ -98,6 +104,21 @@ def from_recording(recording: Recording, preprocessing: EventInput) -> Samples:
     return Samples(binned.samples, [(at, at + preprocessing.window_us) for at in starts], notes)
 
 
+def from_signal(signal: Signal, how: SignalInput) -> Samples:
+    summary, rate = summarise_signal(signal), how.front_end.rate
+    clips = windows_of(signal.name, [whole_clip(summary, rate)], how)
+    frames = np.empty((len(clips), *how.sample_shape), np.uint8)
+    for row, raw in enumerate(raw_clips(signal, how, clips)):
+        frames[row] = how.frames_of(raw)
+    notes = reading_notes(summary, how) + cutting_notes(clips, how)
+    if how.source == "sensor" and np.isin(frames, (0, 255)).mean(axis=(0, 1)).max() > 0.5:
+        notes.append("lies mostly outside the range of the training data. Check its units")
+    if not (how.window and rate):
+        return Samples(frames, notes=notes)
+    starts = [signal.start_us + round(clip.start / rate * 1e6) for clip in clips]
+    return Samples(frames, [(at, at + round(how.window * 1000)) for at in starts], notes)
+
+
 def read_in_groups(
     given: Any, preprocessing: Preprocessing, reading: ReadingSettings
 ) -> Iterator[list[tuple[str, Samples]]]:
@@ -105,7 +126,7 @@ def read_in_groups(
 
     There is only one group, unless the samples have fixed steps, which can make them large.
     """
-    inputs = list(_one_by_one(given, preprocessing))
+    inputs = list(_one_by_one(given, preprocessing, reading))
     names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
     size = _GROUP_BYTES // math.prod(preprocessing.sample_shape)
     size = max(1, size if preprocessing.kind == "steps" else len(inputs))
@@ -125,7 +146,11 @@ def _read_group(
     alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
     with limited_warnings():
         for i, one in enumerate(inputs):
-            if isinstance(one, Path) and _is_npz_of_frames(one):
+            if isinstance(preprocessing, SignalInput) and not isinstance(one, Path):
+                found[i] = _from_clip(names[i], one, preprocessing, reading)
+            elif (
+                isinstance(one, Path) and preprocessing.kind != "signal" and _is_npz_of_frames(one)
+            ):
                 found[i] = from_stack(names[i], read_frames(one)[None], preprocessing)[0]
             elif isinstance(one, Path):
                 files[i] = one
@@ -144,7 +169,15 @@ def _read_group(
     return [(name, found[i]) for i, name in enumerate(names)]
 
 
-def _one_by_one(given: Any, preprocessing: Preprocessing) -> Iterator[Path | np.ndarray]:
+def _from_clip(name: str, array: np.ndarray, how: SignalInput, reading: ReadingSettings) -> Samples:
+    if array.shape == how.sample_shape and array.dtype == np.uint8:  # it is already a sample
+        return Samples(array[None])
+    return from_signal(open_signal(name, array, reading, how), how)
+
+
+def _one_by_one(
+    given: Any, preprocessing: Preprocessing, reading: ReadingSettings
+) -> Iterator[Path | np.ndarray]:
     if isinstance(given, str | os.PathLike):
         given = [given]
     elif isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "OU":
@@ -157,7 +190,7 @@ def _one_by_one(given: Any, preprocessing: Preprocessing) -> Iterator[Path | np.
                 yield _checked(as_array("an array", one), preprocessing)
     else:
         array = as_array("the array", given)
-        for one in array if _is_batch(array, preprocessing) else [array]:
+        for one in array if _is_batch(array, preprocessing, reading) else [array]:
             yield _checked(one, preprocessing)
 
 
@@ -169,7 +202,14 @@ def _is_array(given: Any) -> bool:
     return isinstance(given, Mapping) or hasattr(given, "__array__")
 
 
-def _is_batch(array: np.ndarray, preprocessing: Preprocessing) -> bool:
+def _is_batch(array: np.ndarray, preprocessing: Preprocessing, reading: ReadingSettings) -> bool:
+    if isinstance(preprocessing, SignalInput):
+        if array.ndim != 2 or array.dtype.names:
+            return array.ndim in (2, 3, 5)
+        # Two axes are one clip with its channels, unless clips need no axis of channels.
+        if preprocessing.source == "sound":
+            return array.shape[1] > _MAX_SOUND_CHANNELS and reading.time_axis is None
+        return preprocessing.channels == 1 < array.shape[1]
     if isinstance(preprocessing, EventInput):
         if array.dtype.names:
             return array.ndim == 2
@@ -187,6 +227,8 @@ def _are_events(array: np.ndarray, preprocessing: EventInput) -> bool:
 
 
 def _checked(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    if isinstance(preprocessing, SignalInput):
+        return array  # it is checked when it is opened
     if isinstance(preprocessing, ImageInput):
         fits, wanted = array.ndim in (2, 3), "an image, [H, W] or [H, W, C]"
     elif _is_sequence(array.shape, preprocessing):
@@ -209,8 +251,10 @@ def _files(path: Path, preprocessing: Preprocessing) -> list[Path]:
         return [path]
     are_images = isinstance(preprocessing, ImageInput)
     folder = Folder.read(path)
-    files = folder.keeping(IMAGE_SUFFIXES | {".npy"} if are_images else RECORDING_SUFFIXES).files
-    if not files:
+    suffixes = IMAGE_SUFFIXES | {".npy"} if are_images else RECORDING_SUFFIXES
+    if isinstance(preprocessing, SignalInput):
+        suffixes = SUFFIXES_OF[preprocessing.source]
+    if not (files := folder.keeping(suffixes).files):
         kind = "images" if are_images else "recordings"
         remedy = conversion_advice(folder.files) or " Give another folder."
         raise DataError(f"{path}: holds no {kind} that this model can take.{remedy}")

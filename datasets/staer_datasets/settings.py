@@ -28,19 +28,50 @@ def _size(value: object) -> object:
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]  # width and height, or "640x480"
 
 
-def _column_order(text: str) -> str:
-    """Normalise `columns` to a form such as "xypt", or "p,s,ms,us,x,y" for a split time."""
+EVENT_ORDER_RULE = (
+    "name t, x, y and p once each, with _ for a column to pass over. In place of t, name two or "
+    "more of s, ms, us and ns, whose sum is the time"
+)
+
+
+def _event_order(text: str) -> str | None:
+    """Normalise the columns of events to a form such as "xypt", or "p,s,ms,us,x,y"."""
     spelt = text.lower().replace("sec", "s").replace("type", "p")
     columns = re.findall(r"[mun]s|[^\s,;]", spelt)
     named = [column for column in columns if column != "_"]
     times = set(named) - set("xyp")
     is_split = len(times) > 1 and times <= {"s", "ms", "us", "ns"}
     if not (is_split or times == {"t"}) or sorted(named) != sorted([*times, *"xyp"]):
-        raise ValueError(
-            "name t, x, y and p once each, with _ for a column to pass over. In place of t, name "
-            "two or more of s, ms, us and ns, whose sum is the time"
-        )
+        return None
     return ("," if is_split else "").join(columns)
+
+
+def is_event_order(columns: str) -> bool:
+    """Whether `columns` is the order of a table of events, and not the names of channels."""
+    return _event_order(columns) is not None
+
+
+def _columns(text: str) -> str:
+    if order := _event_order(text):
+        return order
+    if re.fullmatch(r"(sec|type|[mun]s|[txyps_\s,;])*", text, re.I) and "p" in text.lower():
+        raise ValueError(EVENT_ORDER_RULE)
+    if not text.strip(" ,"):
+        raise ValueError("name at least one column")
+    return text
+
+
+def _joined(value: object) -> object:
+    is_names = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
+    return ",".join(value) if is_names else value  # type: ignore[arg-type]
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression ({error})") from error
+    return text
 
 
 Role = Literal[
@@ -110,9 +141,9 @@ class PreprocessingSettings(Settings):
     )
     downscale: PositiveInt | None = setting(
         None,
-        "Sum blocks of this many pixels per side",
+        "Sum blocks of this many pixels per side, or groups of this many spiking channels",
         "fixed",
-        chosen="enough for at most 64 per side",
+        chosen="enough for at most 64 per side, or 140 channels",
     )
     window: Milliseconds | None = setting(
         None,
@@ -139,13 +170,13 @@ class PreprocessingSettings(Settings):
 class ReadingSettings(Settings):
     """How to read a recording whose file does not describe itself fully."""
 
-    columns: Annotated[str, AfterValidator(_column_order)] | None = setting(
+    columns: Annotated[str, BeforeValidator(_joined), AfterValidator(_columns)] | None = setting(
         None,
-        'The order of the columns in a table of events, such as "x,y,p,t"',
+        'The channels of a sensor, as in "ax,ay,az", or the columns of events, as in "x,y,p,t"',
         flag_on="train inspect predict teach",
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = setting(
-        None, "The time unit in a table of events", flag_on="train inspect predict teach"
+        None, "The unit of the times in a table", flag_on="train inspect predict teach"
     )
     one_based: bool | None = setting(None, "Whether x and y count from 1")
     decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark in text files")
@@ -155,6 +186,21 @@ class ReadingSettings(Settings):
     )
     encoding: Literal["nmnist", "evt2", "evt21", "evt3"] | None = setting(
         None, "The encoding of `.bin` and `.raw` files", chosen="detected"
+    )
+    kind: Literal["events", "sound", "sensor"] | None = setting(
+        None, "What tables and arrays hold", chosen="detected", flag_on="train inspect"
+    )
+    rate: float | None = setting(
+        None,
+        "Samples a second of signals without times; a sensor with times is resampled to it",
+        chosen="from the times",
+        flag_on="train learn inspect predict teach",
+        metavar="HZ",
+        ge=1e-6,
+        le=1e7,
+    )
+    time_axis: Literal[0, 1] | None = setting(
+        None, "The axis of time in an array that holds one clip", chosen="a much longer axis"
     )
 
     @property
@@ -174,6 +220,13 @@ class DataSettings(PreprocessingSettings, ReadingSettings):
     holdout: float = setting(
         0.2, "The share held out of a class that has no test samples", "split", gt=0, lt=1
     )
+    holdout_by: Annotated[str, AfterValidator(_pattern)] | None = setting(
+        None,
+        "A regular expression that finds the person in a file's name, to hold out whole people",
+        "split",
+        flag_on="train learn inspect",
+        metavar="REGEX",
+    )
     min_train: PositiveInt | None = setting(
         None,
         "Hold nothing out of a class if fewer training samples would remain",
@@ -181,6 +234,9 @@ class DataSettings(PreprocessingSettings, ReadingSettings):
     )
     validation: float = setting(
         0.0, "Score on this share of the training data instead of the test split", ge=0, lt=1
+    )
+    score_on: Literal["test", "validation"] | None = setting(
+        None, "The data set's own split to score on", chosen="test", flag_on="train learn"
     )
     split_seed: int = setting(
         0, "The seed for held-out samples, which `seed` does not affect", "split", ge=0

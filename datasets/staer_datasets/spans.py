@@ -47,6 +47,13 @@ class Span(NamedTuple):
         return self.end - self.start + 1
 
 
+def window_count(length: int, window: int, stride: int, keep_last: bool = False) -> int:
+    """How many windows cover a span. Only `keep_last` counts one that lies mostly past its end."""
+    count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
+    mostly_empty = length - (count - 1) * stride < window / 2
+    return count - (count > 1 and mostly_empty and not keep_last)
+
+
 def labels_file(recording: Path) -> Path | None:
     path = recording.with_name(recording.stem + LABELS_SUFFIX)
     return path if path.is_file() else None
@@ -140,7 +147,7 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
                     f"{place} leaves a quote open, or has more than {width} columns. "
                     "Name each in a header, and write numbers with no separator in them."
                 )
-            rows.append(_Row(line.number, _label(place, label), (start, end)))
+            rows.append(_Row(line.number, label_in(place, label), (start, end)))
             delimiter = delimiter or delimiter_of(text)
         elif line.has_open_quote and not is_comment:
             raise DataError(f"{place} leaves a quote open. Keep a label to one line.")
@@ -157,7 +164,7 @@ def _read_rows(path: Path) -> tuple[_Header, list[_Row], str | None, str]:
     return header or _Header(), rows, delimiter, "".join(above)
 
 
-def _label(place: str, field: str) -> str:
+def label_in(place: str, field: str) -> str:
     if _FAILED_FORMULA.fullmatch(field):
         raise DataError(f"{place} has a spreadsheet's error, {field}, as its label. Mend it.")
     # A spreadsheet may have saved the class 1 as 1.0 or 1E+00.

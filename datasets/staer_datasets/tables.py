@@ -1,4 +1,4 @@
-"""The one reader of text tables: event files, span files and lists of files.
+"""The one reader of text tables: event files, sensor readings, span files and lists of files.
 
 It takes the delimiters, decimal marks, title rows and comments that spreadsheets and people write.
 A comment declares a time unit or a sensor size only if the whole line is made of the forms in
@@ -20,6 +20,8 @@ import numpy as np
 from .errors import DataError
 from .preprocessing import ReadOptions
 
+TEXT_SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
+_MISSING = re.compile(r"|-|[-+]?(nan|inf(inity)?)|#?n/?a|null|none", re.I)
 _PLAIN = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?", re.I)
 # A number whose thousands are grouped with one mark. Any decimals follow a different mark.
 _GROUPED = re.compile(
@@ -130,6 +132,10 @@ def is_number(field: str) -> bool:
     return bool(_PLAIN.fullmatch(field) or _GROUPED.fullmatch(field))
 
 
+def is_missing(field: str) -> bool:
+    return bool(_MISSING.fullmatch(field))
+
+
 def is_ambiguous(field: str) -> bool:
     """Whether a mark may be decimal or group thousands: true of 2,500, but not of 0,500 or 2.5."""
     return bool(_GROUPED.fullmatch(field) and _PLAIN.fullmatch(field))
@@ -214,7 +220,7 @@ def unit_in(name: str) -> str | None:
 
 @dataclass
 class NumberRows:
-    """The numeric rows of a table whose first column in `order` is a time, read in blocks."""
+    """The numeric rows of a table, read in blocks. If `is_timed`, `order` starts with a time."""
 
     path: Path
     start: int  # the number of lines before the first row
@@ -224,18 +230,24 @@ class NumberRows:
     unit: str | None  # the unit of the times, if it is known
     options: ReadOptions
     row_meaning: str  # what a row should hold, for error messages
+    block_lines: int = _BLOCK_LINES
+    is_timed: bool = True
 
     def read(self) -> Iterator[tuple[np.ndarray, ...]]:
+        return (tuple(table.T) for table, _ in self._blocks())
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, list[str]]]:
+        """Yield the numbers of each block, and its lines."""
         remaining, before = islice(_text_lines(self.path), self.start, None), self.start
-        while block := list(islice(remaining, _BLOCK_LINES)):
+        while block := list(islice(remaining, self.block_lines)):
             if any(map(_HAS_CONTENT.match, block)):
                 table = self._parse_block(block, before)
                 # A truncated last number still parses, so detect it by a time that suddenly falls.
-                unfinished = not block[-1].endswith("\n")
+                unfinished = self.is_timed and not block[-1].endswith("\n")
                 rising = np.diff(table[:, 0]) >= 0
                 if len(rising) > 8 and rising[:-1].all() and not rising[-1] and unfinished:
                     raise DataError(f"{self.path}: is cut short, in its last line. Copy it again.")
-                yield tuple(table.T)
+                yield table, block
             before += len(block)
 
     def _parse_block(self, block: list[str], before: int) -> np.ndarray:
@@ -266,7 +278,10 @@ class NumberRows:
         return table
 
     def _parse_line(self, line: Line) -> list[float]:
-        fields, text, place = line.fields, line.text, f"{self.path}: line {line.number}"
+        return self._numbers(line, line.fields)
+
+    def _numbers(self, line: Line, fields: list[str]) -> list[float]:
+        text, place = line.text, f"{self.path}: line {line.number}"
         if any(map(is_number, fields[self.width :])):
             raise DataError(
                 f"{place}, {text.strip()[:80]!r}, has more than {self.width} columns. Write "
@@ -296,10 +311,42 @@ class NumberRows:
         if mark := decimal_mark_of(self._fields(self.order), self.options):
             return mark
         usual, (t, *others) = usual_decimal_mark(self.delimiter), self.order
-        if any(map(is_ambiguous, self._fields(others))):
+        if any(map(is_ambiguous, self._fields(others if self.is_timed else self.order))):
             return None
         if self.unit == "s" or not any(map(is_ambiguous, self._fields([t]))):
             return usual
         # A mark that every time has is decimal: a thousands mark would be missing below 1,000.
         is_fixed = self.unit in (None, "ms") and all(usual in time for time in self._fields([t]))
         return usual if is_fixed else None
+
+
+@dataclass
+class SparseRows(NumberRows):
+    """Rows in which a missing value becomes NaN, and which may have columns of text as well."""
+
+    filled: int = 0  # a row with fewer columns than this is cut short
+
+    def read_with(self, texts: list[int | None]) -> Iterator[tuple[np.ndarray, list[list[str]]]]:
+        """Yield each block's numbers, and the cells of those columns in `texts` that are given."""
+        for table, block in self._blocks():
+            lines = filter(_HAS_CONTENT.match, block if set(texts) != {None} else ())
+            rows = list(
+                csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+                if self.delimiter
+                else map(fields_of, lines)
+            )
+            yield table, [[] if i is None else [_cell(row, i) for row in rows] for i in texts]
+
+    def _parse_line(self, line: Line) -> list[float]:
+        fields = line.fields
+        count = line.text.count(self.delimiter) + 1 if self.delimiter else len(fields)
+        if count < self.filled:
+            return self._numbers(line, [])
+        fields += [""] * (self.width - len(fields))
+        missing = {i for i in self.order if is_missing(fields[i])}
+        numbers = self._numbers(line, ["0" if i in missing else f for i, f in enumerate(fields)])
+        return [np.nan if i in missing else n for i, n in zip(self.order, numbers, strict=True)]
+
+
+def _cell(row: list[str], column: int) -> str:
+    return row[column].strip(f' \t"{_END_OF_FILE}') if column < len(row) else ""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from staer_datasets import DataError
 from staer_datasets.events.binning import add_counts, locate
 from staer_datasets.events.columns import Table, from_table
-from staer_datasets.preprocessing import EventInput, ReadOptions, parse_preprocessing
+from staer_datasets.preprocessing import EventInput, ReadOptions, SignalInput, parse_preprocessing
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
@@ -39,9 +39,9 @@ class Step:
     ends_window: bool
 
 
-def windowed_input(bundle: Bundle) -> EventInput:
+def windowed_input(bundle: Bundle) -> EventInput | SignalInput:
     preprocessing = parse_preprocessing(bundle.manifest.input)
-    if not isinstance(preprocessing, EventInput) or preprocessing.window is None:
+    if not isinstance(preprocessing, EventInput | SignalInput) or preprocessing.window is None:
         raise DataError(
             f"{bundle.path}: was not trained with a fixed window, so its steps have no length in "
             "time. Train on recordings with --window MS to label them over time or to stream."
@@ -53,7 +53,14 @@ class Stream:
     """A live stream. Its windows don't overlap, and the neurons are reset after each window."""
 
     def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
-        self._input, self._classes = windowed_input(bundle), bundle.manifest.classes
+        if bundle.manifest.input.get("kind") == "signal":
+            raise DataError(
+                f"{bundle.path}: takes signals, and a stream takes events. Label a recording over "
+                "time with `predict`, or feed samples to the C library."
+            )
+        preprocessing = windowed_input(bundle)
+        assert isinstance(preprocessing, EventInput)
+        self._input, self._classes = preprocessing, bundle.manifest.classes
         if not isinstance(runtime, StreamingRuntime):
             raise RuntimeFailure(f"`{runtime.name}` can't stream. Use onnx or integer.")
         self._runtime, self._window = runtime, self._input.window_us or 0

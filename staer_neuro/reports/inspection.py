@@ -8,9 +8,15 @@ from staer_datasets import DataError, Split, load_dataset
 from staer_datasets.events.binning import check_not_empty, choose_event_preprocessing
 from staer_datasets.events.formats import open_recording
 from staer_datasets.events.recording import summarise
+from staer_datasets.labels import in_order
 from staer_datasets.load import Source
 from staer_datasets.progress import log
+from staer_datasets.signals.formats import open_signal
+from staer_datasets.signals.recording import summarise_signal
+from staer_datasets.sources import Request
 from staer_datasets.sources.arrays import is_npz_dataset
+from staer_datasets.sources.folders import holds_signal
+from staer_datasets.sources.spike_sets import is_spike_file
 from staer_export import open_bundle
 from staer_hardware import Readiness, Target, open_runtime
 from staer_hardware.backends import IN_EVERY_BUNDLE
@@ -20,7 +26,6 @@ from staer_hardware.targets import TARGETS, TORCH
 
 from ..exporting import is_bundle
 from ..recipe import Recipe
-from ..recipe.defaults import steps_for
 from ..runs.store import Run
 
 _PLOTTED_SIDE = 200  # pixels; a larger sensor is downscaled for its plot
@@ -35,8 +40,9 @@ def describe(path: Source, recipe: Recipe, picture: Path | None) -> dict[str, An
             return _run(Run(place))
         if is_bundle(place):
             return _bundle(place)
-        if place.is_file() and not is_npz_dataset(place):
-            return _recording(place, recipe, picture)
+        if place.is_file() and not is_npz_dataset(place) and not is_spike_file(place):
+            is_signal = holds_signal(place, Request(str(place), recipe, None, None))
+            return (_signal if is_signal else _recording)(place, recipe, picture)
     return _dataset(path, recipe, picture)
 
 
@@ -59,6 +65,30 @@ def _recording(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, An
             recording, summary, choose_event_preprocessing(str(path), [summary], finely, 1), picture
         )
     return {"kind": "recording", **figures}
+
+
+def _signal(path: Path, recipe: Recipe, picture: Path | None) -> dict[str, Any]:
+    signal = open_signal(str(path), path, recipe.reading, None)
+    summary = summarise_signal(signal)
+    for note in summary.notes:
+        log.warning(f"{path}: {note}.")
+    if picture:
+        from .plots import plot_signal
+
+        plot_signal(signal, summary, picture)
+    are_spikes, rate = summary.source == "spikes", summary.rate
+    seconds = summary.last + 1 / rate if rate else summary.last if are_spikes else None
+    return {
+        "kind": "signal",
+        "source": summary.source,
+        "channels": int(summary.peaks[0]) + 1 if are_spikes else len(summary.channels),
+        "columns": summary.channels if summary.source == "sensor" else [],
+        "samples": summary.rows,
+        "rate": rate and float(f"{rate:.6g}"),
+        "seconds": seconds and round(seconds, 6),
+        "peaks": [] if are_spikes else summary.peaks,
+        "labels": in_order(label for *_, label in summary.runs or ()),
+    }
 
 
 def _run(run: Run) -> dict[str, Any]:
@@ -92,7 +122,7 @@ def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, 
     def counts(split: Split) -> dict[str, int]:
         return {label: int((split.labels == label).sum()) for label in split.classes}
 
-    dataset = load_dataset(source, recipe, steps=steps_for(recipe, are_images=False))
+    dataset = load_dataset(source, recipe, steps=1 if recipe.ann else recipe.steps)
     if picture:
         from .plots import plot_dataset
 

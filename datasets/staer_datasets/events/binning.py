@@ -13,7 +13,7 @@ from ..errors import MAX_UNPACKED_BYTES, DataError
 from ..frames import MAX_COUNT
 from ..preprocessing import DEFAULT_MAX_SIDE, EventInput, cropped_size
 from ..settings import DataSettings
-from ..spans import Span
+from ..spans import Span, window_count
 from .recording import MIN_EVENTS_TO_CHECK, Events, Recording, Summary, check_coordinates
 
 _MAX_SAMPLE_BYTES = 1 << 28
@@ -133,13 +133,9 @@ def whole_span(summary: Summary, label: str = "") -> Span:
 
 
 def count_windows(span: Span, binning: EventInput, keep_last: bool) -> int:
-    """How many windows cover a span. Only `keep_last` counts one that lies mostly past its end."""
     if binning.window_us is None or binning.takes_first_window:
         return 1
-    window, stride, length = binning.window_us, binning.stride_us, span.length
-    count = min(1 + max(0, -((window - length) // stride)), 1 + (length - 1) // stride)
-    mostly_empty = length - (count - 1) * stride < window / 2
-    return count - (count > 1 and mostly_empty and not keep_last)
+    return window_count(span.length, binning.window_us, binning.stride_us, keep_last)
 
 
 def sampled_windows(spans: Iterable[Span], binning: EventInput) -> list[Span]:

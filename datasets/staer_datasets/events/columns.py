@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import MAX_SIDE, DataError
 from ..preprocessing import ReadOptions
-from ..settings import ReadingSettings
+from ..settings import EVENT_ORDER_RULE, ReadingSettings, is_event_order
 from ..tables import ANY_UNIT, MICROSECONDS, unit_in, unit_named
 from .recording import Events, Recording, unwrapped
 
@@ -26,6 +26,7 @@ _COLUMN_NAMES = {
     "p": r"ps?|pols?|polarity|polarities|on|ison|isincrease",
 }
 OPENMV_ORDER = "p,s,ms,us,x,y"
+IF_A_SENSOR = ' If these are a sensor\'s readings, set `kind` to "sensor".'
 _LATEST_US = 2**62
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # Values of OpenMV's `type` column that mark a trigger, not an event.
@@ -144,7 +145,7 @@ def _unknown_order(table: Table) -> DataError:
     example = f'"x,y,p,t", or "{OPENMV_ORDER}" for OpenMV' if table.width == 6 else '"x,y,p,t"'
     return DataError(
         f"{table.name}: {cause}. Name the columns t, x, y and p, or give their order as "
-        f"`columns`, with _ for one to pass over, such as {example}."
+        f"`columns`, with _ for one to pass over, such as {example}.{IF_A_SENSOR}"
     )
 
 
@@ -254,12 +255,15 @@ def _is_on(name: str, p: np.ndarray, from_1: bool) -> np.ndarray:
         raise DataError(
             f"{name}: polarity runs from {p.min()} to {p.max()}, but must be 0 and 1, or -1 and 1. "
             'If the columns are in another order, give it as `columns`, such as "x,y,p,t".'
+            + IF_A_SENSOR
         )
     return on
 
 
 def table_to_recording(table: Table, options: ReadOptions) -> Recording:
     """Read a table's events, whether its time is one column or the sum of several."""
+    if options.explicit.columns and not is_event_order(options.explicit.columns):
+        raise DataError(f"{table.name}: is read as events, so `columns` must {EVENT_ORDER_RULE}.")
     explicit, trained = ((settings.columns or "").split(",") for settings in options)
     if split_time_in(trained):  # settings for a split time must not apply to a single time column
         options = options._replace(trained=ReadingSettings())

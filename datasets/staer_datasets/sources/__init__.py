@@ -11,11 +11,13 @@ from ..dataset import Dataset
 from ..errors import DataError
 from ..images.pixels import choose_image_preprocessing
 from ..network_input import NetworkInput, Shape, fits
-from ..preprocessing import EventInput, ImageInput, Preprocessing
+from ..preprocessing import EventInput, ImageInput, Preprocessing, SignalInput
 from ..settings import DataSettings
+from ..splits import TEST, VALIDATION
 
-Kind = TypeVar("Kind", ImageInput, EventInput)
-_HOLDS = {ImageInput: "images", EventInput: "event recordings"}
+EVENT_STEPS = 4
+Kind = TypeVar("Kind", ImageInput, EventInput, SignalInput)
+_HOLDS = {ImageInput: "images", EventInput: "event recordings", SignalInput: "signals"}
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,27 @@ class Request:
 
     name: str
     settings: DataSettings
-    steps: int
+    steps: int | None  # None is `EVENT_STEPS` for events, and for signals what the clips need
     preprocessing: Preprocessing | None
     network: NetworkInput | None = None  # an existing network that the samples must fit
+
+    @property
+    def event_steps(self) -> int:
+        return self.steps or EVENT_STEPS
+
+    @property
+    def scored_splits(self) -> tuple[str, str]:
+        """The source's own splits that may be scored on, best first."""
+        return (VALIDATION, TEST) if self.settings.score_on == VALIDATION else (TEST, VALIDATION)
+
+    @property
+    def asks_for_signals(self) -> bool:
+        """Whether the model or the settings say that tables and plain arrays are signals."""
+        if self.preprocessing:
+            return isinstance(self.preprocessing, SignalInput)
+        if kind := self.settings.kind:
+            return kind != "events"
+        return bool(self.settings.rate) or self.settings.time_axis is not None
 
     @property
     def has_fixed_step(self) -> bool:
@@ -70,7 +90,7 @@ class Request:
         """The trained model's preprocessing, if any. Data of another kind is refused."""
         if self.preprocessing is None or isinstance(self.preprocessing, kind):
             return self.preprocessing
-        if self.has_fixed_step:
+        if self.has_fixed_step and kind is not SignalInput:
             raise DataError(
                 f"{self.name}: holds images, or sequences of another size, but the model takes "
                 f"{self._step_shape} at each step. Give recordings or [N, T, ...] of that size, or "

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..dataset import Dataset, Split
 from ..errors import DataError
-from ..events.formats.arrays import array_names, read_arrays
+from ..events.formats.arrays import array_names
 from ..frames import MAX_COUNT, merge_bins
 from ..images.pixels import are_flat, channels_first, is_strip, resize_images
 from ..labels import label_text
@@ -22,6 +21,7 @@ from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
 from . import Request
 
 Labelled = tuple[np.ndarray, np.ndarray]
+_IF_SIGNALS = "If they are signals, give their samples a second as `rate`."
 _CHUNK = 256
 _CHUNK_VALUES = 1 << 24
 # Keys for samples and labels, best first. scikit-learn has both `images` and a flattened `data`.
@@ -40,7 +40,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
     if train[0].ndim not in (3, 4, 5) or not train[0].size:
         raise DataError(
             f"{request.name}: samples of shape {train[0].shape} are neither images, [N, H, W] or "
-            "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them."
+            "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them. {_IF_SIGNALS}"
         )
     given, clipped = [train[0], test[0]], 0.0
     preprocessing: Preprocessing
@@ -81,7 +81,7 @@ def _as_bytes(name: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
     if not (low >= 0 and high <= (MAX_COUNT if are_images else np.inf)):
         raise DataError(
             f"{name}: values run from {low} to {high}. Save plain pixels, 0 to 255 or 0.0 to 1.0, "
-            "or event counts; normalising is done by the network."
+            f"or event counts; normalising is done by the network. {_IF_SIGNALS}"
         )
     if are_images and high <= 1:
         log.warning(f"{name}: pixels run from 0 to 1, and are scaled to 0-255.")
@@ -95,8 +95,8 @@ def _check_are_pictures(request: Request, height: int, width: int) -> None:
     if not is_settled and is_strip(width, height):
         raise DataError(
             f"{request.name}: samples of {height} by {width} values look like a sensor's channels "
-            "over time, and as pictures they would be resized. To pass them to the network "
-            f"unchanged, scale them to 0-255 and give --set image_size={width}x{height}."
+            f"over time, and as pictures they would be resized. {_IF_SIGNALS} To pass them as "
+            f"pictures, scale them to 0-255 and give --set image_size={width}x{height}."
         )
 
 
@@ -133,7 +133,7 @@ def frames_preprocessing(request: Request, shape: tuple[int, ...]) -> EventInput
         channels=channels,
         height=-(-height // downscale),
         width=-(-width // downscale),
-        bins=2 * request.steps,
+        bins=2 * request.event_steps,
         source_bins=length,
         sensor_size=(width, height) if downscale > 1 else None,
         downscale=downscale,
@@ -239,12 +239,12 @@ def from_frame_sequences(
     return Dataset(request.name, preprocessing, train, test, clipped=clipped)
 
 
-def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
+def named_splits(request: Request, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
     """Find the training data, the data to score on (or None), and the name of that split."""
-    keys = keys_by_role(arrays)
+    name, keys, (first, second) = request.name, keys_by_role(arrays), request.scored_splits
     splits = {split: arrays[key] for key in arrays if (split := split_called(str(key)))}
-    for split in (TRAIN, TEST, VALIDATION):
-        if split == VALIDATION and TEST in splits:
+    for split in (TRAIN, first, second):
+        if split == second and first in splits:
             break
         found = [keys[split, role] for role in "xy" if (split, role) in keys]
         if len(found) == 2:
@@ -254,8 +254,8 @@ def named_splits(name: str, arrays: Mapping[Any, Any]) -> tuple[Any, Any, str]:
                 f"{name}: holds {sorted(map(str, arrays))}. A data set needs x_train and y_train, "
                 "and may have x_test with y_test."
             )
-    scored_on = VALIDATION if VALIDATION in splits and TEST not in splits else TEST
-    if scored_on == VALIDATION:
+    scored_on = next((split for split in (first, second) if split in splits), TEST)
+    if scored_on == second == VALIDATION:
         log.info(f"{name}: has no test split, and is scored on its validation split.")
     return splits[TRAIN], splits.get(scored_on), scored_on
 
@@ -279,10 +279,3 @@ def is_npz_dataset(path: Path) -> bool:
     names = array_names(path)
     is_a_pair = len(names) == len(keys_by_role(names)) == 2
     return is_a_pair or any(map(split_mentioned, names))
-
-
-def load_npz(path: Path, request: Request) -> Dataset:
-    train, test, scored_on = named_splits(request.name, read_arrays(path))
-    if not isinstance(train, tuple) or not isinstance(test, tuple | None):
-        raise DataError(f"{path}: has no labels. Save x_train and y_train, x_test and y_test.")
-    return replace(from_arrays(request, train, test), scored_on=scored_on)

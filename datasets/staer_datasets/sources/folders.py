@@ -1,9 +1,11 @@
-"""Data sets from folders of images, recordings or frames.
+"""Data sets from folders of images, recordings, signals or frames.
 
 A file of frames holds one sample's event counts, `[F, 2, H, W]`, as SpikingJelly caches them.
 """
 
+from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,27 +15,111 @@ from ..errors import DataError
 from ..events.formats import RECORDING_SUFFIXES
 from ..events.formats.arrays import array_names, load_npy, read_arrays
 from ..images.files import IMAGE_SUFFIXES, preprocessing_for_files, read_image
-from ..preprocessing import ImageInput
+from ..preprocessing import ImageInput, ReadOptions, SignalInput
 from ..progress import limited_warnings, track
+from ..settings import ReadingSettings
+from ..signals.columns import has_label_column, kind_of_table
+from ..signals.formats import SOUND_SUFFIXES, are_spikes
+from ..spans import labels_file
+from ..tables import TEXT_SUFFIXES
 from . import Request
 from .arrays import from_frame_sequences
 from .layout import Layout, find_layout
-from .listing import TEXT_SUFFIXES, Folder, LabelledFiles
+from .listing import Folder, LabelledFiles
 from .recordings import Entry, from_recordings
+from .signals import from_signals
+
+_TABLES_EXAMINED = 7
 
 
 def load_folder(root: Folder, request: Request) -> Dataset:
-    are_recordings = _holds_recordings(root)
-    layout = find_layout(root, RECORDING_SUFFIXES if are_recordings else IMAGE_SUFFIXES)
-    first, _ = (layout.train or layout.test)[0]
-    if not are_recordings:
-        dataset = from_image_files(layout, request)
-    elif holds_frames(first):
-        dataset = _from_frame_files(layout, request)
+    if suffixes := _signal_suffixes(root, request):
+        layout = _signal_layout(root, suffixes, request)
+        dataset = from_signals(request, *_entries(layout))
+    elif _holds_recordings(root):
+        layout = find_layout(root, RECORDING_SUFFIXES, request.scored_splits)
+        if holds_frames((layout.train or layout.test)[0][0]):
+            dataset = _from_frame_files(layout, request)
+        else:
+            dataset = from_recordings(request, *_entries(layout))
     else:
-        train, test = ([Entry.of_file(*f) for f in files] for files in (layout.train, layout.test))
-        dataset = from_recordings(request, train, test)
-    return replace(dataset, scored_on=layout.scored_on)
+        layout = find_layout(root, IMAGE_SUFFIXES, request.scored_splits)
+        dataset = from_image_files(layout, request)
+    names = [path.relative_to(root.path).as_posix() for path, _ in layout.train]
+    return replace(dataset, scored_on=layout.scored_on, file_names=names)
+
+
+def _entries(layout: Layout) -> list[list[Entry]]:
+    return [[Entry.of_file(*file) for file in files] for files in (layout.train, layout.test)]
+
+
+def _signal_layout(root: Folder, suffixes: frozenset[str], request: Request) -> Layout:
+    model = request.fixed_preprocessing(SignalInput)
+    options = ReadOptions(request.settings.reading, model.reading if model else ReadingSettings())
+
+    @cache
+    def labels_itself(path: Path) -> bool:
+        is_table = path.suffix.lower() in TEXT_SUFFIXES
+        return bool(labels_file(path)) or (is_table and has_label_column(path, options))
+
+    return find_layout(root, suffixes, request.scored_splits, labels_itself, are_signals=True)
+
+
+def _signal_suffixes(root: Folder, request: Request) -> frozenset[str] | None:
+    """The suffixes of the folder's signals, or None if it is mainly of another kind of file."""
+    found = Counter(path.suffix.lower() for path in root.files)
+    sounds, pictures, tables, binary = (
+        sum(found[suffix] for suffix in kind)
+        for kind in (
+            SOUND_SUFFIXES,
+            IMAGE_SUFFIXES,
+            TEXT_SUFFIXES,
+            RECORDING_SUFFIXES - TEXT_SUFFIXES,
+        )
+    )
+    kind, model = request.settings.kind, request.preprocessing
+    wanted = model.source if isinstance(model, SignalInput) else kind
+    if wanted == "events":
+        return None
+    if sounds and wanted == "sound":
+        return SOUND_SUFFIXES
+    if found[".npy"] and found[".npy"] >= max(sounds, pictures, tables):
+        first = next(path for path in root.files if path.suffix.lower() == ".npy")
+        return frozenset({".npy"}) if request.asks_for_signals or _holds_spikes(first) else None
+    if tables and wanted == "sensor":
+        return TEXT_SUFFIXES
+    # Sound may come with transcripts and lists, so tables count only if they hold numbers.
+    texts = root.keeping(TEXT_SUFFIXES).files if tables >= sounds else []
+    few = texts[:: len(texts) // _TABLES_EXAMINED + 1] if tables > max(2 * pictures, binary) else []
+    votes = Counter(_table_kind(path, request) for path in few)
+    if votes["sensor"] > votes["events"]:
+        return TEXT_SUFFIXES
+    return SOUND_SUFFIXES if sounds > max(pictures, binary) and not votes["events"] else None
+
+
+def holds_signal(path: Path, request: Request) -> bool:
+    """Whether a single file is a signal, and not a recording of events."""
+    if (suffix := path.suffix.lower()) in TEXT_SUFFIXES:
+        return request.asks_for_signals or _table_kind(path, request) == "sensor"
+    return (
+        suffix in SOUND_SUFFIXES
+        or (suffix == ".npy" and request.asks_for_signals)
+        or _holds_spikes(path)
+    )
+
+
+def _table_kind(path: Path, request: Request) -> str | None:
+    """Whether a table holds "events" or a "sensor"'s readings. None is neither."""
+    settings = request.settings
+    kind = kind_of_table(path, settings.reading)
+    if kind and request.asks_for_signals and not request.preprocessing:
+        return "sensor"
+    is_for_events = settings.kind == "events" or settings.sensor_size or settings.one_based
+    return "events" if kind and (is_for_events or request.has_fixed_step) else kind
+
+
+def _holds_spikes(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" and path.stat().st_size > 0 and are_spikes(load_npy(path))
 
 
 def from_image_files(layout: Layout, request: Request) -> Dataset:

@@ -1,7 +1,7 @@
 """Working out a folder's layout: which files are samples, and each one's class and split."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,27 +9,27 @@ from ..errors import DataError, conversion_advice
 from ..progress import first_few, log
 from ..spans import labels_file
 from ..splits import TEST, TRAIN, VALIDATION, split_called, split_mentioned
+from ..tables import TEXT_SUFFIXES
 from .listing import (
-    TEXT_SUFFIXES,
     Folder,
     LabelledFiles,
+    Splits,
     children,
     label_of,
+    labelled_lists,
     labels_from_table,
     listed_splits,
 )
 
 # Names of folders that are not classes: generic containers, and recording sessions.
 _CONTAINER = re.compile(
-    r"images?|imgs?|data|files|samples|events|recordings|frames|raw|unlabell?ed", re.I
+    r"images?|imgs?|data|files|samples|events|recordings|frames|raw|unlabell?ed|audio|sounds|wavs?|csvs?",
+    re.I,
 )
 _SESSION = re.compile(
     r"(user|subject|person|participant|session|take|trial|day|s|p)[ _-]?\d.*", re.I
 )
 _ARCHIVE = re.compile(r"(.+?)\.(zip|tar|tgz|tar\.\w+|7z|rar)", re.I)
-
-# Maps each split to the path where it was found, and to its files.
-Splits = dict[str, tuple[Path, LabelledFiles]]
 
 
 @dataclass(frozen=True)
@@ -39,34 +39,54 @@ class Layout:
     scored_on: str = TEST
 
 
-def find_layout(everything: Folder, suffixes: Collection[str]) -> Layout:
-    """Find the class and split of each file in `everything` that ends in one of `suffixes`."""
-    root = _unwrapped(everything.keeping(suffixes))
+def find_layout(
+    everything: Folder,
+    suffixes: Collection[str],
+    scored: tuple[str, str] = (TEST, VALIDATION),
+    labels_itself: Callable[[Path], object] = labels_file,
+    are_signals: bool = False,
+) -> Layout:
+    """Find the class and split of each file in `everything` that ends in one of `suffixes`.
+
+    Signals are published in more layouts. Applying those to images and events would give the data
+    of existing runs another split.
+    """
+    top = everything.keeping(suffixes, labels_itself)
+    listed = labelled_lists(top) if are_signals and not _split_folders(top) else {}
+    root = top if listed else _unwrapped(top)
     if root.path != everything.path:
         log.info(f"{everything.path}: the data set is in {root.path.relative_to(everything.path)}.")
     _warn_of_archives(root)
-    splits = _folder_splits(root) or _splits_in_classes(root)
+    splits = listed or _folder_splits(root) or _splits_in_classes(root)
     if not splits:
         _check_are_classes(root)
         files = _labelled(root, None)
-        splits = listed_splits(root.path, files) or {TRAIN: (root.path, files)}
-    layout = _choose(splits)
+        splits = listed_splits(root.path, files, are_signals)
+        if are_signals and not splits:
+            above = top.path != root.path and listed_splits(top.path, files, True)
+            splits = above or _files_as_splits(files)
+        splits = splits or {TRAIN: (root.path, files)}
+    layout = _choose(splits, scored)
     if not layout.train and not layout.test:
         remedy = (not root.files and conversion_advice(everything.files)) or (
             " Lay them out as train/<class>/<file> and test/<class>/<file>, or as <class>/<file>."
         )
         raise DataError(f"{root.path}: no {'labelled ' * bool(root.files)}samples found.{remedy}")
-    _warn_of_unused(everything, {path for path, _ in (*layout.train, *layout.test)})
+    in_lists = [file for place, files in splits.values() if place.is_file() for file in files]
+    _warn_of_unused(everything, {path for path, _ in (*layout.train, *layout.test, *in_lists)})
     return layout
 
 
 def _unwrapped(folder: Folder) -> Folder:
     """Descend through the wrapper folders that archives and download scripts put around data."""
-    if _split_folders(folder) or any(map(labels_file, folder.own_files)):
+    if _split_folders(folder) or any(map(folder.labels_itself, folder.own_files)):
         return folder
     if len(folder.folders) == 1:
         only = folder.folders[0]
-        is_class = not _class_folders(only) and not any(map(labels_file, only.own_files))
+        # A class's own folder may hold tables with a label column, and it still names the class.
+        is_unnamed = _CONTAINER.fullmatch(only.path.name) or _SESSION.fullmatch(only.path.name)
+        labels_itself = folder.labels_itself if is_unnamed else labels_file
+        is_class = not _class_folders(only) and not any(map(labels_itself, only.own_files))
         return folder if is_class else _unwrapped(only)
     whole = [inner for inner in folder.folders if _holds_splits(inner)]
     if len(whole) > 1:
@@ -107,7 +127,7 @@ def _split_folders(folder: Folder) -> list[Folder]:
         inner
         for inner, is_plain in zip(named, are_plain, strict=True)
         if (is_plain or len(splits) > 1 or len(folder.folders) == 1)
-        and (_class_folders(inner) or any(map(labels_file, inner.own_files)))
+        and (_class_folders(inner) or any(map(inner.labels_itself, inner.own_files)))
     ]
 
 
@@ -153,7 +173,7 @@ def _subclasses(folder: Folder) -> list[str]:
 
 def _check_are_classes(root: Folder) -> None:
     """Refuse top folders that share subfolder names: they may be splits or domains, not classes."""
-    if len(root.folders) < 2 or labels_file(root.folders[0].files[0]):
+    if len(root.folders) < 2 or root.labels_itself(root.folders[0].files[0]):
         return
     shared = set.intersection(*(set(_subclasses(folder)) for folder in root.folders))
     if len(shared) > 1:
@@ -170,26 +190,37 @@ def _labelled(folder: Folder, split: str | None) -> LabelledFiles:
     classes = _class_folders(folder)
     while split and len(classes) == 1 and split_mentioned(classes[0].path.name) == split:
         classes = _class_folders(classes[0])  # train.zip often unpacks into train/train/
-    nested = [c for c in classes if len(_subclasses(c)) > 1 and not labels_file(c.files[0])]
+    nested = [c for c in classes if len(_subclasses(c)) > 1 and not c.labels_itself(c.files[0])]
     if nested and (split is None or len(classes) == 1):
         log.warning(
             f"{nested[0].path} is taken as one class. If its folders are the classes "
             f"({first_few(_subclasses(nested[0]))}), give the path that holds them."
         )
-    spanned = [(p, "") for p in (folder.own_files if classes else folder.files) if labels_file(p)]
+    loose = folder.own_files if classes else folder.files
+    spanned = [(path, "") for path in loose if folder.labels_itself(path)]
     filed = [(path, label) for c in classes for label in [label_of(c.path)] for path in c.files]
     return spanned + filed or labels_from_table(folder, split)
 
 
-def _choose(splits: Splits) -> Layout:
-    """Score on the test split, or on the validation split if only that has usable labels."""
+def _files_as_splits(files: LabelledFiles) -> Splits:
+    """Find the splits of recordings that are named for them, such as train.csv and test.csv."""
+    splits: Splits = {}
+    for path, label in files:
+        if label or not (split := split_mentioned(path.stem)):
+            return {}
+        splits.setdefault(split, (path, []))[1].append((path, label))
+    return splits if TRAIN in splits else {}
+
+
+def _choose(splits: Splits, scored: tuple[str, str]) -> Layout:
+    """Score on the first split of `scored`, or on the second if only that has usable labels."""
     train = splits[TRAIN][1] if TRAIN in splits else []
     if TRAIN in splits and not train:
         return Layout([], [])
     for split, (place, files) in splits.items():
         if not files:
             log.warning(f"{place}: has no labels, so it can't be scored on as the {split} split.")
-    labelled = [split for split in (TEST, VALIDATION) if split in splits and splits[split][1]]
+    labelled = [split for split in scored if split in splits and splits[split][1]]
     classes = {label for _, label in train}
     scorable = [s for s in labelled if any(label in classes for _, label in splits[s][1])]
     scored_on = next(iter(scorable or labelled), None)

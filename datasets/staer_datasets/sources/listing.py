@@ -5,7 +5,7 @@ Files are listed in the same order on every machine.
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -16,7 +16,7 @@ from ..labels import label_text, natural_key
 from ..progress import log
 from ..spans import labels_file
 from ..splits import TEST, TRAIN, VALIDATION, split_mentioned
-from ..tables import read_list
+from ..tables import TEXT_SUFFIXES, read_list
 
 # Files that are never samples: those of operating systems, notes, and known label files.
 _IGNORED = re.compile(
@@ -24,8 +24,9 @@ _IGNORED = re.compile(
     r"|.*_labels\.csv|trials_to_(train|test)\.txt|gesture_mapping\.csv",
     re.I,
 )
-TEXT_SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
 LabelledFiles = list[tuple[Path, str]]
+# Maps each split to the path where it was found, and to its files.
+Splits = dict[str, tuple[Path, LabelledFiles]]
 _LABEL_HEADING = re.compile(r"(label|class|category|target)s?([ _]?(id|name))?", re.I)
 
 
@@ -33,6 +34,7 @@ _LABEL_HEADING = re.compile(r"(label|class|category|target)s?([ _]?(id|name))?",
 class Folder:
     path: Path
     entries: list["Path | Folder"]
+    labels_itself: Callable[[Path], object] = labels_file  # true of a file that needs no class
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -53,13 +55,15 @@ class Folder:
         parts = (entry.files if isinstance(entry, Folder) else [entry] for entry in self.entries)
         return [file for part in parts for file in part]
 
-    def keeping(self, suffixes: Collection[str]) -> "Folder":
+    def keeping(
+        self, suffixes: Collection[str], labels_itself: Callable[[Path], object] = labels_file
+    ) -> "Folder":
         entries = [
-            entry.keeping(suffixes) if isinstance(entry, Folder) else entry
+            entry.keeping(suffixes, labels_itself) if isinstance(entry, Folder) else entry
             for entry in self.entries
             if isinstance(entry, Folder) or entry.suffix.lower() in suffixes
         ]
-        return Folder(self.path, entries)
+        return Folder(self.path, entries, labels_itself)
 
 
 def children(folder: Path) -> list[Path]:
@@ -80,9 +84,13 @@ def printable(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, LabelledFiles]]:
-    """Map each split to its list, such as DVS Gesture's `trials_to_train.txt`, and its files."""
-    tables = (path for path in _tables_in(root) if not labels_file(path))
+def listed_splits(root: Path, files: LabelledFiles, trains_on_rest: bool = False) -> Splits:
+    """Map each split to its list, such as DVS Gesture's `trials_to_train.txt`, and its files.
+
+    With `trains_on_rest`, no list of training files is needed, as in Speech Commands.
+    """
+    samples = {path for path, _ in files} if trains_on_rest else set()
+    tables = (path for path in _tables_in(root) if not labels_file(path) and path not in samples)
     lists = [(split_mentioned(path.stem), path) for path in tables]
     if not any(split for split, _ in lists):
         return {}
@@ -91,7 +99,7 @@ def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, Lab
         for path, label in files
         for name in (path.relative_to(root).with_suffix(s).as_posix() for s in ("", path.suffix))
     }
-    found: dict[str, tuple[Path, LabelledFiles]] = {}
+    found: Splits = {}
     for split, path in lists:
         names = [PureWindowsPath(row[0]).as_posix() for row in read_list(path)] if split else []
         if not split or not (members := {by_name[name] for name in names if name in by_name}):
@@ -106,6 +114,9 @@ def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, Lab
                 f"{root} is incomplete: it lacks {len(absent)} of the {len(names)} files in "
                 f"{path.name}, such as {absent[0]}, or their labels."
             )
+    if trains_on_rest and found and TRAIN not in found:
+        listed = {file for _, members in found.values() for file in members}
+        found[TRAIN] = root, [file for file in files if file not in listed]
     if TRAIN not in found or not {TEST, VALIDATION} & set(found):
         return {}
     listing, scored = found.get(TEST) or found[VALIDATION]
@@ -115,6 +126,23 @@ def listed_splits(root: Path, files: LabelledFiles) -> dict[str, tuple[Path, Lab
             "Keep each file to one list."
         )
     return found
+
+
+def labelled_lists(root: Folder) -> Splits:
+    """Like `listed_splits`, for lists that have a column of labels, wherever their files lie."""
+
+    def has_labels(table: Path) -> bool:
+        return any(_LABEL_HEADING.fullmatch(cell) for row in read_list(table)[:1] for cell in row)
+
+    tables = [path for path in _tables_in(root.path) if split_mentioned(path.stem)]
+    if not tables or any(map(root.labels_itself, tables)) or not all(map(has_labels, tables)):
+        return {}
+    splits = listed_splits(root.path, [(path, "") for path in root.files])
+    return {
+        split: (table, [(path, labels[path]) for path, _ in files if path in labels])
+        for split, (table, files) in splits.items()
+        for labels in [_read_labels(table, [path for path, _ in files])]
+    }
 
 
 def labels_from_table(folder: Folder, split: str | None) -> LabelledFiles:
@@ -142,6 +170,8 @@ def labels_from_table(folder: Folder, split: str | None) -> LabelledFiles:
 def _read_labels(table: Path, files: list[Path]) -> dict[Path, str]:
     """Read a table of file names and labels, in that order unless a header names the label."""
     by_name = {name: path for path in files for name in (path.stem, path.name)}
+    # Files in different folders may share a name, so a row's whole path comes first.
+    by_path = {os.path.relpath(path, table.parent).replace(os.sep, "/"): path for path in files}
     rows = read_list(table)
     header = rows[0] if rows else []
     headed = [i for i, heading in enumerate(header) if _LABEL_HEADING.fullmatch(heading)]
@@ -152,7 +182,10 @@ def _read_labels(table: Path, files: list[Path]) -> dict[Path, str]:
     for row in rows:
         # Outside the first column a file name needs a suffix, since a bare number may be a width.
         names = [row[0], *(field for field in row[1:] if headed and "." in field)][column == 0 :]
-        path = next(filter(None, (by_name.get(PureWindowsPath(n).name) for n in names)), None)
+        found = (
+            by_path.get(n.as_posix()) or by_name.get(n.name) for n in map(PureWindowsPath, names)
+        )
+        path = next(filter(None, found), None)
         label = label_text(row[column]) if column < len(row) else ""
         if path and label and labels.setdefault(path, label) != label:
             raise DataError(f"{table}: gives {path.name} two labels. Give each file one.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,16 @@ from PIL import Image
 
 from ..dataset import Dataset
 from ..errors import DataError
+from ..events.formats.arrays import read_arrays
 from ..images.pixels import to_8_bit
+from ..labels import label_text
 from ..preprocessing import EventInput
+from ..signals.formats import are_spikes
 from ..splits import TEST
 from . import Request
 from .arrays import from_arrays, from_frame_sequences, label_texts, named_splits
 from .recordings import Entry, from_recordings
+from .signals import from_signals
 
 _FORMS = (
     "Give (x, y), ((x, y), (x_test, y_test)), a dict with x_train and y_train, or an object whose "
@@ -58,7 +63,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
 def load_object(source: Any, request: Request) -> Dataset:
     name, scored_on = request.name, TEST
     if isinstance(source, Mapping):
-        train, test, scored_on = named_splits(name, source)
+        train, test, scored_on = named_splits(request, source)
     elif _is_two(source) and not _is_arrays(source) and not _is_item(source[1]):
         train, test = source
     else:
@@ -68,7 +73,10 @@ def load_object(source: Any, request: Request) -> Dataset:
         raise DataError(f"{name}: holds no samples.")
     if sensor := getattr(train, "sensor_size", None):
         request = request.with_defaults({"sensor_size": tuple(sensor[:2])})
-    return replace(_load([part for part in parts if part.count], request), scored_on=scored_on)
+    dataset = _load([part for part in parts if part.count], request)
+    speakers = getattr(train, "speaker", ())  # Tonic's SHD has them, for `holdout_by`
+    names = [f"speaker {label_text(one)}" for one in speakers] if np.ndim(speakers) == 1 else []
+    return replace(dataset, scored_on=scored_on, file_names=names)
 
 
 def _load(parts: list[_Part], request: Request) -> Dataset:
@@ -79,9 +87,11 @@ def _load(parts: list[_Part], request: Request) -> Dataset:
         for i in range(part.count)
     ]
     labels = [text for part in parts for text in label_texts(name, part.labels, part.count)]
-    if _are_events(first, parts[0], request):
+    are_signals = are_spikes(first) or (request.asks_for_signals and not first.dtype.names)
+    if are_signals or _are_events(first, parts[0], request):
         entries = [Entry(*fetcher, label) for fetcher, label in zip(fetchers, labels, strict=True)]
-        return from_recordings(request, entries[: parts[0].count], entries[parts[0].count :])
+        load = from_signals if are_signals else from_recordings
+        return load(request, entries[: parts[0].count], entries[parts[0].count :])
     are_frames = first.ndim == 4 or request.is_sequence(first.shape)
     if are_frames and any(callable(part.samples) for part in parts):
         named = ((name, request.as_frames(fetch()[None])[0]) for name, fetch in fetchers)
@@ -96,7 +106,7 @@ def _are_events(first: np.ndarray, part: _Part, request: Request) -> bool:
         return bool(first.dtype.names)
     if request.is_sequence(first.shape) and not request.settings.columns:
         return False
-    if request.preprocessing or request.settings.columns:
+    if request.preprocessing or request.settings.columns or request.settings.kind:
         return not request.preprocessing or isinstance(request.preprocessing, EventInput)
     rows, columns = first.shape
     lengths = (len(part.fetch(i)) for i in range(min(part.count, 8)))
@@ -169,3 +179,14 @@ def _is_arrays(value: Any) -> bool:
 
 def _is_label(value: Any) -> bool:
     return np.isscalar(value) or getattr(value, "shape", None) in ((), (1,))
+
+
+def load_npz(path: Path, request: Request) -> Dataset:
+    train, test, scored_on = named_splits(request, read_arrays(path))
+    if not isinstance(train, tuple) or not isinstance(test, tuple | None):
+        raise DataError(f"{path}: has no labels. Save x_train and y_train, x_test and y_test.")
+    if request.asks_for_signals or are_spikes(train[0]):
+        dataset = load_object(train if test is None else (train, test), request)
+    else:
+        dataset = from_arrays(request, train, test)
+    return replace(dataset, scored_on=scored_on)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import cache
 from ..dataset import Dataset, Frames, RawEvents, Split
 from ..errors import DataError
-from ..events import cache
 from ..events.binning import (
     all_warnings,
     bin_events,
@@ -47,7 +47,7 @@ class Entry(NamedTuple):
     """A labelled recording that has not been read yet."""
 
     name: str
-    source: Path | Callable[[], np.ndarray]  # a file, or a function that returns the events
+    source: Path | Callable[[], np.ndarray]  # a file, or a function that returns an array
     label: str
 
     @classmethod
@@ -63,7 +63,9 @@ class Entry(NamedTuple):
             with self.source.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest() + self.source.suffix.lower()
         events = self.source()
-        return hashlib.sha256(f"{events.dtype}".encode() + events.tobytes()).hexdigest()
+        return hashlib.sha256(
+            f"{events.dtype}{events.shape}".encode() + events.tobytes()
+        ).hexdigest()
 
     def open(self, options: ReadOptions) -> Recording:
         if isinstance(self.source, Path):
@@ -110,8 +112,9 @@ class _Recordings:
     def scan(self, entry: Entry) -> tuple[str, Summary]:
         """The hash of a recording's content, and its summary, which is cached."""
         digest = entry.digest()
-        summary = cache.cached_summary(
+        summary = cache.cached(
             cache.path_for(digest, self.options_key, self.sensor),
+            Summary,
             lambda: summarise(entry.open(self.options).on_sensor(self.sensor)),
         )
         check_not_empty(entry.name, summary)
@@ -201,13 +204,15 @@ class _Windows:
 def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dataset:
     """Bin every recording now. The samples stay on disk, and are read from there when needed."""
     request, entries, options = recordings.request, recordings.entries, recordings.options
-    scans = _in_parallel(recordings.scan, entries, "Reading recordings")
+    scans = in_parallel(recordings.scan, entries, "Reading recordings")
     digests, summaries = zip(*scans, strict=True)
     names = [entry.name for entry in entries]
     warn_by_name(zip(names, (summary.notes for summary in summaries), strict=True))
     if not (preprocessing := fixed):
         known = list(summaries[: len(recordings.representative)])
-        chosen = choose_event_preprocessing(request.name, known, request.settings, request.steps)
+        chosen = choose_event_preprocessing(
+            request.name, known, request.settings, request.event_steps
+        )
         preprocessing = recordings.with_hot_pixels(chosen, recordings.representative)
     binning = recordings.with_stride(preprocessing)
     binning_key = cache.path_for(binning.model_dump(), recordings.options_key).name
@@ -220,14 +225,15 @@ def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dat
         _check_spans(entry.name, len(spans), longest, binning)
         labels = [window.label for window in sampled_windows(spans, binning)]
         path = cache.path_for(digests[number], binning_key, [span[:2] for span in spans])
-        totals = cache.cached_frames(
-            path,
-            len(labels) * math.prod(binning.sample_shape),
-            lambda: bin_events(entry.name, entry.open(options), spans, binning, keep_last=False),
-        )
+
+        def binned() -> Iterator[tuple[np.ndarray, int]]:
+            found = bin_events(entry.name, entry.open(options), spans, binning, keep_last=False)
+            yield found.samples, found.counted
+
+        totals = cache.cached_frames(path, len(labels) * math.prod(binning.sample_shape), binned)
         return path, labels, totals, binning_warnings(summary.events, totals[0], longest, binning)
 
-    filled = _in_parallel(fill, range(len(entries)), "Binning recordings")
+    filled = in_parallel(fill, range(len(entries)), "Binning recordings")
     paths, labels, totals, warnings = zip(*filled, strict=True)
     warn_by_name(zip(names, warnings, strict=True))
     frames = cache.CachedFrames(list(paths), list(map(len, labels)), binning.sample_shape)
@@ -275,7 +281,7 @@ def _check_spans(name: str, count: int, longest: int, preprocessing: EventInput)
         )
 
 
-def _in_parallel(work: Callable[[Any], Any], items: Sequence[Any], description: str) -> list[Any]:
+def in_parallel(work: Callable[[Any], Any], items: Sequence[Any], description: str) -> list[Any]:
     """Map on threads, which is enough because hashing, file reads and numpy release the GIL."""
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:

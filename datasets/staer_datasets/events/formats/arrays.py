@@ -69,7 +69,7 @@ def array_names(path: Path) -> set[str]:
 
 
 def read_npy(path: Path, options: ReadOptions) -> Recording:
-    return events_from_array(str(path), _Remapped(path), options)
+    return events_from_array(str(path), Remapped(path), options)
 
 
 def read_npz(path: Path, options: ReadOptions) -> Recording:
@@ -88,7 +88,7 @@ def events_from_arrays(
         keys = _choose(name, arrays, options)
         shapes, fields = [arrays[key].shape for key in keys], arrays[keys[0]].dtype.names
         for key, shape in zip(keys, shapes, strict=True):
-            if not isinstance(arrays[key], _Remapped):
+            if not isinstance(arrays[key], Remapped):
                 check_unpacked_size(Path(name), math.prod(shape) * arrays[key].dtype.itemsize)
         if len(set(map(math.prod, shapes))) > 1:
             raise DataError(f"{name}: t, x, y and p have different lengths. Save them again.")
@@ -190,7 +190,7 @@ def _candidates(arrays: Arrays) -> tuple[dict[str, list[str]], dict[str, list[st
     return apart, tables
 
 
-class _Remapped:
+class Remapped:
     """An .npy file that is mapped again for each slice, which frees the pages already read."""
 
     def __init__(self, path: Path) -> None:

@@ -22,11 +22,11 @@ _PROPHESEE_CODEC = 36559
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Recording:
-    return events_from_arrays(str(path), partial(_open_hdf5, path), options)
+    return events_from_arrays(str(path), partial(open_hdf5, path), options)
 
 
 @contextmanager
-def _open_hdf5(path: Path) -> Iterator[Arrays]:
+def open_hdf5(path: Path) -> Iterator[Arrays]:
     import h5py
     import hdf5plugin  # noqa: F401  # importing it gives h5py Blosc, Zstandard, LZ4 and others
 
@@ -63,7 +63,7 @@ def read_mat(path: Path, options: ReadOptions) -> Recording:
 
     @contextmanager
     def version_7_3() -> Iterator[Arrays]:
-        with _open_hdf5(path) as arrays:
+        with open_hdf5(path) as arrays:
             yield {key: _as_in_matlab(array) for key, array in arrays.items()}
 
     if h5py.is_hdf5(path):

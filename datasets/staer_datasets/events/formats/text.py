@@ -19,7 +19,14 @@ from ...tables import (
     unit_named,
     units_in,
 )
-from ..columns import Columns, Table, column_positions, names_all_columns, table_to_recording
+from ..columns import (
+    IF_A_SENSOR,
+    Columns,
+    Table,
+    column_positions,
+    names_all_columns,
+    table_to_recording,
+)
 from ..recording import Recording
 
 _MAX_PREAMBLE_LINES = 200
@@ -42,7 +49,9 @@ def read_text(path: Path, options: ReadOptions) -> Recording:
     if start == len(lines):
         has_header = any(names_all_columns(_names_in(above, width, None) or ()) for width in (4, 6))
         if not has_header or start == _MAX_PREAMBLE_LINES:
-            raise DataError(f"{path}: has no lines of numbers. Write each event as t x y p.")
+            raise DataError(
+                f"{path}: has no lines of numbers. Write each event as t x y p.{IF_A_SENSOR}"
+            )
         return Recording(str(path), lambda: iter(()), _size_above(preamble))
     width, delimiter = len(lines[start].fields), delimiter_of(lines[start].text)
     names = _names_in(above, width, delimiter)

@@ -2,19 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from staer_files import write_file
+from staer_files import new_file, write_file
 
-from ..storage import cache_folder
-from .binning import Binned
-from .recording import Summary
+from .storage import cache_folder
 
-_VERSION = 4  # raise this when a reader or the binning starts to give other results
+Record = TypeVar("Record")
+_VERSION = 4  # raise this when a reader, the binning or a front end starts to give other results
 _HEADER_BYTES = 16  # two int64: the number of events before and after clipping
 
 
@@ -23,24 +22,35 @@ def path_for(*key: object) -> Path:
     return cache_folder() / "frames" / digest[:2] / digest[2:]
 
 
-def cached_summary(path: Path, compute: Callable[[], Summary]) -> Summary:
+def cached(path: Path, kind: type[Record], compute: Callable[[], Record]) -> Record:
+    """Compute a dataclass and store it at `path` as JSON, unless it is there already."""
     try:
-        return Summary(**json.loads(path.read_bytes()))
+        return kind(**json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):
-        summary = compute()
-        _store(path, json.dumps(asdict(summary)).encode())
-        return summary
+        record = compute()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path, json.dumps(vars(record)).encode(), cached=True)
+        return record
 
 
-def cached_frames(path: Path, size: int, compute: Callable[[], Binned]) -> np.ndarray:
+def cached_frames(
+    path: Path, size: int, compute: Callable[[], Iterable[tuple[np.ndarray, int]]]
+) -> np.ndarray:
     """Compute and store `size` bytes of frames at `path`, unless they are there already.
 
-    Returns the number of events before and after clipping.
+    `compute` gives them in parts, each with the number of its events before clipping. Returns the
+    number of events before and after clipping.
     """
     if not path.is_file() or path.stat().st_size != _HEADER_BYTES + size:
-        binned = compute()
-        header = np.array([binned.counted, binned.samples.sum(dtype=np.int64)], np.int64)
-        _store(path, header.data, binned.samples.data)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with new_file(path, shared=True) as partial, partial.open("wb") as file:
+            header = np.zeros(2, np.int64)
+            file.seek(_HEADER_BYTES)
+            for frames, counted in compute():
+                file.write(np.ascontiguousarray(frames).data)
+                header += counted, frames.sum(dtype=np.int64)
+            file.seek(0)
+            file.write(header.data)
     return np.fromfile(path, np.int64, 2)
 
 
@@ -58,8 +68,3 @@ class CachedFrames:
                 file.seek(_HEADER_BYTES + (row - self._starts[owner]) * sample.size)
                 sample[:] = np.frombuffer(file.read(sample.size), np.uint8).reshape(self._shape)
         return samples
-
-
-def _store(path: Path, *parts: bytes | memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, *parts, cached=True)
