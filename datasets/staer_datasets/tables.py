@@ -27,6 +27,7 @@ _PLAIN = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?", re
 _GROUPED = re.compile(
     r"[-+−]?[1-9][0-9]{0,2}([.,'’ \xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)([.,])[0-9]*)?"
 )
+_TOTAL = re.compile(r'"?((grand )?totals?|sum|average|mean):?"?[\s,;|]', re.I)
 _OTHER_MARK = {".": ",", ",": "."}
 _LONGEST_LINE = 10_000
 _BLOCK_LINES = 1 << 18
@@ -329,6 +330,9 @@ class SparseRows(NumberRows):
     def read_with(self, texts: list[int | None]) -> Iterator[tuple[np.ndarray, list[list[str]]]]:
         """Yield each block's numbers, and the cells of those columns in `texts` that are given."""
         for table, block in self._blocks():
+            last = next(filter(_HAS_CONTENT.match, reversed(block)))
+            if _TOTAL.match(last):
+                raise DataError(f"{self.path}: ends in a row of totals. Remove that row.")
             lines = filter(_HAS_CONTENT.match, block if set(texts) != {None} else ())
             rows = list(
                 csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)

@@ -97,7 +97,8 @@ def _counts(signal: Signal, how: SignalInput) -> Iterator[np.ndarray]:
 def cut(signal: Signal, how: SignalInput, clips: Iterable[Clip]) -> Iterator[np.ndarray]:
     """Yield the raw samples of clips that come in the order of their starts, in one reading."""
     blocks = raw_blocks(signal, how)
-    held, offset = np.zeros((0, how.front_end.channels), how.front_end.dtype), 0
+    held: np.ndarray = np.zeros((0, how.front_end.channels), how.front_end.dtype)
+    offset = 0  # of the first held sample
     for start, stop, _ in clips:
         while offset + len(held) < stop and (block := next(blocks, None)) is not None:
             passed = min(start - offset, len(held))

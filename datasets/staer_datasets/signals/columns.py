@@ -45,7 +45,8 @@ _IDENTIFIER = (
     | {"note", "notes", "comment", "comments"},
     {"0", "index", "count", "no", "nr", "num", "number", "name"},
 )
-_NUMBER_WITH_UNIT = re.compile(r"[-+−'$€]?\s?[0-9][0-9.,]*\s?[^0-9.,]*2?|true|false", re.I)
+_ENDS_IN_NUMBER = re.compile(r"(^|\s)\W?\d+[^\w\s]\d+$")
+_NUMBER_WITH_UNIT = re.compile(r"[^\w]{0,2}\d[\d.,]*(e[-+]?\d+)?[^\d.,]*2?|true|false", re.I)
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def _with_header(path: Path, head: Head, above: list[Line]) -> Head:
         names = fields_of(
             line.text.lstrip().lstrip("#% ") if line.is_comment else line.text, head.delimiter
         )
-        is_words = not any(map(is_number, names)) or _are_numbered(names)
+        is_faulty_row = all(is_missing(name) or _ENDS_IN_NUMBER.search(name) for name in names)
+        is_words = not (is_faulty_row or any(map(is_number, names))) or _are_numbered(names)
         if names and is_words and (not line.is_comment or len(names) == head.width > 1):
             found.append((line, names))
     found = [(line, names) for line, names in found if not line.is_comment] or found

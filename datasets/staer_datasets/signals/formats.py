@@ -43,11 +43,11 @@ def open_signal(
         raise DataError(f"{name}: is empty. Replace it or remove it.")
     if suffix == ".npy":
         return _from_array(name, Remapped(given), options, model)
-    _check_source(name, "sound" if suffix in SOUND_SUFFIXES else "sensor", model, settings)
+    check_source(name, "sound" if suffix in SOUND_SUFFIXES else "sensor", model, settings)
     return _read_sound(given) if suffix in SOUND_SUFFIXES else read_table(given, options, model)
 
 
-def _check_source(
+def check_source(
     name: str, source: SignalSource, model: SignalInput | None, settings: ReadingSettings
 ) -> None:
     if model and model.source != source:
@@ -97,7 +97,7 @@ def are_spikes(array: Any) -> bool:
 def _from_array(name: str, array: Any, options: ReadOptions, model: SignalInput | None) -> Signal:
     explicit, shape = options.explicit, array.shape
     if are_spikes(array) and len(shape) == 1:
-        _check_source(name, "spikes", model, explicit)
+        check_source(name, "spikes", model, explicit)
         return _from_spikes(name, array[:], options)
     if model and model.source == "spikes":
         raise DataError(f"{name}: is not spikes. Give an array with the fields t and x.")

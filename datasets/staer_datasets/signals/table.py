@@ -21,6 +21,7 @@ from .recording import BLOCK, GAP, Block, Signal
 _ROW = "a reading of each channel"
 _CLOCK = re.compile(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)")
 _EPOCH_US = 1e15, 4e15  # from 2001 to 2096
+_SPREADSHEET_DAYS = 36_000, 73_000  # a spreadsheet may save a date as its days since 1900
 _MAX_RATE_RATIO = 30  # units are a factor of 1000 apart, so a wrong one is further off than this
 
 
@@ -184,7 +185,8 @@ def _timed(
         last, count = first, 0
         for block in rows():
             assert block.times is not None
-            if not (advances := np.diff(block.times, prepend=last) >= 0).all():
+            advances = np.isfinite(block.times) & (block.times >= np.r_[last, block.times[:-1]])
+            if not advances.all():
                 raise DataError(
                     f"{name}: {heading} is missing or falls back in row "
                     f"{count + advances.argmin() + 1} of the readings. Sort the rows, split "
@@ -227,11 +229,13 @@ def _unit(
         or (min(declared) if len(declared) == 1 else None)
         or epoch_unit
         or options.trained.time_unit
-        or ("s" if step < 0.75 else None)
+        or (
+            "s" if step < 0.75 and not _SPREADSHEET_DAYS[0] < first < _SPREADSHEET_DAYS[1] else None
+        )
     )
     if not unit:
         raise DataError(
             f"{name}: {heading} rises by about {step:.3g} a row, in no stated unit. Give the unit "
-            "as `time_unit`, or in the header, as in time_ms."
+            "as `time_unit` (s, ms, us or ns), or in the header, as in time_ms."
         )
     return unit

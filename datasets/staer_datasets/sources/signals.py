@@ -25,7 +25,7 @@ from ..signals.choice import (
     scaled,
 )
 from ..signals.clips import Clip, cutting_notes, raw_clips, reading_notes, whole_clip, windows_of
-from ..signals.formats import HOLDS, open_signal
+from ..signals.formats import HOLDS, SOUND_SUFFIXES, check_source, open_signal
 from ..signals.recording import Signal, SignalSummary, summarise_signal
 from ..signals.table import numbered
 from ..spans import read_spans
@@ -45,15 +45,17 @@ class _Reader:
         given = entry.source if isinstance(entry.source, Path) else entry.source()
         return open_signal(entry.name, given, self.settings, self.model)
 
-    @property
-    def key(self) -> str:
+    def key(self, entry: Entry) -> str:
+        """What decides how a recording is read. Nothing does for sound, so commands share it."""
+        if isinstance(entry.source, Path) and entry.source.suffix.lower() in SOUND_SUFFIXES:
+            return ""
         return self.settings.model_dump_json() + (
             self.model.model_dump_json() if self.model else ""
         )
 
     def scan(self, entry: Entry) -> tuple[str, SignalSummary]:
         """The hash of a recording's content, and its summary, which is cached."""
-        path = cache.path_for("signal", digest := entry.digest(), self.key)
+        path = cache.path_for("signal", digest := entry.digest(), self.key(entry))
         return digest, cache.cached(path, SignalSummary, lambda: summarise_signal(self.open(entry)))
 
     def following(self, first: Entry) -> "_Reader":
@@ -95,6 +97,7 @@ def from_signals(request: Request, train: Sequence[Entry], test: Sequence[Entry]
     reader = _Reader(settings.reading, fixed).following(entries[0])
     digests, summaries = zip(*in_parallel(reader.scan, entries, "Reading signals"), strict=True)
     _check_alike(names, summaries)
+    check_source(names[0], summaries[0].source, fixed, settings)
     rate = fixed.front_end.rate if fixed else choose_rate(names, summaries, settings.rate)
     by_column = _are_labelled_by_column(request.name, entries, summaries)
 
@@ -118,11 +121,12 @@ def from_signals(request: Request, train: Sequence[Entry], test: Sequence[Entry]
             preprocessing = _scaled(reader, preprocessing, entries[known], digests, spans)
     # `learn` may use another stride than `train` did.
     how = preprocessing.model_copy(update={"stride": settings.stride or preprocessing.stride})
-    key = cache.path_for(reader.key, how.model_dump_json()).name
+    key = how.model_dump_json()
 
     def fill(number: int) -> tuple[Path, list[Clip], np.ndarray]:
         clips = windows_of(names[number], spans[number], how)
-        path = cache.path_for(digests[number], key, [clip[:2] for clip in clips])
+        places = [clip[:2] for clip in clips]
+        path = cache.path_for(digests[number], reader.key(entries[number]), key, places)
         size = len(clips) * math.prod(how.sample_shape)
         totals = cache.cached_frames(
             path, size, lambda: _frames(reader, entries[number], how, clips)
@@ -166,9 +170,9 @@ def _scaled(
     spans: Sequence[list[Clip]],
 ) -> SignalInput:
     """Scale a sensor's channels by the labelled parts only, since the rest may be mostly idle."""
-    key = reader.key + how.front_end.model_dump_json()
 
     def measure(i: int) -> Moments:
+        key = reader.key(entries[i]) + how.front_end.model_dump_json()
         path = cache.path_for("moments", digests[i], key, [span[:2] for span in spans[i]])
         return cache.cached(
             path, Moments, lambda: moments_of(reader.open(entries[i]), how, spans[i])
@@ -237,7 +241,7 @@ def _spans(
     elif entry.label and not by_column:
         ranges = [(start, end, entry.label) for start, end, _ in ranges or ()] or None
     if ranges is None:
-        return [whole]
+        return [] if by_column else [whole]
 
     def at(seconds: float) -> int:
         return min(max(0, math.ceil(seconds * (rate or 1) - 1e-3)), whole.stop)
