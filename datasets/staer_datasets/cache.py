@@ -13,7 +13,7 @@ from staer_files import new_file, write_file
 from .storage import cache_folder
 
 Record = TypeVar("Record")
-_VERSION = 4  # raise this when a reader, the binning or a front end starts to give other results
+_VERSION = 5  # raise this when a reader, the binning or a front end starts to give other results
 _HEADER_BYTES = 16  # two int64: the number of events before and after clipping
 
 

@@ -184,7 +184,7 @@ def _levels(steps: np.ndarray, how: SignalInput) -> np.ndarray:
     """For each step, the sound's energy, the number of spikes, or a sensor's features."""
     if how.source == "sensor":
         return how.front_end.frames(steps.reshape(-1, how.channels))
-    return (steps.var(axis=1) if how.source == "sound" else steps).sum(axis=1)
+    return steps.var(axis=(1, 2)) if how.source == "sound" else steps.sum(axis=(1, 2))
 
 
 def _most_active(levels: np.ndarray, how: SignalInput) -> int:
