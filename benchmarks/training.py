@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from staer_neuro.methods.staer import divergence
+from staer_neuro.networks.kernels.softdtw import divergence
 
 from .ours import finished, variants
 from .peers import ResNet19, Snntorch, standardised

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat
 
-from staer_datasets.frames import to_steps
 from staer_datasets.settings import Settings, setting
 
 from ..learning.gradients import Weights, losses_of, probe, trial_on
@@ -39,7 +38,7 @@ class Gmed(Er):
     def edits(self, replayed: Fields, ahead: Weights) -> np.ndarray:
         """Return the change to each replayed sample, in pixel values or event counts."""
         samples, targets = replayed["samples"], replayed["targets"]
-        frames = torch.from_numpy(to_steps(samples, self.network.steps)).requires_grad_()
+        frames = torch.from_numpy(self.network.frames(samples)).requires_grad_()
         before, after = (
             losses_of(probe(self.network, frames, weights), targets).mean()
             for weights in (None, ahead)

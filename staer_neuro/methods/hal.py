@@ -10,7 +10,6 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
-from staer_datasets.frames import to_steps
 from staer_datasets.settings import Settings, setting
 
 from ..learning.augment import augment
@@ -62,7 +61,7 @@ class Hal(Er):
         """Return the term to add to a step's gradient, to limit drift in the anchors' logits."""
         network, weight = self.network, self.settings.weight
         # The anchors join the step's batch, so that batch norm treats them like any other sample.
-        frames = np.concatenate([to_steps(samples, network.steps), self.state["anchors"]])
+        frames = np.concatenate([network.frames(samples), self.state["anchors"]])
         with torch.no_grad():
             now = probe(network, torch.from_numpy(frames))
             moves = torch._foreach_sub(list(ahead.values()), list(network.parameters()))
@@ -107,7 +106,7 @@ class Hal(Er):
         """Learn one anchor for each target, starting from noise. Anchors have a frame per step."""
         centre = torch.from_numpy(latents_of(now, shown).mean(axis=(0, 1))).to(now.head.device)
         mean, std = (torch.tensor(v)[:, None, None] for v in (self.recipe.mean, self.recipe.std))
-        shape = (len(targets), *to_steps(shown[:1], now.steps).shape[1:])
+        shape = (len(targets), *now.frames(shown[:1]).shape[1:])
         anchors = mean + std * torch.from_numpy(rng.standard_normal(shape, np.float32))
         with now.probing(measures=False), later.probing(measures=False):
             for _ in range(self.settings.anchor_steps):

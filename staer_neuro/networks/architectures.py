@@ -1,6 +1,7 @@
 """The built-in networks. Each is a function that takes a `NetworkBuilder` and returns a graph."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -27,9 +28,10 @@ from staer_export.graph import (
     Standardise,
 )
 from staer_export.graph.builder import GraphBuilder
+from staer_export.graph.neurons import AdaptiveLif
 
 from ..recipe import NetworkSettings
-from ..recipe.defaults import DEPTH
+from ..recipe.defaults import DEPTH, LAYERS
 
 _CONVNET_SIDE = 8  # the longest side of the feature map that the dense layer reads
 _SPECK_SIDE = 4  # the longest side of the feature map that the head reads
@@ -38,6 +40,8 @@ _SPECK_SIDE = 4  # the longest side of the feature map that the head reads
 _SPREAD, _LAST_SPREAD = 0.25, 1.0
 _TOKEN_SIDE = 8  # the longest side of the token map, so that a count of tokens fits a byte
 _EXPANSION = 4  # the residual's width over the first stage's, and the MLP's over the residual's
+_CURRENT_BASED = Lif(0.8, 1.0, "hard", current_decay=0.5)  # in `temporal`, for Lava and NIR
+_ADAPTIVE_GAIN, _LIF_GAIN = 3.0, 0.3  # the initial spread of their input currents, in thresholds
 _GATE = Lif(0.5, 0.5, "hard")  # fires in a channel if any token spikes in both key and value
 
 
@@ -59,9 +63,11 @@ class NetworkBuilder(GraphBuilder):
         """Add the first 3×3 layer. It pads before it standardises, so the scaling folds exactly."""
         is_padded = self.settings.stem_padding is not False
         x = self.add(Pad("padded", INPUT, 1)) if is_padded else INPUT
-        x = self.add(Standardise("standardised", x, self._mean, self._std))
-        x = self.conv(name, x, channels, 3, self.settings.stem_stride, padding=0)
+        x = self.conv(name, self.standardised(x), channels, 3, self.settings.stem_stride, padding=0)
         return self.neurons(name, self.norm(name, x))
+
+    def standardised(self, source: str) -> str:
+        return self.add(Standardise("standardised", source, self._mean, self._std))
 
     def conv(
         self, name: str, source: str, channels: int, size: int, stride: int, padding: int | Pair
@@ -96,6 +102,15 @@ class NetworkBuilder(GraphBuilder):
         decay, max_spikes = asked.decay if leaks else 1.0, asked.max_spikes or 1
         lif = Lif(decay, asked.threshold, asked.reset, max_spikes=max_spikes, floor=floor)
         return self.add(Neurons(name, source, lif))
+
+    def adaptive(self, count: int) -> AdaptiveLif:
+        """Draw different constants for each neuron, so that a layer spans many time scales."""
+
+        def drawn(low: float, high: float) -> np.ndarray:
+            return self._rng.uniform(low, high, (count, 1, 1)).astype(np.float32)
+
+        decay, slow_decay = (1 / (1 + np.exp(-drawn(*logits))) for logits in ((0, 2.5), (1, 3)))
+        return AdaptiveLif(decay, slow_decay, drawn(0, 4), drawn(0, 4), self.settings.threshold)
 
     def finish(self) -> Graph:
         return self.graph(self.nodes, self.settings.steps or 1, self.input_rms)
@@ -233,7 +248,26 @@ def _add_branch(build: NetworkBuilder, name: str, residual: str, spikes: str, si
     return build.add(Neurons(f"{name}_stream", total, Residual()))
 
 
-NETWORKS = {each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer)}
+def temporal(build: NetworkBuilder) -> Graph:
+    """Dense layers without recurrence, for signals. All their memory of the past is in neurons."""
+    settings, x = build.settings, build.standardised(INPUT)
+    if build.shape_of(x)[1:] != (1, 1):
+        x = build.add(Flatten("flat", x))
+    for number in range(1, (settings.depth or LAYERS) + 1):
+        name = f"layer{number}"
+        x = build.dense(name, x, settings.width)
+        neuron: Lif | AdaptiveLif
+        if settings.neuron == "lif":
+            neuron, gain = replace(_CURRENT_BASED, threshold=settings.threshold), _LIF_GAIN
+        else:
+            neuron, gain = build.adaptive(settings.width), _ADAPTIVE_GAIN
+        x = build.add(Neurons(name, build.norm(name, x, gain * settings.threshold), neuron))
+    return build.finish()
+
+
+NETWORKS = {
+    each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer, temporal)
+}
 
 
 def graph_for(settings: NetworkSettings, input_shape: Shape, seed: int = 0) -> Graph:

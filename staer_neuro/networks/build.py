@@ -1,6 +1,6 @@
 """Make torch networks from graphs, and read or set their weights and batch norm statistics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from staer_export.graph import Graph, Lif
+from staer_export.graph.neurons import AdaptiveLif
 
 from ..recipe import NetworkSettings, Recipe
 from .executor import Network
 from .kernels import maps
+from .kernels.adaptive import AdaptiveNeurons, Form
 from .kernels.fused import FusedKernel, NativeKernel
 from .kernels.neuron import SURROGATES, Kernel, Neuron
 
@@ -23,14 +25,13 @@ _NORM_BATCH = 50  # samples in one pass of `estimate_norms`
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:
-    kernel: Callable[[Neuron], Kernel] = FusedKernel
+    form: Form = "fused"
     if recipe.kernel == "plain":
-        kernel = _plain_kernel
+        form = "plain"
     elif recipe.compiled and device.type == "cpu" and maps.are_available():
-        kernel = NativeKernel
+        form = "native"
     dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    compiled = kernel is NativeKernel
-    return Network(graph, partial(_kernel_for, kernel, recipe), dtype, compiled).to(device)
+    return Network(graph, partial(_kernel_for, form, recipe), dtype, form == "native").to(device)
 
 
 def reference_network(graph: Graph, weights: Arrays) -> Network:
@@ -43,14 +44,22 @@ def reference_network(graph: Graph, weights: Arrays) -> Network:
 
 def on_norse(graph: Graph) -> Network:
     """Return the reference network: Norse's cell, in fp32, with batch norm not folded."""
-    return Network(graph, partial(_kernel_for, _plain_kernel, NetworkSettings())).eval()
+    return Network(graph, partial(_kernel_for, "plain", NetworkSettings())).eval()
 
 
-def _kernel_for(kernel: Callable[[Neuron], Kernel], settings: NetworkSettings, lif: Lif) -> Kernel:
+def _kernel_for(
+    form: Form, settings: NetworkSettings, lif: Lif | AdaptiveLif, channels: int
+) -> Kernel:
     slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
     # The slope is given for the settings' threshold, and is rescaled for a neuron with another one.
     unit = lif.threshold / settings.threshold
-    return kernel(Neuron.of(lif, settings.surrogate, slope, unit))
+    if isinstance(lif, AdaptiveLif):
+        spiking = Neuron.of(Lif(0.0, lif.threshold, "hard"), settings.surrogate, slope, unit)
+        return AdaptiveNeurons(lif, channels, spiking, form)
+    neuron = Neuron.of(lif, settings.surrogate, slope, unit)
+    if form == "plain":
+        return _plain_kernel(neuron)
+    return NativeKernel(neuron) if form == "native" else FusedKernel(neuron)
 
 
 def _plain_kernel(neuron: Neuron) -> Kernel:

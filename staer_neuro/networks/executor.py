@@ -25,12 +25,14 @@ from staer_export.graph import (
     Readout,
     Residual,
 )
+from staer_export.graph.neurons import AdaptiveLif
 from staer_export.passes import lower
 from staer_export.passes.weights import as_conv
 from staer_hardware.activity import connections
 
 from ..recipe import RecipeError
 from .architectures import initial_weights
+from .kernels.adaptive import AdaptiveNeurons
 from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, residual_kernel
 from .operators import hold_statistics, module_for
 from .schedule import Forward, State, in_cycles, schedule
@@ -48,7 +50,7 @@ class Network(nn.Module):
     def __init__(
         self,
         graph: Graph,
-        kernel_for: Callable[[Lif], Kernel],
+        kernel_for: Callable[[Lif | AdaptiveLif, int], Kernel],  # the neuron and its channels
         dtype: torch.dtype = torch.float32,
         compiled: bool = False,
     ) -> None:
@@ -56,8 +58,8 @@ class Network(nn.Module):
         self.steps, self._graph, self._schedule = graph.steps, graph, schedule(graph)
         self._kernels: dict[str, Kernel] = {}
         for name, neuron in graph.neurons.items():
-            if isinstance(neuron, Lif):
-                self._kernels[name] = kernel_for(neuron)
+            if isinstance(neuron, Lif | AdaptiveLif):
+                self._kernels[name] = kernel_for(neuron, graph.shapes[name][0])
             elif isinstance(neuron, Readout):
                 self._kernels[name] = ReadoutKernel(neuron)
             else:
@@ -69,6 +71,7 @@ class Network(nn.Module):
             for node in graph.nodes
             if not isinstance(node, Neurons | Delay | Dropout)
         }
+        self.by_name |= {n: k for n, k in self._kernels.items() if isinstance(k, AdaptiveNeurons)}
         self.nodes = nn.ModuleDict({_key(name): each for name, each in self.by_name.items()})
         self.head = nn.Parameter(torch.tensor(graph.head.weight, dtype=torch.float32))
         self._has_dropout = any(isinstance(node, Dropout) for node in graph.nodes)
@@ -88,6 +91,10 @@ class Network(nn.Module):
         """Return the graph with the current parameters, ignoring `weight_transform`."""
 
         def trained(node: Node, _: object) -> Node:
+            if isinstance(node, Neurons):
+                if isinstance(kernel := self._kernels[node.name], AdaptiveNeurons):
+                    return replace(node, neuron=kernel.trained())
+                return node
             state = self.by_name[node.name].state_dict() if node.name in self.by_name else {}
             arrays: dict[str, Any] = {k: _array(v) for k, v in state.items() if hasattr(node, k)}
             return replace(node, **arrays)
@@ -146,8 +153,9 @@ class Network(nn.Module):
             self.train(was_training)
 
     def forward(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
-        """Take raw samples as an array, or `to_steps` frames as a (differentiable) tensor."""
-        return self.features(samples, steps) @ self.head.T
+        """Take raw samples as an array, or their `frames` as a (differentiable) tensor."""
+        # The features lie in memory by step, so multiplying them in that order saves two copies.
+        return (self.features(samples, steps).transpose(0, 1) @ self.head.T).transpose(0, 1)
 
     def features(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         costs, penalties = self.spike_costs if torch.is_grad_enabled() else {}, []
@@ -161,7 +169,10 @@ class Network(nn.Module):
     @staticmethod
     def pool(spikes: Tensor, batch: int) -> Tensor:
         """Average a node's output over positions, giving `[B, T, channels]`."""
-        pooled = spikes.permute(0, 2, 3, 1).flatten(1, 2).mean(dim=1, dtype=torch.float32)
+        if spikes.shape[2:] == (1, 1):
+            pooled = spikes.flatten(1).float()
+        else:
+            pooled = spikes.permute(0, 2, 3, 1).flatten(1, 2).mean(dim=1, dtype=torch.float32)
         return pooled.unflatten(0, (-1, batch)).transpose(0, 1)
 
     def activations(
@@ -170,8 +181,15 @@ class Network(nn.Module):
         """Yield the name and output, `[T·B, C, H, W]`, of each neuron layer and the last node."""
         steps = steps or self.steps
         if isinstance(samples, np.ndarray):
-            samples = torch.from_numpy(to_steps(samples, steps))
+            samples = torch.from_numpy(self.frames(samples, steps))
         return self.responses(samples, steps)
+
+    def frames(self, samples: np.ndarray, steps: int | None = None) -> np.ndarray:
+        """Return the input at each step. For other `steps`, a signal is played faster or slower."""
+        steps = steps or self.steps
+        if samples.shape[1] == self.steps > 1:  # only a signal has one frame for each step
+            return played_in(samples, steps)
+        return to_steps(samples, steps)
 
     def responses(
         self, frames: Tensor, steps: int, state: State | None = None
@@ -184,6 +202,16 @@ class Network(nn.Module):
         dropout = self._dropout if self.training else None
         forward = Forward(self.by_name, self._kernels, weights, dropout, state)
         return forward.run(self._schedule, frames.to(self.head.device), steps, self._graph.output)
+
+
+def played_in(samples: np.ndarray, steps: int) -> np.ndarray:
+    """Stretch signals to `steps` frames, interpolating between the middles of their own frames."""
+    count, length = samples.shape[:2]
+    if steps == length:
+        return samples.astype(np.float32)
+    rows = torch.from_numpy(samples.reshape(count, length, -1).astype(np.float32)).transpose(1, 2)
+    stretched = nn.functional.interpolate(rows, steps, mode="linear").transpose(1, 2)
+    return stretched.reshape(count, steps, *samples.shape[2:]).numpy()
 
 
 def frozen_nodes(graph: Graph, layers: int) -> set[str]:

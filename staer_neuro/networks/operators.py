@@ -38,7 +38,7 @@ def module_for(node: Node, dtype: torch.dtype, compiled: bool = False) -> nn.Mod
         case Conv():
             return _Conv(node, dtype, compiled)
         case Dense():
-            return _Dense(node, dtype)
+            return _Dense(node, dtype, compiled)
         case Norm():
             return _Norm(node)
         case LevelNorm():
@@ -107,11 +107,15 @@ class _Conv(_Weighted):
 
 
 class _Dense(_Weighted):
-    def __init__(self, node: Dense, dtype: torch.dtype) -> None:
+    def __init__(self, node: Dense, dtype: torch.dtype, compiled: bool) -> None:
         super().__init__(_tensor(node.weight), node.bias, dtype)
+        self.is_compiled = compiled and convolution.can_take(self.weight, 1, dtype)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         rows = x.flatten(1).to(self.dtype)
+        if self.is_compiled and self.bias is None:
+            sums = convolution.multiply(rows, self.weight if weight is None else weight)
+            return sums[..., None, None]
         return functional.linear(rows, *self.operands(weight))[..., None, None]
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from staer_export.graph import INPUT, Add, Delay, Dropout, Graph, Lif, Neurons, Node, Norm, Relu
+from staer_export.graph.neurons import AdaptiveLif
 
 from .kernels.neuron import Kernel, NeuronState
 
@@ -99,7 +100,7 @@ def _fused(
         return graph.by_name.get(name) if is_private else None
 
     source = private(node.source)
-    if not isinstance(node.neuron, Lif | Relu):
+    if not isinstance(node.neuron, Lif | AdaptiveLif | Relu):
         return None
     if isinstance(source, Norm):
         return source, []

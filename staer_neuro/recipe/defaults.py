@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Dataset, Split
-from staer_datasets.frames import to_steps
+from staer_datasets.frames import steps_between
 from staer_datasets.images.pixels import is_strip
 from staer_datasets.preprocessing import ImageInput, Preprocessing
 from staer_datasets.progress import log
@@ -20,6 +20,7 @@ from .settings import NetworkSettings, RecipeError
 IMAGE_STEPS = 2
 EVENT_STEPS = 4
 DEPTH = 2
+LAYERS = 3
 # Small data sets get enough epochs for about this many optimiser steps a task, to suit a laptop.
 _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
@@ -35,6 +36,7 @@ CHIP_OF = {"speck": "speck"}
 _USUAL_IN: dict[str, dict[str, Any]] = {
     "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as Speck's tools assume
     "transformer": {"depth": DEPTH},
+    "temporal": {"depth": LAYERS, "width": 128, "neuron": "adaptive"},
 }
 # The other settings of a network say how it is trained and quantized, and so may change.
 _DESCRIBING = set(NetworkSettings.model_fields) - {
@@ -148,7 +150,7 @@ def channel_statistics(split: Split, steps: int) -> tuple[list[float], list[floa
     axes = (0, 1, 3, 4)
     moments = np.zeros(())
     for batch in split.batches(64):
-        inputs = to_steps(batch, steps).astype(np.float64)
+        inputs = steps_between(batch, steps, 0, steps).astype(np.float64)
         moments = moments + len(batch) * np.array([inputs.mean(axes), (inputs**2).mean(axes)])
     mean, square = moments / len(split)
     std = np.sqrt(np.maximum(square - mean**2, 0))

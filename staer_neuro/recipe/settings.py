@@ -104,12 +104,15 @@ SelectionName = Literal["reservoir", "balanced", "influence"]
 LibraryName = Literal["snntorch", "norse", "sinabs", "spikingjelly", "rockpool", "spyx", "nir"]
 Place = Annotated[str, BeforeValidator(network_names.as_text)]
 MAX_QUANTIZATION_LOSS = 3.0  # points of accuracy
-_FOR_BUILDING = {"ann", "width", "depth", "stem_stride", "stem_padding", "decay", "threshold"}
+_FOR_BUILDING = {
+    *("ann", "width", "depth", "neuron", "stem_stride", "stem_padding", "decay", "threshold")
+}
 _FOR_NEURONS = {"reset", "max_spikes", "floor"}
 # The settings that have no effect on each built-in network.
-_NOT_IN = {name: {"depth"} for name in BUILT_IN_NETWORKS} | {
-    "speck": {"depth", "decay", "stem_stride", "stem_padding", "train_rounded"},
-    "transformer": {"max_spikes"},  # its attention masks take single spikes
+_NOT_IN = {name: {"depth", "neuron"} for name in BUILT_IN_NETWORKS} | {
+    "speck": {"depth", "neuron", "decay", "stem_stride", "stem_padding", "train_rounded"},
+    "transformer": {"neuron", "max_spikes"},  # its attention masks take single spikes
+    "temporal": {"decay", "stem_stride", "stem_padding", "train_rounded", *_FOR_NEURONS},
 }
 
 
@@ -118,21 +121,38 @@ class NetworkSettings(Settings):
 
     network: Place = setting(
         "resnet19",
-        "The network: `resnet19`, `resnet18`, `convnet`, `speck`, `transformer`, or your own as "
-        "`MODEL.nir` or `FILE.py:FUNCTION`",
+        "The network: `resnet19`, `resnet18`, `convnet`, `speck`, `transformer`, `temporal` (the "
+        "default for signals), or your own as `MODEL.nir` or `FILE.py:FUNCTION`",
         flag_on="train",
     )
     ann: bool = setting(
         False, "Build the network with ReLU units and no time steps", flag_on="train"
     )
-    width: int = setting(16, "Channels in the first stage", flag_on="train", ge=1, le=512)
+    width: int = setting(
+        16,
+        "Channels in the first stage, or neurons in each layer of `temporal`",
+        flag_on="train",
+        ge=1,
+        le=512,
+    )
     depth: int | None = setting(
-        None, "Blocks in the transformer", chosen="2", flag_on="train", ge=1, le=32
+        None,
+        "Blocks in the transformer, or layers in `temporal`",
+        chosen="2; 3 layers",
+        flag_on="train",
+        ge=1,
+        le=32,
+    )
+    neuron: Literal["adaptive", "lif"] | None = setting(
+        None,
+        "The neurons of `temporal`; Lava and NIR take only `lif`",
+        chosen="`adaptive`",
+        flag_on="train",
     )
     steps: int | None = setting(
         None,
         "Time steps per sample, T",
-        chosen="2 for images, 4 for events; 8 for your own module",
+        chosen="2 for images, 4 for events, 8 for your own module; from the length of signals",
         flag_on="train",
         ge=1,
         le=MAX_STEPS,

@@ -171,8 +171,8 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     state = read_checkpoint(run, run.tasks_scored)
     if "memory/expanded" not in state:
         return []
-    from ..methods.staer import align
     from ..networks.build import part_of, reference_network
+    from ..networks.kernels.softdtw import align
 
     memory, recipe = part_of(state, "memory"), run.recipe
     firsts = np.unique(memory["targets"], return_index=True)[1]

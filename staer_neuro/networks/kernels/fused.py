@@ -98,7 +98,7 @@ class NativeKernel:
         neuron = self.neuron
         if carried or not neuron.is_fusable:
             return self._fused(drive, norm, shortcut, steps, static, carried)
-        norm = norm or _identity_norm(drive.shape[1])
+        norm = norm or identity_norm(drive.shape[1])
         # The C code does not check its arguments.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
         bits = None
@@ -107,7 +107,7 @@ class NativeKernel:
             shortcut = dense(shortcut)
             if torch.is_grad_enabled() and (found := packed(shortcut)):
                 bits, _ = found
-        layer = _Layer(
+        layer = CLayer(
             size=drive.numel() if static else drive.numel() // steps,
             channels=drive.shape[1],
             steps=steps,
@@ -126,8 +126,8 @@ class NativeKernel:
         return _NormLif.apply(dense(drive), shortcut, norm.weight, norm.bias, bits, norm, layer)
 
 
-class _Layer(ctypes.Structure):
-    """The struct `Layer` of lif.c."""
+class CLayer(ctypes.Structure):
+    """The struct `Layer` of neurons.h."""
 
     _fields_ = (
         ("size", ctypes.c_long),
@@ -148,7 +148,7 @@ class _NormLif(torch.autograd.Function):
         bias: Tensor,
         bits: Tensor | None,  # the shortcut packed as bits, if it consists of spikes
         norm: nn.BatchNorm2d,
-        layer: _Layer,
+        layer: CLayer,
     ) -> Tensor:
         rows = len(drive) * layer.steps if layer.is_static else len(drive)
         spikes = new_map((rows, *drive.shape[1:]), drive.dtype)
@@ -176,6 +176,6 @@ class _NormLif(torch.autograd.Function):
 
 
 @cache
-def _identity_norm(channels: int) -> nn.BatchNorm2d:
+def identity_norm(channels: int) -> nn.BatchNorm2d:
     """Return a batch norm that changes nothing, for layers that have none."""
     return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False)

@@ -22,7 +22,8 @@ def library(name: str) -> Any:
 
 
 def are_available() -> bool:
-    return all(library(name) is not None for name in ("lif", "bits", "sparse", "winograd"))
+    names = "lif", "adaptive", "bits", "sparse", "winograd"
+    return all(library(name) is not None for name in names)
 
 
 def addresses(*tensors: Tensor | None) -> list[ctypes.c_void_p]:

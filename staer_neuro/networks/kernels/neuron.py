@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from staer_export.graph import Constant, Lif, Readout
 
-# The surrogate gradients with their default slopes, in the order of the enum in lif.c.
+# The surrogate gradients with their default slopes, in the order of the enum in neurons.h.
 SURROGATES = {"arctan": 2.0, "sigmoid": 4.0, "triangle": 1.0, "straight-through": 1.0}
 
 Value = Any  # a float, or a tensor if the value differs by channel or by neuron
@@ -77,7 +77,7 @@ class Neuron:
 
 @dataclass
 class NeuronState:
-    """The membrane potential and synaptic current that a layer carries to its next step."""
+    """A layer's state between steps: the potential, and a synaptic or an adaptation current."""
 
     potential: Value = 0.0
     current: Value = 0.0

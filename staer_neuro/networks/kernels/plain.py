@@ -1,6 +1,7 @@
-"""The LIF neuron as a Norse cell. This is the reference that all other kernels must match."""
+"""The neurons as Norse cells. This is the reference that all other kernels must match."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -84,3 +85,28 @@ class PlainKernel:
             train.append(spikes)
         carried.potential, carried.current = state
         return torch.cat(train).to(drive.dtype)
+
+
+def adaptive_step(
+    current: Tensor, state: LIFFeedForwardState, parameters: tuple[Tensor, Neuron], dt: float
+) -> tuple[Tensor, LIFFeedForwardState]:
+    """Advance the graph's `AdaptiveLif` by one step. The state's `i` is the adaptation current."""
+    (alpha, beta, coupling, jump), neuron = parameters
+    potential = alpha * state.v + (1 - alpha) * (current - state.i)
+    spikes = _Spikes.apply(potential, neuron)
+    potential = potential * (1 - spikes.detach())
+    adaptation = beta * state.i + (1 - beta) * (coupling * potential + jump * spikes)
+    return spikes, LIFFeedForwardState(potential, adaptation)
+
+
+def adaptive_spikes(
+    currents: Iterable[Tensor], constants: Tensor, neuron: Neuron, carried: NeuronState
+) -> Tensor:
+    """Run adaptive neurons from the state `carried`, and update that in place."""
+    state, train = LIFFeedForwardState(carried.potential, carried.current), []
+    cell = SNNCell(adaptive_step, lambda _: state, (constants.unbind(), neuron))
+    for current in currents:
+        spikes, state = cell(current, state)
+        train.append(spikes)
+    carried.potential, carried.current = state
+    return torch.cat(train)

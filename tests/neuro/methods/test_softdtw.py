@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from staer_neuro.methods.staer import divergence, soft_dtw, temporal_alignment
+from staer_neuro.methods.staer import temporal_alignment
+from staer_neuro.networks.kernels.softdtw import divergence, soft_dtw
 from staer_neuro.recipe import StaerSettings
 
 

@@ -113,7 +113,7 @@ def test_any_graph_trains_on_the_fast_kernels_as_on_norse(kernel, seed):
         network.train()(samples_for(graph, seed)).square().sum().backward()
         return {name: parameter.grad for name, parameter in network.named_parameters()}
 
-    fast = Network(graph, lambda lif: kernel(Neuron.of(lif, "arctan", 2.0, lif.threshold)))
+    fast = Network(graph, lambda lif, _: kernel(Neuron.of(lif, "arctan", 2.0, lif.threshold)))
     expected = gradients(on_norse(graph))
     largest = max(gradient.abs().max() for gradient in expected.values())
     torch.testing.assert_close(gradients(fast), expected, rtol=1e-3, atol=1e-4 * largest)

@@ -101,7 +101,7 @@ def test_the_c_kernels_give_norses_gradients_to_every_weight():
         network.train()(samples_for(graph, 1)).square().sum().backward()
         return {name: parameter.grad for name, parameter in network.named_parameters()}
 
-    def kernel(lif):
+    def kernel(lif, _):
         return NativeKernel(Neuron.of(lif, "arctan", 2.0, lif.threshold))
 
     expected = gradients(on_norse(graph))
