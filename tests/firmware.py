@@ -34,6 +34,8 @@ void start(void) {
     staer_load(&net, staer_weights, staer_weights_bytes);
 #if STAER_TAKES_EVENTS
     while (staer_add_event(&net, port[0], port[1], port[2], (uint32_t)port[3]) == STAER_OK) {}
+#elif defined STAER_TAKES_SIGNAL
+    while (staer_add_samples(&net, (const staer_sample *)0x60000000, *port, 0) == STAER_OK) {}
 #endif
     staer_run(&net, (const uint8_t *)0x60000000, 1);
     *port = *staer_class_name(&net, staer_class(&net));
@@ -43,9 +45,9 @@ void (*const vectors[])(void) = {(void (*)(void))0x20050000, start};
 """
 
 
-def model_of(graph, camera=None, classes=None, **settings):
+def model_of(graph, camera=None, classes=None, signal=None, **settings):
     classes = classes or list(map(str, range(len(graph.head.weight))))
-    return CLibrary(graph, classes, camera, CSettings(**settings))
+    return CLibrary(graph, classes, camera, CSettings(**settings), signal=signal)
 
 
 def written(model, folder):
@@ -97,6 +99,7 @@ class Library:
         statuses = re.findall(r"^ +STAER_(\w+)", header, re.M)
         self.Status = IntEnum("Status", statuses, start=0)
         words = self.defines["ARENA_BYTES"] // 8 + self.defines["MAX_CLASSES"] + 16
+        words += 400 + 2 * self.defines["CHANNELS"]  # for a front end
         self._net, self._blobs = (ctypes.c_int64 * words)(), []
         if loaded:
             assert self.load((sources / "weights.bin").read_bytes()) == "OK"

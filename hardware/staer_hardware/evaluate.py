@@ -6,6 +6,7 @@ tasks 1..k. An entry is None where a task could not be scored, and is left out o
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -18,10 +19,21 @@ from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.progress import log, track
 from staer_export import Bundle
 
-from .runtime import EventRuntime, Runtime, RuntimeFailure, require_finite
+from .runtime import (
+    EventRuntime,
+    FirmwareRuntime,
+    Output,
+    Runtime,
+    RuntimeFailure,
+    SignalRuntime,
+    require_finite,
+)
 
 # This key of a manifest's `split` lists the classes that had too few samples to hold any out.
 LEARNT_WHOLE = "learnt_whole"
+
+# Scoring tries ONNX's front end on the batches up to this many clips, since it is slow.
+_CHECKED_CLIPS = 64
 
 Matrix = Sequence[Sequence[float | None]]
 
@@ -59,9 +71,29 @@ def batches(split: Split, size: int, description: str) -> Iterator[np.ndarray]:
 
 def mean_logits(runtime: Runtime, split: Split) -> np.ndarray:
     """Time-mean logits, `[N, classes]`."""
+    means = (output.logits.mean(axis=1) for output in _outputs(runtime, split))
+    return np.concatenate([require_finite(each, runtime) for each in means])
+
+
+def _outputs(runtime: Runtime, split: Split) -> Iterator[Output]:
+    """Run each batch, from its raw clips where the runtime and the split both have them."""
     pending = batches(split, runtime.batch_size, f"Scoring on {runtime.name}")
-    parts = [require_finite(runtime.run(batch).logits.mean(axis=1), runtime) for batch in pending]
-    return np.concatenate(parts)
+    if isinstance(runtime, SignalRuntime) and split.signals:
+        clips, done = split.raw_signals(), 0
+        for batch in pending:
+            if done >= _CHECKED_CLIPS and not isinstance(runtime, FirmwareRuntime):
+                yield runtime.run(batch)
+                continue
+            frames, output = runtime.run_signals(islice(clips, len(batch)))
+            if not np.array_equal(frames, batch):
+                raise RuntimeFailure(
+                    f"The front end on {runtime.name} gives other features than training's. "
+                    f"`staer verify --runtime {runtime.name}` says where. Export the bundle again."
+                )
+            done += len(batch)
+            yield output
+    else:
+        yield from map(runtime.run, pending)
 
 
 def percent(hits: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from staer_datasets import DataError
+from staer_datasets.preprocessing import SignalInput
 from staer_export.graph import Topology
 from staer_export.graph.types import ValueKind
 from staer_export.integer import CHUNK_STEPS as CHUNK_STEPS
@@ -96,6 +97,33 @@ class EventRuntime(Runtime):
 
         The output has a single step with all the spikes. Its logits are scaled like `run`'s mean.
         """
+
+
+class SignalRuntime(Runtime):
+    """A runtime that has a signal's front end too, and so takes raw samples."""
+
+    signal_input: SignalInput
+
+    def run_signals(
+        self, clips: Iterable[np.ndarray], spikes: bool = False
+    ) -> tuple[np.ndarray, Output]:
+        """Run clips of whole numbers, `[length, channels]`. Return their frames and the output.
+
+        The runtime pads a short clip, and leaves out the end of a long one.
+        """
+        front_end, clips = self.signal_input.front_end, list(map(np.asarray, clips))
+        with np.errstate(invalid="ignore"):  # a NaN is refused below
+            typed = [np.ascontiguousarray(clip, front_end.dtype) for clip in clips]
+        has_channels = {clip.shape[1:] for clip in clips} == {(front_end.channels,)}
+        if not has_channels or not all(map(np.array_equal, clips, typed)):
+            raise DataError(
+                f"Give one or more clips, each of shape (length, {front_end.channels}) and of "
+                f"whole numbers that fit {np.dtype(front_end.dtype)}."
+            )
+        return self._run_signals(typed, spikes)
+
+    @abstractmethod
+    def _run_signals(self, clips: list[np.ndarray], spikes: bool) -> tuple[np.ndarray, Output]: ...
 
 
 class FirmwareRuntime(Runtime):

@@ -9,7 +9,8 @@ from staer_export import Bundle, BundleError, formats
 from staer_export.bundle import PROBES
 from staer_export.formats import read_tensors
 
-from .runtime import Runtime
+from .runtime import Runtime, SignalRuntime
+from .signals import expected_frames, synthetic_clips
 from .target import Lowered
 from .targets import TORCH, target_named
 
@@ -73,6 +74,10 @@ def passes_self_check(runtime: Runtime, bundle: Bundle) -> bool:
             f"{bundle.path}: has nothing to check {runtime.name} by. "
             f"Export it again with `--to {runtime.name}`."
         )
+    if isinstance(runtime, SignalRuntime):
+        clips = synthetic_clips(how := runtime.signal_input)
+        if not np.array_equal(runtime.run_signals(clips)[0], expected_frames(how, clips)):
+            return False
     logits, trained = runtime.run(probes["samples"]).logits, probes["logits"]
     if not np.isfinite([logits, trained]).all():
         return False

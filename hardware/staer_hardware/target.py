@@ -49,6 +49,7 @@ class Verification:
     reference_accuracy: float
     criterion: str
     passed: bool
+    feature_mismatches: int | None = None  # None unless the runtime has a signal's front end
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from staer_datasets import Split
 from staer_datasets.progress import log
 
 from .evaluate import batches, percent
-from .runtime import CHUNK_STEPS, FirmwareRuntime, Output, Runtime, RuntimeFailure
+from .runtime import CHUNK_STEPS, FirmwareRuntime, Output, Runtime, RuntimeFailure, SignalRuntime
+from .signals import expected_frames, synthetic_clips
 from .target import Mismatch, Verification
 from .targets import target_named
 
+FRONT_END = "front end"  # stands for a layer's name where a feature differs
 TRAIN_AGAIN = (
     "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
     "more `epochs` or, in a built-in network, a lower `threshold`. For a NIR file, check `dt`."
@@ -28,6 +31,11 @@ class Comparison:
         self.wrong_classes = 0
         self.missing: dict[str, None] = {}  # layers whose spikes the runtime doesn't give
         self._differing: dict[str, np.ndarray] = {}  # by layer, in order: a count for each step
+        self._features: np.ndarray | None = None  # the same for a signal's front end
+
+    def add_features(self, frames: np.ndarray, expected: np.ndarray) -> None:
+        counts = np.count_nonzero(frames != expected, axis=(0, 2, 3, 4))
+        self._features = counts if self._features is None else self._features + counts
 
     def add(self, output: Output, expected: Output) -> None:
         difference = math.inf  # NaN would lose every comparison, and so count as no difference
@@ -44,14 +52,18 @@ class Comparison:
             self._differing[layer] = self._differing.get(layer, 0) + np.array(counts)
 
     @property
+    def feature_mismatches(self) -> int | None:
+        return None if self._features is None else int(self._features.sum())
+
+    @property
     def spike_mismatches(self) -> int:
         return sum(int(counts.sum()) for counts in self._differing.values())
 
     @property
     def first_mismatch(self) -> Mismatch | None:
         """The earliest layer that differs, since later ones only inherit its differences."""
-        for layer, counts in self._differing.items():
-            if counts.any():
+        for layer, counts in [(FRONT_END, self._features), *self._differing.items()]:
+            if counts is not None and counts.any():
                 return Mismatch(layer, int(np.flatnonzero(counts)[0]))
         return None
 
@@ -67,8 +79,14 @@ def compare(
     logits, expected_predictions = [], []
     # Every step's spikes are held, so long samples go in smaller batches.
     size = max(1, runtime.batch_size * CHUNK_STEPS // max(runtime.steps, CHUNK_STEPS))
+    clips = split.raw_signals() if split.signals else None
     for batch in batches(split, size, f"Verifying {runtime.name}"):
-        output, expected = runtime.run(batch, spikes=True), reference.run(batch, spikes=True)
+        if isinstance(runtime, SignalRuntime) and clips is not None:
+            frames, output = runtime.run_signals(islice(clips, len(batch)), spikes=True)
+            comparison.add_features(frames, batch)
+        else:
+            output = runtime.run(batch, spikes=True)
+        expected = reference.run(batch, spikes=True)
         comparison.add(output, expected)
         response.add(batch, expected)
         if isinstance(runtime, FirmwareRuntime) and (sensed := runtime.run_from_sensor(batch)):
@@ -77,6 +95,8 @@ def compare(
             comparison.add(output, expected)
         logits.append(output.logits.mean(axis=1))
         expected_predictions.append(expected.logits.mean(axis=1).argmax(axis=1))
+    if isinstance(runtime, SignalRuntime):
+        _compare_synthetic(runtime, reference, comparison)
     scores, wanted = np.concatenate(logits), np.concatenate(expected_predictions)
     predicted, targets = scores.argmax(axis=1), split.targets(classes)
     found = Verification(
@@ -91,7 +111,10 @@ def compare(
         reference_accuracy=percent(wanted == targets),
         criterion=criterion.words,
         passed=False,
+        feature_mismatches=comparison.feature_mismatches,
     )
+    if found.feature_mismatches:
+        return replace(found, criterion="every feature of the front end is equal"), scores
     if comparison.missing:
         silence = f"{runtime.name} gives no spikes for {', '.join(comparison.missing)}"
         if criterion.by_spikes:
@@ -123,6 +146,15 @@ def compare(
             "Go by the spikes and logits, or verify it once it tells two classes apart."
         )
     return found, scores
+
+
+def _compare_synthetic(runtime: SignalRuntime, reference: Runtime, comparison: Comparison) -> None:
+    """Try the extremes that recordings seldom reach. A split may also have no raw clips at all."""
+    clips = synthetic_clips(runtime.signal_input)
+    frames, output = runtime.run_signals(clips, spikes=True)
+    comparison.add_features(frames, expected := expected_frames(runtime.signal_input, clips))
+    if isinstance(runtime, FirmwareRuntime):  # which hands the frames to its network by itself
+        comparison.add(output, reference.run(expected, spikes=True))
 
 
 class Inconclusive(NamedTuple):

@@ -14,9 +14,9 @@ from ...support import check_nodes, refused_by_integer
 from . import tables
 from .blob import blob_of
 from .layout import Layout, layout_of
-from .settings import Camera, CSettings
+from .settings import Camera, CSettings, Sensor, Signal
 
-__all__ = ["BLOB", "FOLDER", "LIBRARY", "SIZES", "CLibrary", "CSettings", "Camera"]
+__all__ = ["BLOB", "FOLDER", "LIBRARY", "SIZES", "CLibrary", "CSettings", "Camera", "Signal"]
 
 FOLDER = "c"
 BLOB = "weights.bin"
@@ -37,6 +37,7 @@ class CLibrary:
     camera: Camera | None = None
     settings: CSettings = field(default_factory=CSettings)
     takes_images: bool = False
+    signal: Signal | None = None
 
     def __post_init__(self) -> None:
         check_nodes(self.graph, refused_by_c)
@@ -47,6 +48,17 @@ class CLibrary:
             )
         if self.camera:
             _check_camera(self.camera, *self.graph.input_shape[1:])
+        if self.signal:
+            _check_signal(self.signal, self.graph, self.settings)
+
+    @property
+    def sensor(self) -> Sensor | None:
+        return self.camera or self.signal
+
+    @property
+    def schedule(self) -> str:
+        """A signal's steps run as its samples arrive, which spreads the work over the clip."""
+        return "steps" if self.signal else self.settings.schedule
 
     @property
     def class_limit(self) -> int:
@@ -54,15 +66,16 @@ class CLibrary:
 
     @cached_property
     def layout(self) -> Layout:
-        return layout_of(self.graph, self.settings.schedule)
+        return layout_of(self.graph, self.schedule)
 
     @property
     def sizes(self) -> str:
-        return tables.sizes(self.layout, self.camera, self.class_limit, self.takes_images)
+        prefix = self.settings.prefix
+        return tables.sizes(self.layout, self.sensor, self.class_limit, self.takes_images, prefix)
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        blob = blob_of(self.graph, self.classes, self.camera)
+        blob = blob_of(self.graph, self.classes, self.sensor)
         if max(len(blob), self.layout.arena_bytes) > _MAX_BYTES:
             raise ExportError(
                 f"The C library's weights or arena would pass {_MAX_BYTES >> 30} GiB. "
@@ -70,7 +83,7 @@ class CLibrary:
             )
         texts = {path.name: path.read_text(encoding="utf-8") for path in LIBRARY.glob("[!.]*")}
         texts["staer.h"] = texts["staer.h"].replace(SIZES, self.sizes)
-        texts["staer_tables.h"] = tables.tables(self.layout, self.camera)
+        texts["staer_tables.h"] = tables.tables(self.layout, self.sensor)
         texts["staer_weights.c"] = tables.weights(blob)
         named = {self.prefixed(name): self.prefixed(text).encode() for name, text in texts.items()}
         return named | {BLOB: blob}
@@ -96,6 +109,18 @@ def _check_camera(camera: Camera, height: int, width: int) -> None:
         raise ExportError(
             f"The sensor's {camera.crop[2]}×{camera.crop[3]} pixels, downscaled by "
             f"{camera.downscale}, don't fit the network's input. Export the run again."
+        )
+
+
+def _check_signal(signal: Signal, graph: IntegerGraph, settings: CSettings) -> None:
+    if settings.schedule == "layers":
+        raise ExportError(
+            "The C library runs a signal's network step by step. Leave `c.schedule` out."
+        )
+    if graph.input_shape != (signal.front_end.features, 1, 1):
+        raise ExportError(
+            f"The front end's {signal.front_end.features} features don't fit the network's input. "
+            "Export the run again."
         )
 
 

@@ -1,9 +1,11 @@
-"""The C library's inputs besides the graph: the user's settings, and the event camera's."""
+"""The C library's inputs besides the graph: the user's settings, and the sensor's."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from staer_frontend import MelBank, Scaling
 
 _USUAL_CLASSES = 128
 # Files of these names would take the place of the example's, or of the compiler's own.
@@ -39,3 +41,23 @@ class Camera:
     window_us: int  # 0 where a sample is a whole recording
     stride_us: int  # from one window to the next
     shares: int  # the equal parts that a sample's time is cut into and its steps take
+
+    @property
+    def facts(self) -> object:
+        """What firmware and its weights must agree on, as JSON can hold it."""
+        return astuple(self)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """How raw samples become frames."""
+
+    front_end: MelBank | Scaling
+    channel_names: tuple[str, ...] = ()
+
+    @property
+    def facts(self) -> object:
+        return self.front_end.model_dump()
+
+
+Sensor = Camera | Signal

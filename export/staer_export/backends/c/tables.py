@@ -8,19 +8,23 @@ import numpy as np
 from ...arithmetic import Constants
 from ...graph import INPUT, Layer, Node, Pool, Window
 from ...integer import neuron_of
+from . import front_end
 from .blob import ONE_TO_ONE, geometry_of, max_blob_bytes, topology_of, weight_bytes
 from .layout import Layout, operation_of
 from .releases import SOURCES_VERSION, WEIGHTS_VERSION
-from .settings import Camera
+from .settings import Camera, Sensor, Signal
 
 _WORDS_A_LINE = 8
 
 
-def sizes(layout: Layout, camera: Camera | None, classes: int, takes_images: bool) -> str:
+def sizes(
+    layout: Layout, sensor: Sensor | None, classes: int, takes_images: bool, prefix: str
+) -> str:
     """The `#define` lines that replace the marker in staer.h."""
     graph, (channels, height, width) = layout.graph, layout.graph.input_shape
-    topology = f"UINT64_C({topology_of(graph, camera):#018x})"
-    defined: list[tuple[str, object, str]] = [
+    camera = sensor if isinstance(sensor, Camera) else None
+    topology = f"UINT64_C({topology_of(graph, sensor):#018x})"
+    defined: list[front_end.Define] = [
         ("SOURCES_VERSION", SOURCES_VERSION, ""),
         ("WEIGHTS_VERSION", WEIGHTS_VERSION, ""),
         ("TOPOLOGY", topology, "weights must have the same"),
@@ -42,13 +46,15 @@ def sizes(layout: Layout, camera: Camera | None, classes: int, takes_images: boo
             ("WINDOW_US", camera.window_us, "a sample's length, or 0 for a whole recording"),
             ("STRIDE_US", camera.stride_us, "from one window to the next, in training"),
         ]
+    if isinstance(sensor, Signal):
+        defined += front_end.defines(sensor, prefix)
     return "\n".join(
         f"#define STAER_{name} {value}" + (f" /* {note} */" if note else "")
         for name, value, note in defined
     )
 
 
-def tables(layout: Layout, camera: Camera | None) -> str:
+def tables(layout: Layout, sensor: Sensor | None) -> str:
     numbers = {name: number for number, name in enumerate(layout.frames)}
     inputs: list[tuple[str, str]] = []
     frames, nodes = [], []
@@ -71,16 +77,19 @@ def tables(layout: Layout, camera: Camera | None) -> str:
         _array("Node NODES", nodes or [("none", "{0}")]),
         f"#define NODE_COUNT {len(nodes)}\n#define FIRST (FRAMES + {numbers[INPUT]})\n"
         f"#define LAST (FRAMES + {numbers[layout.graph.output]})",
-        _camera(camera) if camera else "",
+        _camera(sensor) if isinstance(sensor, Camera) else "",
+        _signal(sensor) if isinstance(sensor, Signal) else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def table_bytes(layout: Layout, camera: Camera | None) -> int:
+def table_bytes(layout: Layout, sensor: Sensor | None) -> int:
     """The size of the generated tables on a 32-bit processor."""
     inputs = sum(len(node.inputs) for node in layout.nodes)
-    hot = len(camera.hot_pixels) if camera else 0
-    return 4 * (8 * len(layout.frames) + 9 * inputs + 10 * len(layout.nodes) + hot)
+    hot = len(sensor.hot_pixels) if isinstance(sensor, Camera) else 0
+    arrays = front_end.arrays(sensor).values() if isinstance(sensor, Signal) else ()
+    words = 8 * len(layout.frames) + 9 * inputs + 10 * len(layout.nodes) + hot
+    return 4 * words + sum(array.nbytes for array in arrays)
 
 
 def weights(blob: bytes) -> str:
@@ -116,6 +125,13 @@ def _camera(camera: Camera) -> str:
     defined = "".join(f"#define {n} {value:d}\n" for n, value in zip(names, values, strict=True))
     pixels = _lines([*(f"{pixel:d}" for pixel in hot), "UINT32_MAX"])
     return f"{defined}static const uint32_t HOT_PIXELS[] = {{\n{pixels}}};"
+
+
+def _signal(signal: Signal) -> str:
+    return "\n\n".join(
+        f"static const {array.dtype}_t {name}[] = {{\n{_lines(map(str, array.tolist()))}}};"
+        for name, array in front_end.arrays(signal).items()
+    )
 
 
 def _lines(values: Iterable[str]) -> str:

@@ -1,4 +1,7 @@
-"""`model.onnx`, which runs all steps, and `step.onnx`, which runs one with explicit state."""
+"""`model.onnx`, which runs all steps, and `step.onnx`, which runs one with explicit state.
+
+A signal's bundle also has `front_end.onnx`, which makes their input from raw samples.
+"""
 
 from pathlib import Path
 
@@ -6,15 +9,20 @@ import numpy as np
 import onnx
 
 from staer_files import write_file
+from staer_frontend import FrontEnd
 
 from ...graph import Graph
 from ...integer import CHUNK_STEPS
+from .front_end import front_end_model
 from .operators import OnnxBuilder, Ports, Step, model_of
 
 
-def write_onnx(graph: Graph, folder: Path) -> None:
+def write_onnx(graph: Graph, folder: Path, front_end: FrontEnd | None = None) -> None:
     write_file(folder / "model.onnx", sequence_model(graph).SerializeToString())
     write_file(folder / "step.onnx", step_model(graph).SerializeToString())
+    if front_end:
+        model = front_end_model(front_end, graph.steps)
+        write_file(folder / "front_end.onnx", model.SerializeToString())
 
 
 def sequence_model(graph: Graph) -> onnx.ModelProto:

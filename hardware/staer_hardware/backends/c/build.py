@@ -86,6 +86,8 @@ class LoadedLibrary:
             library.probe_first.argtypes = pointer, time, time
             library.probe_events.argtypes = pointer, pointer, word
             library.probe_last.argtypes = pointer, time
+        if model.signal:
+            library.probe_clip.argtypes = pointer, pointer
         self._library, self._lock = library, threading.Lock()
         self._probe = np.zeros(-(-library.probe_bytes() // 8), np.int64)
         self._address = self._probe.ctypes.data
@@ -110,6 +112,14 @@ class LoadedLibrary:
                 library.probe_last(self._address, last)
         return reports
 
+    def played(self, clips: list[bytes], size: int, spikes: bool) -> np.ndarray:
+        reports = np.zeros((len(clips), size), np.uint8)
+        with self._lock:
+            for report, clip in zip(reports, clips, strict=True):
+                self._library.probe_open(self._address, report.ctypes.data, spikes)
+                self._library.probe_clip(self._address, clip)
+        return reports
+
 
 class Program:
     """Runs the library through `program.c`, in a process of its own, which may be an emulator."""
@@ -132,6 +142,12 @@ class Program:
             for first, last, events, _ in replays
         )
         return self._run((0, True, False), parts, count, size)
+
+    def played(
+        self, clips: list[bytes], size: int, spikes: bool, counted: bool = False
+    ) -> np.ndarray:
+        parts = (len(clip).to_bytes(4, "little") + clip for clip in clips)
+        return self._run((0, spikes, counted), parts, len(clips), size)
 
     def _run(
         self, job: tuple[int, bool, bool], parts: Iterable[bytes], count: int, size: int

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from staer_export.backends.c import CLibrary
 from staer_export.backends.c.blob import blob_bytes, layer_bytes
+from staer_export.backends.c.front_end import state_bytes
 from staer_export.backends.c.layout import Layout, layout_of
 from staer_export.backends.c.tables import table_bytes
 
@@ -30,6 +31,7 @@ STACK_BYTES = 1024  # an upper bound on the stack that the library uses
 # Upper bounds on code size, from GCC 12 for Cortex-M4 and M7 at any -O, with memcpy and memset.
 _CODE_BYTES = 9700
 _EVENT_CODE_BYTES = 640
+_FRONT_END_CODE_BYTES = {"mel": 1300, "scaling": 500}
 _FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code and a later task's weights "
@@ -92,8 +94,11 @@ def _problems(part: Part, flash: int, ram: int) -> list[str]:
 
 def _needs(model: CLibrary, layout: Layout) -> tuple[int, int]:
     """Return the bytes of flash and of RAM that the library needs."""
-    fixed = _CODE_BYTES + _EVENT_CODE_BYTES * bool(model.camera) + table_bytes(layout, model.camera)
+    fixed = _CODE_BYTES + _EVENT_CODE_BYTES * bool(model.camera) + table_bytes(layout, model.sensor)
     state = layout.arena_bytes + 8 * model.class_limit + _FIELD_BYTES
+    if model.signal:
+        fixed += _FRONT_END_CODE_BYTES[model.signal.front_end.kind]
+        state += state_bytes(model.signal)
     return fixed + blob_bytes(model.graph, layout.shapes, model.classes), -(-state // 8) * 8
 
 
@@ -104,4 +109,4 @@ def _narrowed(model: CLibrary, tried: int, width: int) -> Layout:
         name: (c if graph.types[name].is_input else -(-c * tried // width), h, w)
         for name, (c, h, w) in graph.shapes.items()
     }
-    return layout_of(graph, model.settings.schedule, shapes)
+    return layout_of(graph, model.schedule, shapes)

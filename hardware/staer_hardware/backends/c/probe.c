@@ -2,12 +2,17 @@
  *
  * A report opens with four 64-bit words: two for the logits' scale, the class, and the count of
  * instructions. Then come each step's additions to the logits and, if asked for, each firing
- * layer's frames in the library's layout. This file must also compile with earlier releases.
+ * layer's frames in the library's layout. A report on raw samples ends with the front end's frames.
+ * This file must also compile with earlier releases.
  */
 #include "c/staer.h"
 
 static void watch(staer_net *net, int32_t node, int32_t step);
 #define WATCH watch
+#ifdef STAER_TAKES_SIGNAL
+static void watch_frame(staer_net *net);
+#define WATCH_FRAME watch_frame
+#endif
 #include "c/staer.c"
 
 #define HEADER_BYTES 32
@@ -76,6 +81,30 @@ int32_t probe_sample(Probe *probe, const uint8_t *sample, int32_t frames) {
     note_answer(probe);
     return status;
 }
+
+#ifdef STAER_TAKES_SIGNAL
+static void watch_frame(staer_net *net) {
+    Probe *probe = (Probe *)net;
+    if (!probe->report) return;
+    int64_t at = HEADER_BYTES + STAER_STEPS * 8 * (int64_t)staer_class_count(net);
+    for (const Node *node = NODES; probe->with_spikes && node != NODES + NODE_COUNT; node++)
+        at += STAER_STEPS * (int64_t)spike_bytes(node);
+    note(probe, at + net->steps * STAER_CHANNELS, net->front_end.frame, STAER_CHANNELS);
+}
+
+/* A clip is the number of its blocks, the length of each, and then all its samples. The samples go
+ * on from those that the library says it took, so a wrong count shows up as a mismatch. */
+void probe_clip(Probe *probe, const int32_t *clip) {
+    const staer_sample *next = (const staer_sample *)(clip + 1 + clip[0]);
+    staer_reset(&probe->net);
+    for (int32_t block = 1, taken; block <= clip[0]; block++) {
+        if (staer_add_samples(&probe->net, next, clip[block], &taken) != STAER_OK) break;
+        next += taken * STAER_SIGNAL_CHANNELS;
+    }
+    staer_finish(&probe->net);
+    if (probe->report) note_answer(probe);
+}
+#endif
 
 #if STAER_TAKES_EVENTS
 /* To feed a sample as camera events, call `probe_first`, `probe_events` any number of times, and

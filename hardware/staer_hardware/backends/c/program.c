@@ -48,11 +48,30 @@ static int play_next(Probe *probe, FILE *samples) {
 }
 #endif
 
+#ifdef STAER_TAKES_SIGNAL
+/* Each clip follows its size in bytes. Returns 0 at the file's end. */
+static int play_clip(Probe *probe, FILE *samples, FILE *reports, int with_spikes, int is_counted) {
+    uint32_t bytes;
+    if (!fread(&bytes, sizeof bytes, 1, samples)) return 0;
+    int32_t *clip = malloc(bytes);
+    if (!clip || !fread(clip, bytes, 1, samples)) exit(98);
+    probe_open(probe, NULL, 0);
+    const uint32_t before = TICKS;
+    if (is_counted) probe_clip(probe, clip);
+    const int64_t instructions = (int64_t)(TICKS - before) * INSTRUCTIONS_A_TICK;
+    probe_open(probe, reports, with_spikes);
+    probe_clip(probe, clip);
+    note(probe, HEADER_BYTES - 8, &instructions, sizeof instructions);
+    free(clip);
+    return 1;
+}
+#endif
+
 int main(void) {
     static Probe probe;
     static uint8_t sample[2 * STAER_STEPS * STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH];
     struct {
-        int32_t frames, with_spikes, is_counted, report_bytes; /* 0 frames means events */
+        int32_t frames, with_spikes, is_counted, report_bytes; /* 0 frames means raw input */
     } job;
     FILE *samples = fopen("samples", "rb"), *reports = fopen("reports", "wb");
     if (!samples || !reports || fread(&job, sizeof job, 1, samples) != 1) return 98;
@@ -70,6 +89,9 @@ int main(void) {
 #if STAER_TAKES_EVENTS
     probe_open(&probe, reports, job.with_spikes);
     while (!status && !size && play_next(&probe, samples)) report_at += job.report_bytes;
+#elif defined STAER_TAKES_SIGNAL
+    while (!status && !size && play_clip(&probe, samples, reports, job.with_spikes, job.is_counted))
+        report_at += job.report_bytes;
 #endif
     fclose(samples);
     return fclose(reports) ? 98 : status;

@@ -2,22 +2,38 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
 
-from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, parse_preprocessing
+from staer_datasets.preprocessing import (
+    EventInput,
+    ImageInput,
+    Preprocessing,
+    SignalInput,
+    parse_preprocessing,
+)
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError
-from staer_export.backends.c import BLOB, FOLDER, SIZES, Camera, CLibrary, CSettings, refused_by_c
+from staer_export.backends.c import (
+    BLOB,
+    FOLDER,
+    SIZES,
+    Camera,
+    CLibrary,
+    CSettings,
+    Signal,
+    refused_by_c,
+)
 from staer_export.backends.c.releases import ANSWERS_NOTHING, DIGESTS, SOURCES_VERSION, digest_of
 from staer_export.bundle.manifest import Description
 from staer_export.integer import IntegerGraph
 from staer_export.support import check_nodes
 
-from ...runtime import FirmwareRuntime, Output, are_blank, batch_size_for
+from ...runtime import FirmwareRuntime, Output, SignalRuntime, are_blank, batch_size_for
 from .build import LoadedLibrary, Machine, Program, chosen_machine
 from .replay import Replay, Replayer
 
@@ -102,6 +118,50 @@ class CRuntime(FirmwareRuntime):
         return reports.view("<i8")[:, _INSTRUCTIONS]
 
 
+class CSignalRuntime(CRuntime, SignalRuntime):
+    """Feeds each clip to the library in random blocks, which must make no difference."""
+
+    def __init__(
+        self,
+        model: CLibrary,
+        how: SignalInput,
+        machine: Machine | None = None,
+        shipped: Shipped | None = None,
+    ) -> None:
+        super().__init__(model, machine, shipped)
+        self.signal_input, self._feature_bytes = how, math.prod(how.sample_shape)
+
+    def _run_signals(self, clips: list[np.ndarray], spikes: bool) -> tuple[np.ndarray, Output]:
+        how, size = self.signal_input, self._logit_bytes + (sum(self._spike_bytes) if spikes else 0)
+        blocks = [_in_blocks(clip, _random_cuts(clip, how.front_end.hop)) for clip in clips]
+        reports = self._built.played(blocks, size + self._feature_bytes, spikes)
+        frames = reports[:, size:].reshape(-1, *how.sample_shape)
+        return frames, self._output(frames, reports, spikes)
+
+    def instructions_from_signals(self, clips: Iterable[np.ndarray]) -> np.ndarray:
+        """Count as `instructions` does, with the front end. Each block is a hop."""
+        assert isinstance(self._built, Program)
+        front_end, size = self.signal_input.front_end, self._logit_bytes + self._feature_bytes
+        typed = (clip.astype(front_end.dtype) for clip in clips)
+        blocks = [_in_blocks(clip, np.arange(0, len(clip), front_end.hop)[1:]) for clip in typed]
+        reports = self._built.played(blocks, size, False, True)
+        return reports[:, : self._logit_bytes].view("<i8")[:, _INSTRUCTIONS]
+
+
+def _random_cuts(clip: np.ndarray, hop: int) -> np.ndarray:
+    """Cut a clip into blocks that range from none of its samples to many hops. It is the seed."""
+    rng = np.random.default_rng(zlib.crc32(clip.tobytes()))
+    longest = rng.choice([2, 16, 256]) * hop
+    lengths = (longest ** rng.random(8 + 8 * len(clip) // longest)).astype(int) - 1
+    return np.minimum(lengths.cumsum(), len(clip))
+
+
+def _in_blocks(clip: np.ndarray, cuts: np.ndarray) -> bytes:
+    """Encode a clip for `probe_clip`."""
+    lengths = np.diff([0, *cuts, len(clip)])
+    return np.array([len(lengths), *lengths], "<i4").tobytes() + clip.tobytes()
+
+
 def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
     try:
         settings = CSettings.model_validate(description.target_settings.get(CRuntime.name, {}))
@@ -116,6 +176,7 @@ def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
         camera_of(preprocessing),
         settings,
         isinstance(preprocessing, ImageInput),
+        signal_of(preprocessing),
     )
 
 
@@ -127,6 +188,8 @@ def model_in(bundle: Bundle) -> CLibrary:
 
 def from_bundle(bundle: Bundle, threads: int | None) -> CRuntime:
     model, preprocessing = model_in(bundle), parse_preprocessing(bundle.manifest.input)
+    if isinstance(preprocessing, SignalInput):
+        return CSignalRuntime(model, preprocessing, shipped=_shipped(bundle, model))
     return CRuntime(model, shipped=_shipped(bundle, model), preprocessing=preprocessing)
 
 
@@ -177,6 +240,12 @@ def camera_of(preprocessing: Preprocessing) -> Camera | None:
         preprocessing.stride_us,
         shares,
     )
+
+
+def signal_of(preprocessing: Preprocessing) -> Signal | None:
+    if not isinstance(preprocessing, SignalInput):
+        return None
+    return Signal(preprocessing.front_end)
 
 
 def stated_release(files: Mapping[str, bytes], model: CLibrary) -> int | None:

@@ -4,13 +4,15 @@ from staer_export import Bundle
 from staer_export.graph import Graph
 
 from ...runtime import Runtime
+from ...signals import signal_input_of
 from ...target import SAME_PREDICTIONS, Destination, Target, installed
 
 
 def _write(graph: Graph, to: Destination) -> None:
     from staer_export.backends.onnx import write_onnx
 
-    write_onnx(graph, to.folder)
+    how = signal_input_of(to.description)
+    write_onnx(graph, to.folder, how.front_end if how else None)
 
 
 def _runtime(bundle: Bundle, threads: int | None) -> Runtime:

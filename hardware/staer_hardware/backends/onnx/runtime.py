@@ -1,4 +1,4 @@
-"""Runs a bundle's `model.onnx` and `step.onnx` on ONNX Runtime."""
+"""Runs a bundle's `model.onnx`, `step.onnx` and `front_end.onnx` on ONNX Runtime."""
 
 from functools import cached_property
 
@@ -6,18 +6,21 @@ import numpy as np
 import onnxruntime
 
 from staer_datasets.frames import steps_between
+from staer_datasets.preprocessing import SignalInput
 from staer_export import Bundle, BundleError
 from staer_export.graph import Graph
 
 from ...runtime import (
     CHUNK_STEPS,
     Output,
+    SignalRuntime,
     State,
     StreamingRuntime,
     batch_size_for,
     chunks,
     empty_spikes,
 )
+from ...signals import signal_input_of
 
 
 def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSession:
@@ -84,8 +87,35 @@ class OnnxRuntime(StreamingRuntime):
         return logits, dict(zip(self._states, after, strict=True))
 
 
+class OnnxSignalRuntime(OnnxRuntime, SignalRuntime):
+    def __init__(
+        self,
+        model: bytes,
+        step_model: bytes,
+        front_end: bytes,
+        graph: Graph,
+        how: SignalInput,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(model, step_model, graph, threads)
+        self._front_end, self.signal_input = front_end, how
+
+    @cached_property
+    def _front_end_session(self) -> onnxruntime.InferenceSession:
+        return start_session(self._front_end, self._threads)
+
+    def _run_signals(self, clips: list[np.ndarray], spikes: bool) -> tuple[np.ndarray, Output]:
+        # One clip at a time, since their lengths differ.
+        each = [self._front_end_session.run(None, {"samples": clip[None]})[0] for clip in clips]
+        frames = np.concatenate(each).astype(np.uint8)
+        return frames, self._run(frames, spikes)
+
+
 def from_bundle(bundle: Bundle, threads: int | None) -> OnnxRuntime:
     model, step_model = (bundle.file(name).read_bytes() for name in ("model.onnx", "step.onnx"))
+    if how := signal_input_of(bundle.manifest):
+        front_end = bundle.file("front_end.onnx").read_bytes()
+        return OnnxSignalRuntime(model, step_model, front_end, bundle.graph, how, threads)
     return OnnxRuntime(model, step_model, bundle.graph, threads)
 
 

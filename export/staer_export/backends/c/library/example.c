@@ -1,7 +1,8 @@
 /* example [WEIGHTS.bin] < INPUT
  *
  * Prints each sample's class and sums. A model for an event camera reads lines of "t x y p", in
- * order of time, with t in microseconds. Any other model reads one sample's frames as raw bytes.
+ * order of time, with t in microseconds. A model for sound or a sensor reads raw samples, each a
+ * `staer_sample` for every channel. Any other model reads one sample's frames as raw bytes.
  *
  * It is compiled only with STAER_EXAMPLE defined, since an IDE builds every file that it finds.
  */
@@ -9,6 +10,7 @@
 
 #ifdef STAER_EXAMPLE
 #include <stdio.h>
+#include <string.h>
 
 static staer_net net;
 
@@ -47,6 +49,24 @@ static int label_input(void) {
     return fields == EOF && staer_finish(&net) == STAER_OK;
 }
 #define WANTED "a file of \"t x y p\" lines, on the sensor and in order of time"
+#elif defined STAER_TAKES_SIGNAL
+static int label_input(void) {
+    static staer_sample block[64 * STAER_SIGNAL_CHANNELS]; /* any size gives the same answers */
+    const size_t size = sizeof *block * STAER_SIGNAL_CHANNELS;
+    size_t bytes = fread(block, 1, sizeof block, stdin);
+    if (!memcmp(block, "RIFF", 4)) return 0; /* a WAV file's header would pass for sound */
+    for (; bytes && bytes % size == 0; bytes = fread(block, 1, sizeof block, stdin)) {
+        const staer_sample *next = block;
+        int32_t left = (int32_t)(bytes / size), taken;
+        while (staer_add_samples(&net, next, left, &taken) == STAER_OVER && taken < left) {
+            print_answer();
+            staer_reset(&net); /* the rest of the block starts the next clip */
+            next += taken * STAER_SIGNAL_CHANNELS, left -= taken;
+        }
+    }
+    return !bytes && staer_finish(&net) == STAER_OK;
+}
+#define WANTED "raw samples with no header, as staer.h describes them"
 #else
 #define FRAME (STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH)
 

@@ -160,7 +160,14 @@ staer_status staer_step(staer_net *net) {
     return STAER_OK;
 }
 
+#ifdef STAER_TAKES_SIGNAL
+#include "staer_signal.h"
+#endif
+
 staer_status staer_finish(staer_net *net) {
+#ifdef STAER_TAKES_SIGNAL
+    pad_signal(net);
+#endif
     while (staer_step(net) == STAER_OK) continue;
     return net->weights ? STAER_OK : STAER_NO_WEIGHTS;
 }

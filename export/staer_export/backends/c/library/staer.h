@@ -35,9 +35,47 @@ typedef enum {
 /* The class of an empty sample. It is negative, so check for it before you index a table. */
 #define STAER_NOTHING (-1)
 
+#ifdef STAER_TAKES_SIGNAL
+#if STAER_TAKES_SOUND
+/* Mono sound at STAER_RATE_HZ, as signed 16-bit PCM. Full scale is that of the recordings. */
+typedef int16_t staer_sample;
+
+typedef struct {
+    int32_t re, im;
+} staer_complex;
+
+typedef union {
+    staer_complex z;
+    int64_t power;
+} staer_bin;
+#else
+/* One channel's reading: its value as in the recordings, divided by the channel's entry in
+ * STAER_UNITS, and rounded. Values beyond 24 bits are clipped. Channels are in the recordings'
+ * order, which STAER_CHANNEL_NAMES gives if they had names. */
+typedef int32_t staer_sample;
+#endif
+
+/* The RAM of the front end, which turns samples into frames: 3 KB for sound, and otherwise 9 bytes
+ * for each channel. It is part of a `staer_net`, and its fields are private to the library. */
+typedef struct {
+#if STAER_TAKES_SOUND
+    staer_bin bins[256];
+    int16_t history[512]; /* a ring of the latest samples */
+    int32_t oldest;
+#else
+    int32_t sums[STAER_CHANNELS], last[STAER_CHANNELS];
+#endif
+    int32_t waiting; /* the samples taken since the last frame */
+    uint8_t frame[STAER_CHANNELS];
+} staer_front_end;
+#endif
+
 /* All the RAM of one network, apart from the stack. Its fields are private to the library. */
 typedef struct {
     int64_t sums[1 + STAER_MAX_CLASSES]; /* a zero for STAER_NOTHING, and then the logits */
+#ifdef STAER_TAKES_SIGNAL
+    staer_front_end front_end;
+#endif
     const uint8_t *weights;
     int32_t steps, computed; /* the steps that have ended, and those included in `sums` */
     uint8_t is_filled, has_input; /* whether any step had input, and any step that has ended */
@@ -79,13 +117,27 @@ staer_status staer_add_frame(staer_net *net, const uint8_t *frame);
 /* Ends the open step, and opens the next one if there is any. */
 staer_status staer_step(staer_net *net);
 
-/* Ends all the remaining steps. It returns STAER_OK, not STAER_OVER, even if there are none. */
+/* Ends all the remaining steps. It returns STAER_OK, not STAER_OVER, even if there are none.
+ * A signal that is short is padded as in training: with silence, or with its last sample where
+ * STAER_HOLDS_LAST is 1. */
 staer_status staer_finish(staer_net *net);
 
 /* Resets, and runs a whole sample of `frames` consecutive frames. A single frame is repeated at
  * every step, as for an image. With STAER_STEPS frames each step takes one, and with twice as many
  * it takes two. Returns STAER_OK, STAER_WRONG_FRAMES or STAER_NO_WEIGHTS. */
 staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames);
+
+#ifdef STAER_TAKES_SIGNAL
+/* Takes the next samples of the clip, and runs a step after every STAER_HOP of them. `samples` is
+ * [count][STAER_SIGNAL_CHANNELS], evenly spaced at STAER_RATE_HZ, and is not kept. `count` may be
+ * any number from 0, and the answer doesn't depend on how a clip is cut into blocks.
+ *
+ * Returns STAER_OVER once the clip has had STAER_STEPS * STAER_HOP samples, and takes no more than
+ * those. Unless `taken` is a null pointer, it gets the number that this call took. After
+ * STAER_OVER, read the class, reset, and add the rest. End a shorter clip with `staer_finish`. */
+staer_status staer_add_samples(staer_net *net, const staer_sample *samples, int32_t count,
+                               int32_t *taken);
+#endif
 
 #if STAER_TAKES_EVENTS
 /* Ends the steps that are over at `time_us`, and then counts an event. `x` and `y` are on the whole
