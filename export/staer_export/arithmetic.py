@@ -16,6 +16,13 @@ rounded toward zero, `saturated(x)` clips to ±`MAX_STATE`, and `n` counts spike
 ATRLIF is Lava's soft reset, which keeps the amount to subtract in a separate state, `r`. A residual
 node is a READOUT with `keep` = 0. A layer that reads one adds `v/64`, rounded toward zero, to its
 summed synapses.
+
+An ADAPTIVE neuron keeps its adaptation current `w` in the place of `i`. Its `keep`, `current_keep`
+and `coupling` have 29 binary places, and `held(x)` clips to the 29 bits of `MAX_ADAPTIVE_STATE`.
+
+    u = ⌊keep·v⌋ + 64·(summed synapses + bias) − w
+    n = u > threshold, and v = 0 if n else held(u)
+    w = held(⌊current_keep·w + coupling·v⌋ + n·jump)
 """
 
 from dataclasses import dataclass
@@ -24,8 +31,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .graph import IntegerLif, IntegerReadout, Layer
-from .integer import FRACTION_BITS, FULL_LEAK, MAX_STATE, neuron_of
+from .graph import IntegerAdaptiveLif, IntegerLif, IntegerReadout, Layer
+from .graph.neurons import FACTOR_BITS, IntegerNeuron
+from .integer import FRACTION_BITS, FULL_LEAK, MAX_ADAPTIVE_STATE, MAX_STATE, neuron_of
 
 
 class Kind(IntEnum):
@@ -34,6 +42,7 @@ class Kind(IntEnum):
     SOFT = 2
     ATRLIF = 3
     READOUT = 4
+    ADAPTIVE = 5
 
 
 @dataclass(frozen=True)
@@ -42,14 +51,20 @@ class Constants:
 
     kind: Kind
     max_spikes: int
-    keep: np.ndarray  # the 4096ths of the potential that remain after a step
+    keep: np.ndarray  # the share of the potential that remains after a step
     current_keep: np.ndarray
     threshold: np.ndarray
     floor: np.ndarray | None  # for SOFT, the leak has already been applied to it
     reset_to: np.ndarray
+    adaptation: tuple[np.ndarray, np.ndarray] | None = None  # the coupling and the jump
 
     @classmethod
-    def of(cls, neuron: IntegerLif | IntegerReadout) -> Self:
+    def of(cls, neuron: IntegerNeuron) -> Self:
+        if isinstance(neuron, IntegerAdaptiveLif):
+            keep, current_keep = _laid_out(neuron.decay), _laid_out(neuron.adaptation_decay)
+            threshold = _laid_out(neuron.threshold) << FRACTION_BITS
+            more = _laid_out(neuron.coupling), _laid_out(neuron.jump)
+            return cls(Kind.ADAPTIVE, 1, keep, current_keep, threshold, None, _laid_out(0), more)
         keep, current_keep = (FULL_LEAK - _laid_out(x) for x in (neuron.leak, neuron.current_leak))
         kind, floor = _kind(neuron), None
         if isinstance(neuron, IntegerReadout):
@@ -66,17 +81,18 @@ class Constants:
     def arrays(self) -> tuple[np.ndarray, ...]:
         """The constants in the C kernels' order. A missing floor is the lowest possible state."""
         floor = _laid_out(-MAX_STATE) if self.floor is None else self.floor
-        return self.keep, self.current_keep, self.threshold, floor, self.reset_to
+        last = self.adaptation or (floor, self.reset_to)
+        return self.keep, self.current_keep, self.threshold, *last
 
     @property
     def is_plain(self) -> bool:
-        """Whether all neurons share constants, fire once a step, have no floor and reset to 0."""
+        """Whether all neurons share constants, and have no bursts, floor, offset or adaptation."""
         extras = self.max_spikes > 1 or self.floor is not None or self.reset_to.any()
-        return not extras and all(array.size == 1 for array in self.arrays)
+        return not (extras or self.adaptation) and all(array.size == 1 for array in self.arrays)
 
 
 def planes_of(layer: Layer) -> int:
-    """The number of state arrays: `v`, `r`, and the synaptic current if the layer has one."""
+    """The number of state arrays: `v`, `r`, and a current if the layer keeps one."""
     return 2 + neuron_of(layer).keeps_current
 
 
@@ -84,11 +100,13 @@ def rests(layer: Layer, c: Constants) -> bool:
     """Whether a silent neuron stays unchanged without input, so that a kernel may skip it."""
     lifted = layer.bias.any() or c.reset_to.max() > 0 or (c.floor is not None and c.floor.max() > 0)
     keeps_all = c.keep.min() == FULL_LEAK and not c.current_keep.any()
-    return bool(c.kind != Kind.READOUT and keeps_all and not lifted)
+    return bool(c.kind not in (Kind.READOUT, Kind.ADAPTIVE) and keeps_all and not lifted)
 
 
 def step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarray:
     """Return the neurons' output, and update `state`: `v`, `r` and any synaptic current."""
+    if c.kind == Kind.ADAPTIVE:
+        return _adaptive_step(c, summed, state)
     v, r, *synaptic = state
     current = summed << FRACTION_BITS
     current = _saturated(current + _leaked(synaptic[0], c.current_keep) if synaptic else current)
@@ -108,6 +126,18 @@ def step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarra
             np.maximum(v, c.floor, out=v)
     state[:] = (v, r, current)[: len(state)]
     return output
+
+
+def _adaptive_step(c: Constants, summed: np.ndarray, state: list[np.ndarray]) -> np.ndarray:
+    assert c.adaptation
+    (coupling, jump), (v, r, w) = c.adaptation, (each.astype(np.int64) for each in state)
+    ends = -MAX_ADAPTIVE_STATE - 1, MAX_ADAPTIVE_STATE
+    u = (c.keep * v >> FACTOR_BITS) + (summed << FRACTION_BITS) - w
+    fired = u > c.threshold
+    v = np.where(fired, 0, u.clip(*ends))
+    w = (c.current_keep * w + coupling * v >> FACTOR_BITS) + fired * jump
+    state[:] = v, r, w.clip(*ends)
+    return fired
 
 
 def _kind(neuron: IntegerLif | IntegerReadout) -> Kind:

@@ -14,6 +14,7 @@ from .graph import (
     AlignedHead,
     Conv,
     Delay,
+    IntegerAdaptiveLif,
     IntegerLif,
     IntegerReadout,
     Layer,
@@ -26,7 +27,7 @@ from .graph import (
 )
 from .graph.base import require
 from .graph.graph import infer_types
-from .graph.neurons import FULL_LEAK, MAX_SPIKES
+from .graph.neurons import FACTOR_BITS, FULL_LEAK, MAX_SPIKES, Adaptive, IntegerNeuron, Neuron
 from .graph.types import ValueType
 from .support import INTEGER_ROUTING
 
@@ -41,6 +42,11 @@ FRACTION_BITS = 6  # currents and potentials are kept in 64ths of a weight
 MAX_LEVEL = MAX_STATE >> FRACTION_BITS  # a floor or a reset potential, in units of a weight
 # A wider sum than Lava's. It is exact in float32, and fits 32 bits in 64ths with a state added.
 MAX_WIDE_SUM = 2**24 - 1
+# Adaptive neurons run on no Loihi, so their ranges are as wide as 32-bit arithmetic allows.
+MAX_ADAPTIVE_STATE = 2**28 - 1
+MAX_ADAPTIVE_BIAS = 2**22 - 1
+MAX_ADAPTIVE_THRESHOLD = 2**18 - 1  # a sixteenth of the state's range
+MAX_COUPLING = 2**31 - 1  # just under 4, beyond which no neuron is stable
 CHUNK_STEPS = 32  # the number of steps whose activations a runtime holds at once
 _MAX_STEPS = 4096
 _MAX_BYTES = 8 << 30  # the memory that running one sample may take
@@ -139,7 +145,7 @@ class IntegerGraph(Topology):
             yield "weights", _within(weight, MAX_WEIGHT)
             yield "even weights", not np.any(weight % 2)
         yield "summed input", largest_input(node, self.max_values) <= MAX_WIDE_SUM
-        yield "bias", _within(node.bias, MAX_BIAS) and not np.any(node.bias % 1)
+        yield "bias", _within(node.bias, max_bias_of(node.neuron)) and not np.any(node.bias % 1)
         if isinstance(node.neuron, IntegerReadout):
             yield "a readout's place", node.name == self.output and not self.readers(node.name)
         yield "a residual's place", node.name != self.output or node.name not in self.residuals
@@ -172,13 +178,21 @@ class IntegerGraph(Topology):
         return self.head.logits(counts.astype(np.float32) / (height * width / self.output_unit))
 
 
-def neuron_of(layer: Layer) -> IntegerLif | IntegerReadout:
+def neuron_of(layer: Layer) -> IntegerNeuron:
     """The layer's neurons as a kernel runs them: a residual node is a readout with no memory."""
     if isinstance(layer.neuron, Residual):
         return IntegerReadout(FULL_LEAK)
-    if not isinstance(layer.neuron, IntegerLif | IntegerReadout):
+    if not isinstance(layer.neuron, IntegerNeuron):
         raise ValueError(f"layer {layer.name} has no integer neurons")
     return layer.neuron
+
+
+def max_bias_of(neuron: Neuron) -> int:
+    return MAX_ADAPTIVE_BIAS if isinstance(neuron, Adaptive) else MAX_BIAS
+
+
+def max_state_of(neuron: Neuron) -> int:
+    return MAX_ADAPTIVE_STATE if isinstance(neuron, Adaptive) else MAX_STATE
 
 
 def max_values_of(graph: Topology, types: dict[str, ValueType]) -> MaxValues:
@@ -209,7 +223,14 @@ def largest_sum(rows: np.ndarray) -> float:
     return float(max(rows.clip(min=0).sum(axis=1).max(), -rows.clip(max=0).sum(axis=1).min()))
 
 
-def _neuron_ranges(neuron: IntegerLif | IntegerReadout) -> Iterator[tuple[str, bool]]:
+def _neuron_ranges(neuron: IntegerNeuron) -> Iterator[tuple[str, bool]]:
+    if isinstance(neuron, IntegerAdaptiveLif):
+        decays = neuron.decay, neuron.adaptation_decay
+        yield "decay", all(_all_whole(each, 0, 2**FACTOR_BITS) for each in decays)
+        yield "coupling", _all_whole(neuron.coupling, -MAX_COUPLING, MAX_COUPLING)
+        yield "jump", _all_whole(neuron.jump, -MAX_ADAPTIVE_STATE, MAX_ADAPTIVE_STATE)
+        yield "threshold", _all_whole(neuron.threshold, 1, MAX_ADAPTIVE_THRESHOLD)
+        return
     yield "leak", _all_whole(neuron.leak, 0, FULL_LEAK - 1)
     yield "a current's leak", _all_whole(neuron.current_leak, 1, FULL_LEAK)
     if isinstance(neuron, IntegerLif):

@@ -39,6 +39,7 @@ _CLASSES: dict[str, type] = {
     "relu": g.Relu,
     "stream": g.Residual,
     "integer-lif": g.IntegerLif,
+    "integer-adaptive-lif": g.IntegerAdaptiveLif,
     "integer-readout": g.IntegerReadout,
     "linear-head": g.LinearHead,
     "aligned-head": g.AlignedHead,

@@ -29,12 +29,14 @@ from .graph import (
     Standardise,
     Topology,
 )
+from .graph.neurons import Adaptive, Spiking
 from .graph.routing import Concat
 from .graph.types import ValueKind
 
 Refusal = Callable[[Node, Topology], str | None]
 # The nodes without neurons that an integer graph may have.
 INTEGER_ROUTING = (Pool, Flatten, Delay, Product, Concat)
+WITHOUT_ADAPTATION = "Train with `--neuron lif`, or deploy on integer, c or onnx."
 _NAMED = 3  # how many of the nodes that share a cause are named in a message
 
 
@@ -139,14 +141,16 @@ def _goes_to_neurons(name: str, graph: Topology) -> bool:
     readers = graph.readers(name)
     return name != graph.output and all(
         isinstance(reader, Layer)
-        and isinstance(reader.neuron, Lif | IntegerLif | Residual)
+        and isinstance(reader.neuron, Spiking | Residual)
         and all(isinstance(s, Skip) and s.gain == 1 for s in reader.synapses if s.source == name)
         for reader in readers
     )
 
 
 def needs_more_than_synapses(node: Node, graph: Topology, target: str) -> str | None:
-    """The refusal of a target that has only layers, pools, flattening and delays."""
+    """The refusal of a target that has only layers of LIF neurons, pools, flattening and delays."""
+    if isinstance(node, Layer) and isinstance(node.neuron, Adaptive):
+        return f"has adaptive neurons, and {target} has none. {WITHOUT_ADAPTATION}"
     remedy = "Deploy on integer, c or onnx, or train a ResNet or `convnet`."
     if isinstance(node, Product):
         return f"is a product of spikes, and {target} has no AND. {remedy}"

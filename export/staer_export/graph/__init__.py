@@ -5,6 +5,7 @@ from .builder import GraphBuilder
 from .graph import AlignedHead, Graph, Head, LinearHead, Topology, infer_types
 from .neurons import (
     AdaptiveLif,
+    IntegerAdaptiveLif,
     IntegerLif,
     IntegerReadout,
     Lif,
@@ -34,6 +35,7 @@ __all__ = [
     "Graph",
     "GraphBuilder",
     "Head",
+    "IntegerAdaptiveLif",
     "IntegerLif",
     "IntegerReadout",
     "Layer",

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from .base import Node, require
-from .neurons import AdaptiveLif, IntegerLif, Lif, Neuron, Neurons, Readout, Relu, Residual
+from .neurons import AdaptiveLif, Lif, Neuron, Neurons, Readout, Relu, Residual, Spiking
 from .routing import Delay
 from .synapses import Layer
 from .types import INPUT, Shape, ValueKind, ValueType
@@ -64,6 +64,7 @@ Head = LinearHead | AlignedHead
 
 
 CURRENT = ".current"  # appended to a node's name, it is the state key of the synaptic current
+ADAPTATION = ".adaptation"  # and this is the key of an adaptive neuron's `w`
 MAX_INPUT_VALUE = 255
 
 # Takes a node and the rewritten nodes before it, by name, and returns the node's replacement. It
@@ -150,8 +151,7 @@ class Topology:
     @property
     def firing(self) -> list[str]:
         """The nodes whose spikes a runtime reports."""
-        kinds = Lif | AdaptiveLif | IntegerLif
-        return [name for name, neuron in self.neurons.items() if isinstance(neuron, kinds)]
+        return [name for name, neuron in self.neurons.items() if isinstance(neuron, Spiking)]
 
     @cached_property
     def residuals(self) -> set[str]:
@@ -215,7 +215,7 @@ class Graph(Topology):
 
     @property
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shapes of the state between steps: potentials, synaptic currents and delay lines.
+        """The shapes of the state between steps: potentials, currents and delay lines.
 
         A delay's state is `[steps, C, H, W]`, with the oldest step first.
         """
@@ -225,4 +225,6 @@ class Graph(Topology):
                 shapes[name] = self.shapes[name]
                 if neuron.keeps_current:
                     shapes[name + CURRENT] = self.shapes[name]
+            elif isinstance(neuron, AdaptiveLif):
+                shapes[name] = shapes[name + ADAPTATION] = self.shapes[name]
         return shapes

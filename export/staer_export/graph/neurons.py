@@ -11,6 +11,7 @@ from .types import Shape, ValueKind, ValueType
 Reset = Literal["hard", "soft", "subtract"]
 FULL_LEAK = 4096  # leaks are counted in 4096ths, so this one empties a state in a step
 MAX_SPIKES = 255  # of one neuron in one step
+FACTOR_BITS = 29  # an integer adaptive neuron's decays and coupling have this many binary places
 
 
 class _Constants:
@@ -84,6 +85,12 @@ class AdaptiveLif(_Constants):
         is_finite = np.isfinite(self.coupling).all() and np.isfinite(self.jump).all()
         require(bool(is_finite), "a neuron's adaptation is not finite")
 
+    @property
+    def without_adaptation(self) -> Lif:
+        """The `Lif` that fires alike while `w` is 0. Its potential is `u / (1 − decay)`."""
+        decay = np.asarray(self.decay, np.float64)[()]
+        return Lif(decay, self.threshold / (1 - decay), "hard")
+
 
 @dataclass(frozen=True)
 class Readout(_Constants):
@@ -135,6 +142,29 @@ class IntegerLif(_Constants):
 
 
 @dataclass(frozen=True)
+class IntegerAdaptiveLif(_Constants):
+    """`AdaptiveLif` in integers, with every `1 − decay` folded into the other constants.
+
+        u = decay·v + input − w
+        w = adaptation_decay·w + coupling·v + jump·spike
+
+    The decays and the coupling are multiplied by `2**FACTOR_BITS`. The threshold is in units of a
+    weight, and the jump in 64ths of one.
+    """
+
+    decay: int | np.ndarray
+    adaptation_decay: int | np.ndarray
+    coupling: int | np.ndarray
+    jump: int | np.ndarray
+    threshold: int | np.ndarray
+
+    @property
+    def keeps_current(self) -> bool:
+        """Kernels keep `w` where other neurons have their synaptic current."""
+        return True
+
+
+@dataclass(frozen=True)
 class IntegerReadout(_Constants):
     leak: int | np.ndarray
     current_leak: int | np.ndarray = FULL_LEAK
@@ -144,7 +174,10 @@ class IntegerReadout(_Constants):
         return bool(np.min(self.current_leak) < FULL_LEAK)
 
 
-Neuron = Lif | AdaptiveLif | Readout | Relu | Residual | IntegerLif | IntegerReadout
+IntegerNeuron = IntegerLif | IntegerAdaptiveLif | IntegerReadout
+Neuron = Lif | AdaptiveLif | Readout | Relu | Residual | IntegerNeuron
+Adaptive = AdaptiveLif | IntegerAdaptiveLif
+Spiking = Lif | IntegerLif | Adaptive
 
 
 @dataclass(frozen=True)
@@ -166,7 +199,7 @@ def type_of_neurons(name: str, neuron: Neuron, shape: Shape) -> ValueType:
         case Lif() | IntegerLif():
             kind = ValueKind.SPIKES if neuron.max_spikes == 1 else ValueKind.COUNTS
             return ValueType(shape, kind, neuron.max_spikes, origins=origins)
-        case AdaptiveLif():
+        case AdaptiveLif() | IntegerAdaptiveLif():
             return ValueType(shape, ValueKind.SPIKES, 1, origins=origins)
         case Readout() | IntegerReadout() | Residual():
             return ValueType(shape, ValueKind.POTENTIAL, origins=origins)

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..graph import Constant, Conv, Layer, Lif, Readout, Skip
-from ..graph.neurons import FULL_LEAK
+from ..graph.neurons import FULL_LEAK, Adaptive
 from ..integer import (
+    FRACTION_BITS,
+    MAX_ADAPTIVE_BIAS,
+    MAX_ADAPTIVE_THRESHOLD,
     MAX_BIAS,
     MAX_LEVEL,
     MAX_THRESHOLD,
     MAX_WEIGHT,
     MaxValues,
+    max_state_of,
 )
 from .options import NumberFormat
 
@@ -42,6 +46,9 @@ class Headroom:
         max_scales["weights"] = np.full(len(layer.bias), MAX_WEIGHT / (largest_gain + TINY))
         if isinstance(neuron, Lif):
             threshold = by_channel(neuron.threshold, len(layer.bias)).max(axis=1)
+            if isinstance(layer.neuron, Adaptive):  # its state holds 16 of its highest thresholds
+                del max_scales["state"]
+                return max_scales | {"threshold": MAX_ADAPTIVE_THRESHOLD / threshold}
             relay_limit = self.format.max_relay_threshold if self.relays else None
             highest = relay_limit or MAX_THRESHOLD[neuron.reset]
             max_scales["threshold"] = highest / threshold
@@ -62,11 +69,13 @@ class Headroom:
         # A readout's potential and a synaptic current are never reset, and must not overflow.
         is_readout = isinstance(neuron, Readout)
         growth = self.memory(neuron) if is_readout else self._growth(leaks_of(neuron)[1])
+        max_bias = MAX_ADAPTIVE_BIAS if isinstance(layer.neuron, Adaptive) else MAX_BIAS
+        max_level = max_state_of(layer.neuron) >> FRACTION_BITS
         adds_bias = neuron.keeps_current and self.format.bias_through_synapses
         return {
             "summed input": self.format.max_sum / (summed + bias.max() * adds_bias + TINY),
-            "bias": MAX_BIAS / (bias + TINY),
-            "state": MAX_LEVEL / (growth * (summed + bias) + TINY),
+            "bias": max_bias / (bias + TINY),
+            "state": max_level / (growth * (summed + bias) + TINY),
         }
 
     def memory(self, neuron: Lif | Readout) -> float:

@@ -8,7 +8,9 @@ import numpy as np
 from ..errors import ExportError
 from ..graph import (
     INPUT,
+    AdaptiveLif,
     Conv,
+    IntegerAdaptiveLif,
     IntegerLif,
     IntegerReadout,
     Layer,
@@ -18,7 +20,16 @@ from ..graph import (
     Skip,
     Topology,
 )
-from ..integer import MAX_BIAS, MAX_LEVEL, MAX_WEIGHT
+from ..graph.neurons import FACTOR_BITS, IntegerNeuron, Neuron
+from ..integer import (
+    FRACTION_BITS,
+    MAX_ADAPTIVE_STATE,
+    MAX_BIAS,
+    MAX_COUPLING,
+    MAX_LEVEL,
+    MAX_WEIGHT,
+    max_bias_of,
+)
 from .compensation import effect_of, round_weights
 from .headroom import TINY, Headroom, by_channel, leaks_of, rows_of
 from .options import Moments
@@ -41,8 +52,7 @@ class QuantizedLayer:
 
 def quantize_layer(layer: Layer, bits: int, headroom: Headroom, moments: Moments) -> QuantizedLayer:
     """Quantize a layer whose weights are already scaled to the integer units of its inputs."""
-    neuron, channels = layer.neuron, len(layer.bias)
-    assert isinstance(neuron, Lif | Readout)
+    neuron, channels = integrator_of(layer.neuron), len(layer.bias)
     weights = [rows_of(each, channels) for each in layer.synapses]
     if not all(np.isfinite(each).all() for each in (layer.bias, *weights)):
         raise ExportError(
@@ -90,6 +100,14 @@ def quantize_layer(layer: Layer, bits: int, headroom: Headroom, moments: Moments
     )
 
 
+def integrator_of(neuron: Neuron) -> Lif | Readout:
+    """The neuron that sets a layer's scale. Adaptation then follows whatever scale is chosen."""
+    if isinstance(neuron, AdaptiveLif):
+        return neuron.without_adaptation
+    assert isinstance(neuron, Lif | Readout)
+    return neuron
+
+
 def scaled(synapses: Conv | Skip, factor: float) -> Conv | Skip:
     if isinstance(synapses, Skip):
         return replace(synapses, gain=synapses.gain * factor)
@@ -104,7 +122,6 @@ def _effect(weights: list[np.ndarray], moments: Moments) -> np.ndarray:
 def _quantized_at(
     layer: Layer, scales: Scales, bits: int, moments: Moments, headroom: Headroom
 ) -> QuantizedLayer:
-    assert isinstance(layer.neuron, Lif | Readout)
     scale, channels = scales.of_neurons, len(layer.bias)
     synapses, errors, clipped, power = [], [], 0, 0.0
     for index, each in enumerate(layer.synapses):
@@ -119,7 +136,7 @@ def _quantized_at(
         errors.append(weight / scale[:, None] - rows)
         clipped += int((np.abs(wanted) > top + 0.5).sum())
         power += np.square(rows).sum()
-    neuron = integer_neuron(layer.neuron, scale)
+    neuron = integer_neuron(layer, scale)
     bias = quantize_bias(layer, tuple(synapses), scale, headroom)
     return QuantizedLayer(
         Layer(layer.name, tuple(synapses), bias, neuron),
@@ -138,11 +155,14 @@ def _with_weight(synapses: Conv | Skip, rows: np.ndarray) -> Conv | Skip:
     return Conv(synapses.source, synapses.source, rows[..., None, None], groups=len(rows))
 
 
-def integer_neuron(neuron: Lif | Readout, scale: np.ndarray) -> IntegerLif | IntegerReadout:
+def integer_neuron(layer: Layer, scale: np.ndarray) -> IntegerNeuron:
+    factor = scale[:, None, None] if len(scale) > 1 else scale.item()
+    if isinstance(layer.neuron, AdaptiveLif):
+        return _integer_adaptive(layer.name, layer.neuron, factor)
+    neuron = integrator_of(layer.neuron)
     leak, current_leak = map(_whole, leaks_of(neuron))
     if isinstance(neuron, Readout):
         return IntegerReadout(leak, current_leak)
-    factor = scale[:, None, None] if len(scale) > 1 else scale.item()
 
     def level(value: Any) -> Any:
         return _whole(np.clip(factor * value, -MAX_LEVEL, MAX_LEVEL)) if np.any(value) else 0
@@ -151,6 +171,22 @@ def integer_neuron(neuron: Lif | Readout, scale: np.ndarray) -> IntegerLif | Int
     floor = None if floor is None else level(floor)
     settings = current_leak, neuron.max_spikes, floor, level(neuron.reset_to)
     return IntegerLif(leak, threshold, neuron.reset, *settings)
+
+
+def _integer_adaptive(name: str, neuron: AdaptiveLif, scale: Any) -> IntegerAdaptiveLif:
+    """The input and `w` are multiplied by `scale`, and the potential by `scale / (1 − decay)`."""
+    decay, slow = (np.asarray(x, np.float64) for x in (neuron.decay, neuron.adaptation_decay))
+    one = 2**FACTOR_BITS
+    coupling = one * (1 - decay) * (1 - slow) * neuron.coupling
+    if np.abs(coupling).max() > MAX_COUPLING:
+        raise ExportError(
+            f"Layer {name} can't be quantized: a neuron's coupling is so strong for its decays "
+            "that it is unstable. Deploy it on onnx, or train it again with a lower learning rate."
+        )
+    jump = 2**FRACTION_BITS * scale * (1 - slow) * neuron.jump
+    jump = np.clip(jump, -MAX_ADAPTIVE_STATE, MAX_ADAPTIVE_STATE)  # where `w` saturates anyway
+    threshold = scale * neuron.without_adaptation.threshold
+    return IntegerAdaptiveLif(*map(_whole, (one * decay, one * slow, coupling, jump, threshold)))
 
 
 def _whole(value: Any) -> Any:
@@ -169,7 +205,7 @@ def quantize_bias(
     """The bias at which the input's background gives the same current as in floats.
 
     The errors of the quantized `synapses` are multiplied by the background's brightness, and on a
-    faint image they would outweigh the picture. The correction may exceed `MAX_BIAS`.
+    faint image they would outweigh the picture. The correction may exceed the bias's range.
     """
     exact = quantized = np.zeros(len(layer.bias))
     for floats, integers in zip(layer.synapses, synapses, strict=True):
@@ -179,8 +215,9 @@ def quantize_bias(
             quantized = quantized + integers.weight.sum(axis=(2, 3)) @ headroom.background[1]
     wanted = (layer.bias + exact) * scale
     bias = _keeping_first_spike(layer, wanted, scale, headroom.steps) - quantized
-    most = 2 * MAX_BIAS if exact.any() else MAX_BIAS
-    return bias.clip(-most, most).astype(np.int16)
+    limit = max_bias_of(layer.neuron)
+    most = 2 * limit if exact.any() else limit
+    return bias.clip(-most, most).astype(np.int16 if limit == MAX_BIAS else np.int32)
 
 
 def _keeping_first_spike(
@@ -227,7 +264,8 @@ def quantize_residual_path(
         for index, synapses in enumerate(layer.synapses)
         if synapses.source not in residuals
     ]
-    neurons = (layer.neuron for layer in layers if isinstance(layer.neuron, Lif))
+    integrators = (integrator_of(each.neuron) for each in layers if each.name not in residuals)
+    neurons = (each for each in integrators if isinstance(each, Lif))
     merged = Layer(
         layers[0].name,
         tuple(synapses for synapses, _ in branches),
@@ -240,9 +278,7 @@ def quantize_residual_path(
     def part(layer: Layer) -> QuantizedLayer:
         own = [(Skip(s, 1), exact) if s in residuals else next(quantized) for s in layer.inputs]
         synapses, errors = zip(*own, strict=True)
-        neuron = layer.neuron
-        if isinstance(neuron, Lif):
-            neuron = integer_neuron(neuron, whole.scale)
+        neuron = layer.neuron if layer.name in residuals else integer_neuron(layer, whole.scale)
         integer = Layer(
             layer.name, synapses, quantize_bias(layer, synapses, whole.scale, headroom), neuron
         )

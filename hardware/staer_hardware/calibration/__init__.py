@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from staer_export.backends import number_formats
-from staer_export.graph import Graph, IntegerLif, Layer, Lif, Node
+from staer_export.graph import Graph, IntegerAdaptiveLif, IntegerLif, Layer, Lif, Node
 from staer_export.graph.graph import needed_by
-from staer_export.integer import MAX_BIAS, MAX_WIDE_SUM, IntegerGraph, IntegerHead
+from staer_export.graph.neurons import FACTOR_BITS
+from staer_export.integer import MAX_WIDE_SUM, IntegerGraph, IntegerHead, max_bias_of
 from staer_export.quantize import Quantization, QuantizationOptions, quantize
 from staer_export.quantize.headroom import by_channel
 from staer_export.quantize.options import NumberFormat
@@ -99,8 +100,11 @@ def with_corrected_biases(
         is_off = np.abs(found - expected) > np.maximum(_MAX_RATE_ERROR * expected, _CHANCE_SPIKES)
         if not is_off.any():
             continue
-        assert isinstance(layer.neuron, IntegerLif)
+        assert isinstance(layer.neuron, IntegerLif | IntegerAdaptiveLif)
         threshold = by_channel(layer.neuron.threshold, len(is_off)).min(axis=1).astype(int)
+        if isinstance(layer.neuron, IntegerAdaptiveLif):  # the steady input that reaches it
+            decay = by_channel(layer.neuron.decay, len(is_off)).max(axis=1) / 2**FACTOR_BITS
+            threshold = (threshold * (1 - decay)).astype(int)
         unit = is_off * np.maximum(1, threshold // 256)
         tries = (_nudged(graph, layer, nudge * unit) for nudge in _NUDGES)
         answers = (_spikes(_ending_at(each, layer.name), samples)[layer.name] for each in tries)
@@ -115,7 +119,8 @@ def _spikes(graph: IntegerGraph, samples: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _nudged(graph: IntegerGraph, layer: Layer, nudges: np.ndarray) -> IntegerGraph:
-    bias = (layer.bias + nudges).clip(-MAX_BIAS, MAX_BIAS).astype(layer.bias.dtype)
+    most = max_bias_of(layer.neuron)
+    bias = (layer.bias + nudges).clip(-most, most).astype(layer.bias.dtype)
     return graph.rewritten(lambda node, _: replace(layer, bias=bias) if node is layer else node)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from staer_datasets.frames import steps_between
 from staer_export.graph import INPUT, Graph, Pool
-from staer_export.integer import MAX_ACTIVATION, MAX_STATE, IntegerGraph
+from staer_export.integer import MAX_ACTIVATION, IntegerGraph, max_state_of
 from staer_export.quantize import Quantization
 
 from ..backends.integer.runtime import IntegerRuntime
@@ -85,8 +85,9 @@ def _saturated(runtime: IntegerRuntime, samples: np.ndarray) -> dict[str, float]
     shares = dict.fromkeys((layer.name for layer in runtime.graph.layers), 0.0)
     for step in range(steps):
         _, state = runtime.step(steps_between(samples, steps, step, step + 1)[:, 0], state)
-        for name in shares:
-            shares[name] += float(np.mean(np.abs(state[name][:, 0]) >= MAX_STATE)) / steps
+        for name, neuron in runtime.graph.neurons.items():
+            is_held = np.abs(state[name][:, 0]) >= max_state_of(neuron)
+            shares[name] += float(is_held.mean()) / steps
     return shares
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_datasets.frames import steps_between
-from staer_export.graph import Conv, Graph, Layer, Lif, Readout
+from staer_export.graph import Conv, Graph, Layer, Residual
 from staer_export.integer import MAX_ACTIVATION
 from staer_export.quantize import Calibration, Quantization
-from staer_export.quantize.layers import sees_background
+from staer_export.quantize.layers import integrator_of, sees_background
 from staer_export.quantize.options import Moments
 
 from ..backends.integer.runtime import IntegerRuntime
@@ -73,9 +73,10 @@ def activation_statistics(
 
 def _span(layer: Layer) -> int:
     """Estimate over how many steps a layer's potentials add up input, and so its errors too."""
-    if not isinstance(layer.neuron, Lif | Readout):
+    if isinstance(layer.neuron, Residual):
         return 1
-    slowest = max(np.mean(layer.neuron.decay), np.mean(layer.neuron.current_decay))
+    neuron = integrator_of(layer.neuron)
+    slowest = max(np.mean(neuron.decay), np.mean(neuron.current_decay))
     return round(1 / max(1 - float(slowest), 1 / CHUNK_STEPS))
 
 

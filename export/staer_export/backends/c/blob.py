@@ -9,7 +9,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from ...arithmetic import Constants, rests
+from ...arithmetic import Constants, Kind, rests
 from ...errors import ExportError
 from ...graph import Conv, Delay, Layer, Node, Pool, Skip, Window
 from ...integer import IntegerGraph, IntegerHead, neuron_of
@@ -116,9 +116,9 @@ def _layer(layer: Layer, graph: IntegerGraph) -> bytes:
     form = _form(layer, graph)
     shape = [(1, 1, 1), (1, 1, channels), (width, height, channels)][form]
     parts = [bytes([graph.is_wide(layer) | rests(layer, c) << 1, form, 0, 0])]
-    parts += [
-        np.broadcast_to(each.swapaxes(0, 1), shape).astype("<i4").tobytes() for each in c.arrays
-    ]
+    constants = [np.broadcast_to(each.swapaxes(0, 1), shape) for each in c.arrays]
+    # A kernel reaches all of an adaptive neuron's constants through one pointer.
+    parts.append(np.stack(constants, -1 if c.kind == Kind.ADAPTIVE else 0).astype("<i4").tobytes())
     parts.append(layer.bias.astype("<i4").tobytes())
     for synapses in layer.synapses:
         if isinstance(synapses, Skip):

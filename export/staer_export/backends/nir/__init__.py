@@ -90,7 +90,9 @@ def write_nir(
                     conv = Conv(name, source, weight, bias, *conv.window[1:])
                     parts = _conv(f"{name}_conv", conv, graph.shapes[source])
                 sources[index] = follow([source], parts)
-            parts = neuron_parts(name, neuron_of(node), graph.shapes[name], name in flat, dt)
+            neuron = neuron_of(node)
+            assert isinstance(neuron, IntegerLif | IntegerReadout)
+            parts = neuron_parts(name, neuron, graph.shapes[name], name in flat, dt)
         elif isinstance(node, Delay):
             seconds = np.full(shapes[name], node.steps * dt)
             parts = {} if name in bare else {name: nir.Delay(seconds)}

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from ...errors import ExportError
 from ...graph import (
     INPUT,
+    AdaptiveLif,
     Add,
     AlignedHead,
     Constant,
@@ -34,7 +35,7 @@ from ...graph import (
     Standardise,
 )
 from ...graph.base import pair
-from ...graph.graph import CURRENT
+from ...graph.graph import ADAPTATION, CURRENT
 from ...graph.routing import Concat
 from ...passes.lowering import as_scale
 from ...support import unknown_node
@@ -167,6 +168,8 @@ class Step:
             return current
         if isinstance(neuron, Relu):
             return self._build.op("Relu", current)
+        if isinstance(neuron, AdaptiveLif):
+            return self._adaptive(name, neuron, current)
         assert isinstance(neuron, Lif | Readout), "ONNX takes the float graph"
 
         def integrated(key: str, value: str, decay: Constant, role: str) -> str:
@@ -184,6 +187,27 @@ class Step:
         spikes = self._spikes(name, neuron, potential)
         if not self._is_last:
             self.next_state[name] = self._after_spikes(name, neuron, potential, spikes)
+        return spikes
+
+    def _adaptive(self, name: str, neuron: AdaptiveLif, current: str) -> str:
+        op, key = self._build.op, name + ADAPTATION
+
+        def towards(state: str, target: str, decay: Constant, role: str) -> str:
+            moved = self._times(target, 1 - decay, name, f"{role}_rest")
+            if state not in self._state:
+                return moved
+            return op("Add", self._times(self._state[state], decay, name, role), moved)
+
+        if key in self._state:
+            current = op("Sub", current, self._state[key])
+        potential = towards(name, current, neuron.decay, "decay")
+        firing = Lif(neuron.decay, neuron.threshold, "hard")
+        spikes = self._spikes(name, firing, potential)
+        if not self._is_last:
+            left = self.next_state[name] = self._after_spikes(name, firing, potential, spikes)
+            coupled = self._times(left, neuron.coupling, name, "coupling")
+            target = op("Add", coupled, self._times(spikes, neuron.jump, name, "jump"))
+            self.next_state[key] = towards(key, target, neuron.adaptation_decay, "adaptation_decay")
         return spikes
 
     def _spikes(self, name: str, lif: Lif, potential: str) -> str:

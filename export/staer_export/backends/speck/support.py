@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...graph import AlignedHead, Delay, Flatten, Graph, Layer, Lif, Node, Pool, Product, Relu
-from ...support import by_cause
+from ...graph.neurons import Adaptive
+from ...support import WITHOUT_ADAPTATION, by_cause
 from .placement import CORES, POOLS
 
 _OTHERWISE = "Train --network speck, or deploy on another target."
@@ -13,6 +14,9 @@ _OTHERWISE = "Train --network speck, or deploy on another target."
 
 def obstacles(graph: Graph) -> list[str]:
     """One sentence for each cause, naming the nodes that have it, and then the remedy."""
+    if adaptive := [name for name, each in graph.neurons.items() if isinstance(each, Adaptive)]:
+        (cause,) = by_cause((name, "adaptive neurons, and the chip has none.") for name in adaptive)
+        return [cause, WITHOUT_ADAPTATION]
     causes = ((node.name, cause) for node in graph.nodes for cause in _causes(node, graph))
     found = [f"{each}." for each in by_cause(causes)]
     if not graph.layers:

@@ -66,6 +66,21 @@ INLINE void update_kind(const Layer *l, int y, Span span, const Sum *sums, int32
     else update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 0);
 }
 
+/* The same for adaptive neurons, whose `w` is in the place of the synaptic current. */
+INLINE void update_adaptive(const Layer *l, int y, Span span, const Sum *restrict sums,
+                            int32_t *restrict v, int32_t *restrict w, uint8_t *restrict spikes) {
+    const long row = (long)l->shape.width * l->shape.channels;
+    const int32_t *restrict bias = l->bias, *restrict c = l->constants + y * l->constants_stride;
+    const int plain = 0;
+    for (long i = span.start; i < span.stop; i++) {
+        const int32_t u = charged_against(v[i], w[i], sums[i] + bias[i], CONSTANT(KEEP));
+        const int32_t fires = u > CONSTANT(THRESHOLD), jump = CONSTANT(JUMP) & -fires;
+        v[i] = adaptive_saturated(u) & (fires - 1);
+        w[i] = adapted(w[i], CONSTANT(CURRENT_KEEP), v[i], CONSTANT(COUPLING), jump);
+        spikes[i] = fires;
+    }
+}
+
 /* Inlining this function would double the compile time. */
 __attribute__((noinline)) static void fire(const Layer *l, int y, Span span, const Sum *sums,
                                            int32_t *state, long plane, void *output, long at) {
@@ -75,7 +90,8 @@ __attribute__((noinline)) static void fire(const Layer *l, int y, Span span, con
     case SUBTRACT: update_kind(l, y, span, sums, state, plane, spikes, SUBTRACT); break;
     case SOFT: update_kind(l, y, span, sums, state, plane, spikes, SOFT); break;
     case ATRLIF: update_kind(l, y, span, sums, state, plane, spikes, ATRLIF); break;
-    default:
+    case ADAPTIVE: update_adaptive(l, y, span, sums, state, state + 2 * plane, spikes); break;
+    case READOUT:
         update_kind(l, y, span, sums, state, plane, NULL, READOUT);
         memcpy((int32_t *)output + at, state, sizeof(int32_t) * l->shape.width * l->shape.channels);
     }

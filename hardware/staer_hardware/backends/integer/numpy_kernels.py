@@ -2,8 +2,8 @@
 
 A kernel takes uint8 activations `[N, T, H, W, C]`, where a T of 1 stands for every step. It returns
 spikes, counts, or a readout's int32 potentials, in the same layout. It updates its state in place.
-A layer's state is int32 `[N, 2 or 3, H, W, C]`: the v, r and i of `staer_export.arithmetic`. A
-layer that is given no state starts at rest. A delay's state is uint8 `[N, delay, H, W, C]`, with
+A layer's state is int32 `[N, 2 or 3, H, W, C]`: the v, r and i or w of `staer_export.arithmetic`.
+A layer that is given no state starts at rest. A delay's state is uint8 `[N, delay, H, W, C]`, with
 the oldest step first.
 """
 

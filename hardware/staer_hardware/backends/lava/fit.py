@@ -14,6 +14,7 @@ from staer_export.graph import (
     INPUT,
     Conv,
     Delay,
+    IntegerAdaptiveLif,
     IntegerLif,
     IntegerReadout,
     Layer,
@@ -121,6 +122,8 @@ def _as_on_lava(node: Node) -> Node:
     if not isinstance(node, Layer) or isinstance(node.neuron, Residual):
         return node
     neuron = neuron_of(node)
+    if isinstance(neuron, IntegerAdaptiveLif):
+        return node
     if isinstance(neuron, IntegerReadout):
         return replace(node, neuron=IntegerLif(neuron.leak, 1, "hard", neuron.current_leak))
     return node if np.any(neuron.leak) else replace(node, neuron=replace(neuron, reset="hard"))

@@ -16,6 +16,7 @@
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))
 #define MAX_STATE 8388607
+#define MAX_ADAPTIVE_STATE 268435455
 
 typedef struct {
     int32_t channels, height, width;
@@ -37,11 +38,13 @@ INLINE Patch patch_at(const Window *w, const Shape *source, int32_t y, int32_t x
 }
 
 /* How a spike resets the potential. ATRLIF is a soft reset that keeps the amount to subtract in a
- * separate state, `owed`. A READOUT never fires. */
-enum { HARD, SUBTRACT, SOFT, ATRLIF, READOUT };
+ * separate state, `owed`. A READOUT never fires. ADAPTIVE has a step of its own. */
+enum { HARD, SUBTRACT, SOFT, ATRLIF, READOUT, ADAPTIVE };
 
 /* A neuron's constants. KEEP and CURRENT_KEEP are the 4096ths that remain after a step. */
 enum { KEEP, CURRENT_KEEP, THRESHOLD, FLOOR, RESET_TO, CONSTANTS };
+/* An adaptive neuron's last two differ, and its KEEPs and COUPLING have 29 binary places. */
+enum { COUPLING = FLOOR, JUMP = RESET_TO };
 
 INLINE int32_t saturated(int32_t value) { return LEAST(MOST(value, -MAX_STATE), MAX_STATE); }
 
@@ -70,6 +73,25 @@ INLINE int32_t discharged(int kind, int32_t u, int32_t spikes, int32_t drop, int
     if (kind == HARD) return spikes ? reset_to : u;
     if (kind == SUBTRACT) return u - drop;
     return kind == SOFT ? leaked(u, keep) - drop : u;
+}
+
+INLINE int32_t adaptive_saturated(int32_t value) {
+    return LEAST(MOST(value, -MAX_ADAPTIVE_STATE - 1), MAX_ADAPTIVE_STATE);
+}
+
+/* A state times a constant with 29 binary places. The result is the product's upper word, which a
+ * Cortex-M3 or later gets from one instruction. */
+INLINE int64_t product_of(int32_t state, int32_t factor) { return (int64_t)(8 * state) * factor; }
+
+/* An adaptive neuron's potential before any reset. `w` is its adaptation current. */
+INLINE int32_t charged_against(int32_t v, int32_t w, int32_t summed, int32_t keep) {
+    return (int32_t)(product_of(v, keep) >> 32) + 64 * summed - w;
+}
+
+/* The next adaptation current, from the potential after the reset. Without a spike, `jump` is 0. */
+INLINE int32_t adapted(int32_t w, int32_t keep, int32_t v, int32_t coupling, int32_t jump) {
+    const int64_t sum = product_of(w, keep) + product_of(v, coupling);
+    return adaptive_saturated((int32_t)(sum >> 32) + jump);
 }
 
 #endif

@@ -3,6 +3,7 @@
  *     the header   a word for each name below
  *     each layer   a byte of flags, a byte for its form and two zeros; each of its constants and
  *                  its bias, in words; the weights of each input, in bytes
+ *                  (an adaptive layer has its constants neuron after neuron instead)
  *     the head     16 bits for each channel and class, channel after channel
  *     the names    each ends in a zero
  *     zeros        96 or more, which a kernel may read

@@ -75,13 +75,41 @@ NOINLINE void update_each(const Node *node, const Layer *layer, int32_t x, State
     }
 }
 
+/* Updates the adaptive neurons of one position. Each neuron's constants lie together. */
+NOINLINE void update_adaptive(const uint8_t *own, State s, const int32_t *restrict sums,
+                              uint8_t *restrict spikes, int32_t count) {
+    for (const int32_t *end = sums + count; sums < end; own += 4 * CONSTANTS) {
+        const int32_t w = *s.current, u = charged_against(*s.v, w, *sums++, word_at(own, KEEP));
+        if (u > word_at(own, THRESHOLD)) {
+            *spikes++ = 1, *s.v++ = 0;
+            *s.current++ = adapted(w, word_at(own, CURRENT_KEEP), 0, 0, word_at(own, JUMP));
+        } else {
+            const int32_t v = adaptive_saturated(u);
+            *spikes++ = 0, *s.v++ = v;
+            *s.current++ = adapted(w, word_at(own, CURRENT_KEEP), v, word_at(own, COUPLING), 0);
+        }
+    }
+}
+
+static void update_adaptive_column(const Node *node, const Layer *layer, int32_t x, State s,
+                                   const int32_t *sums, uint8_t *spikes) {
+    const int32_t channels = node->output->shape.channels;
+    const int32_t count = node->output->shape.height * channels;
+    for (int32_t i = 0; i < count; i += channels) {
+        const int32_t first = layer->form == BY_NEURON ? x * count + i : 0;
+        update_adaptive(layer->constants + 4 * CONSTANTS * first,
+                        (State){s.v + i, NULL, s.current + i}, sums + i, spikes + i, channels);
+    }
+}
+
 NOINLINE void update_column(const Node *node, const Layer *layer, int32_t x, int32_t *state,
                             const int32_t *sums, uint8_t *is_due, uint8_t *spikes) {
     const int32_t count = node->output->shape.height * node->output->shape.channels;
     const int kind = node->kind, has_current = node->has_current;
     const int halves = word_at(layer->constants, KEEP) == 2048;
     const State s = {state, state + count, state + (kind == ATRLIF ? 2 : 1) * count};
-    if (layer->form != FOR_LAYER || is_due || kind == READOUT || (has_current && kind != HARD))
+    if (kind == ADAPTIVE) update_adaptive_column(node, layer, x, s, sums, spikes);
+    else if (layer->form != FOR_LAYER || is_due || kind == READOUT || (has_current && kind != HARD))
         update_each(node, layer, x, s, sums, is_due, spikes);
     else if (has_current) update_uniform(layer, s, sums, spikes, count, HARD, 1, 0);
     else if (kind == HARD && halves) update_uniform(layer, s, sums, spikes, count, HARD, 0, 1);

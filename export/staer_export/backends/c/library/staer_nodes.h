@@ -3,6 +3,7 @@
 #define STAER_NODES_H
 
 #include "staer.h"
+#include "staer_dense.h"
 #include "staer_neurons.h"
 #include "staer_synapses.h"
 
@@ -38,6 +39,8 @@ static void run_column(int32_t *arena, const Node *node, const Layer *layer, int
         const uint8_t *source = frame_of(arena, in->source, step);
         if (!in->source->bit_bytes) add_residual(in->source, source, x, sums, is_due);
         else if (!in->groups) add_shortcut(in->source, source, x, weights, sums, is_due);
+        else if (MAX_SETS == 1 && is_dense(in) && !is_due) /* SIMD lanes are faster still */
+            add_dense(in->source, source, weights, channels, sums);
         else convolve(in, source, x, weights, layer->flags & IS_WIDE, out->shape, sums, is_due);
         weights += in->weight_bytes;
     }
@@ -183,16 +186,16 @@ INLINE void run_routing(int32_t *arena, const Node *node, int32_t step) {
 /* Adds to the logits each channel's sum over its positions, times that channel's weights. */
 static void run_head(const Frames *f, const uint8_t *frame, const uint8_t *weights,
                      int32_t classes, int64_t *logits) {
+    if (is_vector(f) && f->bit_bytes && !has_counts(f)) {
+        add_to_logits(f, frame, weights, classes, logits);
+        return;
+    }
     for (int32_t channel = 0; channel < f->shape.channels; channel++, weights += 2 * classes) {
         int64_t sum = 0;
         for (int32_t y = 0; y < f->shape.height; y++)
             for (int32_t i = channel; i < row_length(f); i += f->shape.channels)
                 sum += value_at(f, frame + y * f->row_bytes, i);
-        for (int32_t k = 0; sum && k < classes; k++) {
-            int16_t weight;
-            memcpy(&weight, weights + 2 * k, 2);
-            logits[k] += sum * weight;
-        }
+        for (int32_t k = 0; sum && k < classes; k++) logits[k] += sum * half_word_at(weights, k);
     }
 }
 
