@@ -6,7 +6,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("products", "training", "passes", "inference", "whole")
+PARTS = ("products", "training", "temporal", "passes", "inference", "whole")
 PARTS += ("scaling", "selection", "binning", "startup", "memory")
 
 if __name__ == "__main__":

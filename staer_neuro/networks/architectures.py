@@ -256,6 +256,9 @@ def temporal(build: NetworkBuilder) -> Graph:
     for number in range(1, (settings.depth or LAYERS) + 1):
         name = f"layer{number}"
         x = build.dense(name, x, settings.width)
+        if settings.ann:
+            x = build.neurons(name, build.norm(name, x))
+            continue
         neuron: Lif | AdaptiveLif
         if settings.neuron == "lif":
             neuron, gain = replace(_CURRENT_BASED, threshold=settings.threshold), _LIF_GAIN

@@ -20,7 +20,7 @@ from .settings import NetworkSettings, RecipeError
 IMAGE_STEPS = 2
 EVENT_STEPS = 4
 DEPTH = 2
-LAYERS = 3
+LAYERS, NEURONS = 3, 128  # of `temporal`
 # Small data sets get enough epochs for about this many optimiser steps a task, to suit a laptop.
 _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
@@ -36,7 +36,7 @@ CHIP_OF = {"speck": "speck"}
 _USUAL_IN: dict[str, dict[str, Any]] = {
     "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as Speck's tools assume
     "transformer": {"depth": DEPTH},
-    "temporal": {"depth": LAYERS, "width": 128, "neuron": "adaptive"},
+    "temporal": {"depth": LAYERS, "width": NEURONS, "neuron": "adaptive"},
 }
 # The other settings of a network say how it is trained and quantized, and so may change.
 _DESCRIBING = set(NetworkSettings.model_fields) - {

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from staer_neuro.methods.staer import temporal_alignment
-from staer_neuro.networks.kernels.softdtw import divergence, soft_dtw
+from staer_neuro.networks.kernels.softdtw import align, divergence, soft_dtw
 from staer_neuro.recipe import StaerSettings
 
 
@@ -63,3 +63,18 @@ def test_agrees_with_tslearn():
         gamma = rng.uniform(0.05, 3)
         ours = soft_dtw(torch.tensor(x[None]), torch.tensor(y[None]), gamma).item()
         assert ours == pytest.approx(peer(x / np.sqrt(2), y / np.sqrt(2), gamma))
+
+
+@pytest.mark.parametrize("spread", [0.1, 1, 10])
+def test_long_traces_are_aligned_in_c_as_tslearn_aligns_them(spread):
+    from tslearn.metrics import soft_dtw_alignment as peer
+
+    rng = np.random.default_rng(0)
+    x, y = (rng.normal(0, spread, (19, steps, 5)).astype(np.float32) for steps in (20, 40))
+    values, matches = align(x, y, 0.7)
+    assert matches.dtype == np.float32  # numpy's form gives float64
+    for pair in (0, 15, 18):
+        expected, value = peer(*(each[pair].astype(float) / np.sqrt(2) for each in (x, y)), 0.7)
+        assert values[pair] == pytest.approx(value, rel=1e-5)
+        np.testing.assert_allclose(matches[pair], expected, atol=1e-3)
+    np.testing.assert_allclose(soft_dtw(torch.tensor(x), torch.tensor(y), 0.7), values, rtol=1e-6)

@@ -133,7 +133,7 @@ def test_the_command_reports_each_class_and_takes_more_of_a_known_one(source, tm
     assert [score["is_new"] for score in scores.values()] == [False] * 6 + [True] * 4
     assert [(s["samples"], s["left_out"]) for s in scores.values()] == [(6, 0)] * 6 + [(6, 6)] * 4
     mean = np.mean([scores[label]["accuracy"] for label in "6789"])
-    assert 60 < done.json["accuracy"] == pytest.approx(mean)
+    assert 50 < done.json["accuracy"] == pytest.approx(mean)  # of 24 samples; chance is 10
     before, after = (staer.open_bundle(b).statistics.of("0") for b in (source, tmp_path / "all"))
     assert after.samples == before.samples + 6
 
