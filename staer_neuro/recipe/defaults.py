@@ -18,7 +18,6 @@ from .recipe import Recipe
 from .settings import NetworkSettings, RecipeError
 
 IMAGE_STEPS = 2
-EVENT_STEPS = 4
 DEPTH = 2
 LAYERS, NEURONS = 3, 128  # of `temporal`
 # Small data sets get enough epochs for about this many optimiser steps a task, to suit a laptop.
@@ -44,8 +43,16 @@ _DESCRIBING = set(NetworkSettings.model_fields) - {
 }
 
 
-def steps_for(recipe: Recipe, are_images: bool) -> int:
-    return 1 if recipe.ann else recipe.steps or (IMAGE_STEPS if are_images else EVENT_STEPS)
+def steps_to_load(recipe: Recipe) -> int | None:
+    """The steps to prepare the data for. None leaves them to the kind of data."""
+    return 1 if recipe.ann else recipe.steps
+
+
+def with_network_for(asked: Recipe, preprocessing: Preprocessing) -> Recipe:
+    """Make `temporal` the network for signals, unless the user has named one."""
+    if not isinstance(preprocessing, SignalInput) or asked.is_own or "network" in asked.stated():
+        return asked
+    return Recipe.load(asked, network="temporal")
 
 
 def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
@@ -66,8 +73,14 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     """Fill in the settings that the recipe leaves open and that depend on the data."""
     preprocessing = dataset.preprocessing
     are_images = isinstance(preprocessing, ImageInput)
-    steps = steps_for(recipe, are_images)
-    recipe = Recipe.load(recipe, steps=steps, **_usual_for(recipe))
+    steps = steps_to_load(recipe) or IMAGE_STEPS
+    if not isinstance(preprocessing, ImageInput):
+        steps = preprocessing.steps
+    usual = _USUAL_IN.get(recipe.network, {})
+    if isinstance(preprocessing, SignalInput):
+        usual = usual | signal_defaults.usual(recipe, preprocessing, tasks)
+    given = recipe.stated()
+    recipe = Recipe.load(recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps})
     # Scale by the first task only: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
@@ -107,11 +120,6 @@ def _is_far_from_black(split: Split) -> bool:
     edges = np.concatenate([samples[..., [0, -1], :], samples[..., [0, -1]].swapaxes(3, 4)], axis=4)
     contrast = np.mean([sample.std(axis=(2, 3)) for sample in samples])
     return bool(np.quantile(edges, _DARK_EDGES) > contrast)
-
-
-def _usual_for(recipe: Recipe) -> dict[str, Any]:
-    usual, stated = _USUAL_IN.get(recipe.network, {}), recipe.stated()
-    return {key: value for key, value in usual.items() if key not in stated}
 
 
 def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:

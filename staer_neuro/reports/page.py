@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.preprocessing import SignalInput
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.formats import read_json
 from staer_files import write_file
@@ -22,6 +23,7 @@ from staer_hardware.targets import TARGETS, TORCH, target_named
 from ..errors import RunError
 from ..runs.store import Run, misfit_reported, read_checkpoint
 from .tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, readable
+from .timeline import timeline
 
 _ACTIVITY_SAMPLES = 50
 _TRACED_SAMPLES = 4
@@ -150,9 +152,14 @@ def _on_chip(run: Run) -> dict[str, Any]:
         "rounding": bundle.manifest.rounding,
     }
     if split is not None:
-        spikes = IntegerRuntime(graph).run(split.read(slice(1)), spikes=True).spikes
-        content["raster"] = {name: raster(s[0], RASTER_NEURONS) for name, s in spikes.items()}
-        content["raster_label"] = split.labels[0]
+        sample = split.read(slice(1))
+        output = IntegerRuntime(graph).run(sample, spikes=True)
+        spikes = {name: each[0] for name, each in output.spikes.items()}
+        content["shown_label"] = split.labels[0]
+        if isinstance(run.plan.input, SignalInput):
+            content["timeline"] = timeline(run.plan.input, sample[0], spikes)
+        else:
+            content["raster"] = {name: raster(s, RASTER_NEURONS) for name, s in spikes.items()}
     return content
 
 

@@ -135,14 +135,16 @@ def load_start(
     if asked.is_own and not run.is_started:
         return open_origin(data, asked, module)
     origin = _resumed_origin(run, asked, module) if asked.is_own else None
-    warn_of_unused(asked, origin.settings if origin else asked)
-    return load_for(data, asked, origin), origin
+    dataset = load_for(data, asked, origin)
+    network = origin.settings if origin else defaults.with_network_for(asked, dataset.preprocessing)
+    warn_of_unused(asked, network)
+    return dataset, origin
 
 
 def load_for(data: Source, recipe: Recipe, origin: Origin | None = None) -> Dataset:
     if origin is not None:
         return load_dataset(data, recipe, preprocessing=origin.input)
-    return load_dataset(data, recipe, steps=defaults.steps_for(recipe, are_images=False))
+    return load_dataset(data, recipe, steps=defaults.steps_to_load(recipe))
 
 
 def open_origin(
@@ -162,8 +164,7 @@ def open_origin(
         check_agrees(asked, origin.settings, origin.input)
         dataset = loaded or load_for(data, asked, origin)
     elif network_names.is_module(place):
-        steps = asked.steps or MODULE_STEPS
-        dataset = loaded or load_dataset(data, asked, steps=steps)
+        dataset = loaded or _load_for_module(data, asked)
         origin = from_module(module, asked, dataset.preprocessing)
     else:
         dataset, origin = _from_file(data, asked)

@@ -93,6 +93,7 @@ def _usual_targets(network: str, input_shape: Shape) -> tuple[str, ...]:
 
 def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin | None) -> Recipe:
     """Fill in the defaults that the user's network, the data and the method decide."""
+    asked = with_network_for(asked, dataset.preprocessing)
     asked = inherited(asked, origin.settings if origin else asked)
     recipe = from_data(asked.without_tables_but(asked.method), dataset, tasks)
     selection = method_named(recipe.method).default_selection
