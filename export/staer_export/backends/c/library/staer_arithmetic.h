@@ -5,13 +5,15 @@
 #include <stdint.h>
 
 /* INLINE is for functions whose callers pass constants, so that each call is specialised. NOINLINE
- * is for functions whose loops need all the registers. */
+ * is for functions whose loops need all the registers. SELDOM marks the rarer branch. */
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
+#define SELDOM(condition) __builtin_expect(condition, 0)
 #else
 #define INLINE static inline
 #define NOINLINE static
+#define SELDOM(condition) (condition)
 #endif
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))
@@ -76,7 +78,11 @@ INLINE int32_t discharged(int kind, int32_t u, int32_t spikes, int32_t drop, int
 }
 
 INLINE int32_t adaptive_saturated(int32_t value) {
+#if defined __ARM_FEATURE_SAT && (__GNUC__ >= 10 || defined __clang__)
+    return (int32_t)__builtin_arm_ssat(value, 29); /* one instruction, where GCC would take six */
+#else
     return LEAST(MOST(value, -MAX_ADAPTIVE_STATE - 1), MAX_ADAPTIVE_STATE);
+#endif
 }
 
 /* A state times a constant with 29 binary places. The result is the product's upper word, which a

@@ -8,28 +8,38 @@
 
 #include "staer_network.h"
 
-#define MAX_EVENTS 48 /* listed at once, on the stack; the sums below have room for 256 */
-#define MAX_PASS 16   /* the most outputs of a pass */
+#define MAX_EVENTS 64 /* listed at once, on the stack; the sums below have room for 256 */
 
 typedef struct {
     int32_t row; /* where its weights start, in bytes */
     uint32_t count;
 } Event;
 
-/* Lists the values that aren't zero from index `*next` on, until nearly MAX_EVENTS are found. */
-NOINLINE Event *list_events(const Frames *f, const uint8_t *frame, int32_t *next, int32_t apart,
-                            Event *events) {
+typedef struct {
+    const Event *end;
+    int32_t next;   /* the index of the first value that has not been listed */
+    int32_t raised; /* a byte is half a weight plus 128, and those offsets add this to each sum */
+    Event events[MAX_EVENTS];
+} Events;
+
+/* Lists the next values that aren't zero, whose weights lie `apart`. Returns 0 if none is left. */
+NOINLINE int list_events(const Frames *f, const uint8_t *frame, int32_t apart, Events *list) {
     const int32_t channels = f->shape.channels;
-    const uint8_t *counts = has_counts(f) ? frame + f->bit_bytes : NULL;
-    const Event *const full = events + MAX_EVENTS - 16;
-    int32_t at = *next;
-    for (; at < channels && events <= full; at += 16)
-        for (Bits bits = bits_at(frame, at, LEAST(at + 16, channels)); bits; bits &= bits - 1) {
-            const int32_t i = at + lowest_bit(bits);
-            *events++ = (Event){i * apart, counts ? counts[i] : 1u};
+    Event *const first = list->events, *e = first;
+    int32_t i = list->next, total = 0;
+    if (has_counts(f)) {
+        for (frame += f->bit_bytes; i < channels && e < first + MAX_EVENTS; i++)
+            if (frame[i]) total += frame[i], *e++ = (Event){i * apart, frame[i]};
+    } else {
+        for (; i < channels && e <= first + MAX_EVENTS - 32; i += 32) {
+            uint32_t bits = (uint32_t)word_at(frame, i >> 5);
+            if (channels - i < 32) bits &= (UINT32_C(1) << (channels - i)) - 1;
+            for (; bits; bits &= bits - 1) *e++ = (Event){(i + lowest_bit(bits)) * apart, 1};
         }
-    *next = at;
-    return events;
+        total = (int32_t)(e - first);
+    }
+    list->end = e, list->next = i, list->raised = 256 * total;
+    return e > first;
 }
 
 /* Bytes 0 and 2 of the words are summed in the halves of `even`. `upper` sums bytes 1 to 3 as one
@@ -43,7 +53,6 @@ INLINE void add_word(FourSums *s, const uint8_t *weights, int k) {
     s->even += four & 0x00ff00ff, s->upper += four >> 8;
 }
 
-/* A byte is half a weight plus 128, and `raised` is what those offsets have added to a sum. */
 INLINE void store_four(FourSums s, int32_t raised, int32_t *sums) {
     const uint32_t odd = s.upper - (s.even >> 16 << 8);
     sums[0] += 2 * (int32_t)(s.even & 0xffff) - raised;
@@ -53,8 +62,9 @@ INLINE void store_four(FourSums s, int32_t raised, int32_t *sums) {
 }
 
 /* One pass of sixteen outputs over spikes. */
-NOINLINE void add_spikes(const Event *e, const Event *end, const uint8_t *weights, int32_t raised,
-                         int32_t *sums) {
+NOINLINE void add_spikes(const Events *list, const uint8_t *weights, int32_t *sums) {
+    const Event *e = list->events, *const end = list->end;
+    const int32_t raised = list->raised;
     FourSums a = {0, 0}, b = a, c = a, d = a;
     do {
         const uint8_t *w = weights + e->row;
@@ -75,8 +85,9 @@ INLINE void store_two(uint64_t two, int32_t raised, int32_t *first, int32_t *las
 }
 
 /* One pass of eight outputs over counts. Swapping a word's halves puts its inner bytes outside. */
-NOINLINE void add_counts(const Event *e, const Event *end, const uint8_t *weights, int32_t raised,
-                         int32_t *sums) {
+NOINLINE void add_counts(const Events *list, const uint8_t *weights, int32_t *sums) {
+    const Event *e = list->events, *const end = list->end;
+    const int32_t raised = list->raised;
     uint64_t a = 0, b = 0, c = 0, d = 0;
     do {
         const uint8_t *w = weights + e->row;
@@ -97,18 +108,16 @@ INLINE int is_dense(const Input *in) {
 
 NOINLINE void add_dense(const Frames *f, const uint8_t *frame, const uint8_t *weights,
                         int32_t outputs, int32_t *sums) {
+    void (*const add)(const Events *, const uint8_t *, int32_t *) =
+        has_counts(f) ? add_counts : add_spikes;
     const int32_t pass = has_counts(f) ? 8 : 16;
-    Event events[MAX_EVENTS];
-    for (int32_t next = 0; next < f->shape.channels;) {
-        const Event *end = list_events(f, frame, &next, outputs, events);
-        int32_t raised = 0, k = 0;
-        if (end == events) return;
-        for (const Event *e = events; e < end; e++) raised += 256 * (int32_t)e->count;
-        for (; k + pass <= outputs; k += pass)
-            (pass == 8 ? add_counts : add_spikes)(events, end, weights + k, raised, sums + k);
+    Events list;
+    for (list.next = 0; list_events(f, frame, outputs, &list);) {
+        int32_t k = 0;
+        for (; k + pass <= outputs; k += pass) add(&list, weights + k, sums + k);
         if (k == outputs) continue;
-        int32_t last[MAX_PASS] = {0};
-        (pass == 8 ? add_counts : add_spikes)(events, end, weights + k, raised, last);
+        int32_t last[16] = {0};
+        add(&list, weights + k, last);
         for (int32_t i = 0; k + i < outputs; i++) sums[k + i] += last[i];
     }
 }
@@ -120,7 +129,8 @@ INLINE int32_t half_word_at(const uint8_t *halves, int32_t index) {
 }
 
 /* One pass of eight classes over spikes. It fills `sums`. */
-NOINLINE void sum_classes(const Event *e, const Event *end, const uint8_t *weights, int32_t *sums) {
+NOINLINE void sum_classes(const Events *list, const uint8_t *weights, int32_t *sums) {
+    const Event *e = list->events, *const end = list->end;
     int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0, s4 = 0, s5 = 0, s6 = 0, s7 = 0;
     do {
         const uint8_t *w = weights + e->row;
@@ -135,15 +145,13 @@ NOINLINE void sum_classes(const Event *e, const Event *end, const uint8_t *weigh
 /* Adds to the logits the head's weights for a vector of spikes. */
 NOINLINE void add_to_logits(const Frames *f, const uint8_t *frame, const uint8_t *weights,
                             int32_t classes, int64_t *logits) {
-    Event events[MAX_EVENTS];
-    for (int32_t next = 0; next < f->shape.channels;) {
-        const Event *end = list_events(f, frame, &next, 2 * classes, events);
-        for (int32_t k = 0; k < classes && end > events; k += 8) {
+    Events list;
+    for (list.next = 0; list_events(f, frame, 2 * classes, &list);)
+        for (int32_t k = 0; k < classes; k += 8) {
             int32_t sums[8];
-            sum_classes(events, end, weights + 2 * k, sums);
+            sum_classes(&list, weights + 2 * k, sums);
             for (int32_t i = 0; i < LEAST(8, classes - k); i++) logits[k + i] += sums[i];
         }
-    }
 }
 
 #endif

@@ -75,41 +75,13 @@ NOINLINE void update_each(const Node *node, const Layer *layer, int32_t x, State
     }
 }
 
-/* Updates the adaptive neurons of one position. Each neuron's constants lie together. */
-NOINLINE void update_adaptive(const uint8_t *own, State s, const int32_t *restrict sums,
-                              uint8_t *restrict spikes, int32_t count) {
-    for (const int32_t *end = sums + count; sums < end; own += 4 * CONSTANTS) {
-        const int32_t w = *s.current, u = charged_against(*s.v, w, *sums++, word_at(own, KEEP));
-        if (u > word_at(own, THRESHOLD)) {
-            *spikes++ = 1, *s.v++ = 0;
-            *s.current++ = adapted(w, word_at(own, CURRENT_KEEP), 0, 0, word_at(own, JUMP));
-        } else {
-            const int32_t v = adaptive_saturated(u);
-            *spikes++ = 0, *s.v++ = v;
-            *s.current++ = adapted(w, word_at(own, CURRENT_KEEP), v, word_at(own, COUPLING), 0);
-        }
-    }
-}
-
-static void update_adaptive_column(const Node *node, const Layer *layer, int32_t x, State s,
-                                   const int32_t *sums, uint8_t *spikes) {
-    const int32_t channels = node->output->shape.channels;
-    const int32_t count = node->output->shape.height * channels;
-    for (int32_t i = 0; i < count; i += channels) {
-        const int32_t first = layer->form == BY_NEURON ? x * count + i : 0;
-        update_adaptive(layer->constants + 4 * CONSTANTS * first,
-                        (State){s.v + i, NULL, s.current + i}, sums + i, spikes + i, channels);
-    }
-}
-
 NOINLINE void update_column(const Node *node, const Layer *layer, int32_t x, int32_t *state,
                             const int32_t *sums, uint8_t *is_due, uint8_t *spikes) {
     const int32_t count = node->output->shape.height * node->output->shape.channels;
     const int kind = node->kind, has_current = node->has_current;
     const int halves = word_at(layer->constants, KEEP) == 2048;
     const State s = {state, state + count, state + (kind == ATRLIF ? 2 : 1) * count};
-    if (kind == ADAPTIVE) update_adaptive_column(node, layer, x, s, sums, spikes);
-    else if (layer->form != FOR_LAYER || is_due || kind == READOUT || (has_current && kind != HARD))
+    if (layer->form != FOR_LAYER || is_due || kind == READOUT || (has_current && kind != HARD))
         update_each(node, layer, x, s, sums, is_due, spikes);
     else if (has_current) update_uniform(layer, s, sums, spikes, count, HARD, 1, 0);
     else if (kind == HARD && halves) update_uniform(layer, s, sums, spikes, count, HARD, 0, 1);
@@ -117,6 +89,37 @@ NOINLINE void update_column(const Node *node, const Layer *layer, int32_t x, int
     else if (kind == SOFT) update_uniform(layer, s, sums, spikes, count, SOFT, 0, 0);
     else if (kind == ATRLIF) update_uniform(layer, s, sums, spikes, count, ATRLIF, 0, 1);
     else update_uniform(layer, s, sums, spikes, count, SUBTRACT, 0, 0);
+}
+
+/* Updates the adaptive neurons of one position, whose constants lie neuron after neuron. It sets
+ * their spikes in `row` from bit `at` on, which is quicker than packing a byte for each. */
+NOINLINE void adapt_position(const uint8_t *own, int32_t *restrict v, int32_t *restrict w,
+                             const int32_t *sums, int32_t count, uint8_t *row, int32_t at) {
+    const int32_t *const first = sums, *const end = sums + count;
+    do {
+        const int32_t u = charged_against(*v, *w, *sums++, word_at(own, KEEP));
+        if (SELDOM(u > word_at(own, THRESHOLD))) {
+            const int32_t bit = at + (int32_t)(sums - first) - 1;
+            row[bit >> 3] |= (uint8_t)(1 << (bit & 7));
+            *v = 0;
+            *w = adapted(*w, word_at(own, CURRENT_KEEP), 0, 0, word_at(own, JUMP));
+        } else {
+            *v = adaptive_saturated(u);
+            *w = adapted(*w, word_at(own, CURRENT_KEEP), *v, word_at(own, COUPLING), 0);
+        }
+        v++, w++, own += 4 * CONSTANTS;
+    } while (sums < end);
+}
+
+/* Updates a column of adaptive neurons, and stores their spikes in the frame at `row`. */
+NOINLINE void adapt_column(const Frames *out, const Layer *layer, int32_t x, int32_t *state,
+                           const int32_t *sums, uint8_t *row) {
+    const int32_t channels = out->shape.channels, count = out->shape.height * channels;
+    for (int32_t i = 0; i < count; i += channels, row += out->row_bytes) {
+        const int32_t first = layer->form == BY_NEURON ? x * count + i : 0;
+        adapt_position(layer->constants + 4 * CONSTANTS * first, state + i, state + count + i,
+                       sums + i, channels, row, x * channels);
+    }
 }
 
 #endif

@@ -44,9 +44,13 @@ static void run_column(int32_t *arena, const Node *node, const Layer *layer, int
         else convolve(in, source, x, weights, layer->flags & IS_WIDE, out->shape, sums, is_due);
         weights += in->weight_bytes;
     }
-    update_column(node, layer, x, state, sums, is_due, values);
 
     uint8_t *row = frame_of(arena, out, step);
+    if (node->kind == ADAPTIVE) {
+        adapt_column(out, layer, x, state, sums, row);
+        return;
+    }
+    update_column(node, layer, x, state, sums, is_due, values);
     if (node->kind != READOUT) {
         store_column(out, row, x, values);
         return;
