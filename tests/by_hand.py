@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from staer_export.graph import INPUT, Delay, IntegerReadout, Pool, Skip
+from staer_export.graph import INPUT, Delay, IntegerAdaptiveLif, IntegerReadout, Pool, Skip
 
 
 def simulated(graph, frames):
@@ -13,7 +13,9 @@ def simulated(graph, frames):
     limited = np.minimum(frames, graph.input_limit)
     sent[INPUT][...] = np.floor(limited / 2**graph.input_shift + 0.5)
     cells = {
-        (layer.name, at): Cell(layer.neuron, at)
+        (layer.name, at): (Adapting if type(layer.neuron) is IntegerAdaptiveLif else Cell)(
+            layer.neuron, at
+        )
         for layer in graph.layers
         for at in np.ndindex(graph.shapes[layer.name])
     }
@@ -31,13 +33,30 @@ def simulated(graph, frames):
     return sent
 
 
+def _constants(neuron, at):
+    return {
+        name: int(value[tuple(np.mod(at, value.shape))]) if np.ndim(value) else value
+        for name, value in vars(neuron).items()
+    }
+
+
+class Adapting:
+    def __init__(self, neuron, at):
+        vars(self).update(_constants(neuron, at), v=0, w=0)
+
+    def step(self, summed):
+        u = self.decay * self.v // 2**29 + 64 * summed - self.w
+        fired = u > 64 * self.threshold
+        self.v = 0 if fired else max(u, -(2**28))
+        w = (self.adaptation_decay * self.w + self.coupling * self.v) // 2**29 + fired * self.jump
+        self.w = min(max(w, -(2**28)), 2**28 - 1)
+        return fired
+
+
 class Cell:
     def __init__(self, neuron, at):
         self.is_readout, self.v, self.current, self.owed = type(neuron) is IntegerReadout, 0, 0, 0
-        for name, value in vars(neuron).items():
-            if isinstance(value, np.ndarray):
-                value = int(value[tuple(np.mod(at, value.shape))])
-            setattr(self, name, value)
+        vars(self).update(_constants(neuron, at))
         self.is_lavas = not self.is_readout and bool(np.all(neuron.leak == 2048))
         self.is_lavas &= self.is_readout or (self.reset, self.max_spikes, self.floor) == (
             "soft",

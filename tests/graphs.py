@@ -10,6 +10,7 @@ from staer_export.graph import (
     Conv,
     Delay,
     Flatten,
+    IntegerAdaptiveLif,
     IntegerLif,
     IntegerReadout,
     Layer,
@@ -106,8 +107,24 @@ def random_neurons(rng, shape, size):
     )
 
 
+def random_adaptive(rng, shape, size):
+    """Constants in any form. Some neurons are unstable, and run to the ends of their ranges."""
+
+    def constant(low, high):
+        values = rng.integers(low, high + 1, [(), (shape[0], 1, 1), shape][rng.integers(3)])
+        return values if values.ndim else int(values)
+
+    coupling, jump = [(2**27, 64 * size), (2**31 - 1, 2**28 - 1)][int(rng.random() < 0.4)]
+    decays = (constant(rng.choice([0, 2**29 - 2**25]), 2**29) for _ in range(2))
+    adaptation = constant(-coupling, coupling), constant(-jump, jump)
+    return IntegerAdaptiveLif(*decays, *adaptation, constant(1, size))
+
+
 def recurrent_graph(seed, steps, widest=3):
-    """Cycles that may overlap, delays, bursts that fill a pool, and sums that take 32 bits."""
+    """Cycles that may overlap, delays, bursts that fill a pool, and sums that take 32 bits.
+
+    With every fourth seed, most layers have adaptive neurons.
+    """
     rng = np.random.default_rng(seed)
     shape = (int(rng.integers(1, widest + 1)), *rng.integers(1, 4, 2).tolist())
     count, nodes, last = int(rng.integers(1, 4)), [], INPUT
@@ -130,6 +147,8 @@ def recurrent_graph(seed, steps, widest=3):
             nodes.append(Pool(f"pool{number}", last, kind, 3, 1, 1))
             sources[0] = nodes[-1].name
         neuron = random_neurons(rng, shape, int(rng.choice([40, 2047])))
+        if seed % 4 == 3 and rng.random() < 0.7:
+            neuron = random_adaptive(rng, shape, int(rng.choice([40, 2047])))
         bias = rng.integers(-20, 40, shape[0])
         nodes.append(Layer(last := f"layer{number}", tuple(map(synapses, sources)), bias, neuron))
     if rng.random() < 0.4:

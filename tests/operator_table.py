@@ -11,6 +11,7 @@ import numpy as np
 from staer_export import ExportError
 from staer_export.graph import (
     INPUT,
+    AdaptiveLif,
     Add,
     Conv,
     Delay,
@@ -103,6 +104,7 @@ ROWS = {
     "LIF neurons with a hard reset": of(Lif(0.5, 1.0, "hard")),
     "a synaptic current (CubaLIF, Norse's `LIFCell`)": of(Lif(0.9, 1.0, "hard", 0.8)),
     "a synaptic current with a bias or BN": of(Lif(0.9, 1.0, "hard", 0.8), bias=ONES),
+    "adaptive neurons": of(AdaptiveLif(0.8, 0.9, 1.0, 2.0)),
     "a `soft` reset at a decay of 0.5": of(Lif(0.5, 1.0, "soft")),
     "a `soft` or `subtract` reset of IF neurons": of(Lif(1.0, 1.0, "subtract")),
     "any other `soft` or `subtract` reset": of(Lif(0.9, 1.0, "subtract")),

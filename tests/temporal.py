@@ -35,7 +35,7 @@ def adaptive(rng, width):
 
 
 def current_based(rng, width):
-    return Lif(by_channel(rng, 0.5, 0.95, width), 8.0, "hard", by_channel(rng, 0.3, 0.8, width))
+    return Lif(0.8, 12.0, "hard", current_decay=0.5)
 
 
 def temporal(width, neurons=adaptive, steps=50, features=32, classes=5, shift=2.0, seed=0):

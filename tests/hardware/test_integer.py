@@ -146,7 +146,8 @@ def test_both_kernels_equal_a_loop_over_neurons(seed):
             assert (sent[0] == expected[name]).all(), name
         output = runtime.run(samples, spikes=True)
         for name, spikes in output.spikes.items():
-            assert spikes.dtype == (np.uint8 if graph.neurons[name].max_spikes > 1 else bool)
+            bursts = getattr(graph.neurons[name], "max_spikes", 1) > 1
+            assert spikes.dtype == (np.uint8 if bursts else bool)
             np.testing.assert_array_equal(spikes[0], expected[name], err_msg=name)
         logits = graph.logits(expected[graph.output].sum(axis=(2, 3)))
         np.testing.assert_array_equal(output.logits[0], logits)

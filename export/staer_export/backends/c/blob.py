@@ -5,7 +5,6 @@ import json
 import math
 import struct
 import zlib
-from dataclasses import astuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ...graph import Conv, Delay, Layer, Node, Pool, Skip, Window
 from ...integer import IntegerGraph, IntegerHead, neuron_of
 from .layout import Shapes, operation_of
 from .releases import WEIGHTS_VERSION
-from .settings import Camera
+from .settings import Sensor
 
 _START = struct.Struct("<4sIII")  # the header up to and including the checksum
 _REST = struct.Struct("<QiiiiqI")  # the rest of the header
@@ -33,7 +32,7 @@ def geometry_of(synapses: Conv | Skip) -> tuple[Window, int]:
     return synapses.window, 0 if is_shortcut else synapses.groups
 
 
-def topology_of(graph: IntegerGraph, camera: Camera | None) -> int:
+def topology_of(graph: IntegerGraph, sensor: Sensor | None) -> int:
     """A hash of the structure that firmware is built for. It omits what quantization chooses."""
     numbers = {name: number for number, name in enumerate(graph.shapes)}
 
@@ -47,12 +46,12 @@ def topology_of(graph: IntegerGraph, camera: Camera | None) -> int:
         return node.steps if isinstance(node, Delay) else operation_of(node).lower()
 
     nodes = [([numbers[name] for name in node.inputs], fixed(node)) for node in graph.nodes]
-    facts = graph.steps, list(graph.shapes.values()), nodes, camera and astuple(camera)
+    facts = graph.steps, list(graph.shapes.values()), nodes, sensor and sensor.facts
     digest = hashlib.sha256(json.dumps(facts, default=int).encode()).digest()
     return int.from_bytes(digest[:8], "little")
 
 
-def blob_of(graph: IntegerGraph, classes: list[str], camera: Camera | None) -> bytes:
+def blob_of(graph: IntegerGraph, classes: list[str], sensor: Sensor | None) -> bytes:
     head = graph.head
     assert isinstance(head, IntegerHead)
     weights = head.weight.T.astype("<i2")
@@ -62,7 +61,7 @@ def blob_of(graph: IntegerGraph, classes: list[str], camera: Camera | None) -> b
     layers = b"".join(_layer(layer, graph) for layer in graph.layers)
     fraction, exponent = math.frexp(head.scale)
     summed = _REST.pack(
-        topology_of(graph, camera),
+        topology_of(graph, sensor),
         len(classes),
         _START.size + _REST.size + len(layers),
         graph.input_limit,
