@@ -71,7 +71,8 @@ def test_adaptive_neurons_saturate_at_both_ends_of_their_ranges(name):
     ends = [0, 2**29], [0, 2**29], [1 - 2**31, 2**31 - 1], [1 - 2**28, 2**28 - 1], [1, 2**18 - 1]
     grid = np.meshgrid(*ends, [-254, 254], [1 - 2**22, 2**22 - 1])
     *constants, weight, bias = (each.reshape(-1, 1, 1) for each in grid)
-    layer = dense("a", INPUT, weight[:, 0].repeat(259, 1), bias.ravel(), IntegerAdaptiveLif(*constants))
+    neuron = IntegerAdaptiveLif(*constants)
+    layer = dense("a", INPUT, weight[:, 0].repeat(259, 1), bias.ravel(), neuron)
     graph = IntegerGraph((259, 1, 1), 12, (layer,), IntegerHead(np.full((2, 128), 2), 1.0))
     levels = np.array([255, 255, 255, 0, 0, 9, 255, 0, 0, 0, 99, 0], np.uint8)
     samples = np.broadcast_to(levels.reshape(1, 12, 1, 1, 1), (1, 12, 259, 1, 1))

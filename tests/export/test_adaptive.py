@@ -8,6 +8,7 @@ import pytest
 from graphs import assert_same
 from runtimes import assert_kernels_agree, on_onnx
 from staer_export import ExportError
+from staer_export.backends.lava.support import LOIHI_FORMAT
 from staer_export.graph import (
     INPUT,
     AdaptiveLif,
@@ -21,12 +22,13 @@ from staer_export.graph import (
 )
 from staer_export.integer import MAX_BIAS, IntegerGraph
 from staer_export.passes import lower, round_graph
-from staer_export.quantize import QuantizationOptions
+from staer_export.quantize import QuantizationOptions, quantize
 from staer_export.storage import load_graph, save_graph
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.backends.lava.fit import fit_on_loihi
 from staer_hardware.backends.lava.runtime import LavaRuntime
 from staer_hardware.calibration import quantize_on_samples, with_corrected_biases
+from staer_hardware.calibration.statistics import input_statistics
 from staer_hardware.exporting import lower_for_targets
 from temporal import DEVIATION, MEAN, adaptive, current_based, signals, temporal
 
@@ -171,6 +173,20 @@ def test_other_targets_refuse_adaptive_neurons_by_name(target):
 def test_no_loihi_fits_adaptive_neurons():
     fit = fit_on_loihi(round_graph(lower(temporal(4))), "loihi2")
     assert not fit.fits and "a, b, c: has adaptive neurons" in fit.problems[0]
+
+
+def test_shifting_a_signal_leaves_the_first_layers_mean_input_as_it_was():
+    """Each median lies midway between two shifted values, but the other values round both ways."""
+    graph, samples = lower(temporal(24, current_based)), signals(64)
+    stats = input_statistics(samples, graph.steps)
+    quantization = quantize(graph, [LOIHI_FORMAT], QuantizationOptions(input=(255, 3)), stats)
+    floats, integers = graph.layers[0], quantization.layers["a"]
+
+    def mean_input(layer, values):
+        return layer.conv.weight[..., 0, 0] @ values.mean(axis=(0, 1)).ravel() + layer.bias
+
+    found = mean_input(integers.layer, quantization.graph.quantize_input(samples)) / integers.scale
+    np.testing.assert_allclose(found, mean_input(floats, samples), atol=0.05)
 
 
 def test_the_same_network_with_current_based_neurons_goes_to_nir_and_runs_on_lava():

@@ -131,14 +131,22 @@ class Quantization:
         relays = name in self._relaying
         headroom = Headroom(self._max_values, self._graph.steps, self.format, relays)
         if (usual := self._calibration.background) is not None:
-            background = usual / self.units[INPUT], self._quantize_input(usual)
-            headroom = replace(headroom, background=background)
+            headroom = replace(headroom, background=self._background(usual))
         if tied := self._tied.get(name):
             moments = {each.name: self._moments(each) for each in tied}
             layers = [self._for_units(each) for each in tied]
             self._on_residuals |= quantize_residual_path(layers, bits, headroom, moments)
             return self._on_residuals[name]
         return quantize_layer(self._for_units(layer), bits, headroom, self._moments(layer))
+
+    def _background(self, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The input's usual values in integer units: exact, and as the first layer reads them."""
+        exact, shares = usual / self.units[INPUT], self._calibration.histogram
+        if shares is None or not self._calibration.is_signal:
+            return exact, self._quantize_input(usual)
+        # A signal's values round both ways, so only their mean error may go into the bias.
+        values = np.arange(len(shares))
+        return exact, exact + shares @ (self._quantize_input(values) - values / self.units[INPUT])
 
     def _for_units(self, layer: Layer) -> Layer:
         synapses = (scaled(each, self.units[each.source]) for each in layer.synapses)

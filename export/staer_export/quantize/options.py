@@ -50,5 +50,6 @@ class Calibration:
     histogram: np.ndarray | None = None  # the share of the input that has each value, 0 to 255
     background: np.ndarray | None = None  # each input channel's usual value
     contrast: float = 0.0  # the input's root-mean-square distance from the background
+    is_signal: bool = False  # whether it varies about its background, and seldom rests on it
     # By layer, from the float network's activations, minus the background if `sees_background`.
     moments: dict[str, Moments] = field(default_factory=dict)

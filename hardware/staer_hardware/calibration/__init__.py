@@ -63,7 +63,8 @@ def _calibrate(graph: Graph, options: QuantizationOptions, samples: np.ndarray) 
     assert stats.background is not None
     # A file that states its input's range has biases that were made for that range.
     background = stats.background * (options.input is None)
-    stats = replace(stats, background=background)
+    is_signal = stats.is_signal and options.input is None
+    stats = replace(stats, background=background, is_signal=is_signal)
     # The finest integer network stands in for the float one: it is faster, and reports its pools.
     finest = quantize(graph, [NumberFormat()], QuantizationOptions(), stats)
     moments, most_spikes = activation_statistics(finest, graph, samples, background)

@@ -18,6 +18,7 @@ from ..runtime import CHUNK_STEPS, chunks
 
 _BLOCK = 512  # inputs per block of second moments; memory grows with the square of this
 _PATCHES = 8192  # the approximate number of input patches that are sampled for a convolution
+_RESTING = 0.25  # a vector is a signal if less than this share of its values equals the background
 
 
 def histogram_of(samples: np.ndarray, steps: int) -> np.ndarray:
@@ -34,7 +35,10 @@ def input_statistics(samples: np.ndarray, steps: int) -> Calibration:
     frames = steps_between(samples, steps, 0, steps)
     background = np.quantile(frames, 0.5, axis=(0, 1, 3, 4), method="lower").astype(np.int64)
     powers = [np.square(each - background[:, None, None]).mean() for each in frames]
-    return Calibration(histogram_of(samples, steps), background, math.sqrt(np.mean(powers)))
+    is_vector = frames.shape[3:] == (1, 1)
+    is_signal = is_vector and bool(np.mean(frames == background[:, None, None]) < _RESTING)
+    histogram = histogram_of(samples, steps)
+    return Calibration(histogram, background, math.sqrt(np.mean(powers)), is_signal)
 
 
 def activation_statistics(
