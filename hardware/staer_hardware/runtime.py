@@ -113,7 +113,9 @@ class SignalRuntime(Runtime):
         """
         front_end, clips = self.signal_input.front_end, list(map(np.asarray, clips))
         with np.errstate(invalid="ignore"):  # a NaN is refused below
-            typed = [np.ascontiguousarray(clip, front_end.dtype) for clip in clips]
+            typed: list[np.ndarray] = [
+                np.ascontiguousarray(clip, front_end.dtype) for clip in clips
+            ]
         has_channels = {clip.shape[1:] for clip in clips} == {(front_end.channels,)}
         if not has_channels or not all(map(np.array_equal, clips, typed)):
             raise DataError(

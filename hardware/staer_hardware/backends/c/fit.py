@@ -31,7 +31,7 @@ STACK_BYTES = 1024  # an upper bound on the stack that the library uses
 # Upper bounds on code size, from GCC 12 for Cortex-M4 and M7 at any -O, with memcpy and memset.
 _CODE_BYTES = 9700
 _EVENT_CODE_BYTES = 640
-_FRONT_END_CODE_BYTES = {"mel": 1300, "scaling": 500}
+_FRONT_END_CODE_BYTES = {"mel": 1500, "scaling": 520}
 _FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code and a later task's weights "

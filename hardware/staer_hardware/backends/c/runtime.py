@@ -142,7 +142,7 @@ class CSignalRuntime(CRuntime, SignalRuntime):
         """Count as `instructions` does, with the front end. Each block is a hop."""
         assert isinstance(self._built, Program)
         front_end, size = self.signal_input.front_end, self._logit_bytes + self._feature_bytes
-        typed = (clip.astype(front_end.dtype) for clip in clips)
+        typed: list[np.ndarray] = [clip.astype(front_end.dtype) for clip in clips]
         blocks = [_in_blocks(clip, np.arange(0, len(clip), front_end.hop)[1:]) for clip in typed]
         reports = self._built.played(blocks, size, False, True)
         return reports[:, : self._logit_bytes].view("<i8")[:, _INSTRUCTIONS]
