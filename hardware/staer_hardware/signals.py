@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from staer_datasets.preprocessing import SignalInput, parse_preprocessing
+from staer_datasets.preprocessing import SignalInput
 from staer_export.bundle.manifest import Description
 from staer_frontend import MelBank, Scaling
 from staer_frontend.scaling import GAIN_BITS
 
 
 def signal_input_of(description: Description) -> SignalInput | None:
-    how = parse_preprocessing(description.input)
-    return how if isinstance(how, SignalInput) else None
+    is_signal = description.input.get("kind") == "signal"
+    return SignalInput.model_validate(description.input) if is_signal else None
 
 
 def synthetic_clips(how: SignalInput) -> list[np.ndarray]:

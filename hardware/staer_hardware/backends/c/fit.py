@@ -29,7 +29,7 @@ PARTS = {
 }
 STACK_BYTES = 1024  # an upper bound on the stack that the library uses
 # Upper bounds on code size, from GCC 12 for Cortex-M4 and M7 at any -O, with memcpy and memset.
-_CODE_BYTES = 9700
+_CODE_BYTES = 11400
 _EVENT_CODE_BYTES = 640
 _FRONT_END_CODE_BYTES = {"mel": 1500, "scaling": 520}
 _FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
