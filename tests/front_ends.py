@@ -7,9 +7,9 @@ import numpy as np
 from firmware import model_of
 from graphs import drawn
 from staer_datasets.preprocessing import SignalInput
-from staer_export.backends.c import Signal
 from staer_export.graph import INPUT
 from staer_frontend import MelBank, Scaling
+from staer_hardware.backends.c.runtime import signal_of
 from staer_hardware.signals import synthetic_clips
 
 SPEECH = MelBank(rate=16000, hop=320, bands=32, low=60, high=7800, floor_bits=24)
@@ -48,8 +48,8 @@ def graph_for(how):
     return replace(graph, input_limit=255, input_shift=4)
 
 
-def library_for(how, names=(), **settings):
-    return model_of(graph_for(how), signal=Signal(how.front_end, names), **settings)
+def library_for(how, **settings):
+    return model_of(graph_for(how), signal=signal_of(how), **settings)
 
 
 def hard_clips(how):

@@ -124,7 +124,8 @@ def test_weights_for_another_front_end_are_refused(tmp_path):
 
 def test_the_header_states_the_rate_the_units_and_the_names_as_text(tmp_path):
     names = '"x" \\ ??/ */\n#error', "左1 staer_net STAER_X ear.h", "acc_z (m/s^2)"
-    sources = written(library_for(input_for(MOTION), names, prefix="ear"), tmp_path)
+    how = input_for(MOTION).model_copy(update={"columns": names})
+    sources = written(library_for(how, prefix="ear"), tmp_path)
     (sources / "main.c").write_text(
         '#include <stdio.h>\n#include "ear.h"\nint main(void) {\n'
         "const char *names[] = EAR_CHANNEL_NAMES; const double units[] = EAR_UNITS;\n"

@@ -245,7 +245,7 @@ def camera_of(preprocessing: Preprocessing) -> Camera | None:
 def signal_of(preprocessing: Preprocessing) -> Signal | None:
     if not isinstance(preprocessing, SignalInput):
         return None
-    return Signal(preprocessing.front_end)
+    return Signal(preprocessing.front_end, preprocessing.columns)
 
 
 def stated_release(files: Mapping[str, bytes], model: CLibrary) -> int | None:

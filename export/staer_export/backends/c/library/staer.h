@@ -51,7 +51,8 @@ typedef union {
 #else
 /* One channel's reading: its value as in the recordings, divided by the channel's entry in
  * STAER_UNITS, and rounded. Values beyond 24 bits are clipped. Channels are in the recordings'
- * order, which STAER_CHANNEL_NAMES gives if they had names. */
+ * order, which STAER_CHANNEL_NAMES gives if they had names. For a line of spikes, a reading counts
+ * the spikes since the last sample, in as many adjacent inputs as the manifest's `downscale`. */
 typedef int32_t staer_sample;
 #endif
 
