@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from staer_datasets import Split
-from staer_datasets.preprocessing import parse_preprocessing
+from staer_datasets.preprocessing import SignalInput, parse_preprocessing
 from staer_datasets.progress import log
 from staer_export import Bundle, ExportError
 from staer_export.bundle import GRAPH, INTEGER_GRAPH
@@ -170,7 +170,9 @@ def exported_step_length(bundle: Bundle) -> float:
 
 def step_length(description: Description) -> float:
     """A step's length in seconds: the network's `dt`, or its share of the window, or 1 ms."""
-    window = description.input.get("window")
+    how, window = parse_preprocessing(description.input), description.input.get("window")
+    if isinstance(how, SignalInput) and how.step_seconds:
+        return how.step_seconds
     return description.network.get("dt") or (window / description.steps if window else 1) / 1000
 
 

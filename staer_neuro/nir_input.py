@@ -12,7 +12,13 @@ from staer_datasets.frames import steps_between
 from staer_datasets.labels import in_order
 from staer_datasets.load import Source, load_for_network
 from staer_datasets.network_input import NetworkInput, plain_scaling
-from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, parse_preprocessing
+from staer_datasets.preprocessing import (
+    EventInput,
+    ImageInput,
+    Preprocessing,
+    SignalInput,
+    parse_preprocessing,
+)
 from staer_datasets.progress import log
 from staer_datasets.settings import PreprocessingSettings
 from staer_export import ExportError
@@ -95,7 +101,9 @@ def _stated_preprocessing(
         raise ExportError(
             f"{name}: its metadata's `input` is damaged. {explain_invalid(error)} Export it again."
         ) from None
-    if isinstance(stated, ImageInput):
+    if isinstance(stated, SignalInput) and steps != stated.steps:
+        raise ExportError(f"{name}: its front end makes {stated.steps} steps. Leave out --steps.")
+    if not isinstance(stated, EventInput):
         return stated
     reading = stated.reading.model_copy(update=asked.reading.model_dump(exclude_none=True))
     changes: dict[str, object] = {"bins": 2 * steps, "reading": reading}
@@ -144,6 +152,6 @@ def _in_words(preprocessing: Preprocessing) -> str:
     channels, height, width = shape = preprocessing.sample_shape[1:]
     if isinstance(preprocessing, ImageInput):
         return f"{'grey' if channels == 1 else 'colour'} images, at {width}×{height}"
-    if preprocessing.sensor_size:
+    if isinstance(preprocessing, EventInput) and preprocessing.sensor_size:
         return "recordings from a sensor of {}×{}".format(*preprocessing.sensor_size)
     return f"sequences, of {shape if height * width > 1 else channels} values a step"

@@ -100,17 +100,15 @@ def _tables(bank: MelBank) -> MelTables:
     distances = abs(
         whole(FULL_WEIGHT * places) - FULL_WEIGHT * np.arange(1, bank.bands + 1)[:, None]
     )
+    octaves, parts = np.divmod(np.arange(255), LEVELS_PER_OCTAVE)
+    mantissas = np.rint(2 ** (16 + (parts + 0.5) / LEVELS_PER_OCTAVE))
     return MelTables(
         hann=whole(2**14 * (1 - np.cos(angles))),
         cos=whole(2**TWIDDLE_BITS * np.cos(angles[:BINS])),
         sin=whole(2**TWIDDLE_BITS * np.sin(angles[:BINS])),
         weights=np.maximum(FULL_WEIGHT - distances, 0),
         # Whole powers of two are applied last, so that the table is the same on every machine.
-        levels=(
-            whole(2 ** (16 + (np.arange(255) % LEVELS_PER_OCTAVE + 0.5) / LEVELS_PER_OCTAVE))
-            << (np.arange(255) // LEVELS_PER_OCTAVE + bank.floor_bits - 8)
-            >> 8
-        )
+        levels=np.ldexp(mantissas, octaves + bank.floor_bits - 16).astype(np.int64)
         - (1 << bank.floor_bits),
     )
 

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from ..recipe import ResolvedAugmentation
+from .augment_signals import augment_signals
 
 
 def augment(
@@ -18,7 +19,7 @@ def augment(
         milder = ResolvedAugmentation(flip=settings.flip and settings.replayed == "flip")
         fresh = augment(samples[:new], settings, rng) if new else samples[:0]
         return np.concatenate([fresh, augment(samples[new:], milder, rng)])
-    moved = _move(samples, settings, rng)
+    moved = (augment_signals if settings.signal else _move)(samples, settings, rng)
     if not settings.drop or samples.shape[1] == 1:
         return moved
     counts = moved.reshape(-1).copy()

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from staer_datasets.network_input import plain_scaling
-from staer_datasets.preprocessing import Preprocessing
+from staer_datasets.preprocessing import Preprocessing, SignalInput
 from staer_export import ExportError
 from staer_export.graph import Graph, LinearHead, Shape
 from staer_export.passes.adapters import with_preprocessing, without_readout
@@ -48,6 +48,8 @@ def from_module(module: Module | None, asked: Recipe, preprocessing: Preprocessi
         preprocessing
     )  # a shift could not be folded into a padded convolution
     steps = asked.steps or MODULE_STEPS
+    if isinstance(preprocessing, SignalInput):
+        steps = preprocessing.steps
     settings = NetworkSettings(
         network=asked.network, steps=steps, mean=asked.mean or mean, std=asked.std or std
     )

@@ -8,12 +8,12 @@ import numpy as np
 from staer_datasets import Dataset, Split
 from staer_datasets.frames import steps_between
 from staer_datasets.images.pixels import is_strip
-from staer_datasets.preprocessing import ImageInput, Preprocessing
+from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, SignalInput
 from staer_datasets.progress import log
 from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.tasks import Task, default_classes_per_task
 
-from . import network_names
+from . import network_names, signal_defaults
 from .recipe import Recipe
 from .settings import NetworkSettings, RecipeError
 
@@ -78,9 +78,11 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         steps = preprocessing.steps
     usual = _USUAL_IN.get(recipe.network, {})
     if isinstance(preprocessing, SignalInput):
-        usual = usual | signal_defaults.usual(recipe, preprocessing, tasks)
+        usual = usual | signal_defaults.usual(preprocessing, tasks)
     given = recipe.stated()
-    recipe = Recipe.load(recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps})
+    recipe = Recipe.load(
+        recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps}
+    )
     # Scale by the first task only: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
@@ -99,7 +101,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "augment.shift": has_neighbours * usual_shift(preprocessing),
         "augment.rotate": has_neighbours * are_images * 10.0,
         "augment.zoom": has_neighbours * are_images * 0.1,
-        "augment.drop": 0.0 if are_images else 0.3,
+        "augment.drop": 0.3 if isinstance(preprocessing, EventInput) else 0.0,
     }
     if not recipe.is_own and "stem_padding" not in recipe.unused_keys:
         chosen["stem_padding"] = not _is_far_from_black(tasks[0].train)

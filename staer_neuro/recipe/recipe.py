@@ -163,6 +163,9 @@ class ResolvedAugmentation(Augmentation):
     rotate: float = 0.0
     zoom: float = 0.0
     drop: float = 0.0
+    stretch: float = 0.0
+    gain: float = 0.0
+    noise: float = 0.0
 
 
 class Resolved(Recipe):

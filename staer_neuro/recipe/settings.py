@@ -46,6 +46,12 @@ class Augmentation(Settings):
     drop: float | None = setting(
         None, "The largest share of a sample's events to drop", chosen="0.3 for events", ge=0, lt=1
     )
+    signal: Literal["sound", "sensor", "spikes"] | None = setting(
+        None, "The kind of signal, which decides how `gain` and `noise` act", chosen="the data's"
+    )
+    stretch: float | None = setting(None, "x", ge=0, le=1)
+    gain: float | None = setting(None, "x", ge=0, le=60)
+    noise: float | None = setting(None, "x", ge=0, le=255)
     replayed: Literal["flip", "none"] | None = setting(
         None, "Limit the augmentation of replayed samples", chosen="same as new samples"
     )

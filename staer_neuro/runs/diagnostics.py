@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from staer_datasets import DataError, Dataset, Split
-from staer_datasets.preprocessing import ImageInput, Preprocessing
+from staer_datasets.preprocessing import ImageInput, Preprocessing, SignalInput
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task
 from staer_hardware import Runtime
@@ -54,6 +54,8 @@ def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
     if isinstance(preprocessing, ImageInput):
         colour = "grey" if preprocessing.channels == 1 else "colour"
         taken = f"a {colour} image, resized to {size} if it has another size"
+    elif isinstance(preprocessing, SignalInput):
+        taken = _signal_in_words(preprocessing)
     else:
         done = {
             f"cropped to {list(preprocessing.area)}": preprocessing.crop,
@@ -64,7 +66,10 @@ def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
         taken = f"a recording, {_those_that_hold(done)}"
     asked = recipe.augment
     changes = {
-        f"shifts by up to {asked.shift} pixels": asked.shift,
+        f"shifts by up to {asked.shift} {'steps' if asked.signal else 'pixels'}": asked.shift,
+        f"stretches time by up to {asked.stretch:.0%}": asked.stretch,
+        f"changes the gain by up to {asked.gain:g} dB": asked.gain,
+        "adds noise": asked.noise,
         f"rotates by up to {asked.rotate:g}°": asked.rotate,
         f"zooms by up to {asked.zoom:.0%}": asked.zoom,
         "flips left and right": asked.flip,
@@ -72,6 +77,17 @@ def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
     }
     augmentation = _those_that_hold(changes) or "is off"
     log.info(f"Each sample is taken for {taken}. Augmentation {augmentation}.")
+
+
+def _signal_in_words(how: SignalInput) -> str:
+    source = {
+        "sound": f"a sound, in {how.channels} mel bands",
+        "sensor": f"a sensor's {how.channels} channels ({listed(list(how.columns))})",
+        "spikes": f"spikes, counted in {how.channels} channels",
+    }[how.source]
+    seconds, rows = how.step_seconds, how.front_end.hop
+    step = f"{1000 * seconds:.4g} ms" if seconds else f"{rows} row{'s' * (rows > 1)}"
+    return f"{source}, over {how.steps} steps of {step}"
 
 
 def announce_head(recipe: Resolved, stated: Collection[str]) -> None:

@@ -171,7 +171,8 @@ class TaskTeaching:
             return None
         if self.train:
             self.run.keep_examples(self.task, _evenly(self.train, min(_EXAMPLES, recipe.keep_test)))
-        samples, shift = self._remembered, shift_for(recipe.augment.shift or 0)
+        pixels = 0 if recipe.augment.signal else recipe.augment.shift or 0  # a signal's is in time
+        samples, shift = self._remembered, shift_for(pixels)
         # A deployed head counts as the method's result, so it may use only the replay memory.
         if recipe.head != "lda" or self._missing:
             samples = self._with_examples(samples)

@@ -164,7 +164,7 @@ def open_origin(
         check_agrees(asked, origin.settings, origin.input)
         dataset = loaded or load_for(data, asked, origin)
     elif network_names.is_module(place):
-        dataset = loaded or _load_for_module(data, asked)
+        dataset = loaded or load_dataset(data, asked, steps=asked.steps, event_steps=MODULE_STEPS)
         origin = from_module(module, asked, dataset.preprocessing)
     else:
         dataset, origin = _from_file(data, asked)

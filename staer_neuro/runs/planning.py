@@ -35,7 +35,14 @@ from ..networks.executor import frozen_nodes
 from ..networks.origin import Origin
 from ..networks.quantization import quantization_options
 from ..recipe import NetworkSettings, Recipe, RecipeError, Resolved, flatten, keys_that_are
-from ..recipe.defaults import CHIP_OF, check_spiking, from_data, has_few_samples, inherited
+from ..recipe.defaults import (
+    CHIP_OF,
+    check_spiking,
+    from_data,
+    has_few_samples,
+    inherited,
+    with_network_for,
+)
 from .store import Run, Stage
 
 _SOME_BIAS = np.float32(1 / 16)  # stands in for a trained bias
