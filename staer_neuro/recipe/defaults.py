@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Dataset, Split
-from staer_datasets.frames import to_steps
+from staer_datasets.frames import steps_between
 from staer_datasets.images.pixels import is_strip
-from staer_datasets.preprocessing import ImageInput, Preprocessing
+from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, SignalInput
 from staer_datasets.progress import log
 from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.tasks import Task, default_classes_per_task
 
-from . import network_names
+from . import network_names, signal_defaults
 from .recipe import Recipe
 from .settings import NetworkSettings, RecipeError
 
 IMAGE_STEPS = 2
-EVENT_STEPS = 4
 DEPTH = 2
+LAYERS, NEURONS = 3, 128  # of `temporal`
 # Small data sets get enough epochs for about this many optimiser steps a task, to suit a laptop.
 _STEPS_PER_TASK = 250
 _MAX_EPOCHS = 30
@@ -35,6 +35,7 @@ CHIP_OF = {"speck": "speck"}
 _USUAL_IN: dict[str, dict[str, Any]] = {
     "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as Speck's tools assume
     "transformer": {"depth": DEPTH},
+    "temporal": {"depth": LAYERS, "width": NEURONS, "neuron": "adaptive"},
 }
 # The other settings of a network say how it is trained and quantized, and so may change.
 _DESCRIBING = set(NetworkSettings.model_fields) - {
@@ -42,8 +43,16 @@ _DESCRIBING = set(NetworkSettings.model_fields) - {
 }
 
 
-def steps_for(recipe: Recipe, are_images: bool) -> int:
-    return 1 if recipe.ann else recipe.steps or (IMAGE_STEPS if are_images else EVENT_STEPS)
+def steps_to_load(recipe: Recipe) -> int | None:
+    """The steps to prepare the data for. None leaves them to the kind of data."""
+    return 1 if recipe.ann else recipe.steps
+
+
+def with_network_for(asked: Recipe, preprocessing: Preprocessing) -> Recipe:
+    """Make `temporal` the network for signals, unless the user has named one."""
+    if not isinstance(preprocessing, SignalInput) or asked.is_own or "network" in asked.stated():
+        return asked
+    return Recipe.load(asked, network="temporal")
 
 
 def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
@@ -64,8 +73,16 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     """Fill in the settings that the recipe leaves open and that depend on the data."""
     preprocessing = dataset.preprocessing
     are_images = isinstance(preprocessing, ImageInput)
-    steps = steps_for(recipe, are_images)
-    recipe = Recipe.load(recipe, steps=steps, **_usual_for(recipe))
+    steps = steps_to_load(recipe) or IMAGE_STEPS
+    if not isinstance(preprocessing, ImageInput):
+        steps = preprocessing.steps
+    usual = _USUAL_IN.get(recipe.network, {})
+    if isinstance(preprocessing, SignalInput):
+        usual = usual | signal_defaults.usual(preprocessing, tasks)
+    given = recipe.stated()
+    recipe = Recipe.load(
+        recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps}
+    )
     # Scale by the first task only: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)
@@ -84,7 +101,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "augment.shift": has_neighbours * usual_shift(preprocessing),
         "augment.rotate": has_neighbours * are_images * 10.0,
         "augment.zoom": has_neighbours * are_images * 0.1,
-        "augment.drop": 0.0 if are_images else 0.3,
+        "augment.drop": 0.3 if isinstance(preprocessing, EventInput) else 0.0,
     }
     if not recipe.is_own and "stem_padding" not in recipe.unused_keys:
         chosen["stem_padding"] = not _is_far_from_black(tasks[0].train)
@@ -105,11 +122,6 @@ def _is_far_from_black(split: Split) -> bool:
     edges = np.concatenate([samples[..., [0, -1], :], samples[..., [0, -1]].swapaxes(3, 4)], axis=4)
     contrast = np.mean([sample.std(axis=(2, 3)) for sample in samples])
     return bool(np.quantile(edges, _DARK_EDGES) > contrast)
-
-
-def _usual_for(recipe: Recipe) -> dict[str, Any]:
-    usual, stated = _USUAL_IN.get(recipe.network, {}), recipe.stated()
-    return {key: value for key, value in usual.items() if key not in stated}
 
 
 def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:
@@ -148,7 +160,7 @@ def channel_statistics(split: Split, steps: int) -> tuple[list[float], list[floa
     axes = (0, 1, 3, 4)
     moments = np.zeros(())
     for batch in split.batches(64):
-        inputs = to_steps(batch, steps).astype(np.float64)
+        inputs = steps_between(batch, steps, 0, steps).astype(np.float64)
         moments = moments + len(batch) * np.array([inputs.mean(axes), (inputs**2).mean(axes)])
     mean, square = moments / len(split)
     std = np.sqrt(np.maximum(square - mean**2, 0))

@@ -35,7 +35,14 @@ from ..networks.executor import frozen_nodes
 from ..networks.origin import Origin
 from ..networks.quantization import quantization_options
 from ..recipe import NetworkSettings, Recipe, RecipeError, Resolved, flatten, keys_that_are
-from ..recipe.defaults import CHIP_OF, check_spiking, from_data, has_few_samples, inherited
+from ..recipe.defaults import (
+    CHIP_OF,
+    check_spiking,
+    from_data,
+    has_few_samples,
+    inherited,
+    with_network_for,
+)
 from .store import Run, Stage
 
 _SOME_BIAS = np.float32(1 / 16)  # stands in for a trained bias
@@ -93,6 +100,7 @@ def _usual_targets(network: str, input_shape: Shape) -> tuple[str, ...]:
 
 def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin | None) -> Recipe:
     """Fill in the defaults that the user's network, the data and the method decide."""
+    asked = with_network_for(asked, dataset.preprocessing)
     asked = inherited(asked, origin.settings if origin else asked)
     recipe = from_data(asked.without_tables_but(asked.method), dataset, tasks)
     selection = method_named(recipe.method).default_selection

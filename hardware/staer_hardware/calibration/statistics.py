@@ -7,10 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_datasets.frames import steps_between
-from staer_export.graph import Conv, Graph, Layer, Lif, Readout
+from staer_export.graph import Conv, Graph, Layer, Residual
 from staer_export.integer import MAX_ACTIVATION
 from staer_export.quantize import Calibration, Quantization
-from staer_export.quantize.layers import sees_background
+from staer_export.quantize.layers import integrator_of, sees_background
 from staer_export.quantize.options import Moments
 
 from ..backends.integer.runtime import IntegerRuntime
@@ -18,6 +18,7 @@ from ..runtime import CHUNK_STEPS, chunks
 
 _BLOCK = 512  # inputs per block of second moments; memory grows with the square of this
 _PATCHES = 8192  # the approximate number of input patches that are sampled for a convolution
+_RESTING = 0.25  # a vector is a signal if less than this share of its values equals the background
 
 
 def histogram_of(samples: np.ndarray, steps: int) -> np.ndarray:
@@ -34,7 +35,10 @@ def input_statistics(samples: np.ndarray, steps: int) -> Calibration:
     frames = steps_between(samples, steps, 0, steps)
     background = np.quantile(frames, 0.5, axis=(0, 1, 3, 4), method="lower").astype(np.int64)
     powers = [np.square(each - background[:, None, None]).mean() for each in frames]
-    return Calibration(histogram_of(samples, steps), background, math.sqrt(np.mean(powers)))
+    is_vector = frames.shape[3:] == (1, 1)
+    is_signal = is_vector and bool(np.mean(frames == background[:, None, None]) < _RESTING)
+    histogram = histogram_of(samples, steps)
+    return Calibration(histogram, background, math.sqrt(np.mean(powers)), is_signal)
 
 
 def activation_statistics(
@@ -73,9 +77,10 @@ def activation_statistics(
 
 def _span(layer: Layer) -> int:
     """Estimate over how many steps a layer's potentials add up input, and so its errors too."""
-    if not isinstance(layer.neuron, Lif | Readout):
+    if isinstance(layer.neuron, Residual):
         return 1
-    slowest = max(np.mean(layer.neuron.decay), np.mean(layer.neuron.current_decay))
+    neuron = integrator_of(layer.neuron)
+    slowest = max(np.mean(neuron.decay), np.mean(neuron.current_decay))
     return round(1 / max(1 - float(slowest), 1 / CHUNK_STEPS))
 
 

@@ -91,4 +91,35 @@ NOINLINE void update_column(const Node *node, const Layer *layer, int32_t x, int
     else update_uniform(layer, s, sums, spikes, count, SUBTRACT, 0, 0);
 }
 
+/* Updates the adaptive neurons of one position, whose constants lie neuron after neuron. It sets
+ * their spikes in `row` from bit `at` on, which is quicker than packing a byte for each. */
+NOINLINE void adapt_position(const uint8_t *own, int32_t *restrict v, int32_t *restrict w,
+                             const int32_t *sums, int32_t count, uint8_t *row, int32_t at) {
+    const int32_t *const first = sums, *const end = sums + count;
+    do {
+        const int32_t u = charged_against(*v, *w, *sums++, word_at(own, KEEP));
+        if (SELDOM(u > word_at(own, THRESHOLD))) {
+            const int32_t bit = at + (int32_t)(sums - first) - 1;
+            row[bit >> 3] |= (uint8_t)(1 << (bit & 7));
+            *v = 0;
+            *w = adapted(*w, word_at(own, CURRENT_KEEP), 0, 0, word_at(own, JUMP));
+        } else {
+            *v = adaptive_saturated(u);
+            *w = adapted(*w, word_at(own, CURRENT_KEEP), *v, word_at(own, COUPLING), 0);
+        }
+        v++, w++, own += 4 * CONSTANTS;
+    } while (sums < end);
+}
+
+/* Updates a column of adaptive neurons, and stores their spikes in the frame at `row`. */
+NOINLINE void adapt_column(const Frames *out, const Layer *layer, int32_t x, int32_t *state,
+                           const int32_t *sums, uint8_t *row) {
+    const int32_t channels = out->shape.channels, count = out->shape.height * channels;
+    for (int32_t i = 0; i < count; i += channels, row += out->row_bytes) {
+        const int32_t first = layer->form == BY_NEURON ? x * count + i : 0;
+        adapt_position(layer->constants + 4 * CONSTANTS * first, state + i, state + count + i,
+                       sums + i, channels, row, x * channels);
+    }
+}
+
 #endif
