@@ -157,7 +157,7 @@ def _with_header(path: Path, head: Head, above: list[Line]) -> Head:
         names = fields_of(
             line.text.lstrip().lstrip("#% ") if line.is_comment else line.text, head.delimiter
         )
-        cells = [name for name in names if name != "-"]  # a row of units may be all dashes
+        cells = [name for name in names if name.strip("-")]  # a row of units may be all dashes
         is_faulty_row = cells and all(is_missing(c) or _ENDS_IN_NUMBER.search(c) for c in cells)
         is_words = not (is_faulty_row or any(map(is_number, names))) or _are_numbered(names)
         if names and is_words and (not line.is_comment or len(names) == head.width > 1):
