@@ -86,12 +86,15 @@ def learn(
     return extend_run(Run(run), Run(run if out is None else out), data, from_task, settings)
 
 
-def demo(out: StrPath = "staer-demo", events: bool = False) -> dict[str, Any]:
+def demo(out: StrPath = "staer-demo", events: bool = False, sound: bool = False) -> dict[str, Any]:
     """Train, export and score on scikit-learn's 8×8 digits, with no download. Return the metrics.
 
-    With `events`, it runs on recordings that are simulated from those digits.
+    With `events`, it runs on recordings that are simulated from those digits. With `sound`, it runs
+    on synthesized words.
     """
-    return train("simulated-digits" if events else "digits", out)
+    if events and sound:
+        raise RecipeError("The demo takes `events` or `sound`, not both. Leave one out.")
+    return train("simulated-words" if sound else "simulated-digits" if events else "digits", out)
 
 
 def sweep(

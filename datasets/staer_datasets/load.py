@@ -14,13 +14,14 @@ from .preprocessing import Preprocessing
 from .progress import log
 from .settings import DataSettings
 from .signals.formats import SOUND_SUFFIXES
-from .sources import Loader, Request
+from .sources import EVENT_STEPS, Loader, Request
 from .sources.event_sets import EVENT_SETS, event_set_in
 from .sources.folders import load_folder
 from .sources.image_sets import IMAGE_SETS, image_set_in
 from .sources.layout import several_data_sets
 from .sources.listing import Folder, printable
 from .sources.objects import load_npz, load_object, name_of
+from .sources.simulated_words import load_simulated_words
 from .sources.spike_sets import SPIKE_SETS, is_spike_file, load_spike_files, spike_set_in
 from .splits import split_dataset
 from .tables import TEXT_SUFFIXES
@@ -38,7 +39,7 @@ class Items(Protocol):
 
 Source = str | os.PathLike[str] | Items | Sequence[Any] | Mapping[str, Any]
 
-NAMED = IMAGE_SETS | EVENT_SETS | SPIKE_SETS
+NAMED = IMAGE_SETS | EVENT_SETS | SPIKE_SETS | {"simulated-words": load_simulated_words}
 
 
 def load_dataset(
@@ -47,14 +48,17 @@ def load_dataset(
     *,
     steps: int | None = None,
     preprocessing: Preprocessing | None = None,
+    event_steps: int = EVENT_STEPS,
 ) -> Dataset:
     """Load a data set by name or path, or from arrays: `(x, y)`, a (train, test) pair, or a dict.
 
     An object whose items are (sample, label), such as Tonic's, stands for an `(x, y)`.
-    Event recordings are binned for `steps` time steps, by default 4. Signals get as many as their
-    clips need. Given a trained model's `preprocessing`, samples are prepared as that model's were.
+    Event recordings are binned for `steps` time steps, or else for `event_steps`. Without `steps`,
+    signals get as many as their clips need. Given a trained model's `preprocessing`, samples are
+    prepared as that model's were.
     """
-    request = Request(_name(source), settings or DataSettings(), steps, preprocessing)
+    settings = settings or DataSettings()
+    request = Request(_name(source), settings, steps, preprocessing, None, event_steps)
     return _requested(source, request)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import MAX_STEPS, DataError
 from .frames import MAX_COUNT
-from .preprocessing import EventInput, ImageInput, Preprocessing, cropped_size
+from .preprocessing import EventInput, ImageInput, Preprocessing, SignalInput, cropped_size
 from .settings import DataSettings
 
 Shape = tuple[int, int, int]
@@ -149,8 +149,11 @@ class NetworkInput:
 
 
 def plain_scaling(preprocessing: Preprocessing) -> tuple[list[float], list[float]]:
-    """The mean and std that imported networks expect: pixels from 0 to 1, and counts unscaled."""
-    return [0.0], [float(MAX_COUNT) if isinstance(preprocessing, ImageInput) else 1.0]
+    """The mean and std that own networks expect: counts unscaled, and all else from 0 to 1."""
+    are_counts = isinstance(preprocessing, EventInput) or (
+        isinstance(preprocessing, SignalInput) and preprocessing.source == "spikes"
+    )
+    return [0.0], [1.0 if are_counts else float(MAX_COUNT)]
 
 
 def fits(given: tuple[int, ...], taken: Shape) -> bool:

@@ -9,9 +9,7 @@ import numpy as np
 from pydantic import (
     Field,
     PositiveInt,
-    SerializerFunctionWrapHandler,
     TypeAdapter,
-    field_serializer,
 )
 
 from staer_frontend import FrontEnd, padded
@@ -60,12 +58,6 @@ class EventInput(Settings):
     stride: Milliseconds | None = None
     # The settings that the training data was read with. They fill in what another file leaves open.
     reading: ReadingSettings = ReadingSettings()
-
-    @field_serializer("reading", mode="wrap")
-    def _without_signal_settings(self, reading: Any, dump: SerializerFunctionWrapHandler) -> Any:
-        """Leave these out, so that a bundle of events stays the same and older readers open it."""
-        unset = [key for key in ("kind", "rate", "time_axis") if getattr(reading, key) is None]
-        return {key: value for key, value in dump(reading).items() if key not in unset}
 
     @property
     def sample_shape(self) -> tuple[int, int, int, int]:

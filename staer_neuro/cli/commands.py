@@ -20,11 +20,12 @@ from . import options, show
 def demo(
     out: Annotated[Path | None, Option(help="The run's folder.")] = None,
     events: Annotated[bool, Option("--events", help="On simulated recordings.")] = False,
+    sound: Annotated[bool, Option("--sound", help="On synthesized words.")] = False,
     json: options.Json = False,
 ) -> None:
     """Train, export and score on built-in data, with no download."""
-    folder = out or Path("staer-demo-events" if events else "staer-demo")
-    show.result(_resumable(lambda: staer.demo(folder, events), folder), json, show.metrics)
+    folder = out or Path("staer-demo" + "-events" * events + "-sound" * sound)
+    show.result(_resumable(lambda: staer.demo(folder, events, sound), folder), json, show.metrics)
 
 
 def train(

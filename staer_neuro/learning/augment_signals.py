@@ -1,36 +1,72 @@
 """Augmentation of signals. It acts on the front end's features, so the memory can store those."""
 
+import math
+
 import numpy as np
 
 from staer_frontend.mel import LEVELS_PER_OCTAVE
 
 from ..recipe import ResolvedAugmentation
 
-_LEVELS_PER_DB = LEVELS_PER_OCTAVE * np.log2(10) / 10
-_REST = 128  # a sensor's feature at its channel's mean
+_LEVELS_PER_DB = LEVELS_PER_OCTAVE * math.log2(10) / 10
+_FLICKER = 4  # levels; the deviation of noise's energy from frame to frame, in a mel band
+_AT_MEAN = 128  # a sensor's feature where its channel has its mean value
 
 
 def augment_signals(
     samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
 ) -> np.ndarray:
     count, steps = samples.shape[:2]
-
-    def drawn(limit: float, *shape: int) -> np.ndarray:
-        return rng.uniform(-limit, limit, (count, *(shape or (1, 1)))).astype(np.float32)
-
-    middle = (steps - 1) / 2
-    times = (np.arange(steps) - middle) * np.exp(drawn(settings.stretch, 1)) + middle
-    x = _read_at(samples.reshape(count, steps, -1), times + drawn(settings.shift, 1))
-    if settings.signal == "sound":
-        x += _LEVELS_PER_DB * drawn(settings.gain)
-    else:
-        x = _REST + (x - _REST) * 10 ** (drawn(settings.gain) / 20)
+    # A sound usually lies in the middle of its clip, and a cut-out movement starts with it.
+    anchor = (steps - 1) / 2 if settings.signal == "sound" else 0
+    speed = np.exp(_within(settings.stretch, rng, count, 1))
+    times = (np.arange(steps) - anchor) * speed + anchor + _within(settings.shift, rng, count, 1)
+    x = _read_at(samples.reshape(count, steps, -1), times)
+    change = {"sound": _sound, "sensor": _sensor, "spikes": _spikes}[settings.signal or ""]
+    x = change(x, settings, rng)
+    if settings.mask:
+        width = rng.integers(settings.mask, size=(count, 1, 1), endpoint=True)
+        places = np.arange(x.shape[2]) - rng.random(width.shape) * (x.shape[2] - width)
+        x = np.where((places >= 0) & (places < width), x.mean(axis=(1, 2), keepdims=True), x)
     return np.rint(x).clip(0, 255).astype(np.uint8).reshape(samples.shape)
 
 
-def _read_at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Interpolate `[N, length, K]` at `places`, `[N, length]`. The first and last values go on."""
-    places = places.clip(0, values.shape[1] - 1).astype(np.float32)
-    rows, before = np.arange(len(values))[:, None], np.floor(places)
-    low, high = (values[rows, at.astype(np.intp)] for at in (before, np.ceil(places)))
-    return low + (places - before)[..., None] * (high.astype(np.float32) - low)
+def _sound(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:
+    """The features are logarithms, so a gain adds to them, and noise adds to their powers."""
+    x = x + _LEVELS_PER_DB * _within(settings.gain, rng, len(x), 1, 1)
+    if not settings.noise:
+        return x
+    noise = _noise_levels(x, settings, rng) + _FLICKER * rng.standard_normal(x.shape, np.float32)
+    energy = np.exp2(x / LEVELS_PER_OCTAVE) + np.exp2(noise / LEVELS_PER_OCTAVE)
+    return LEVELS_PER_OCTAVE * np.log2(energy)
+
+
+def _sensor(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:
+    """Half of the gain is common to all channels, and half is drawn for each."""
+    common, own = (_within(settings.gain / 2, rng, len(x), 1, n) for n in (1, x.shape[2]))
+    noise = _noise_levels(x, settings, rng) * rng.standard_normal(x.shape, np.float32)
+    return _AT_MEAN + (x - _AT_MEAN) * 10 ** ((common + own) / 20) + noise
+
+
+def _spikes(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:
+    """Counts are rounded at random, because plain rounding would erase single spikes."""
+    x = x * 10 ** (_within(settings.gain, rng, len(x), 1, 1) / 20)
+    return np.floor(x + rng.random(x.shape)) + rng.poisson(_noise_levels(x, settings, rng), x.shape)
+
+
+def _noise_levels(
+    x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
+) -> np.ndarray:
+    return settings.noise * rng.random((len(x), 1, 1), np.float32)
+
+
+def _within(limit: float, rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.uniform(-limit, limit, shape).astype(np.float32)
+
+
+def _read_at(values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Interpolate `[N, steps, features]` at `times`. The first and the last frame go on for ever."""
+    times = times.clip(0, values.shape[1] - 1).astype(np.float32)
+    rows, before = np.arange(len(values))[:, None], np.floor(times)
+    early, late = (values[rows, at.astype(np.intp)] for at in (before, np.ceil(times)))
+    return early + (times - before)[..., None] * (late.astype(np.float32) - early)

@@ -195,11 +195,15 @@ class Method(ABC):
         """Return logits for the replayed samples, from a pass with its own batch statistics."""
         return self.network(augment(replayed["samples"], self.recipe.augment, batch.rng, new=0))
 
+    def cross_entropy(self, logits: Tensor, *targets: np.ndarray) -> Tensor:
+        """Return the function `cross_entropy` with the recipe's label smoothing."""
+        return cross_entropy(logits, *targets, smoothing=self.recipe.label_smoothing or 0.0)
 
-def cross_entropy(logits: Tensor, *targets: np.ndarray) -> Tensor:
+
+def cross_entropy(logits: Tensor, *targets: np.ndarray, smoothing: float = 0.0) -> Tensor:
     """Return the mean cross-entropy of logits `[B, T, classes]`, averaged over time first."""
     wanted = torch.from_numpy(np.concatenate(targets)).to(logits.device)
-    return functional.cross_entropy(logits.mean(dim=1), wanted)
+    return functional.cross_entropy(logits.mean(dim=1), wanted, label_smoothing=smoothing)
 
 
 def selection_named(name: str, recipe: Resolved) -> Selection:

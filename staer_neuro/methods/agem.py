@@ -5,19 +5,19 @@ from torch import Tensor
 
 from ..learning.gradients import gradient_of, set_gradient
 from ..learning.memory import Fields
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 
 
 class AveragedGem(Method):
     def loss(self, batch: Batch) -> Tensor:
-        return cross_entropy(self.respond(batch), batch.targets)
+        return self.cross_entropy(self.respond(batch), batch.targets)
 
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
         loss, weights = self.loss(batch), list(self.network.parameters())
         gradient = gradient_of(loss, weights)
         if self.memory.from_before(batch.task).any():
             old_losses = (
-                cross_entropy(self.respond_apart(batch, draw), draw["targets"])
+                self.cross_entropy(self.respond_apart(batch, draw), draw["targets"])
                 for draw in self.references(batch)
             )
             constraints = torch.stack([gradient_of(each, weights) for each in old_losses])

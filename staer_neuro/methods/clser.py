@@ -14,7 +14,7 @@ from staer_datasets.settings import Settings, setting
 
 from ..learning.gradients import losses_of, probe
 from ..learning.learner import averaging_rate, update_average
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 from ..networks.executor import Network
 from ..recipe import Recipe, RecipeError, Resolved
 
@@ -42,7 +42,7 @@ class ClsEr(Method):
     def loss(self, batch: Batch) -> Tensor:
         replayed = self.replay(batch)
         samples = self.augmented(batch, replayed)
-        loss = cross_entropy(self.network(samples), batch.targets, replayed["targets"])
+        loss = self.cross_entropy(self.network(samples), batch.targets, replayed["targets"])
         if not len(replayed["targets"]):
             return loss
         old = samples[len(batch.targets) :]

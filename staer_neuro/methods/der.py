@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..learning.memory import Fields
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 from ..recipe import DerSettings
 
 
@@ -20,7 +20,7 @@ class Der(Method):
         self.memory.widen("logits", self.network.classes)
 
     def loss(self, batch: Batch) -> Tensor:
-        loss = cross_entropy(self.respond(batch), batch.targets)
+        loss = self.cross_entropy(self.respond(batch), batch.targets)
         if not len(self.memory):
             return loss
         replayed = self.replay(batch)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..learning.method import Batch, cross_entropy
+from ..learning.method import Batch
 from .der import Der
 
 
@@ -13,4 +13,4 @@ class DerPlusPlus(Der):
             return loss
         replayed = self.replay(batch)
         logits = self.respond_apart(batch, replayed)
-        return loss + self.settings.beta * cross_entropy(logits, replayed["targets"])
+        return loss + self.settings.beta * self.cross_entropy(logits, replayed["targets"])

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ..learning.memory import Fields
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 
 
 class Er(Method):
@@ -11,4 +11,4 @@ class Er(Method):
         return self.loss_with(batch, self.replay(batch))
 
     def loss_with(self, batch: Batch, replayed: Fields) -> Tensor:
-        return cross_entropy(self.respond(batch, replayed), batch.targets, replayed["targets"])
+        return self.cross_entropy(self.respond(batch, replayed), batch.targets, replayed["targets"])

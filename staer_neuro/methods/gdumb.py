@@ -13,7 +13,7 @@ from torch import Tensor
 from staer_datasets.settings import Settings, setting
 
 from ..learning.augment import augment
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 from ..networks.executor import Network
 from ..recipe import Recipe, RecipeError, Resolved
 
@@ -62,7 +62,7 @@ class Gdumb(Method):
         if alpha and rng.random() < 0.5:
             samples, pasted = cut_and_mix(samples, rng.beta(alpha, alpha), rng)
         logits = self.network(samples)
-        own, other = (cross_entropy(logits, each) for each in (targets, np.roll(targets, 1)))
+        own, other = (self.cross_entropy(logits, each) for each in (targets, np.roll(targets, 1)))
         return (1 - pasted) * own + pasted * other
 
 

@@ -22,7 +22,7 @@ from ..learning.gradients import (
     set_gradient,
     trial_step,
 )
-from ..learning.method import Batch, FinishedTask, cross_entropy
+from ..learning.method import Batch, FinishedTask
 from ..networks.build import estimate_norms, latents_of
 from ..networks.executor import Network
 from .er import Er
@@ -48,7 +48,7 @@ class Hal(Er):
             return super().update(batch, optimiser)
         network, replayed = self.network, self.replay(batch)
         samples = self.augmented(batch, replayed)
-        loss = cross_entropy(network(samples), batch.targets, replayed["targets"])
+        loss = self.cross_entropy(network(samples), batch.targets, replayed["targets"])
         gradient = gradient_of(loss, network.parameters())
         ahead = trial_step(network, optimiser, gradient)
         set_gradient(
@@ -90,7 +90,7 @@ class Hal(Er):
         for start in range(0, len(order), size):
             drawn = self.memory.at(order[start : start + size])
             samples = augment(drawn["samples"], self.recipe.augment, rng, new=0)
-            cross_entropy(later(samples), drawn["targets"]).backward()
+            self.cross_entropy(later(samples), drawn["targets"]).backward()
             optimiser.step()
             optimiser.zero_grad()
         return later

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 
 
 class Sgd(Method):
     has_memory = False
 
     def loss(self, batch: Batch) -> Tensor:
-        return cross_entropy(self.respond(batch), batch.targets)
+        return self.cross_entropy(self.respond(batch), batch.targets)

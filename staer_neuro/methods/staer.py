@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from ..learning.memory import Fields
-from ..learning.method import Batch, Method, cross_entropy
+from ..learning.method import Batch, Method
 from ..networks.build import Statistics, batch_statistics, frozen
 from ..networks.executor import Network
 from ..networks.kernels.softdtw import divergence, soft_dtw
@@ -47,7 +47,7 @@ class Staer(Method):
     def loss(self, batch: Batch) -> Tensor:
         replayed = self.replay(batch)
         logits = self.respond(batch, replayed)
-        loss = cross_entropy(logits, batch.targets, replayed["targets"])
+        loss = self.cross_entropy(logits, batch.targets, replayed["targets"])
         if not len(replayed["targets"]):
             return loss
         # Soft-DTW runs on the CPU, and each of its calls would otherwise wait for the GPU.

@@ -109,8 +109,8 @@ class NetworkBuilder(GraphBuilder):
         def drawn(low: float, high: float) -> np.ndarray:
             return self._rng.uniform(low, high, (count, 1, 1)).astype(np.float32)
 
-        decay, slow_decay = (1 / (1 + np.exp(-drawn(*logits))) for logits in ((0, 2.5), (1, 3)))
-        return AdaptiveLif(decay, slow_decay, drawn(0, 4), drawn(0, 4), self.settings.threshold)
+        decay, slow_decay = (1 / (1 + np.exp(-drawn(*logits))) for logits in ((0, 2.5), (1.5, 3.5)))
+        return AdaptiveLif(decay, slow_decay, drawn(0, 10), drawn(0, 7), self.settings.threshold)
 
     def finish(self) -> Graph:
         return self.graph(self.nodes, self.settings.steps or 1, self.input_rms)

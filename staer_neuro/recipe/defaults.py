@@ -14,7 +14,7 @@ from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.tasks import Task, default_classes_per_task
 
 from . import network_names, signal_defaults
-from .recipe import Recipe
+from .recipe import Recipe, flatten
 from .settings import NetworkSettings, RecipeError
 
 IMAGE_STEPS = 2
@@ -35,7 +35,7 @@ CHIP_OF = {"speck": "speck"}
 _USUAL_IN: dict[str, dict[str, Any]] = {
     "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as Speck's tools assume
     "transformer": {"depth": DEPTH},
-    "temporal": {"depth": LAYERS, "width": NEURONS, "neuron": "adaptive"},
+    "temporal": {"depth": LAYERS, "width": NEURONS, "neuron": "adaptive", "learning_rate": 0.02},
 }
 # The other settings of a network say how it is trained and quantized, and so may change.
 _DESCRIBING = set(NetworkSettings.model_fields) - {
@@ -57,7 +57,10 @@ def with_network_for(asked: Recipe, preprocessing: Preprocessing) -> Recipe:
 
 def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
     batches = np.mean([math.ceil(len(task.train) / recipe.batch_size) for task in tasks])
-    return min(_MAX_EPOCHS, max(1, round(float(_STEPS_PER_TASK / batches))))
+    steps, most = _STEPS_PER_TASK, _MAX_EPOCHS
+    if recipe.augment.signal:
+        steps, most = signal_defaults.steps_per_task(tasks), signal_defaults.MAX_EPOCHS
+    return min(most, max(1, round(float(steps / batches))))
 
 
 def has_few_samples(tasks: list[Task]) -> bool:
@@ -78,7 +81,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         steps = preprocessing.steps
     usual = _USUAL_IN.get(recipe.network, {})
     if isinstance(preprocessing, SignalInput):
-        usual = usual | signal_defaults.usual(preprocessing, tasks)
+        usual = usual | flatten(signal_defaults.usual(preprocessing, tasks))
     given = recipe.stated()
     recipe = Recipe.load(
         recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps}

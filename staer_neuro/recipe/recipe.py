@@ -166,6 +166,7 @@ class ResolvedAugmentation(Augmentation):
     stretch: float = 0.0
     gain: float = 0.0
     noise: float = 0.0
+    mask: int = 0
 
 
 class Resolved(Recipe):

@@ -26,7 +26,9 @@ class RecipeError(ValueError):
 
 class Augmentation(Settings):
     shift: NonNegativeInt | None = setting(
-        None, "The largest random shift, in pixels", chosen="1/14 of the side"
+        None,
+        "The largest random shift, in pixels or in a signal's steps",
+        chosen="1/14 of the side; 1/10 of a sound",
     )
     rotate: float | None = setting(
         None,
@@ -49,9 +51,30 @@ class Augmentation(Settings):
     signal: Literal["sound", "sensor", "spikes"] | None = setting(
         None, "The kind of signal, which decides how `gain` and `noise` act", chosen="the data's"
     )
-    stretch: float | None = setting(None, "x", ge=0, le=1)
-    gain: float | None = setting(None, "x", ge=0, le=60)
-    noise: float | None = setting(None, "x", ge=0, le=255)
+    stretch: float | None = setting(
+        None,
+        "The largest change of a signal's speed, as its logarithm",
+        chosen="0.3 for sound, else 0.2",
+        ge=0,
+        le=2,
+    )
+    gain: float | None = setting(
+        None,
+        "The largest change of a signal's gain, in dB",
+        chosen="6 for sound, 8 for sensors",
+        ge=0,
+        le=60,
+    )
+    noise: float | None = setting(
+        None,
+        "The strongest noise added to a signal, in the features' units",
+        chosen="45 dB below a sound's peak; 4 for sensors",
+        ge=0,
+        le=255,
+    )
+    mask: NonNegativeInt | None = setting(
+        None, "The most neighbouring features of a signal that are blanked", chosen="6 for sound"
+    )
     replayed: Literal["flip", "none"] | None = setting(
         None, "Limit the augmentation of replayed samples", chosen="same as new samples"
     )
@@ -293,6 +316,13 @@ class LearningSettings(Settings):
     learning_rate: PositiveFloat = setting(3e-3, "The learning rate at the start of each task")
     schedule: Literal["cosine", "constant"] = setting(
         "cosine", "The learning rate's schedule, updated once per epoch"
+    )
+    label_smoothing: float | None = setting(
+        None,
+        "The share of each label that is spread over all classes",
+        chosen="0.1 for signals",
+        ge=0,
+        lt=1,
     )
     synops_penalty: NonNegativeFloat | None = setting(
         None, "The loss added per million synaptic operations of a sample", chosen="none"

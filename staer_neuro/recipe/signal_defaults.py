@@ -2,10 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from staer_datasets.preprocessing import SignalInput
 from staer_datasets.tasks import Task
 
-_STORED_PER_CLASS = 10
+_STORED_PER_CLASS, _LEAST_STORED = 10, 200
+MAX_EPOCHS = 200
+_STEPS_PER_CLASS, _LEAST_STEPS = 120, 300  # of the optimiser, in a task
+_SAMPLES_EXAMINED = 200
+_NOISE_BELOW_PEAK = 120  # feature levels, which are 45 dB
 
 
 def usual(how: SignalInput, tasks: list[Task]) -> dict[str, Any]:
@@ -13,12 +19,23 @@ def usual(how: SignalInput, tasks: list[Task]) -> dict[str, Any]:
     classes = len({label for task in tasks for label in task.labels})
     return {
         "batch_size": 32,
-        "learning_rate": 0.01,
-        "buffer": max(200, _STORED_PER_CLASS * classes),
-        "selection": "balanced",
-        "augment.signal": how.source,
-        "augment.shift": round(how.steps / 10),
-        "augment.stretch": 0.2,
-        "augment.gain": 6.0 if how.source == "sound" else 2.0,
-        "augment.noise": 0.0,
+        "label_smoothing": 0.1,
+        "staer": {"beta": 0.002},  # a single step's logits are far noisier than an image's
+        "buffer": max(_LEAST_STORED, _STORED_PER_CLASS * classes),
+        "augment": {"signal": how.source} | _augmentation(how, tasks[0]),
     }
+
+
+def steps_per_task(tasks: list[Task]) -> int:
+    return max(_LEAST_STEPS, _STEPS_PER_CLASS * len(tasks[0].labels))
+
+
+def _augmentation(how: SignalInput, first: Task) -> dict[str, float]:
+    if how.source == "sensor":
+        return {"shift": how.steps // 32, "stretch": 0.2, "gain": 8, "noise": 4}
+    if how.source == "spikes":
+        return {"shift": how.steps // 20, "stretch": 0.2, "gain": 2, "noise": 0.02}
+    # The noise follows the recordings' loudness, so that it never drowns a quiet microphone.
+    peak = np.median(first.train.spread(_SAMPLES_EXAMINED).read().max(axis=(1, 2, 3, 4)))
+    noise = max(0, int(peak) - _NOISE_BELOW_PEAK)
+    return {"shift": how.steps // 10, "stretch": 0.3, "gain": 6, "noise": noise, "mask": 6}

@@ -30,13 +30,14 @@ class Request:
 
     name: str
     settings: DataSettings
-    steps: int | None  # None is `EVENT_STEPS` for events, and for signals what the clips need
+    steps: int | None  # None is `usual_event_steps` for events, and for signals what the clips need
     preprocessing: Preprocessing | None
     network: NetworkInput | None = None  # an existing network that the samples must fit
+    usual_event_steps: int = EVENT_STEPS
 
     @property
     def event_steps(self) -> int:
-        return self.steps or EVENT_STEPS
+        return self.steps or self.usual_event_steps
 
     @property
     def scored_splits(self) -> tuple[str, str]:

@@ -17,7 +17,6 @@ from .neuron import SURROGATES, Neuron, NeuronState, input_current
 Form = Literal["plain", "fused", "native"]  # Norse's cell, torch's operators, or adaptive.c
 
 _MAX_DECAY = 0.99  # a longer memory would need more bits than the integer neuron has
-_MAX_ADAPTATION = 16.0
 
 
 class AdaptiveNeurons(nn.Module):
@@ -35,9 +34,11 @@ class AdaptiveNeurons(nn.Module):
 
     def constants(self) -> Tensor:
         """The decay, the adaptation's decay, the coupling and the jump, as `[4, C, 1, 1]`."""
-        # A negative coupling would feed the potential back to itself, and let it grow without end.
-        adaptation = self.adaptation.abs().clamp(max=_MAX_ADAPTATION)
-        return torch.cat([_MAX_DECAY * self.decay_logits.sigmoid(), adaptation])
+        decays, adaptation = _MAX_DECAY * self.decay_logits.sigmoid(), self.adaptation.abs()
+        # The adaptation feeds the potential back to itself. If that feedback were positive, or its
+        # gain above 1, gradients could grow with every step, and training would collapse.
+        gain = adaptation.sum(dim=0) * (1 - decays[0]) * (1 - decays[1])
+        return torch.cat([decays, adaptation / gain.clamp(min=1)])
 
     def trained(self) -> AdaptiveLif:
         decay, slow, coupling, jump = self.constants().numpy(force=True)
