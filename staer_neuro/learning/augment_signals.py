@@ -16,6 +16,12 @@ _AT_MEAN = 128  # a sensor's feature where its channel has its mean value
 def augment_signals(
     samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
 ) -> np.ndarray:
+    return np.rint(unrounded(samples, settings, rng)).clip(0, 255).astype(np.uint8)
+
+
+def unrounded(
+    samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
+) -> np.ndarray:
     count, steps = samples.shape[:2]
     # A sound usually lies in the middle of its clip, and a cut-out movement starts with it.
     anchor = (steps - 1) / 2 if settings.signal == "sound" else 0
@@ -28,7 +34,7 @@ def augment_signals(
         width = rng.integers(settings.mask, size=(count, 1, 1), endpoint=True)
         places = np.arange(x.shape[2]) - rng.random(width.shape) * (x.shape[2] - width)
         x = np.where((places >= 0) & (places < width), x.mean(axis=(1, 2), keepdims=True), x)
-    return np.rint(x).clip(0, 255).astype(np.uint8).reshape(samples.shape)
+    return x.reshape(samples.shape)
 
 
 def _sound(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:
@@ -65,7 +71,7 @@ def _within(limit: float, rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 
 def _read_at(values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Interpolate `[N, steps, features]` at `times`. The first and the last frame go on for ever."""
+    """Interpolate `[N, steps, features]` at `times`. The first and the last frame are repeated."""
     times = times.clip(0, values.shape[1] - 1).astype(np.float32)
     rows, before = np.arange(len(values))[:, None], np.floor(times)
     early, late = (values[rows, at.astype(np.intp)] for at in (before, np.ceil(times)))

@@ -124,7 +124,7 @@ def _check_settings(
                 f"{name}: holds signals, to which `{key}` does not apply. Leave it out."
             )
     if steps == 1:
-        raise DataError(f"{name}: holds signals, which take at least 2 `steps`.")
+        raise DataError(f"{name}: holds signals, which need at least 2 `steps`, and no `ann`.")
     if settings.stride and not settings.window:
         raise DataError("`stride` is the time from one window to the next. Give `window` too.")
     if settings.window and not rate:

@@ -98,3 +98,11 @@ def test_a_signal_is_played_faster_or_slower_at_the_same_level():
     network = temporal(steps=4, width=4)
     assert network.frames(ramp).ravel().tolist() == [0, 40, 80, 120]
     assert np.array_equal(network.frames(ramp, 8), played_in(ramp, 8))
+
+
+@pytest.mark.parametrize("coupling", [-5.0, 40.0])
+def test_gradients_stay_bounded_whatever_adaptation_is_learnt(coupling):
+    neurons = AdaptiveNeurons(AdaptiveLif(0.3, 0.6, coupling, 30.0), 1, Neuron(), "fused")
+    drive = torch.rand(200, 1, 1, 1, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    neurons(4 * drive, None, None, 200, False).sum().backward()
+    assert 0 < drive.grad.abs().max() < 100
