@@ -111,6 +111,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     stated = recipe.flat()
     resolved = Recipe.load(recipe, **{k: v for k, v in chosen.items() if stated[k] is None})
     check_scaling(resolved, preprocessing.channels, dataset.name)
+    check_augmentation(resolved, preprocessing)
     return resolved
 
 
@@ -134,6 +135,17 @@ def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:
                 f"`{key}` has {len(values)} values, but {data} has "
                 f"{channels} channels. Give one value, or one a channel."
             )
+
+
+def check_augmentation(recipe: Recipe, preprocessing: Preprocessing) -> None:
+    """Refuse an augmentation that is meant for another kind of data."""
+    source = preprocessing.source if isinstance(preprocessing, SignalInput) else None
+    foreign = ["rotate", "zoom", "flip"] if source else ["stretch", "gain", "noise", "mask"]
+    foreign += ["drop"] * (source in ("sound", "sensor"))
+    foreign += ["signal"] * (recipe.augment.signal != source)
+    for key in foreign:
+        if value := getattr(recipe.augment, key):
+            raise RecipeError(f"`augment.{key}` can't be {value!r} for this data. Leave it out.")
 
 
 def dividing_for_learn(recipe: Recipe, stated: dict[str, Any]) -> dict[str, Any]:

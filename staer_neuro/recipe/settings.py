@@ -159,7 +159,7 @@ class NetworkSettings(Settings):
     )
     width: int = setting(
         16,
-        "Channels in the first stage, or neurons in each layer of `temporal`",
+        "Channels in the first stage, or neurons in each layer of `temporal` (default 128)",
         flag_on="train",
         ge=1,
         le=512,
@@ -167,14 +167,14 @@ class NetworkSettings(Settings):
     depth: int | None = setting(
         None,
         "Blocks in the transformer, or layers in `temporal`",
-        chosen="2; 3 layers",
+        chosen="2 blocks; 3 layers",
         flag_on="train",
         ge=1,
         le=32,
     )
     neuron: Literal["adaptive", "lif"] | None = setting(
         None,
-        "The neurons of `temporal`; Lava and NIR take only `lif`",
+        "The neurons of `temporal`",
         chosen="`adaptive`",
         flag_on="train",
     )

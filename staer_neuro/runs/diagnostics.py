@@ -64,12 +64,13 @@ def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
             f"counted in {steps} frames of {preprocessing.channels} channels at {size}": True,
         }
         taken = f"a recording, {_those_that_hold(done)}"
-    asked = recipe.augment
+    asked, unit = recipe.augment, "step" if recipe.augment.signal else "pixel"
     changes = {
-        f"shifts by up to {asked.shift} {'steps' if asked.signal else 'pixels'}": asked.shift,
+        f"shifts by up to {asked.shift} {unit}{'s' * (asked.shift > 1)}": asked.shift,
         f"stretches time by up to {asked.stretch:.0%}": asked.stretch,
         f"changes the gain by up to {asked.gain:g} dB": asked.gain,
         "adds noise": asked.noise,
+        f"blanks up to {asked.mask} features": asked.mask,
         f"rotates by up to {asked.rotate:g}°": asked.rotate,
         f"zooms by up to {asked.zoom:.0%}": asked.zoom,
         "flips left and right": asked.flip,

@@ -151,6 +151,22 @@ def test_a_users_module_gets_every_step_of_a_signal(words, tmp_path):
     assert (recipe.steps, recipe.std) == (32, [255])
 
 
+def test_an_augmentation_for_another_kind_of_data_is_refused(moves, tmp_path):
+    with pytest.raises(staer.RecipeError, match=r"`augment\.rotate` can't be 5"):
+        staer.train(moves, tmp_path / "run", **{"augment.rotate": 5})
+    with pytest.raises(staer.RecipeError, match=r"`augment\.gain` can't be 5"):
+        staer.train("digits", tmp_path / "run", **{"augment.gain": 5})
+
+
+def test_a_new_run_starts_from_the_constants_that_another_learnt(sound_run, words, tmp_path):
+    settings = {"epochs": 1, "freeze": 2, "limit": 6, "test_limit": 2, "deploy": "none"}
+    staer.train(words, tmp_path / "run", init=sound_run, max_quantization_loss=100, **settings)
+    bundles = (staer.open_bundle(Run(each).bundle(2)) for each in (sound_run, tmp_path / "run"))
+    before, after = (bundle.graph.neurons["layer2"] for bundle in bundles)
+    for name in ("decay", "adaptation_decay", "coupling", "jump"):
+        np.testing.assert_allclose(getattr(after, name), getattr(before, name), rtol=1e-4)
+
+
 def test_an_ann_is_refused_for_signals(moves, tmp_path, cli):
     assert cli("train", "--data", moves, "--out", tmp_path / "run", "--ann").refused("ann")
 
