@@ -123,6 +123,7 @@ def open_for_learn(
     if (is_copy or from_task) and (index := request.stage_in(kept)) is not None:
         raise _already_learnt(source, index, request)
     classes = {*source.plan.classes(start), *request.stage.labels}
+    defaults.check_augmentation(recipe, source.plan.input)
     check_feasible(recipe, TrialExport(recipe, source.graph, len(classes)))
 
     with locked(target.path):
