@@ -86,4 +86,4 @@ def main(options):
     makers = {PLAIN: partial(plain_step, device), "ours": partial(our_step, device)}
     if device == "cpu":
         makers["ours, no compiler"] = partial(our_step, device, compiled=False)
-    show(f"A step of `temporal`: {BATCH} samples of {STEPS} steps", race(makers), PLAIN)
+    show(f"A step of `temporal`: {BATCH} samples of {STEPS} steps", race(makers, 10), PLAIN)
