@@ -26,7 +26,7 @@ from staer_export.graph import (
 from staer_export.graph.base import pair
 from staer_export.graph.routing import Concat
 
-from .kernels import convolution
+from .kernels import convolution, dense
 from .kernels.neuron import normalise
 
 VECTOR_CHANNELS = 16  # channels in the widest SIMD vector, that of AVX-512
@@ -109,14 +109,14 @@ class _Conv(_Weighted):
 class _Dense(_Weighted):
     def __init__(self, node: Dense, dtype: torch.dtype, compiled: bool) -> None:
         super().__init__(_tensor(node.weight), node.bias, dtype)
-        self.is_compiled = compiled and convolution.can_take(self.weight, 1, dtype)
+        self.is_compiled = compiled
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         rows = x.flatten(1).to(self.dtype)
-        if self.is_compiled and self.bias is None:
-            sums = convolution.multiply(rows, self.weight if weight is None else weight)
-            return sums[..., None, None]
-        return functional.linear(rows, *self.operands(weight))[..., None, None]
+        matrix, bias = self.operands(weight)
+        if self.is_compiled and bias is None:
+            return dense.multiply(rows, matrix)[..., None, None]
+        return functional.linear(rows, matrix, bias)[..., None, None]
 
 
 class _Norm(nn.BatchNorm2d):

@@ -5,36 +5,50 @@
  *     u = α·v + (1 − α)·(current − w);   s = u > threshold;   v = s ? 0 : u
  *     w = β·w + (1 − β)·(a·v + b·s)
  *
- * The backward pass computes u and w again, a tile at a time, so that they stay in the cache.
+ * The backward pass computes u and w again, a block at a time, so that they stay in the cache.
  */
 #include "neurons.h"
+
+#define BLOCK 64 /* neurons of a tile that are stepped together; their history fits the L1 cache */
+#define AHEAD 3  /* steps by which memory is fetched early */
 
 enum { SCALE, SHIFT, MEAN, ALPHA, BETA, COUPLING, JUMP, ROWS };
 enum { CONSTANTS = ROWS - ALPHA };
 
-static void repeat_rows(const Layer *l, const float *folded, const float *constants, float *rows) {
+typedef float Row[BLOCK];
+
+/* A tile's constants, or their gradients, are `[blocks][ROWS]` rows. */
+static long rows_in_tile(const Layer *l) { return (tile_size(l) + BLOCK - 1) / BLOCK * ROWS; }
+
+static void repeat_rows(const Layer *l, const float *folded, const float *constants, Row *rows) {
     for (int row = 0; row < ROWS; row++) {
-        const float *values = row < ALPHA ? folded : constants - ALPHA * l->channels;
-        repeat(rows + row * tile_size(l), values + row * l->channels, l);
+        const float *values = row < ALPHA ? folded + row * l->channels
+                                          : constants + (row - ALPHA) * l->channels;
+        for (long i = 0; i < tile_size(l); i++)
+            rows[i / BLOCK * ROWS + row][i % BLOCK] = values[i % l->channels];
     }
 }
 
-#define K(row) rows[(row) * tile + i]
+static void add_row(const Layer *l, const Row *rows, int row, double *by_channel) {
+    for (long i = 0; i < tile_size(l); i++)
+        by_channel[i % l->channels] += rows[i / BLOCK * ROWS + row][i % BLOCK];
+}
 
-/* A tile's steps lie too far apart for the processor to fetch them ahead by itself. */
-INLINE void fetch(const float *values, long count) {
-    for (long i = 0; i < count; i += 16) __builtin_prefetch(values + i);
+/* A block's steps lie too far apart for the processor to fetch them ahead by itself. */
+INLINE void fetch(const Layer *l, const float *values, long at, long t) {
+    if (t >= 0 && t < l->steps)
+        for (long i = 0; i < BLOCK; i += 16) __builtin_prefetch(values + t * l->size + at + i);
 }
 
 /* Steps from the state in `u0` and `w0` to that in `u` and `w`. */
-INLINE void advance(const float *rows, long tile, long count, float threshold, const float *drive,
-                    const float *u0, const float *w0, float *u, float *w) {
+INLINE void advance(const Row *k, long count, float threshold, const float *drive, const float *u0,
+                    const float *w0, float *u, float *w) {
     LANES {
-        const float v0 = u0[i] > threshold ? 0.f : u0[i], before = w0[i];
-        const float input = drive[i] * K(SCALE) + K(SHIFT) - before;
-        const float now = K(ALPHA) * v0 + (1 - K(ALPHA)) * input;
-        const float jump = K(JUMP), coupled = K(COUPLING) * now;
-        u[i] = now, w[i] = K(BETA) * before + (1 - K(BETA)) * (now > threshold ? jump : coupled);
+        const float alpha = k[ALPHA][i], beta = k[BETA][i], before = w0[i];
+        const float v0 = u0[i] > threshold ? 0.f : u0[i];
+        const float now = alpha * v0 + (1 - alpha) * (drive[i] * k[SCALE][i] + k[SHIFT][i] - before);
+        const float jump = k[JUMP][i], coupled = k[COUPLING][i] * now;
+        u[i] = now, w[i] = beta * before + (1 - beta) * (now > threshold ? jump : coupled);
     }
 }
 
@@ -42,14 +56,14 @@ static void fire(const Layer *l, const float *drive, const float *folded, const 
                  float *spikes) {
     const long tile = tile_size(l);
     const float threshold = l->threshold;
-    float rows[ROWS * tile], u[tile], w[tile];
+    Row rows[rows_in_tile(l)], u, w;
     repeat_rows(l, folded, constants, rows);
-    TILES(l->size) {
+    TILES(l->size) for (long first = 0, whole = count; first < whole; first += BLOCK) {
+        const long count = whole - first < BLOCK ? whole - first : BLOCK, start = at + first;
         LANES u[i] = w[i] = 0;
-        for (long here = at; here < drive_size(l); here += l->size) {
-            if (here + l->size < drive_size(l))
-                fetch(drive + here + l->size, count), fetch(spikes + here + l->size, count);
-            advance(rows, tile, count, threshold, drive + here, u, w, u, w);
+        for (long t = 0, here = start; t < l->steps; t++, here += l->size) {
+            fetch(l, drive, start, t + AHEAD), fetch(l, spikes, start, t + AHEAD);
+            advance(rows + first / BLOCK * ROWS, count, threshold, drive + here, u, w, u, w);
             LANES spikes[here + i] = u[i] > threshold ? 1.f : 0.f;
         }
     }
@@ -64,50 +78,58 @@ void adaptive_forward(const Layer *l, const float *drive, const float *constants
     fire(l, drive, folded, constants, spikes);
 }
 
-static void through_time(const Layer *l, const float *drive, const float *folded,
-                         const float *constants, const float *d_spikes, float *d_current,
-                         double *norm_sums, double *d_constants, float *scratch) {
-    const long tile = tile_size(l), history = tile * (l->steps + 1), thread = omp_get_thread_num();
+/* Backpropagates one block through time. `us` and `ws` have a row for each step, and one more. */
+INLINE void through_time(const Layer *l, const Row *k, long start, long count, const float *drive,
+                         const float *d_spikes, float *d_current, Row *sums, Row *us, Row *ws) {
     const float threshold = l->threshold;
-    float rows[ROWS * tile], sums[ROWS * tile], slopes[tile], d_u[tile], d_w[tile];
-    float *us = scratch + 2 * history * thread, *ws = us + history; /* each starts at rest */
-    repeat_rows(l, folded, constants, rows);
-    memset(sums, 0, sizeof sums);
-    TILES(l->size) {
-        LANES us[i] = ws[i] = d_u[i] = d_w[i] = 0;
-        for (long t = 0; t < l->steps; t++) {
-            float *u = us + t * tile, *w = ws + t * tile;
-            if (t + 1 < l->steps) fetch(drive + (t + 1) * l->size + at, count);
-            advance(rows, tile, count, threshold, drive + t * l->size + at, u, w, u + tile, w + tile);
-        }
-        for (long t = l->steps - 1; t >= 0; t--) {
-            const float *u0 = us + t * tile, *w0 = ws + t * tile, *u = u0 + tile;
-            const long here = t * l->size + at;
-            if (t) fetch(d_spikes + here - l->size, count), fetch(d_current + here - l->size, count);
-            surrogate(l, u, slopes, count);
-            LANES {
-                const float alpha = K(ALPHA), beta = K(BETA), coupling = K(COUPLING), jump = K(JUMP);
-                const float spike = u[i] > threshold ? 1.f : 0.f, v = u[i] - spike * u[i];
-                const float v0 = u0[i] > threshold ? 0.f : u0[i], x = drive[here + i];
-                const float by_w = beta * d_w[i] - (1 - alpha) * d_u[i], gained = (1 - beta) * by_w;
-                const float by_v = alpha * d_u[i] + coupling * gained; /* the reset has no gradient */
-                const float by_u = (d_spikes[here + i] + jump * gained) * slopes[i] + (1 - spike) * by_v;
-                const float d = (1 - alpha) * by_u;
-                d_u[i] = by_u, d_w[i] = by_w, d_current[here + i] = d;
-                sums[SHIFT * tile + i] += d;
-                sums[SCALE * tile + i] += d * (x - K(MEAN));
-                sums[ALPHA * tile + i] += by_u * (v0 + w0[i] - x * K(SCALE) - K(SHIFT));
-                sums[BETA * tile + i] += by_w * (w0[i] - coupling * v - jump * spike);
-                sums[COUPLING * tile + i] += gained * v;
-                sums[JUMP * tile + i] += gained * spike;
-            }
+    Row slopes, d_u, d_w;
+    LANES us[0][i] = ws[0][i] = d_u[i] = d_w[i] = 0;
+    for (long t = 0; t < l->steps; t++) {
+        fetch(l, drive, start, t + AHEAD);
+        advance(k, count, threshold, drive + t * l->size + start, us[t], ws[t], us[t + 1], ws[t + 1]);
+    }
+    for (long t = l->steps - 1; t >= 0; t--) {
+        const float *u0 = us[t], *w0 = ws[t], *u = us[t + 1];
+        const long here = t * l->size + start;
+        fetch(l, drive, start, t - AHEAD);
+        fetch(l, d_spikes, start, t - AHEAD), fetch(l, d_current, start, t - AHEAD);
+        surrogate(l, u, slopes, count);
+        LANES {
+            const float alpha = k[ALPHA][i], beta = k[BETA][i];
+            const float coupling = k[COUPLING][i], jump = k[JUMP][i];
+            const float spike = u[i] > threshold ? 1.f : 0.f, v = u[i] - spike * u[i];
+            const float v0 = u0[i] > threshold ? 0.f : u0[i], x = drive[here + i];
+            const float by_w = beta * d_w[i] - (1 - alpha) * d_u[i], gained = (1 - beta) * by_w;
+            const float by_v = alpha * d_u[i] + coupling * gained; /* the reset has no gradient */
+            const float by_u = (d_spikes[here + i] + jump * gained) * slopes[i] + (1 - spike) * by_v;
+            const float d = (1 - alpha) * by_u;
+            d_u[i] = by_u, d_w[i] = by_w, d_current[here + i] = d;
+            sums[SHIFT][i] += d;
+            sums[SCALE][i] += d * (x - k[MEAN][i]);
+            sums[ALPHA][i] += by_u * (v0 + w0[i] - x * k[SCALE][i] - k[SHIFT][i]);
+            sums[BETA][i] += by_w * (w0[i] - coupling * v - jump * spike);
+            sums[COUPLING][i] += gained * v;
+            sums[JUMP][i] += gained * spike;
         }
     }
-    add_by_channel(norm_sums + 2 * thread * l->channels, sums + SHIFT * tile, l);
-    add_by_channel(norm_sums + (2 * thread + 1) * l->channels, sums + SCALE * tile, l);
+}
+
+static void through_tiles(const Layer *l, const float *drive, const float *folded,
+                          const float *constants, const float *d_spikes, float *d_current,
+                          double *norm_sums, double *d_constants, Row *history) {
+    const long tile = tile_size(l), thread = omp_get_thread_num();
+    Row rows[rows_in_tile(l)], sums[rows_in_tile(l)];
+    Row *us = history + 2 * (l->steps + 1) * thread, *ws = us + l->steps + 1;
+    repeat_rows(l, folded, constants, rows);
+    memset(sums, 0, sizeof sums);
+    TILES(l->size) for (long first = 0; first < count; first += BLOCK) {
+        const long own = first / BLOCK * ROWS, size = count - first < BLOCK ? count - first : BLOCK;
+        through_time(l, rows + own, at + first, size, drive, d_spikes, d_current, sums + own, us, ws);
+    }
+    add_row(l, sums, SHIFT, norm_sums + 2 * thread * l->channels);
+    add_row(l, sums, SCALE, norm_sums + (2 * thread + 1) * l->channels);
     for (int row = 0; row < CONSTANTS; row++)
-        add_by_channel(d_constants + (CONSTANTS * thread + row) * l->channels,
-                       sums + (ALPHA + row) * tile, l);
+        add_row(l, sums, ALPHA + row, d_constants + (CONSTANTS * thread + row) * l->channels);
 }
 
 /* `d_constants`, which must be zero, gets each thread's part of the constants' gradient.
@@ -116,12 +138,12 @@ int adaptive_backward(const Layer *l, const float *drive, const float *folded,
                       const float *constants, const float *d_spikes, float *d_drive,
                       double *d_constants, float *d_weight, float *d_bias, int training) {
     double sums[2L * l->channels * l->threads];
-    float *scratch = malloc(2 * sizeof(float) * tile_size(l) * (l->steps + 1) * l->threads);
-    if (!scratch) return 1;
+    Row *history = malloc(2 * sizeof(Row) * (l->steps + 1) * l->threads);
+    if (!history) return 1;
     memset(sums, 0, sizeof sums);
 #pragma omp parallel num_threads(l->threads)
-    through_time(l, drive, folded, constants, d_spikes, d_drive, sums, d_constants, scratch);
-    free(scratch);
+    through_tiles(l, drive, folded, constants, d_spikes, d_drive, sums, d_constants, history);
+    free(history);
     norm_backward(l, drive, folded, sums, d_drive, d_drive, d_weight, d_bias, training);
     return 0;
 }

@@ -22,12 +22,7 @@ from .maps import WORD, addresses, dense, library, new_map, packed, unpacked
 
 BLOCK = 32  # as in sparse.c
 _SLAB = 64  # as in common.h
-# A dense layer skips zeros if it has at least this many rows, firing at less than this rate.
-_SPARSE_ROWS, _SPARSE_RATE = 512, 0.25
-_ROW_WIDTH = 64  # its rows are laid out as maps of up to this width
-
-# None is torch's convolution, "matrix" is torch's matrix product, and "sparse" takes bits.
-Form = Literal["sparse", "winograd", "matrix"] | None
+Form = Literal["sparse", "winograd"] | None  # None is torch's; "sparse" takes its input as bits
 
 
 class Forms(NamedTuple):
@@ -68,9 +63,6 @@ class Products:
         return (parts.sum(dim=0) if len(parts) > 1 else parts[0]).permute(0, 3, 1, 2)
 
     def input_gradient(self, form: Form, d_result: Tensor, weight: Tensor) -> Tensor:
-        if form == "matrix":
-            matrix = weight.flatten(1).to(self.dtype)
-            return (d_result.permute(0, 2, 3, 1) @ matrix).permute(0, 3, 1, 2)
         blank = self._new_map(self.source)
         if form is None:
             return self._by_torch(0, d_result, blank, weight.to(self.dtype))
@@ -112,20 +104,6 @@ def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
     x, weight = dense(x), dense(weight)
     products, (bits, rate) = products_of(x, weight, window), packed(x) or (None, None)
     return _Convolution.apply(x, weight, bits, products, cheapest_forms(products, rate))
-
-
-def multiply(rows: Tensor, weight: Tensor) -> Tensor:
-    """Return `rows @ weight.T`. Many rows of sparse spikes are taken as a 1×1 convolution."""
-    width = math.gcd(len(rows), _ROW_WIDTH)
-    if len(rows) >= _SPARSE_ROWS:
-        x = rows.contiguous().view(-1, 1, width, rows.shape[1]).permute(0, 3, 1, 2)
-        if (found := packed(x)) and found[1] < _SPARSE_RATE:
-            kernel = weight.contiguous()[..., None, None]
-            products = products_of(x, kernel, Window.of(1, 1, 0))
-            forms = Forms("sparse", "sparse", "matrix")
-            sums = _Convolution.apply(x, kernel, found[0], products, forms)
-            return sums.permute(0, 2, 3, 1).reshape(len(rows), -1)
-    return functional.linear(rows, weight.to(rows.dtype))
 
 
 def products_of(x: Tensor, weight: Tensor, window: Window) -> Products:

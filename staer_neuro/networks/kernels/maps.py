@@ -22,7 +22,7 @@ def library(name: str) -> Any:
 
 
 def are_available() -> bool:
-    names = "lif", "adaptive", "bits", "sparse", "winograd"
+    names = "lif", "adaptive", "bits", "dense", "sparse", "winograd"
     return all(library(name) is not None for name in names)
 
 

@@ -6,7 +6,7 @@ from staer_export.graph import AdaptiveLif
 from staer_neuro.networks.architectures import graph_for
 from staer_neuro.networks.build import on_norse, reference_network, training_network, weights_of
 from staer_neuro.networks.executor import played_in
-from staer_neuro.networks.kernels import convolution
+from staer_neuro.networks.kernels import dense
 from staer_neuro.networks.kernels.adaptive import AdaptiveNeurons
 from staer_neuro.networks.kernels.neuron import Neuron, NeuronState
 from staer_neuro.recipe import Recipe
@@ -59,15 +59,15 @@ def test_the_fused_kernels_give_the_gradients_of_norses_cell(device, compiled, w
 @pytest.mark.parametrize("rows", [640, 515])
 def test_a_dense_layer_of_spikes_gives_torchs_products(rate, rows):
     generator = torch.Generator().manual_seed(0)
-    spikes = (torch.rand(rows, 48, generator=generator) < rate).float().requires_grad_()
-    weight = torch.randn(80, 48, generator=generator, requires_grad=True)
+    spikes = (torch.rand(rows, 80, generator=generator) < rate).float().requires_grad_()
+    weight = torch.randn(144, 80, generator=generator, requires_grad=True)
 
     def products(multiply):
         sums = multiply(spikes, weight)
         return sums, *torch.autograd.grad(sums.square().sum(), (spikes, weight))
 
     expected = products(torch.nn.functional.linear)
-    torch.testing.assert_close(products(convolution.multiply), expected, rtol=1e-4, atol=1e-2)
+    torch.testing.assert_close(products(dense.multiply), expected, rtol=1e-4, atol=1e-2)
 
 
 def test_learnt_constants_reach_the_graph_and_come_back_from_it():
