@@ -288,7 +288,7 @@ def predict(
 
 
 def stream(bundle: BundleSource, runtime: str = "onnx") -> Stream:
-    """Open a model with a fixed window, to give it events or frames as they arrive."""
+    """Open an event model with a fixed window, to give it events or frames as they arrive."""
     bundle = _as_bundle(bundle)
     return Stream(load_runtime(bundle, runtime), bundle)
 
@@ -338,7 +338,7 @@ def watch(
 
 
 def inspect(path: Source, plot: StrPath | None = None, **settings: Any) -> dict[str, Any]:
-    """Describe `path`. The result's `kind` is "run", "bundle", "recording" or "dataset".
+    """Describe `path`. The result's `kind` is "run", "bundle", "recording", "signal" or "dataset".
 
     `settings` say how to read data, and `plot` names a file in which to draw the data.
     """

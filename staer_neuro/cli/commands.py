@@ -19,7 +19,7 @@ from . import options, show
 
 def demo(
     out: Annotated[Path | None, Option(help="The run's folder.")] = None,
-    events: Annotated[bool, Option("--events", help="On simulated recordings.")] = False,
+    events: Annotated[bool, Option("--events", help="On simulated camera events.")] = False,
     sound: Annotated[bool, Option("--sound", help="On synthesized words.")] = False,
     json: options.Json = False,
 ) -> None:

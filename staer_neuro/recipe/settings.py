@@ -28,7 +28,7 @@ class Augmentation(Settings):
     shift: NonNegativeInt | None = setting(
         None,
         "The largest random shift, in pixels or in a signal's steps",
-        chosen="1/14 of the side; 1/10 of a sound",
+        chosen="1/14 of the side; 1/10 of a sound, 1/32 for sensors, 1/20 for spikes",
     )
     rotate: float | None = setting(
         None,
@@ -61,14 +61,14 @@ class Augmentation(Settings):
     gain: float | None = setting(
         None,
         "The largest change of a signal's gain, in dB",
-        chosen="6 for sound, 8 for sensors",
+        chosen="6 for sound, 8 for sensors, 2 for spikes",
         ge=0,
         le=60,
     )
     noise: float | None = setting(
         None,
         "The strongest noise added to a signal, in the features' units",
-        chosen="45 dB below a sound's peak; 4 for sensors",
+        chosen="45 dB below a sound's peak; 4 for sensors, 0.02 for spikes",
         ge=0,
         le=255,
     )
@@ -81,7 +81,9 @@ class Augmentation(Settings):
 
 
 class StaerSettings(Settings):
-    beta: NonNegativeFloat = setting(0.01, "β, the weight of the alignment loss")
+    beta: NonNegativeFloat = setting(
+        0.01, "β, the weight of the alignment loss (0.002 for signals)"
+    )
     alpha_contract: NonNegativeFloat = setting(0.5, "α₁, the weight of the trace with T/2 steps")
     alpha_expand: NonNegativeFloat = setting(0.5, "α₂, the weight of the trace with 2T steps")
     gamma: PositiveFloat = setting(1.0, "Soft-DTW's smoothing")
@@ -288,7 +290,12 @@ class NetworkSettings(Settings):
 class LearningSettings(Settings):
     method: str = setting("staer", "The continual learning method", "fixed", flag_on="train")
     seed: int = setting(0, "The random seed", "fixed", flag_on="train", ge=0, lt=2**63)
-    buffer: NonNegativeInt = setting(200, "Samples in the replay memory", "fixed", flag_on="train")
+    buffer: NonNegativeInt = setting(
+        200,
+        "Samples in the replay memory (for signals, 10 per class if that is more)",
+        "fixed",
+        flag_on="train",
+    )
     selection: SelectionName | None = setting(
         None, "How the memory chooses its samples", chosen="the method's"
     )
@@ -298,7 +305,7 @@ class LearningSettings(Settings):
     epochs: PositiveInt | None = setting(
         None,
         "Passes over each task",
-        chosen="1 to 30, for about 250 training steps",
+        chosen="1 to 30, for about 250 training steps; up to 200 for signals",
         flag_on="train learn",
     )
     min_steps: PositiveInt | None = setting(
@@ -306,14 +313,18 @@ class LearningSettings(Settings):
         "Add epochs until each task has this many training steps",
         chosen="none; 250 in `learn`",
     )
-    batch_size: PositiveInt = setting(10, "New samples per training step", flag_on="train learn")
+    batch_size: PositiveInt = setting(
+        10, "New samples per training step (32 for signals)", flag_on="train learn"
+    )
     replay_batch_size: PositiveInt | None = setting(
         None, "Samples per draw from the memory", chosen="`batch_size`"
     )
     optimiser: Literal["adam", "sgd"] = setting(
         "adam", "The optimiser, which restarts for each task"
     )
-    learning_rate: PositiveFloat = setting(3e-3, "The learning rate at the start of each task")
+    learning_rate: PositiveFloat = setting(
+        3e-3, "The learning rate at the start of each task (0.02 for `temporal`)"
+    )
     schedule: Literal["cosine", "constant"] = setting(
         "cosine", "The learning rate's schedule, updated once per epoch"
     )
