@@ -14,7 +14,7 @@ from ..learning.memory import Fields
 from ..learning.method import Batch, Method
 from ..networks.build import Statistics, batch_statistics, frozen
 from ..networks.executor import Network
-from ..networks.kernels.softdtw import divergence, soft_dtw
+from ..networks.kernels.softdtw import divergence
 from ..recipe import Recipe, RecipeError, Resolved, StaerSettings
 
 TRACES = ("contracted", "trace", "expanded")
@@ -82,11 +82,9 @@ def temporal_alignment(
     # A stored trace has no logits for classes that came later, so those classes are left out.
     traces = traces.masked_fill(same.isnan(), 0)
 
-    with_itself = soft_dtw(traces, traces, settings.gamma)  # all three divergences need it
-
     def distance(stored: Tensor, count: int) -> Tensor:
-        mean_length, known = (traces.shape[1] + stored.shape[1]) / 2, stored[:count].nan_to_num()
-        values = divergence(traces[:count], known, settings.gamma, with_itself[:count])
+        mean_length = (traces.shape[1] + stored.shape[1]) / 2
+        values = divergence(traces[:count], stored[:count].nan_to_num(), settings.gamma)
         return values.mean() / mean_length
 
     half = max(1, len(traces) // 2)

@@ -37,6 +37,9 @@ from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, residual_kernel
 from .operators import hold_statistics, module_for
 from .schedule import Forward, State, in_cycles, schedule
 
+# Features lie in memory by step. From this many steps on, copying them into the order of the
+# samples would take longer than the head's product.
+_LONG = 16
 _TAKEN = {"", *dir(nn.ModuleDict())}
 
 
@@ -154,8 +157,10 @@ class Network(nn.Module):
 
     def forward(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         """Take raw samples as an array, or their `frames` as a (differentiable) tensor."""
-        # The features lie in memory by step, so multiplying them in that order saves two copies.
-        return (self.features(samples, steps).transpose(0, 1) @ self.head.T).transpose(0, 1)
+        features = self.features(samples, steps)
+        if self.steps < _LONG:
+            return features @ self.head.T
+        return (features.transpose(0, 1) @ self.head.T).transpose(0, 1)
 
     def features(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         costs, penalties = self.spike_costs if torch.is_grad_enabled() else {}, []

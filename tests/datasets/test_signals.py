@@ -229,8 +229,8 @@ def test_a_model_refuses_another_kind_of_input(tmp_path):
         load(tmp_path / "words", model=EventInput(height=4, width=4, bins=8))
 
 
-def test_the_stored_input_of_events_has_no_settings_of_signals():
-    assert "rate" not in EventInput(height=4, width=4, bins=8).model_dump()["reading"]
+def test_events_get_four_steps_unless_others_are_asked_for(recordings):
+    assert load_dataset(recordings).preprocessing.steps == 4
 
 
 def test_inspect_describes_and_draws_a_file_and_a_data_set(tmp_path, cli):

@@ -8,6 +8,7 @@ import pytest
 
 from networks import random_network, samples_for
 from staer_export import ExportError
+from staer_export.bundle.manifest import Description
 from staer_export.graph import (
     INPUT,
     Add,
@@ -94,6 +95,7 @@ class Mirror(Rearranging):
 @pytest.mark.parametrize("target", BUILT_IN)
 def test_an_unknown_node_is_refused_by_name_and_never_taken_for_another(target, tmp_path):
     graph = lower(graph_of(Neurons("a", INPUT, IF), Mirror("odd", "a"), Neurons("b", "odd", IF)))
+    description = Description.model_construct(input={})
     with pytest.raises(ExportError, match=r"odd(:| is) a Mirror node"):
         lowered = lower_for_targets(graph, [target]).by_target[target]
-        BUILT_IN[target].write(lowered, Destination(tmp_path, None, 0.001))
+        BUILT_IN[target].write(lowered, Destination(tmp_path, description, 0.001))

@@ -18,13 +18,9 @@ def soft_dtw(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
     return _SoftDtw.apply(x, y, gamma)
 
 
-def divergence(x: Tensor, y: Tensor, gamma: float = 1.0, of_x: Tensor | None = None) -> Tensor:
-    """The Soft-DTW divergence (Blondel, Mensch and Vert, 2021): never negative, and 0 if x = y.
-
-    `of_x` is the Soft-DTW of `x` with itself, if the caller has it already.
-    """
-    of_x = soft_dtw(x, x, gamma) if of_x is None else of_x
-    return soft_dtw(x, y, gamma) - (of_x + soft_dtw(y, y, gamma)) / 2
+def divergence(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
+    """The Soft-DTW divergence (Blondel, Mensch and Vert, 2021): never negative, and 0 if x = y."""
+    return soft_dtw(x, y, gamma) - (soft_dtw(x, x, gamma) + soft_dtw(y, y, gamma)) / 2
 
 
 def align(x: np.ndarray, y: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
