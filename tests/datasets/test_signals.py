@@ -229,6 +229,11 @@ def test_a_model_refuses_another_kind_of_input(tmp_path):
         load(tmp_path / "words", model=EventInput(height=4, width=4, bins=8))
 
 
+def test_one_channel_clips_without_a_rate_are_asked_for_it():
+    with pytest.raises(DataError, match="If they are signals, give their samples a second"):
+        load_dataset((np.zeros((4, 100)), [0, 1, 0, 1]))
+
+
 def test_events_get_four_steps_unless_others_are_asked_for(recordings):
     assert load_dataset(recordings).preprocessing.steps == 4
 

@@ -40,7 +40,7 @@ def from_arrays(request: Request, train: Labelled, test: Labelled | None) -> Dat
     if train[0].ndim not in (3, 4, 5) or not train[0].size:
         raise DataError(
             f"{request.name}: samples of shape {train[0].shape} are neither images, [N, H, W] or "
-            "[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them. {_IF_SIGNALS}"
+            f"[N, H, W, C], nor event frames, [N, F, C, H, W]. Reshape them. {_IF_SIGNALS}"
         )
     given, clipped = [train[0], test[0]], 0.0
     preprocessing: Preprocessing
