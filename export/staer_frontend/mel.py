@@ -54,7 +54,6 @@ class MelBank(BaseModel):
     channels: ClassVar[int] = 1
     dtype: ClassVar[type] = np.int16
     holds_last: ClassVar[bool] = False
-    history: ClassVar[int] = WINDOW  # a frame depends on no sample older than this
 
     @model_validator(mode="after")
     def _bands_lie_in_the_spectrum(self) -> Self:

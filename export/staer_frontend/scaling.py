@@ -14,6 +14,7 @@ MAX_SAMPLE = 2**23 - 1
 MAX_HOP = 256
 MAX_GAIN = 2**30
 GAIN_BITS = 24
+AT_MEAN = 128  # the feature of a sensor's channel that has its training mean
 
 
 class Scaling(BaseModel):
@@ -31,7 +32,6 @@ class Scaling(BaseModel):
     holds_last: bool = True
 
     dtype: ClassVar[type] = np.int32
-    history: ClassVar[int] = 0  # a frame depends on no sample before its own
 
     @model_validator(mode="after")
     def _has_every_channel(self) -> Self:

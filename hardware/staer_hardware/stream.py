@@ -14,6 +14,7 @@ from staer_export import Bundle
 
 from .predict import most_likely, softmax
 from .runtime import NOTHING, Runtime, RuntimeFailure, State, StreamingRuntime, require_finite
+from .signals import signal_input_of
 
 _EVENT_READING = ReadOptions(ReadingSettings(time_unit="us", one_based=False))
 _MAX_STEPS_AT_ONCE = 100_000
@@ -53,7 +54,7 @@ class Stream:
     """A live stream. Its windows don't overlap, and the neurons are reset after each window."""
 
     def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
-        if bundle.manifest.input.get("kind") == "signal":
+        if signal_input_of(bundle.manifest):
             raise DataError(
                 f"{bundle.path}: takes signals, and a stream takes events. Label a recording over "
                 "time with `predict`, or feed samples to the C library."

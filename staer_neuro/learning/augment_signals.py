@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from staer_frontend.mel import LEVELS_PER_OCTAVE
+from staer_frontend.scaling import AT_MEAN
 
 from ..recipe import ResolvedAugmentation
 
 _LEVELS_PER_DB = LEVELS_PER_OCTAVE * math.log2(10) / 10
 _FLICKER = 4  # levels; the deviation of noise's energy from frame to frame, in a mel band
-_AT_MEAN = 128  # a sensor's feature where its channel has its mean value
 
 
 def augment_signals(
@@ -51,7 +51,7 @@ def _sensor(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Genera
     """Half of the gain is common to all channels, and half is drawn for each."""
     common, own = (_within(settings.gain / 2, rng, len(x), 1, n) for n in (1, x.shape[2]))
     noise = _noise_levels(x, settings, rng) * rng.standard_normal(x.shape, np.float32)
-    return _AT_MEAN + (x - _AT_MEAN) * 10 ** ((common + own) / 20) + noise
+    return AT_MEAN + (x - AT_MEAN) * 10 ** ((common + own) / 20) + noise
 
 
 def _spikes(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:

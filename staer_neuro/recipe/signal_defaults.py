@@ -15,7 +15,7 @@ _NOISE_BELOW_PEAK = 120  # feature levels, which are 45 dB
 
 
 def usual(how: SignalInput, tasks: list[Task]) -> dict[str, Any]:
-    """Settings by dotted key, which apply unless the recipe states them."""
+    """The settings that apply to signals unless the recipe states them."""
     classes = len({label for task in tasks for label in task.labels})
     return {
         "batch_size": 32,

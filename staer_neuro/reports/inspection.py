@@ -26,6 +26,7 @@ from staer_hardware.targets import TARGETS, TORCH
 
 from ..exporting import is_bundle
 from ..recipe import Recipe
+from ..recipe.defaults import steps_to_load
 from ..runs.store import Run
 
 _PLOTTED_SIDE = 200  # pixels; a larger sensor is downscaled for its plot
@@ -122,7 +123,7 @@ def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, 
     def counts(split: Split) -> dict[str, int]:
         return {label: int((split.labels == label).sum()) for label in split.classes}
 
-    dataset = load_dataset(source, recipe, steps=1 if recipe.ann else recipe.steps)
+    dataset = load_dataset(source, recipe, steps=steps_to_load(recipe))
     if picture:
         from .plots import plot_dataset
 

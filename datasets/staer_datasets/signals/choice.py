@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from staer_frontend import MelBank, Scaling
-from staer_frontend.scaling import GAIN_BITS, MAX_GAIN, MAX_HOP, MAX_SAMPLE
+from staer_frontend.scaling import AT_MEAN, GAIN_BITS, MAX_GAIN, MAX_HOP, MAX_SAMPLE
 
 from ..errors import MAX_CHANNELS, MAX_SIDE, MAX_STEPS, DataError
 from ..preprocessing import SignalInput
@@ -25,7 +25,7 @@ _COVERED = 98  # the percentile of the clips' lengths that the steps cover
 _USUAL_LINE = 140  # channels of spikes; SHD's 700 are commonly summed in fives
 _SPIKE_CLOCK = 1e6  # lengths of spike trains are measured in µs, until their step is chosen
 _MANY_CHANNELS, _MANY_SENSORS = 12, 4  # a phone's log has more, and a nine-axis IMU has fewer
-_MIDDLE, _PER_DEVIATION = 128, 32
+_PER_DEVIATION = 32
 _HEADROOM = 8  # a later reading may be this many times the largest in training
 
 
@@ -233,6 +233,6 @@ def scaled(how: SignalInput, moments: Iterable[Moments]) -> SignalInput:
         deviation = math.sqrt(count * squares - total**2) / count
         gain = round((_PER_DEVIATION << GAIN_BITS) / deviation) if deviation else 0
         gains.append(min(max(gain, int(deviation > 0)), MAX_GAIN))
-        offsets.append(round((_MIDDLE + 0.5) * 2**GAIN_BITS) - gains[-1] * total // count)
+        offsets.append(round((AT_MEAN + 0.5) * 2**GAIN_BITS) - gains[-1] * total // count)
     front_end = how.front_end.model_copy(update={"gains": tuple(gains), "offsets": tuple(offsets)})
     return how.model_copy(update={"front_end": front_end})

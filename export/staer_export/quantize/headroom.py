@@ -8,13 +8,12 @@ from ..graph import Constant, Conv, Layer, Lif, Readout, Skip
 from ..graph.neurons import FULL_LEAK, Adaptive
 from ..integer import (
     FRACTION_BITS,
-    MAX_ADAPTIVE_BIAS,
     MAX_ADAPTIVE_THRESHOLD,
-    MAX_BIAS,
     MAX_LEVEL,
     MAX_THRESHOLD,
     MAX_WEIGHT,
     MaxValues,
+    max_bias_of,
     max_state_of,
 )
 from .options import NumberFormat
@@ -69,12 +68,11 @@ class Headroom:
         # A readout's potential and a synaptic current are never reset, and must not overflow.
         is_readout = isinstance(neuron, Readout)
         growth = self.memory(neuron) if is_readout else self._growth(leaks_of(neuron)[1])
-        max_bias = MAX_ADAPTIVE_BIAS if isinstance(layer.neuron, Adaptive) else MAX_BIAS
         max_level = max_state_of(layer.neuron) >> FRACTION_BITS
         adds_bias = neuron.keeps_current and self.format.bias_through_synapses
         return {
             "summed input": self.format.max_sum / (summed + bias.max() * adds_bias + TINY),
-            "bias": max_bias / (bias + TINY),
+            "bias": max_bias_of(layer.neuron) / (bias + TINY),
             "state": max_level / (growth * (summed + bias) + TINY),
         }
 

@@ -12,11 +12,11 @@ from staer_export.graph import AdaptiveLif
 
 from .fused import CLayer, identity_norm
 from .maps import addresses, dense, library, new_map
-from .neuron import SURROGATES, Neuron, NeuronState, input_current
+from .neuron import Neuron, NeuronState, input_current
 
 Form = Literal["plain", "fused", "native"]  # Norse's cell, torch's operators, or adaptive.c
 
-_MAX_DECAY = 0.99  # a longer memory would need more bits than the integer neuron has
+_MAX_DECAY = 0.99  # quantization divides the threshold by 1 − decay, so that must stay above 0
 
 
 class AdaptiveNeurons(nn.Module):
@@ -63,7 +63,7 @@ class AdaptiveNeurons(nn.Module):
             spikes = adaptive_spikes(currents, constants, self.neuron, carried or NeuronState())
         elif self.form == "native" and shortcut is None:
             norm = norm or identity_norm(drive.shape[1])
-            layer = self._layer(drive, steps)
+            layer = CLayer.of(self.neuron, drive, steps, static=False)
             spikes = _NormAdaptive.apply(
                 dense(drive), constants, norm.weight, norm.bias, norm, layer
             )
@@ -71,19 +71,6 @@ class AdaptiveNeurons(nn.Module):
             current = input_current(drive, norm, shortcut).unflatten(0, (steps, -1))
             spikes = _Adaptive.apply(current, constants, self.neuron).flatten(0, 1)
         return spikes.to(dtype)
-
-    def _layer(self, drive: Tensor, steps: int) -> CLayer:
-        neuron = self.neuron
-        return CLayer(
-            size=drive.numel() // steps,
-            channels=drive.shape[1],
-            steps=steps,
-            surrogate=list(SURROGATES).index(neuron.surrogate),
-            threads=torch.get_num_threads(),
-            threshold=neuron.threshold,
-            slope=neuron.slope / neuron.unit,
-            height=1 / neuron.unit,
-        )
 
 
 class _Adaptive(torch.autograd.Function):

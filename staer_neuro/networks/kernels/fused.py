@@ -2,7 +2,7 @@
 
 import ctypes
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -107,7 +107,24 @@ class NativeKernel:
             shortcut = dense(shortcut)
             if torch.is_grad_enabled() and (found := packed(shortcut)):
                 bits, _ = found
-        layer = CLayer(
+        layer = CLayer.of(neuron, drive, steps, static)
+        return _NormLif.apply(dense(drive), shortcut, norm.weight, norm.bias, bits, norm, layer)
+
+
+class CLayer(ctypes.Structure):
+    """The struct `Layer` of neurons.h."""
+
+    _fields_ = (
+        ("size", ctypes.c_long),
+        *((name, ctypes.c_int) for name in ("channels", "steps", "is_static", "is_bf16")),
+        *((name, ctypes.c_int) for name in ("hard_reset", "surrogate", "threads")),
+        *((name, ctypes.c_float) for name in ("decay", "current_decay", "threshold", "drop")),
+        *((name, ctypes.c_float) for name in ("slope", "height")),
+    )
+
+    @classmethod
+    def of(cls, neuron: Neuron, drive: Tensor, steps: int, static: bool) -> Self:
+        return cls(
             size=drive.numel() if static else drive.numel() // steps,
             channels=drive.shape[1],
             steps=steps,
@@ -123,19 +140,6 @@ class NativeKernel:
             slope=neuron.slope / neuron.unit,
             height=1 / neuron.unit,
         )
-        return _NormLif.apply(dense(drive), shortcut, norm.weight, norm.bias, bits, norm, layer)
-
-
-class CLayer(ctypes.Structure):
-    """The struct `Layer` of neurons.h."""
-
-    _fields_ = (
-        ("size", ctypes.c_long),
-        *((name, ctypes.c_int) for name in ("channels", "steps", "is_static", "is_bf16")),
-        *((name, ctypes.c_int) for name in ("hard_reset", "surrogate", "threads")),
-        *((name, ctypes.c_float) for name in ("decay", "current_decay", "threshold", "drop")),
-        *((name, ctypes.c_float) for name in ("slope", "height")),
-    )
 
 
 class _NormLif(torch.autograd.Function):

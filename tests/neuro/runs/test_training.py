@@ -157,7 +157,7 @@ def test_a_learn_that_diverges_can_be_tried_again(data, tmp_path):
 
 def test_a_runtime_can_be_given_up_on_resuming(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(staer.ExportError, match="stem"):
-        limit = "staer_export.quantize.headroom.MAX_BIAS"  # only the trained network is past it
+        limit = "staer_export.integer.MAX_BIAS"  # only the trained network is past it
         patch.setattr(Staer, "end_task", lambda *_: patch.setattr(limit, 0))
         staer.train(data, tmp_path / "run", **TINY)
     metrics = staer.train(data, tmp_path / "run", **TINY, deploy="onnx")
