@@ -381,6 +381,12 @@ class RunningSettings(Settings):
         "free",
         flag_on="train learn",
     )
+    play: TargetNames | None = setting(
+        None,
+        "Also score the last task with the test data played at these speeds, `reversed` or "
+        "`shuffled`",
+        chosen="none",
+    )
     max_quantization_loss: NonNegativeFloat = setting(
         MAX_QUANTIZATION_LOSS, "The points of accuracy that quantization may cost", "free"
     )
