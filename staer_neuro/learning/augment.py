@@ -7,6 +7,8 @@ from torch.nn import functional
 from ..recipe import ResolvedAugmentation
 from .augment_signals import augment_signals
 
+_GREY = 1 / 3  # the share of images that turn grey, per unit of `colour`
+
 
 def augment(
     samples: np.ndarray,
@@ -20,6 +22,8 @@ def augment(
         fresh = augment(samples[:new], settings, rng) if new else samples[:0]
         return np.concatenate([fresh, augment(samples[new:], milder, rng)])
     moved = (augment_signals if settings.signal else _move)(samples, settings, rng)
+    if settings.colour:
+        moved = _recolour(moved, settings.colour, rng)
     if not settings.drop or samples.shape[1] == 1:
         return moved
     counts = moved.reshape(-1).copy()
@@ -27,6 +31,17 @@ def augment(
     kept = 1 - rng.uniform(0, settings.drop, len(samples))
     counts[cells] = rng.binomial(counts[cells], kept[cells // samples[0].size])
     return counts.reshape(samples.shape)
+
+
+def _recolour(samples: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
+    """Scale each image's saturation, contrast and brightness, and turn a few images grey."""
+    shape = len(samples), 1, 1, 1, 1
+    saturation, contrast, brightness = 1 + strength * (2 * rng.random((3, *shape), np.float32) - 1)
+    saturation *= rng.random(shape) >= _GREY * strength
+    grey = samples.mean(axis=2, keepdims=True, dtype=np.float32)
+    mean = grey.mean(axis=(3, 4), keepdims=True)
+    changed = brightness * (mean + contrast * (grey - mean + saturation * (samples - grey)))
+    return np.rint(changed).clip(0, 255).astype(np.uint8)
 
 
 def _move(

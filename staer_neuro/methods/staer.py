@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call
+from torch.nn import functional
 
 from ..learning.memory import Fields
 from ..learning.method import Batch, Method
@@ -83,14 +84,20 @@ def temporal_alignment(
     traces = traces.masked_fill(same.isnan(), 0)
 
     def distance(stored: Tensor, count: int) -> Tensor:
-        mean_length = (traces.shape[1] + stored.shape[1]) / 2
-        values = divergence(traces[:count], stored[:count].nan_to_num(), settings.gamma)
-        return values.mean() / mean_length
+        now, then = traces[:count], stored[:count].nan_to_num()
+        if settings.distance == "stepwise":
+            return stepwise_distance(now, then)
+        mean_length = (now.shape[1] + then.shape[1]) / 2
+        return divergence(now, then, settings.gamma).mean() / mean_length
 
-    half = max(1, len(traces) // 2)
-    total = (
-        distance(same, len(traces))
-        + settings.alpha_contract * distance(contracted, half)
-        + settings.alpha_expand * distance(expanded, half)
-    )
+    total, half = distance(same, len(traces)), max(1, len(traces) // 2)
+    for weight, stored in (settings.alpha_contract, contracted), (settings.alpha_expand, expanded):
+        if weight:
+            total = total + weight * distance(stored, half)
     return total / (1 + settings.alpha_contract + settings.alpha_expand)
+
+
+def stepwise_distance(traces: Tensor, stored: Tensor) -> Tensor:
+    """Soft-DTW's cost of a step, with no warping but an even stretch to the same length."""
+    stretched = functional.interpolate(stored.transpose(1, 2), traces.shape[1], mode="linear")
+    return (traces - stretched.transpose(1, 2)).square().sum(dim=2).mean() / 2

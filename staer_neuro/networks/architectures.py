@@ -33,7 +33,7 @@ from staer_export.graph.neurons import AdaptiveLif
 from ..recipe import NetworkSettings
 from ..recipe.defaults import DEPTH, LAYERS
 
-_CONVNET_SIDE = 8  # the longest side of the feature map that the dense layer reads
+_CONVNET_SIDE, _VGG_SIDE = 8, 4  # the longest side of the feature map that the dense layer reads
 _SPECK_SIDE = 4  # the longest side of the feature map that the head reads
 # The initial spread of Speck's input currents, in thresholds. A small one makes the order of events
 # matter less. The last layer's is larger, since the head needs many spikes.
@@ -155,14 +155,24 @@ def _resnet_block(build: NetworkBuilder, name: str, source: str, stride: int) ->
 
 
 def convnet(build: NetworkBuilder) -> Graph:
-    """Stages of convolution, batch norm, neurons and pooling, followed by a dense layer."""
+    return _convnet(build, _CONVNET_SIDE, depth=1)
+
+
+def vgg(build: NetworkBuilder) -> Graph:
+    """A deeper `convnet`, in the manner of VGG (Simonyan and Zisserman, 2015)."""
+    return _convnet(build, _VGG_SIDE, build.settings.depth or DEPTH)
+
+
+def _convnet(build: NetworkBuilder, side: int, depth: int) -> Graph:
+    """Stages of convolutions that end in pooling, until the map fits `side`, and a dense layer."""
     width, stage = build.settings.width, 1
     x = build.halved(build.stem("conv1", width), "average")
-    while stage < 2 or max(build.shape_of(x)[1:]) > _CONVNET_SIDE:
+    while stage < 2 or max(build.shape_of(x)[1:]) > side:
         stage += 1
-        name = f"conv{stage}"
-        x = build.conv(name, x, width * min(4, 2 ** (stage - 1)), 3, 1, padding=1)
-        x = build.halved(build.neurons(name, build.norm(name, x)), "average")
+        for number in range(1, depth + 1):
+            name = f"conv{stage}_{number}" if number > 1 else f"conv{stage}"
+            x = _layer(build, name, x, width * min(4, 2 ** (stage - 1)), size=3)
+        x = build.halved(x, "average")
     x = build.dense("hidden", build.add(Flatten("flat", x)), 8 * width)
     build.neurons("hidden", build.norm("hidden", x))
     return build.finish()
@@ -269,7 +279,7 @@ def temporal(build: NetworkBuilder) -> Graph:
 
 
 NETWORKS = {
-    each.__name__: each for each in (resnet19, resnet18, convnet, speck, transformer, temporal)
+    each.__name__: each for each in (resnet19, resnet18, convnet, vgg, speck, transformer, temporal)
 }
 
 

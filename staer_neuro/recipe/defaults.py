@@ -34,6 +34,7 @@ _MIN_UNPADDED_SIDE = 6  # pixels
 CHIP_OF = {"speck": "speck"}
 _USUAL_IN: dict[str, dict[str, Any]] = {
     "speck": {"reset": "subtract", "max_spikes": 255, "floor": -1.0},  # as Speck's tools assume
+    "vgg": {"depth": DEPTH},
     "transformer": {"depth": DEPTH},
     "temporal": {"depth": LAYERS, "width": NEURONS, "neuron": "adaptive", "learning_rate": 0.02},
 }
@@ -142,6 +143,7 @@ def check_augmentation(recipe: Recipe, preprocessing: Preprocessing) -> None:
     source = preprocessing.source if isinstance(preprocessing, SignalInput) else None
     foreign = ["rotate", "zoom", "flip"] if source else ["stretch", "gain", "noise", "mask"]
     foreign += ["drop"] * (source in ("sound", "sensor"))
+    foreign += ["colour"] * (not isinstance(preprocessing, ImageInput))
     foreign += ["signal"] * (recipe.augment.signal != source)
     for key in foreign:
         if value := getattr(recipe.augment, key):

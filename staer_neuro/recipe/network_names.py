@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet", "speck", "transformer", "temporal")
+BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet", "vgg", "speck", "transformer", "temporal")
 FRESH_INITS = ("identity", "plain")
 BUILT_IN_NAMES = {"network": BUILT_IN_NETWORKS, "init": FRESH_INITS}
 CHOICES = {

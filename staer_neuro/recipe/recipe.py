@@ -179,7 +179,7 @@ class Resolved(Recipe):
     mean: list[float]
     std: list[float]
     selection: SelectionName
-    head: Literal["balanced", "trained", "lda"] = "balanced"
+    head: Literal["compensated", "balanced", "trained", "lda"] = "balanced"
     epochs: int
     min_steps: int = 1
     replay_batch_size: int

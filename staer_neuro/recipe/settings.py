@@ -45,6 +45,13 @@ class Augmentation(Settings):
         lt=1,
     )
     flip: bool = setting(False, "Randomly mirror samples left to right")
+    colour: float | None = setting(
+        None,
+        "The largest change of an image's brightness, contrast and saturation, as a share",
+        chosen="none",
+        ge=0,
+        lt=1,
+    )
     drop: float | None = setting(
         None, "The largest share of a sample's events to drop", chosen="0.3 for events", ge=0, lt=1
     )
@@ -87,6 +94,9 @@ class StaerSettings(Settings):
     alpha_contract: NonNegativeFloat = setting(0.5, "α₁, the weight of the trace with T/2 steps")
     alpha_expand: NonNegativeFloat = setting(0.5, "α₂, the weight of the trace with 2T steps")
     gamma: PositiveFloat = setting(1.0, "Soft-DTW's smoothing")
+    distance: Literal["soft-dtw", "stepwise"] | None = setting(
+        None, "How two traces are compared", chosen="`soft-dtw`"
+    )
 
 
 class DerSettings(Settings):
@@ -142,6 +152,7 @@ _FOR_NEURONS = {"reset", "max_spikes", "floor"}
 # The settings that have no effect on each built-in network.
 _NOT_IN = {name: {"depth", "neuron"} for name in BUILT_IN_NETWORKS} | {
     "speck": {"depth", "neuron", "decay", "stem_stride", "stem_padding", "train_rounded"},
+    "vgg": {"neuron"},
     "transformer": {"neuron", "max_spikes"},  # its attention masks take single spikes
     "temporal": {"decay", "stem_stride", "stem_padding", "train_rounded", *_FOR_NEURONS},
 }
@@ -152,8 +163,8 @@ class NetworkSettings(Settings):
 
     network: Place = setting(
         "resnet19",
-        "The network: `resnet19`, `resnet18`, `convnet`, `speck`, `transformer`, `temporal` (the "
-        "default for signals), or your own as `MODEL.nir` or `FILE.py:FUNCTION`",
+        "The network: `resnet19`, `resnet18`, `convnet`, `vgg`, `speck`, `transformer`, `temporal` "
+        "(the default for signals), or your own as `MODEL.nir` or `FILE.py:FUNCTION`",
         flag_on="train",
     )
     ann: bool = setting(
@@ -168,8 +179,8 @@ class NetworkSettings(Settings):
     )
     depth: int | None = setting(
         None,
-        "Blocks in the transformer, or layers in `temporal`",
-        chosen="2 blocks; 3 layers",
+        "Blocks in the transformer, convolutions in a stage of `vgg`, or layers in `temporal`",
+        chosen="2; 3 for `temporal`",
         flag_on="train",
         ge=1,
         le=32,
@@ -341,7 +352,7 @@ class LearningSettings(Settings):
     average: NonNegativeFloat = setting(
         0.5, "The span of the deployed weights' moving average, in tasks; 0 turns it off"
     )
-    head: Literal["balanced", "trained", "lda"] | None = setting(
+    head: Literal["compensated", "balanced", "trained", "lda"] | None = setting(
         None,
         "The deployed head",
         chosen="`balanced`; `lda` with few samples",

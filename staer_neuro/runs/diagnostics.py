@@ -73,6 +73,7 @@ def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
         f"blanks up to {asked.mask} features": asked.mask,
         f"rotates by up to {asked.rotate:g}°": asked.rotate,
         f"zooms by up to {asked.zoom:.0%}": asked.zoom,
+        "changes the colours": asked.colour,
         "flips left and right": asked.flip,
         f"drops up to {asked.drop:.0%} of the events": asked.drop and preprocessing.kind != "image",
     }
