@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from staer_datasets.playback import at_speed
 from staer_frontend.mel import LEVELS_PER_OCTAVE
 from staer_frontend.scaling import AT_MEAN
 
@@ -23,11 +24,9 @@ def unrounded(
     samples: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator
 ) -> np.ndarray:
     count, steps = samples.shape[:2]
-    # A sound usually lies in the middle of its clip, and a cut-out movement starts with it.
-    anchor = (steps - 1) / 2 if settings.signal == "sound" else 0
     speed = np.exp(_within(settings.stretch, rng, count, 1))
-    times = (np.arange(steps) - anchor) * speed + anchor + _within(settings.shift, rng, count, 1)
-    x = _read_at(samples.reshape(count, steps, -1), times)
+    shift = _within(settings.shift, rng, count, 1)
+    x = at_speed(samples.reshape(count, steps, -1), settings.signal, speed, shift)
     change = {"sound": _sound, "sensor": _sensor, "spikes": _spikes}[settings.signal or ""]
     x = change(x, settings, rng)
     if settings.mask:
@@ -68,11 +67,3 @@ def _noise_levels(
 
 def _within(limit: float, rng: np.random.Generator, *shape: int) -> np.ndarray:
     return rng.uniform(-limit, limit, shape).astype(np.float32)
-
-
-def _read_at(values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Interpolate `[N, steps, features]` at `times`. The first and the last frame are repeated."""
-    times = times.clip(0, values.shape[1] - 1).astype(np.float32)
-    rows, before = np.arange(len(values))[:, None], np.floor(times)
-    early, late = (values[rows, at.astype(np.intp)] for at in (before, np.ceil(times)))
-    return early + (times - before)[..., None] * (late.astype(np.float32) - early)
