@@ -29,7 +29,7 @@ def explain_invalid(error: ValidationError, prefix: str = "") -> str:
 
 def explain_problem(problem: Mapping[str, Any], prefix: str = "") -> str:
     name = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
-    cause = problem["msg"].removeprefix("Value error, ")
+    cause = problem["msg"].removeprefix("Value error, ").removesuffix(".")
     if name == prefix:
         return f"{cause}."
     if problem["type"] == "missing":

@@ -66,6 +66,12 @@ def metrics(content: dict[str, Any]) -> None:
     if oracle := content.get("oracle"):
         scores = [{"oracle": name, "FAA": results["faa"]} for name, results in oracle.items()]
         rows(scores, "With the test label")
+    if played := content.get("played"):
+        scores = [
+            {"played": name, "FAA": results["faa"], "Task-IL": results["task_il_faa"]}
+            for name, results in played["scores"].items()
+        ]
+        rows(scores, f"Playback: {played['runtime']}")
     if classes := content.get("classes"):
         records = [{"class": label, **record} for label, record in classes.items()]
         rows(records, "Each class before and after the last learn: torch")

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from staer_datasets.errors import MAX_STEPS
+from staer_datasets.playback import Playback, parse_playbacks
 from staer_datasets.settings import Settings, setting
 
 from . import network_names
@@ -381,7 +382,7 @@ class RunningSettings(Settings):
         "free",
         flag_on="train learn",
     )
-    play: TargetNames | None = setting(
+    play: Annotated[list[Playback], BeforeValidator(parse_playbacks)] | None = setting(
         None,
         "Also score the last task with the test data played at these speeds, `reversed` or "
         "`shuffled`",

@@ -18,6 +18,7 @@ def readable(table: list[dict[str, Any]]) -> list[dict[str, str]]:
             return "-"
         return f"{mean:{sign}.2f}" + ("" if width is None else f" ± {width:.2f}")
 
+    has_several_baselines = len({(e["variant"], e["runtime"]) for e in table}) < len(table)
     return [
         {
             "variant": entry["variant"],
@@ -26,6 +27,7 @@ def readable(table: list[dict[str, Any]]) -> list[dict[str, str]]:
             "FAA ± sd": pair(entry, "faa"),
             "forgetting ± sd": pair(entry, "forgetting"),
             "Task-IL ± sd": pair(entry, "task_il_faa"),
+            **({"baseline": entry["baseline"]} if has_several_baselines else {}),
             "gain ± 95% CI": pair(entry, "difference", "ci95", "+"),
             "seconds": "-" if entry["seconds"] is None else f"{entry['seconds']:.0f}",
         }

@@ -176,6 +176,7 @@ def _metrics_until(run: Run, task: int) -> dict[str, Any]:
     for name, results in metrics.get("oracle", {}).items():
         metrics["oracle"][name] = summarise(results["matrix"][:task])
     metrics.pop("classes", None)
+    metrics.pop("played", None)
     return metrics | {key: metrics[key][:task] for key in ("tasks", "domains")}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from staer_datasets import DataError, Dataset, load_dataset
 from staer_datasets.load import Source
+from staer_datasets.playback import check_has_time
 from staer_datasets.progress import quiet
 from staer_datasets.settings import DataSettings, ReadingSettings
 from staer_datasets.tasks import Task, make_tasks
@@ -218,4 +219,6 @@ def _stated_for(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
     if fixed := sorted(key for key in _FIXED_BY_TRAIN if now.get(key) != then.get(key)):
         raise RecipeError(f"`{fixed[0]}` was fixed when {run.path} was trained. Leave it out.")
     check_names(asked)
+    if asked.play:
+        check_has_time(run.plan.input)
     return changes.without_tables_but(inherited.method).stated()

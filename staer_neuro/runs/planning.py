@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Dataset
+from staer_datasets.playback import check_has_time
 from staer_datasets.progress import log
 from staer_datasets.tasks import Task
 from staer_export import ExportError, passes
@@ -100,6 +101,8 @@ def _usual_targets(network: str, input_shape: Shape) -> tuple[str, ...]:
 
 def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin | None) -> Recipe:
     """Fill in the defaults that the user's network, the data and the method decide."""
+    if asked.play:
+        check_has_time(dataset.preprocessing)
     asked = with_network_for(asked, dataset.preprocessing)
     asked = inherited(asked, origin.settings if origin else asked)
     recipe = from_data(asked.without_tables_but(asked.method), dataset, tasks)

@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.playback import play, playback_name
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, CheckFailed, open_bundle
 from staer_export.formats import write_json
 from staer_hardware import open_runtime
-from staer_hardware.evaluate import add_row, mean_logits, percent, percent_by_task
+from staer_hardware.backends.integer import INTEGER
+from staer_hardware.evaluate import (
+    add_row,
+    final_average_accuracy,
+    mean_logits,
+    percent,
+    percent_by_task,
+)
 from staer_hardware.runtime import Runtime
 from staer_hardware.targets import TORCH, is_slow, target_named
 from staer_hardware.verify import compare
@@ -65,6 +73,9 @@ def deploy(run: Run, recipe: Resolved, task: int, train: Split, tests: list[Spli
             oracle = metrics.setdefault("oracle", {})
             oracle[name] = add_row(oracle.get(name), percent_by_task(hits, owners, task))
 
+    metrics.pop("played", None)
+    if recipe.play and task == len(run.plan.tasks) and len(test):
+        metrics["played"] = _played_scores(run, bundle, recipe, test, owners)
     metrics.pop("classes", None)
     if task == len(run.plan.tasks) and len(run.plan.stages) > 1:
         metrics["classes"] = compare_classes(run, run.plan.tasks_before(-1))
@@ -110,16 +121,43 @@ def _runtime(bundle: Bundle, name: str, recipe: Resolved) -> Runtime:
     return runtime
 
 
+def _played_scores(
+    run: Run, bundle: Bundle, recipe: Resolved, test: Split, owners: np.ndarray
+) -> dict[str, Any]:
+    """Score `test` with each playback of the recipe, on one fast runtime."""
+    fast = [name for name in (*recipe.deploy, TORCH) if not is_slow(name)]
+    name = INTEGER.name if INTEGER.name in fast else fast[0]
+    runtime, targets = _runtime(bundle, name, recipe), test.targets(bundle.manifest.classes)
+    scores = {}
+    for playback in recipe.play or ():
+        logits = mean_logits(runtime, play(test, playback, run.plan.input))
+        rows = {
+            protocol: percent_by_task(answers == targets, owners, len(run.plan.tasks))
+            for protocol, answers in _answers(bundle, logits, owners).items()
+        }
+        scores[playback_name(playback)] = {
+            "faa": final_average_accuracy([rows["class_il"]]),
+            "task_il_faa": final_average_accuracy([rows["task_il"]]),
+            "per_task": rows["class_il"],
+        }
+    return {"runtime": name, "samples": len(test), "scores": scores}
+
+
+def _answers(bundle: Bundle, logits: np.ndarray, owners: np.ndarray) -> dict[str, np.ndarray]:
+    """Each sample's predicted class: among all classes, and among those of its own task."""
+    classes, tasks = bundle.manifest.classes, bundle.manifest.tasks
+    own_classes = np.array([np.isin(classes, labels) for labels in tasks])[owners]
+    return {
+        "class_il": logits.argmax(axis=1),
+        "task_il": np.where(own_classes, logits, -np.inf).argmax(axis=1),
+    }
+
+
 def _add_scores(
     results: dict[str, Any], bundle: Bundle, logits: np.ndarray, test: Split, owners: np.ndarray
 ) -> None:
     classes, tasks = bundle.manifest.classes, bundle.manifest.tasks
-    targets = test.targets(classes)
-    own_classes = np.array([np.isin(classes, labels) for labels in tasks])[owners]
-    predicted = {
-        "class_il": logits.argmax(axis=1),
-        "task_il": np.where(own_classes, logits, -np.inf).argmax(axis=1),
-    }
+    targets, predicted = test.targets(classes), _answers(bundle, logits, owners)
     for protocol, answers in predicted.items():
         row = percent_by_task(answers == targets, owners, len(tasks))
         results[protocol] = add_row(results.get(protocol), row)

@@ -37,7 +37,7 @@ class _GridFile(Settings):
     data: str | None = None
     recipe: str | None = None
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
-    baseline: str | None = None
+    baseline: str | list[str] | None = None
     settings: dict[str, Any] = Field({})
     grid: dict[str, Annotated[list[Any], Field(min_length=1)] | dict[str, list[Any]]] = Field({})
     variants: dict[str, dict[str, Any]] = Field({})
@@ -46,7 +46,7 @@ class _GridFile(Settings):
 @dataclass(frozen=True)
 class Job:
     variant: str
-    baseline: str  # the variant that it is compared with
+    baselines: tuple[str, ...]  # the variants that it is compared with
     recipe: Recipe
 
     def __str__(self) -> str:
@@ -77,9 +77,12 @@ def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]
         return " ".join([variant, *(f"{k}={v}" for k, v in point.items())]).strip() or path.stem
 
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    baseline = file.baseline or next(iter(variants))
-    if file.variants and baseline not in variants:
-        raise RecipeError(f"{path}: `baseline` must be one of {list(variants)}.")
+    # Variants are compared within each point of the grid. With no variants, points are.
+    choices = list(file.variants or dict.fromkeys(name("", point) for point in points))
+    stated = file.baseline or choices[0]
+    baselines = list(dict.fromkeys([stated] if isinstance(stated, str) else stated))
+    if not set(baselines) <= set(choices):
+        raise RecipeError(f"{path}: `baseline` must be one of {choices}, or a list of them.")
     base = Recipe.load(file.recipe and path.parent / file.recipe)
     jobs = []
     for seed, point, variant in product(dict.fromkeys(file.seeds), points, variants):
@@ -89,13 +92,10 @@ def read_grid(path: Path, data: Source | None = None) -> tuple[Source, list[Job]
             check_names(recipe)
         except RecipeError as error:
             raise RecipeError(f"{path}: {error}") from None
-        # Variants are compared within each point of the grid. With no variants, points are.
-        against = name(baseline, point) if file.variants else file.baseline or name("", points[0])
+        against = tuple(name(each, point) if file.variants else each for each in baselines)
         # Fix the thread count: it changes a result's last bits, which must not vary by machine.
         recipe = Recipe.load(recipe, threads=recipe.threads or 1)
         jobs.append(Job(name(variant, point), against, recipe))
-    if jobs[0].baseline not in (names := [job.variant for job in jobs]):
-        raise RecipeError(f"{path}: `baseline` must be one of {list(dict.fromkeys(names))}.")
     return data, jobs
 
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 from filelock import FileLock
 
 from staer_datasets import DataError, Dataset
+from staer_datasets.playback import in_words
 from staer_datasets.tasks import make_tasks
 from staer_export import ExportError
 from staer_export.formats import Format
@@ -100,7 +101,7 @@ def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def scores_of(metrics: dict[str, Any]) -> dict[str, dict[str, float | None]]:
-    """Return a run's final scores by runtime. An oracle's scores are named "oracle NAME"."""
+    """Return the final scores by runtime. Other names are like "oracle NAME" or "onnx at 2×"."""
     scores = {
         name: {key: results["class_il"][key] for key in _CLASS_IL}
         | {"task_il_faa": results["task_il"]["faa"], "samples": results["samples"]}
@@ -108,13 +109,17 @@ def scores_of(metrics: dict[str, Any]) -> dict[str, dict[str, float | None]]:
     }
     for name, results in metrics.get("oracle", {}).items():
         scores[f"oracle {name}"] = {key: results[key] for key in _CLASS_IL}
+    played = metrics.get("played", {})
+    for name, results in played.get("scores", {}).items():
+        final = {key: results[key] for key in ("faa", "task_il_faa")}
+        scores[f"{played['runtime']} {in_words(name)}"] = final | {"samples": played["samples"]}
     return scores
 
 
 def summarise(finished: list[tuple[Job, Row]]) -> list[dict[str, Any]]:
-    """Return means and spreads for each variant and runtime. Differences pair runs by seed."""
+    """Return means and spreads for each variant, runtime and baseline. Gains pair runs by seed."""
     groups: dict[tuple[str, str], dict[int, Row]] = {}
-    baselines = {job.variant: job.baseline for job, _ in finished}
+    baselines = {job.variant: job.baselines for job, _ in finished}
     for job, row in finished:
         for runtime, scores in row["scores"].items():
             timed = {**scores, "seconds": row["seconds"]}
@@ -125,17 +130,21 @@ def summarise(finished: list[tuple[Job, Row]]) -> list[dict[str, Any]]:
         for key in (*_CLASS_IL, "task_il_faa", "seconds"):
             values = [scores[key] for scores in by_seed.values() if scores.get(key) is not None]
             entry[key], entry[f"{key}_sd"] = _mean_and_spread(values)
-        other = groups.get((baselines[variant], TORCH if "oracle" in runtime else runtime), {})
-        differences = [
-            scores["faa"] - other[seed]["faa"]
-            for seed, scores in by_seed.items()
-            if other is not by_seed and None not in (scores["faa"], other.get(seed, {}).get("faa"))
-        ]
-        mean, spread = _mean_and_spread(differences)
-        entry |= {"baseline": baselines[variant], "difference": mean, "difference_sd": spread}
-        entry["difference_ci95"] = spread and _half_interval(spread, len(differences))
-        table.append(entry)
+        for baseline in baselines[variant]:
+            other = groups.get((baseline, TORCH if "oracle" in runtime else runtime), {})
+            table.append(entry | {"baseline": baseline} | _gain(by_seed, other))
     return table
+
+
+def _gain(by_seed: dict[int, Row], other: dict[int, Row]) -> dict[str, float | None]:
+    differences = [
+        scores["faa"] - other[seed]["faa"]
+        for seed, scores in by_seed.items()
+        if other is not by_seed and None not in (scores["faa"], other.get(seed, {}).get("faa"))
+    ]
+    mean, spread = _mean_and_spread(differences)
+    interval = spread and _half_interval(spread, len(differences))
+    return {"difference": mean, "difference_sd": spread, "difference_ci95": interval}
 
 
 def _mean_and_spread(values: list[float]) -> tuple[float | None, float | None]:
