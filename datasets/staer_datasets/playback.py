@@ -20,7 +20,7 @@ Playback = float | str  # a speed, where 1 is as recorded, or REVERSED or SHUFFL
 
 def parse_playbacks(given: Any) -> list[Playback]:
     """Check one playback, a list of them, or text such as "0.7,reversed". Repeats are dropped."""
-    items = given.split(",") if isinstance(given, str) else given
+    items = given.split(",") if isinstance(given, str) else () if given is None else given
     texts = [str(item).strip() for item in (items if np.iterable(items) else [items])]
     return list(dict.fromkeys(_parsed(text) for text in texts if text not in ("", "none")))
 
@@ -131,6 +131,6 @@ def _order(frames: np.ndarray, playback: str, source: str, position: int) -> np.
     start, stop = (0, active[-1] + 2) if source == "sensor" else (active[0], active[-1] + 1)
     clip, rng = steps[start:stop], np.random.default_rng(position)
     steps[start:stop] = np.flip(clip) if playback == REVERSED else rng.permutation(clip)
-    if source == "sensor":
+    if source == "sensor" and playback == REVERSED:  # it comes to rest where it had begun
         steps[stop:] = steps[stop - 1]
     return steps.ravel()
