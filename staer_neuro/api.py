@@ -19,6 +19,8 @@ from numpy.typing import ArrayLike
 # `__init__.pyi` takes the lower packages' errors, `load_dataset` and `open_bundle` from here.
 from staer_datasets import DataError, Split, load_dataset, progress  # noqa: F401
 from staer_datasets.load import Source, check_exists
+from staer_datasets.playback import Playback, check_has_time, parse_playbacks
+from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle, BundleError, CheckFailed, ExportError, open_bundle  # noqa: F401
 from staer_export.bundle import bundles_in
@@ -224,16 +226,20 @@ def evaluate(
     *,
     samples: int | None = None,
     test_limit: int | None = None,
+    play: Playback | Iterable[Playback] | None = None,
     **reading: Any,
 ) -> Evaluation:
     """Measure class-incremental accuracy on the test samples of the classes the bundle knows.
 
     `samples` limits the number of samples in all, and `test_limit` the number per class.
+    `play` also scores them played in other ways, such as `[0.7, 1.4, "reversed", "shuffled"]`.
     """
     bundle = _as_bundle(bundle)
+    if playbacks := parse_playbacks(play):
+        check_has_time(parse_preprocessing(bundle.manifest.input))
     loaded = load_runtime(bundle, runtime)
     split = _known_samples(bundle, data, samples, test_limit, reading)
-    return score(loaded, bundle, split)
+    return score(loaded, bundle, split, playbacks)
 
 
 def verify(

@@ -34,6 +34,10 @@ class ImageInput(Settings):
     def sample_shape(self) -> tuple[int, int, int, int]:
         return 1, self.channels, self.height, self.width
 
+    @property
+    def step_seconds(self) -> None:
+        return None
+
 
 class EventInput(Settings):
     """How a recording is cropped, downscaled, cut into windows and binned into frames."""
@@ -66,6 +70,11 @@ class EventInput(Settings):
     @property
     def steps(self) -> int:
         return self.bins // 2
+
+    @property
+    def step_seconds(self) -> float | None:
+        """None without a window, since each recording is then divided by its own length."""
+        return self.window / 1000 / self.steps if self.window else None
 
     @property
     def takes_first_window(self) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from staer_datasets import DataError, DataSettings, Split, load_dataset
 from staer_datasets.dataset import RawEvents
 from staer_datasets.load import Source
+from staer_datasets.playback import Playback, play, playback_name
 from staer_datasets.preprocessing import parse_preprocessing
 from staer_datasets.progress import log, track
 from staer_export import Bundle
@@ -49,6 +50,10 @@ class Evaluation:
     accuracy: float  # percent, choosing among all learnt classes (Class-IL)
     per_class: dict[str, float]
     per_task: list[float | None]
+    by_step: list[float]  # the accuracy of the logits summed up to each step
+    settled_step: int  # from this step on, counted from 1, it stays within a point of `accuracy`
+    step_ms: float | None  # None where a step has no fixed length
+    played: dict[str, float]  # the accuracy with each playback that was asked for
 
 
 @dataclass(frozen=True)
@@ -113,16 +118,49 @@ def task_members(tasks: list[list[str]], domains: list[str], split: Split) -> li
     ]
 
 
-def score(runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
-    labels = _labels_from(runtime, bundle, split)
-    stepped = evaluation_of(labels == split.labels, runtime, bundle, split)
+def score(
+    runtime: Runtime, bundle: Bundle, split: Split, playbacks: Iterable[Playback] = ()
+) -> Evaluation:
+    classes, how = np.array(bundle.manifest.classes), parse_preprocessing(bundle.manifest.input)
+    so_far = _answers_by_step(runtime, split)
+    labels, hits = classes[so_far[:, -1]], so_far == split.targets(classes.tolist())[:, None]
+    by_step = list(map(percent, hits.T))
+    # Another package's runtime may give fewer logits than steps, and their times are then unknown.
+    seconds = how.step_seconds if len(by_step) == bundle.manifest.steps else None
+    stepped = Evaluation(
+        **accuracies(hits[:, -1], runtime, bundle, split),
+        by_step=by_step,
+        settled_step=settled_step(by_step),
+        step_ms=seconds and round(1000 * seconds, 6),
+        played={
+            playback_name(each): percent(hits_of(runtime, bundle, play(split, each, how)))
+            for each in playbacks
+        },
+    )
     if not isinstance(runtime, EventRuntime):
         return stepped
     if (answers := _answers_to_events(runtime, split)) is None:
         return EventEvaluation(**vars(stepped))
-    by_events = np.array(bundle.manifest.classes)[answers]
+    by_events = classes[answers]
     accuracy, agreement = (percent(by_events == each) for each in (split.labels, labels))
     return EventEvaluation(**vars(stepped), event_accuracy=accuracy, event_agreement=agreement)
+
+
+def _answers_by_step(runtime: Runtime, split: Split) -> np.ndarray:
+    """The class that leads in the logits' sum up to each step, `[N, T]`."""
+    answers = []
+    for output in _outputs(runtime, split):
+        sums = output.logits.cumsum(axis=1, dtype=np.float64)
+        # Rounding could break a tie another way, so the last answer is the one that all else uses.
+        sums[:, -1] = require_finite(output.logits.mean(axis=1), runtime)
+        answers.append(sums.argmax(axis=2))
+    return np.concatenate(answers)
+
+
+def settled_step(by_step: list[float]) -> int:
+    """The first step, counted from 1, from which accuracy stays within a point of the last."""
+    is_far = np.abs(np.array(by_step) - by_step[-1]).round(9) > 1
+    return int(np.flatnonzero(is_far).max(initial=-1)) + 2
 
 
 def _answers_to_events(runtime: EventRuntime, split: Split) -> list[int] | None:
@@ -139,23 +177,20 @@ def _answers_to_events(runtime: EventRuntime, split: Split) -> list[int] | None:
 
 def hits_of(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:
     """Return whether the runtime classifies each sample correctly."""
-    return _labels_from(runtime, bundle, split) == split.labels
+    return np.array(bundle.manifest.classes)[mean_logits(runtime, split).argmax(1)] == split.labels
 
 
-def _labels_from(runtime: Runtime, bundle: Bundle, split: Split) -> np.ndarray:
-    return np.array(bundle.manifest.classes)[mean_logits(runtime, split).argmax(1)]
-
-
-def evaluation_of(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Split) -> Evaluation:
+def accuracies(hits: np.ndarray, runtime: Runtime, bundle: Bundle, split: Split) -> dict[str, Any]:
+    """The keys that an `Evaluation` and an entry of the watcher's log share."""
     manifest, labels = bundle.manifest, split.labels
     tasks = [hits[members] for members in task_members(manifest.tasks, manifest.domains, split)]
-    return Evaluation(
-        runtime=runtime.name,
-        samples=len(split),
-        accuracy=percent(hits),
-        per_class={c: percent(hits[labels == c]) for c in manifest.classes if c in labels},
-        per_task=[percent(task) if len(task) else None for task in tasks],
-    )
+    return {
+        "runtime": runtime.name,
+        "samples": len(split),
+        "accuracy": percent(hits),
+        "per_class": {c: percent(hits[labels == c]) for c in manifest.classes if c in labels},
+        "per_task": [percent(task) if len(task) else None for task in tasks],
+    }
 
 
 def load_test_split(

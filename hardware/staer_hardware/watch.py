@@ -23,7 +23,7 @@ from staer_export.bundle.manifest import MANIFEST, read_manifest
 from staer_export.errors import IncompleteBundleError
 from staer_export.formats import Format, write_json
 
-from .evaluate import evaluation_of, hits_of, known_samples, percent, task_members
+from .evaluate import accuracies, hits_of, known_samples, percent, task_members
 from .runtime import NonFiniteLogits, Runtime
 from .self_check import passes_self_check
 from .targets import is_slow
@@ -207,7 +207,7 @@ class Watcher:
                 )
                 drop = before - percent(same)
         return {
-            **vars(evaluation_of(hits, runtime, bundle, split)),
+            **accuracies(hits, runtime, bundle, split),
             **bundle.manifest.model_dump(include={"tasks", "domains"}),
             "ancestors": bundle.manifest.history.ancestors,
             "drop": drop,

@@ -203,6 +203,10 @@ def evaluate(
     runtime: options.RuntimeName = "onnx",
     samples: options.Samples = None,
     test_limit: options.TestLimit = None,
+    play: Annotated[
+        str | None,
+        Option(help="Also score the data played in these ways, such as 0.7,1.4,reversed,shuffled."),
+    ] = None,
     watch: Annotated[bool, Option("--watch", help="Check each bundle as it arrives.")] = False,
     log: Annotated[Path | None, Option(help="The watcher's log, of JSON lines.")] = None,
     max_drop: Annotated[
@@ -217,6 +221,8 @@ def evaluate(
     from staer_hardware.evaluate import NoKnownClass
 
     limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit, **_reading(set_)}
+    if watch and play:
+        raise BadParameter("--watch scores the data only as it was recorded. Leave --play out.")
     if watch:
         watcher = staer.watch(bundle, data, runtime, log=log, max_drop=max_drop, **limits)
         with suppress(KeyboardInterrupt):
@@ -229,11 +235,12 @@ def evaluate(
         for path in paths:
             # An earlier bundle may know none of the data's classes, and is then skipped.
             with suppress(NoKnownClass) if path != paths[-1] else nullcontext():
-                scores = staer.evaluate(path, data, runtime, **limits)
+                scores = staer.evaluate(path, data, runtime, play=play, **limits)
                 named.append({"bundle": path.name, **asdict(scores)})
-        show.result(named, json, show.rows)
+        show.result(named, json, show.evaluations)
     else:
-        show.result(asdict(staer.evaluate(bundle, data, runtime, **limits)), json)
+        scores = staer.evaluate(bundle, data, runtime, play=play, **limits)
+        show.result(asdict(scores), json, show.evaluation)
 
 
 def predict(

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+_SHOWN_STEPS = 5
+
 
 def pairs(content: dict[str, Any]) -> None:
     table = Table.grid(padding=(0, 2))
@@ -75,6 +77,32 @@ def metrics(content: dict[str, Any]) -> None:
     if classes := content.get("classes"):
         records = [{"class": label, **record} for label, record in classes.items()]
         rows(records, "Each class before and after the last learn: torch")
+
+
+def evaluation(content: dict[str, Any]) -> None:
+    """Print the scores of `eval`, with the accuracy at a few evenly spaced steps."""
+    by_step = content["by_step"]
+    steps = [-(-len(by_step) * part // _SHOWN_STEPS) for part in range(1, _SHOWN_STEPS + 1)]
+    few = {"by_step": {step: by_step[step - 1] for step in steps}} if len(by_step) > 1 else {}
+    pairs(_in_brief(content) | few)
+
+
+def evaluations(content: list[dict[str, Any]]) -> None:
+    rows(list(map(_in_brief, content)))
+
+
+def _in_brief(scores: dict[str, Any]) -> dict[str, Any]:
+    """An evaluation with an entry for each playback, and with its steps summed up in one."""
+    from staer_datasets.playback import in_words
+
+    apart = ("by_step", "settled_step", "step_ms", "played")
+    brief = {key: value for key, value in scores.items() if key not in apart}
+    brief |= {f"played {in_words(name)}": value for name, value in scores["played"].items()}
+    if (steps := len(scores["by_step"])) > 1:
+        step, length = scores["settled_step"], scores["step_ms"]
+        time = f" ({step * length:g} ms)" if length else ""
+        brief["within a point"] = f"from step {step} of {steps}{time}"
+    return brief
 
 
 def fit(content: dict[str, Any]) -> None:
