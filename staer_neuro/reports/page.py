@@ -24,6 +24,7 @@ from ..errors import RunError
 from ..runs.store import Run, misfit_reported, read_checkpoint
 from .tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, readable
 from .timeline import timeline
+from .use_of_time import use_of_time
 
 _ACTIVITY_SAMPLES = 50
 _TRACED_SAMPLES = 4
@@ -95,6 +96,7 @@ def _run_content(path: Path) -> dict[str, Any]:
         name: [row[task] if task < len(row) else None for row in matrix]
         for task, name in enumerate(names)
     }
+    kept = Split.joined(map(run.kept_test, range(1, done + 1)))
     return {
         "name": path.resolve().name,
         "recipe": recipe,
@@ -108,7 +110,8 @@ def _run_content(path: Path) -> dict[str, Any]:
         "has_confusion": len(classes) <= _MAX_CONFUSION_CLASSES,
         "curves": line_chart(dict(curves), "after task"),
         "traces": _traces(run, classes),
-        **_on_chip(run),
+        **_on_chip(run, kept),
+        **_over_time(run, kept, shown),
     }
 
 
@@ -134,13 +137,24 @@ def _scored(run: Run) -> list[dict[str, Any]]:
     return stages
 
 
-def _on_chip(run: Run) -> dict[str, Any]:
+def _over_time(run: Run, kept: Split, shown: str) -> dict[str, Any]:
+    if not (time := use_of_time(run, kept, shown)):
+        return {}
+    by_step, step_ms = time.evaluation.by_step, time.evaluation.step_ms
+    series: dict[str, Sequence[float | None]] = {
+        "accuracy so far": by_step,
+        "chance": [time.chance] * len(by_step),
+    }
+    chart = line_chart(series, "ms" if step_ms else "step", unit=step_ms or 1)
+    return {"time": time, "by_step": chart}
+
+
+def _on_chip(run: Run, kept: Split) -> dict[str, Any]:
     try:
         bundle = open_bundle(run.bundle(run.tasks_scored))
         graph = bundle.integer_graph
     except (BundleError, ExportError) as error:
         return {"no_chip": str(error).removeprefix(f"{run.path}/")}
-    kept = Split.joined(map(run.kept_test, range(1, run.tasks_scored + 1)))
     split = kept.spread(_ACTIVITY_SAMPLES) if len(kept) else None
     # The built-in targets that the bundle's integers could go to, and any that it was exported to.
     names = [name for name, target in BUILT_IN.items() if target.shares_integers]
@@ -216,9 +230,12 @@ class Chart:
 
 
 def line_chart(
-    series: dict[str, Sequence[float | None]], across: str, matches: np.ndarray | None = None
+    series: dict[str, Sequence[float | None]],
+    across: str,
+    matches: np.ndarray | None = None,
+    unit: float = 1,
 ) -> Chart:
-    """Lay out each series from x = 1 on. `matches` weighs links between the first two series."""
+    """Lay out each series from x = `unit` on. `matches` weighs links between the first two."""
     known = [value for values in series.values() for value in values if value is not None] or [0]
     count = max(map(len, series.values()), default=1)
     rough = (max(known) - min(known) or 1) / 4
@@ -248,7 +265,10 @@ def line_chart(
         for (i, j), weight in (np.ndenumerate(matches) if matches is not None else ())
         if weight > 0.05
     ]
-    x_ticks = [(x(i), str(i + 1)) for i in range(0, count, -(-count // 12))]
+    x_ticks = [
+        (x(i), f"{round((i + 1) * unit, 0 if unit >= 1 else 3):g}")
+        for i in range(0, count, -(-count // 12))
+    ]
     y_ticks = [(y(value), f"{value + 0:.4g}") for value in np.arange(low, high + step / 2, step)]
     return Chart(across, lines, x_ticks, y_ticks, links)
 
