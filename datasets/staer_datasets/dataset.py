@@ -236,6 +236,9 @@ class Dataset:
     scored_as: dict[str, str] = field(default_factory=dict)
     # The file of each training origin, as a path within the data set. Arrays have none.
     file_names: Sequence[str] = ()
+    # Makes the same samples with a sensor's scaling fitted on the given training origins alone. It
+    # is set until the split has decided which origins those are.
+    rescaled: "Callable[[np.ndarray], Dataset] | None" = None
 
     def scoring_of(self, label: str) -> str:
         return self.scored_as.get(label, self.scored_on)

@@ -55,19 +55,28 @@ def split_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
             f"holding out {len(held)} of {len(train)} samples, with seed {seed}."
         )
         train = train.select(~np.isin(train.origins, held.origins))
-        test = Split.joined([test, held]) if len(test) else held
     if untested and untested == dataset.train.classes:
         scored_on = "held-out"
     scored_as = dict.fromkeys(held.classes, "held-out") if scored_on != "held-out" else {}
     # The test split is never scored in place of a validation split that the data lacks.
     lacks_validation = settings.score_on == VALIDATION and dataset.scored_on != VALIDATION
     if share := settings.validation or lacks_validation * settings.holdout:
-        test = hold_out(train.classes, share, seed + 1)
-        train = train.select(~np.isin(train.origins, test.origins))
+        held, test = hold_out(train.classes, share, seed + 1), test.select(np.zeros(0, int))
+        train = train.select(~np.isin(train.origins, held.origins))
         scored_on, scored_as = "validation", {}
-        log.warning(f"Scoring on {len(test)} validation samples, taken from the training split.")
+        log.warning(f"Scoring on {len(held)} validation samples, taken from the training split.")
+    if len(held) and dataset.rescaled:  # the scaling must not have seen the held-out samples
+        again = dataset.rescaled(np.unique(train.origins))
+        dataset = replace(dataset, preprocessing=again.preprocessing)
+        train, test, held = (
+            replace(each, frames=again.train.frames, signals=again.train.signals)
+            for each in (train, test, held)
+        )
+    if len(held):
+        test = Split.joined([test, held]) if len(test) else held
     return replace(
         dataset,
+        rescaled=None,
         train=train.limit(settings.limit),
         test=test.limit(settings.test_limit),
         scored_on=scored_on,

@@ -64,6 +64,21 @@ def test_features_are_32_for_each_deviation_and_a_constant_channel_is_128(tmp_pa
     assert load(tmp_path, 30).preprocessing.front_end.hop == 10
 
 
+@pytest.mark.parametrize(("part", "settings"), [("", {}), ("train", {"validation": 0.3})])
+def test_held_out_samples_have_no_part_in_the_scaling(tmp_path, part, settings):
+    for number in range(6):
+        louder = {name: (number + 1) * values for name, values in readings(number).items()}
+        write(tmp_path / part / f"a/{number}.csv", louder)
+    if part:
+        write(tmp_path / "test/a/1.csv", readings(9))
+    data = load(tmp_path, **settings)
+    trained, held = raw(data), np.concatenate(list(data.test.raw_signals()))
+    assert 0 < len(held) == 240 - len(trained)
+    for split, values in (data.train, trained), (data.test, held):
+        expected = (128 + 32 * (values - trained.mean(axis=0)) / trained.std(axis=0)).clip(0, 255)
+        assert np.abs(split.read().reshape(-1, 3) - expected).max() < 0.6
+
+
 def test_uneven_times_are_interpolated_across_blocks(tmp_path):
     rng = np.random.default_rng(0)
     ms, values = np.r_[0, rng.integers(17, 24, 40_000).cumsum()], rng.integers(-900, 900, 40_001)

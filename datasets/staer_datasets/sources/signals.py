@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -117,40 +117,46 @@ def from_signals(request: Request, train: Sequence[Entry], test: Sequence[Entry]
         )
         if preprocessing.source == "spikes":
             spans = spans_at(preprocessing.front_end.rate)
-        elif preprocessing.source == "sensor":
-            preprocessing = _scaled(reader, preprocessing, entries[known], digests, spans)
     # `learn` may use another stride than `train` did.
-    how = preprocessing.model_copy(update={"stride": settings.stride or preprocessing.stride})
-    key = how.model_dump_json()
-
-    def fill(number: int) -> tuple[Path, list[Clip], np.ndarray]:
-        clips = windows_of(names[number], spans[number], how)
-        places = [clip[:2] for clip in clips]
-        path = cache.path_for(digests[number], reader.key(entries[number]), key, places)
-        size = len(clips) * math.prod(how.sample_shape)
-        totals = cache.cached_frames(
-            path, size, lambda: _frames(reader, entries[number], how, clips)
-        )
-        return path, clips, totals
-
-    paths, clips, totals = zip(
-        *in_parallel(fill, range(len(entries)), "Computing features"), strict=True
-    )
-    warn_by_name(
-        (
-            name,
-            reading_notes(summary, how) + cutting_notes(own, how) + ["has no labels"] * (not own),
-        )
-        for name, summary, own in zip(names, summaries, clips, strict=True)
-    )
+    windowed = {"stride": settings.stride or preprocessing.stride}
+    cut = preprocessing.model_copy(update=windowed)
+    clips = [windows_of(name, own, cut) for name, own in zip(names, spans, strict=True)]
     counts, flat = list(map(len, clips)), [clip for own in clips for clip in own]
     origins, labels = np.repeat(np.arange(len(entries)), counts), [clip.label for clip in flat]
+
+    def featured(chosen: SignalInput) -> Dataset:
+        how = chosen.model_copy(update=windowed)
+
+        def fill(number: int) -> tuple[Path, np.ndarray]:
+            entry, own = entries[number], clips[number]
+            places = [clip[:2] for clip in own]
+            path = cache.path_for(digests[number], reader.key(entry), how.model_dump_json(), places)
+            size = len(own) * math.prod(how.sample_shape)
+            return path, cache.cached_frames(path, size, lambda: _frames(reader, entry, how, own))
+
+        filled = in_parallel(fill, range(len(entries)), "Computing features")
+        paths, totals = zip(*filled, strict=True)
+        every = Split.of(cache.CachedFrames(list(paths), counts, how.sample_shape), labels, origins)
+        every = replace(every, signals=_Clips(reader, how, entries, flat, origins).raw_signals)
+        counted, kept = np.sum(totals, axis=0)
+        splits = every.select(origins < len(train)), every.select(origins >= len(train))
+        return Dataset(request.name, chosen, *splits, clipped=float(1 - kept / max(counted, 1)))
+
+    def scaled_by(numbers: Iterable[int]) -> Dataset:
+        files = [(entries[i], digests[i], spans[i]) for i in numbers]
+        return featured(_scaled(reader, preprocessing, files))
+
+    if fixed or preprocessing.source != "sensor":
+        dataset = featured(preprocessing)
+    else:
+        dataset = replace(scaled_by(range(len(entries))[known]), rescaled=scaled_by)
+    notes = (
+        reading_notes(summary, cut) + cutting_notes(own, cut) + ["has no labels"] * (not own)
+        for summary, own in zip(summaries, clips, strict=True)
+    )
+    warn_by_name(zip(names, notes, strict=True))
     warn_of_similar_labels(request.name, labels)
-    every = Split.of(cache.CachedFrames(list(paths), counts, how.sample_shape), labels, origins)
-    every = replace(every, signals=_Clips(reader, how, entries, flat, origins).raw_signals)
-    counted, kept = np.sum(totals, axis=0)
-    splits = every.select(origins < len(train)), every.select(origins >= len(train))
-    return Dataset(request.name, preprocessing, *splits, clipped=float(1 - kept / max(counted, 1)))
+    return dataset
 
 
 def _frames(
@@ -163,22 +169,17 @@ def _frames(
 
 
 def _scaled(
-    reader: _Reader,
-    how: SignalInput,
-    entries: Sequence[Entry],
-    digests: Sequence[str],
-    spans: Sequence[list[Clip]],
+    reader: _Reader, how: SignalInput, files: Sequence[tuple[Entry, str, list[Clip]]]
 ) -> SignalInput:
     """Scale a sensor's channels by the labelled parts only, since the rest may be mostly idle."""
 
-    def measure(i: int) -> Moments:
-        key = reader.key(entries[i]) + how.front_end.model_dump_json()
-        path = cache.path_for("moments", digests[i], key, [span[:2] for span in spans[i]])
-        return cache.cached(
-            path, Moments, lambda: moments_of(reader.open(entries[i]), how, spans[i])
-        )
+    def measure(file: tuple[Entry, str, list[Clip]]) -> Moments:
+        entry, digest, spans = file
+        key = reader.key(entry) + how.front_end.model_dump_json()
+        path = cache.path_for("moments", digest, key, [span[:2] for span in spans])
+        return cache.cached(path, Moments, lambda: moments_of(reader.open(entry), how, spans))
 
-    return scaled(how, in_parallel(measure, range(len(entries)), "Scaling channels"))
+    return scaled(how, in_parallel(measure, files, "Scaling channels"))
 
 
 def _are_tables(entries: Sequence[Entry]) -> bool:
