@@ -26,7 +26,7 @@ class ClassStatistics:
     @classmethod
     def of(cls, latents: np.ndarray, targets: np.ndarray, classes: int) -> Self:
         means = class_means(latents, targets, classes)
-        counts = np.bincount(targets, minlength=classes).astype(np.float64)
+        counts = np.bincount(targets, minlength=classes)
         return cls(counts, means, _moments(latents - means[targets]))
 
     def drifted(self, before: np.ndarray, after: np.ndarray, stored: np.ndarray) -> Self:
@@ -49,10 +49,15 @@ class ClassStatistics:
         """Add the statistics of a later task, which may have more classes and repeat old ones."""
         new = len(later.counts) - len(self.counts)
         counts, means = np.pad(self.counts, (0, new)), np.pad(self.means, ((0, new), (0, 0)))
-        total = counts + later.counts
-        means += (later.counts / np.maximum(total, 1))[:, None] * (later.means - means)
-        share = later.counts.sum() / total.sum()
-        return type(self)(total, means, (1 - share) * self.covariance + share * later.covariance)
+        total, apart = counts + later.counts, later.means - means
+        shares = later.counts / np.maximum(total, 1)
+        scatter = counts.sum() * self.covariance + later.counts.sum() * later.covariance
+        scatter += (apart.T * counts * shares) @ apart
+        return type(self)(total, means + shares[:, None] * apart, scatter / total.sum())
+
+    def compact(self) -> Self:
+        """Return the statistics in single precision, in which they are kept."""
+        return type(self)(self.counts, self.means.astype("f4"), self.covariance.astype("f4"))
 
 
 def class_means(latents: np.ndarray, targets: np.ndarray, classes: int) -> np.ndarray:
@@ -66,4 +71,4 @@ def ridge(covariance: np.ndarray) -> np.ndarray:
 
 
 def _moments(rows: np.ndarray) -> np.ndarray:
-    return rows.T @ rows / len(rows)
+    return rows.T @ rows / max(1, len(rows))

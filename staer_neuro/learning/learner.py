@@ -23,6 +23,7 @@ from ..networks.build import (
 from ..networks.executor import Network, spike_costs
 from ..networks.quantization import QuantizedWeights, quantization_options
 from ..recipe import Resolved
+from .drift import ClassStatistics
 from .errors import TrainingDiverged
 from .gradients import optimiser_for
 from .method import Batch, Course, FinishedTask, Method
@@ -77,7 +78,7 @@ class Learner:
         return {"network": self.network, "average": self.average, **others}
 
     def begin_task(self, classes: int) -> None:
-        if self.method.needs_previous and self.task:
+        if self.task and (self.method.needs_previous or self.recipe.head == "compensated"):
             self.method.previous = copy.deepcopy(self.average)
         self.task, self.step, self.readout = self.task + 1, 0, {}
         for network in self.networks.values():
@@ -116,6 +117,7 @@ class Learner:
             **{part: weights_of(network) for part, network in self.networks.items()},
             "previous": weights_of(self.method.previous) if self.method.previous else {},
             "readout": self.readout,
+            "statistics": vars(self.method.statistics) if self.method.statistics else {},
             "memory": self.method.memory.state(),
             "method": self.method.state,
             "optimiser": moments,
@@ -132,6 +134,8 @@ class Learner:
             load_weights(network, part_of(state, part))
         self.method.memory.restore(part_of(state, "memory"))
         self.method.state, self.readout = part_of(state, "method"), part_of(state, "readout")
+        statistics = part_of(state, "statistics")
+        self.method.statistics = ClassStatistics(**statistics) if statistics else None
         if previous := part_of(state, "previous"):
             self.method.previous = copy.deepcopy(self.average)
             load_weights(self.method.previous, previous)

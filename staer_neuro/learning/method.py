@@ -16,7 +16,8 @@ from staer_export import Bundle
 from ..networks.executor import Network
 from ..recipe import Recipe, Resolved
 from .augment import augment
-from .heads import balanced_head
+from .drift import ClassStatistics
+from .heads import balanced_head, discriminant, statistics_after_task
 from .influence import InfluenceSelection
 from .memory import Fields, Memory, Selection, balanced, reservoir
 
@@ -83,8 +84,9 @@ class Method(ABC):
             self.settings = getattr(recipe, shared)
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
         self.select = selection_named(recipe.selection, recipe)
-        # With `needs_previous`, this is the network as the last task left it.
+        # With `needs_previous` or the compensated head, the network as the last task left it.
         self.previous: Network | None = None
+        self.statistics: ClassStatistics | None = None  # those of the compensated head
         # The moving average of the weights. The learner sets it, before the first task.
         self.deployed_average: Network
         # Other networks that the method keeps. Their heads grow with the main network's.
@@ -135,8 +137,16 @@ class Method(ABC):
 
     def readout(self, deployed: Network, task: FinishedTask) -> Fields:
         """Return the arrays to export in place of the trained head, if there are any."""
+        known, self.statistics = self.statistics, None  # only this head keeps them up to date
         if self.recipe.head == "trained":
             return {}
+        if self.recipe.head == "compensated" and len(self.memory):
+            entries = self.memory.at(np.flatnonzero(self.memory.from_before(task.number)))
+            earlier = None if self.previous is None else (self.previous, known, entries)
+            self.statistics = statistics_after_task(
+                deployed, task.train, task.targets, self.recipe.augment, task.rng, earlier
+            )
+            return {"head": discriminant(self.statistics)} if self.statistics.counts.all() else {}
         head = balanced_head(deployed, self.memory, self.recipe.augment, task.rng)
         return {} if head is None else {"head": head}
 

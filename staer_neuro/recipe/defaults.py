@@ -98,8 +98,6 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "std": std,
         "classes_per_task": default_classes_per_task(len(dataset.train.classes)),
         "epochs": epochs_for(recipe, tasks),
-        # With few samples, `runs.planning.with_head` chooses after a trial export.
-        "head": None if has_few_samples(tasks) else "balanced",
         "replay_batch_size": recipe.batch_size,
         "keep_checkpoints": _CHECKPOINTS,
         "augment.shift": has_neighbours * usual_shift(preprocessing),

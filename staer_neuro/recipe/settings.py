@@ -356,7 +356,7 @@ class LearningSettings(Settings):
     head: Literal["compensated", "balanced", "trained", "lda"] | None = setting(
         None,
         "The deployed head",
-        chosen="`balanced`; `lda` with few samples",
+        chosen="`compensated`; `lda` with few samples",
     )
     head_layer: str | None = setting(
         None,

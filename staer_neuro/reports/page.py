@@ -21,7 +21,7 @@ from staer_hardware.target import Fit
 from staer_hardware.targets import TARGETS, TORCH, target_named
 
 from ..errors import RunError
-from ..runs.store import Run, misfit_reported, read_checkpoint
+from ..runs.store import Run, misfit_reported, read_checkpoint, stored_bytes
 from .tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, readable
 from .timeline import timeline
 from .use_of_time import use_of_time
@@ -97,6 +97,7 @@ def _run_content(path: Path) -> dict[str, Any]:
         for task, name in enumerate(names)
     }
     kept = Split.joined(map(run.kept_test, range(1, done + 1)))
+    state = read_checkpoint(run, done) if run.checkpoint(done).is_file() else {}
     return {
         "name": path.resolve().name,
         "recipe": recipe,
@@ -109,7 +110,8 @@ def _run_content(path: Path) -> dict[str, Any]:
         "classes": classes,
         "has_confusion": len(classes) <= _MAX_CONFUSION_CLASSES,
         "curves": line_chart(dict(curves), "after task"),
-        "traces": _traces(run, classes),
+        "stored": stored_bytes(state),
+        "traces": _traces(run, state, classes),
         **_on_chip(run, kept),
         **_over_time(run, kept, shown),
     }
@@ -185,11 +187,8 @@ def _fits(name: str, bundle: Bundle, split: Split | None) -> list[Fit] | str:
         return str(error)
 
 
-def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
+def _traces(run: Run, state: dict[str, np.ndarray], classes: list[str]) -> list[dict[str, Any]]:
     """Chart the true class's logit over time for a few stored samples: now, and as stored."""
-    if not (checkpoint := run.checkpoint(run.tasks_scored)).is_file():
-        return []
-    state = read_checkpoint(run, run.tasks_scored)
     if "memory/expanded" not in state:
         return []
     from ..networks.build import part_of, reference_network
@@ -198,7 +197,7 @@ def _traces(run: Run, classes: list[str]) -> list[dict[str, Any]]:
     memory, recipe = part_of(state, "memory"), run.recipe
     firsts = np.unique(memory["targets"], return_index=True)[1]
     slots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _TRACED_SAMPLES).astype(int))]
-    with misfit_reported(checkpoint):
+    with misfit_reported(run.checkpoint(run.tasks_scored)):
         network = reference_network(run.graph, part_of(state, "network"))
     traces = []
     for slot, now in zip(slots, network(memory["samples"][slots]).numpy(), strict=True):

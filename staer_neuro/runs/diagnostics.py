@@ -114,7 +114,8 @@ def warn_of_one_class(classes: list[str]) -> None:
 
 def warn_of_unbalanced_head(learner: Learner, classes: list[str]) -> None:
     memory = learner.method.memory
-    if learner.recipe.head == "balanced" and len(memory) and "head" not in learner.readout:
+    is_fitted = learner.recipe.head in ("compensated", "balanced")
+    if is_fitted and len(memory) and "head" not in learner.readout:
         scarce = [classes[target] for target in scarce_classes(memory, len(classes))] or classes
         other = '`selection = "balanced"`' if learner.method.heeds_selection else "another method"
         log.warning(

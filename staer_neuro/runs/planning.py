@@ -46,6 +46,7 @@ from ..recipe.defaults import (
 )
 from .store import Run, Stage
 
+_MAX_COMPENSATED = 1024  # latents; the covariance of more would outweigh most networks
 _SOME_BIAS = np.float32(1 / 16)  # stands in for a trained bias
 
 
@@ -106,13 +107,18 @@ def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin
     asked = with_network_for(asked, dataset.preprocessing)
     asked = inherited(asked, origin.settings if origin else asked)
     recipe = from_data(asked.without_tables_but(asked.method), dataset, tasks)
-    selection = method_named(recipe.method).default_selection
+    method = method_named(recipe.method)
+    selection = method.default_selection
     if selection == "reservoir" and has_few_samples(tasks):
         selection = "balanced"  # with a reservoir, some of many classes would get no slot
     chosen: dict[str, Any] = {
         "selection": recipe.selection or selection,
         **flatten({recipe.method: table_of(recipe.method, recipe)}),
     }
+    if not (recipe.head or has_few_samples(tasks)):  # else `with_head` chooses, by a trial export
+        is_wide = origin is not None and origin.graph.head.weight.shape[1] > _MAX_COMPENSATED
+        compensates = method.has_memory and not (method.has_aligner or is_wide)
+        chosen["head"] = "compensated" if compensates else "balanced"
     return Recipe.load(recipe, **chosen)
 
 
@@ -241,6 +247,11 @@ def check_feasible(recipe: Recipe, trial: TrialExport) -> None:
     """Refuse, before any training, a recipe that would fail after the first task."""
     method = method_named(recipe.method)
     method.check_recipe(recipe)
+    if recipe.head == "compensated" and method.has_aligner:
+        raise RecipeError(
+            f'`head = "compensated"` and the aligner of `{recipe.method}` would both undo the same '
+            "drift. Choose another head, or a method without an aligner."
+        )
     graph = _as_if_aligned(trial.graph) if method.has_aligner else trial.graph
     check_deployable(graph, recipe.deploy, recipe.to, trial.quantized_for(recipe))
     if recipe.head == "lda" or recipe.head_layer or recipe.head_grid:

@@ -28,6 +28,13 @@ from ..recipe import NetworkSettings, Recipe
 
 PLAN_FORMAT = Format(1)
 METRICS_FORMAT = Format(1)
+_STORED = (  # the kinds of arrays in a checkpoint, by how their keys start
+    ("memory/samples", "samples"),
+    ("memory/", "beside_samples"),
+    ("statistics/", "class_statistics"),
+    ("method/", "method"),
+    ("companion/", "method"),
+)
 CHECKPOINT_FORMAT = Format(2, {1: weights_from_1})
 KEPT_FORMAT = Format(1)
 
@@ -276,6 +283,15 @@ def read_checkpoint(run: Run, task: int) -> dict[str, np.ndarray]:
         raise BundleError(f"{error} {_way_back(run, task)}") from error
     check_network(run, path, details.get("network", {}))
     return state
+
+
+def stored_bytes(state: dict[str, np.ndarray]) -> dict[str, int]:
+    """Count what a checkpoint carries from task to task, apart from the network and its average."""
+    sizes = dict.fromkeys(("samples", "beside_samples", "class_statistics", "method"), 0)
+    for key, array in state.items():
+        if kind := next((kind for start, kind in _STORED if key.startswith(start)), None):
+            sizes[kind] += array.nbytes
+    return sizes
 
 
 def read_partial_checkpoint(run: Run) -> dict[str, np.ndarray] | None:

@@ -15,7 +15,7 @@ from staer_files import write_file
 from ..recipe import Recipe
 from ..reports.page import write_report
 from ..reports.tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, as_csv, as_markdown
-from ..runs.store import Run, locked
+from ..runs.store import Run, locked, read_checkpoint, stored_bytes
 from .grid import keep_networks, load_all, read_grid
 from .rows import ROW_FORMAT, Basis, add_row, read_rows, scores_of, summarise
 from .workers import Origins, Outcome, run_locally, run_on_ray
@@ -63,13 +63,15 @@ def run_sweep(
                 log.warning(f"{job}, failed: {outcome.error}")
                 failed.append(named | {"error": outcome.error})
                 continue
+            run = Run(outcome.folder)
             known[key] = {
                 "format": ROW_FORMAT.number,
                 "key": key,
                 **named,
                 "seconds": outcome.seconds and round(outcome.seconds, 1),
                 "peak_memory_mb": outcome.peak_memory_mb and round(outcome.peak_memory_mb),
-                "scores": scores_of(Run(outcome.folder).metrics),
+                "scores": scores_of(run.metrics),
+                "stored_bytes": stored_bytes(read_checkpoint(run, run.tasks_scored)),
                 "settings": job.recipe.named_short().stated(),
                 "basis": asdict(bases[index]),
             }

@@ -53,7 +53,7 @@ def discriminant(latents, targets):
 
 
 class PixelsAsLatents(torch.nn.Module):
-    classes = 3
+    classes, head = 3, torch.zeros(3, 6)
 
     def features(self, samples):
         return torch.tensor(samples).flatten(2) / 255

@@ -38,6 +38,23 @@ def test_reference_loss_and_gradient():
     np.testing.assert_allclose(x.grad[0], expected, atol=1e-7)
 
 
+def test_the_stepwise_distance_compares_each_step_with_the_same_moment_of_the_stored_trace():
+    # Stretched to two steps, Y1 is [[.5, 1], [.5, 1]] and Y4 is [[.5, 0], [.5, 2]].
+    contracted, same, expanded = (1.25 + 1.25) / 4, (2 + 2) / 4, (0.25 + 0.25) / 4
+    settings = StaerSettings(distance="stepwise", alpha_contract=1, alpha_expand=2)
+    loss = temporal_alignment(X, Y1, Y2, Y4, settings=settings)
+    assert loss.item() == pytest.approx((same + contracted + 2 * expanded) / 4)
+
+
+def test_soft_dtw_forgives_a_delay_that_the_stepwise_distance_punishes():
+    early, late = (trace([[5.0 * (step == at)] for step in range(8)]) for at in (2, 5))
+    warped, stepwise = (
+        temporal_alignment(early, late, late, late, settings=StaerSettings(distance=distance))
+        for distance in ("soft-dtw", "stepwise")
+    )
+    assert warped < stepwise / 5
+
+
 def test_classes_that_came_after_a_trace_are_left_out():
     def widened(y, value):
         return torch.nn.functional.pad(y, (0, 1), value=value)
