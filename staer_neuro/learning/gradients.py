@@ -48,13 +48,23 @@ def probe(
     weights: Weights | None = None,
     statistics: Statistics | None = None,
 ) -> Tensor:
-    """Return the time-averaged logits, without dropout, spike penalty or change to the network.
+    """Return the time-averaged logits of `probed_traces`."""
+    return probed_traces(network, inputs, weights, statistics).mean(dim=1)
+
+
+def probed_traces(
+    network: Network,
+    inputs: np.ndarray | Tensor,
+    weights: Weights | None = None,
+    statistics: Statistics | None = None,
+) -> Tensor:
+    """Return the logits at each step, without dropout, penalties or change to the network.
 
     Batch norm uses the given `statistics`, or else measures those of the inputs.
     """
     with network.probing(measures=statistics is None):
         spare = statistics or {name: value.clone() for name, value in network.named_buffers()}
-        return functional_call(network, spare | (weights or {}), (inputs,)).mean(dim=1)
+        return functional_call(network, spare | (weights or {}), (inputs,))
 
 
 def losses_of(logits: Tensor, targets: np.ndarray) -> Tensor:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from ..networks.build import (
 from ..networks.executor import Network, spike_costs
 from ..networks.quantization import QuantizedWeights, quantization_options
 from ..recipe import Resolved
+from .distillation import distillation
 from .drift import ClassStatistics
 from .errors import TrainingDiverged
 from .gradients import optimiser_for
@@ -78,7 +80,7 @@ class Learner:
         return {"network": self.network, "average": self.average, **others}
 
     def begin_task(self, classes: int) -> None:
-        if self.task and (self.method.needs_previous or self.recipe.head == "compensated"):
+        if self.task and self.method.keeps_previous():
             self.method.previous = copy.deepcopy(self.average)
         self.task, self.step, self.readout = self.task + 1, 0, {}
         for network in self.networks.values():
@@ -163,6 +165,9 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
     steps = epochs * steps_per_epoch
     every_target = train.targets(classes)
     is_fresh = learner.task == 1 or method.learns_jointly or method.starts_over
+    penalty = None
+    if recipe.distil and method.previous is not None:
+        penalty = partial(distillation, method.previous, recipe.distil)
     network.train()
 
     for epoch in range(learner.step // steps_per_epoch, epochs):
@@ -177,7 +182,8 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
             course = Course(train, every_target, learner.step, steps)
             batch = Batch(samples, wanted, rng, epoch == epochs - 1, learner.task, course=course)
 
-            with network.dropping_out(learner.rng(RandomStream.DROPOUT, learner.step)):
+            dropout = learner.rng(RandomStream.DROPOUT, learner.step)
+            with network.dropping_out(dropout), network.penalising(penalty):
                 loss = method.update(batch, optimiser)
             if not math.isfinite(loss):
                 raise diverged(learner, f"the loss is {loss}")

@@ -84,7 +84,7 @@ class Method(ABC):
             self.settings = getattr(recipe, shared)
         self.memory = Memory(recipe.buffer if self.has_memory else 0)
         self.select = selection_named(recipe.selection, recipe)
-        # With `needs_previous` or the compensated head, the network as the last task left it.
+        # If `keeps_previous`, this is the network as the last task left it.
         self.previous: Network | None = None
         self.statistics: ClassStatistics | None = None  # those of the compensated head
         # The moving average of the weights. The learner sets it, before the first task.
@@ -103,6 +103,9 @@ class Method(ABC):
     @classmethod  # noqa: B027
     def check_recipe(cls, recipe: Recipe) -> None:
         """Raise RecipeError, before any work is done, if the method can't use this recipe."""
+
+    def keeps_previous(self) -> bool:
+        return bool(self.needs_previous or self.recipe.distil or self.recipe.head == "compensated")
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...

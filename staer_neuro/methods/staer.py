@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
+from ..learning.gradients import probed_traces
 from ..learning.memory import Fields
 from ..learning.method import Batch, Method
 from ..networks.build import Statistics, batch_statistics, frozen
@@ -49,13 +50,27 @@ class Staer(Method):
         replayed = self.replay(batch)
         logits = self.respond(batch, replayed)
         loss = self.cross_entropy(logits, batch.targets, replayed["targets"])
-        if not len(replayed["targets"]):
+        if self.settings.beta_previous and self.previous is not None:
+            plain = np.concatenate([batch.samples, replayed["samples"]])
+            loss = loss + self.settings.beta_previous * self._from_previous(plain, logits)
+        if not (self.settings.beta and len(replayed["targets"])):
             return loss
         # Soft-DTW runs on the CPU, and each of its calls would otherwise wait for the GPU.
         traces = logits[len(batch.targets) :].cpu()
         stored = (torch.from_numpy(replayed[name]) for name in TRACES)
         alignment = temporal_alignment(traces, *stored, settings=self.settings)
         return loss + self.settings.beta * alignment.to(loss.device)
+
+    def keeps_previous(self) -> bool:
+        return super().keeps_previous() or bool(self.settings.beta_previous)
+
+    def _from_previous(self, plain: np.ndarray, logits: Tensor) -> Tensor:
+        """Our addition: align with the previous network's traces of the unaugmented samples."""
+        assert self.previous is not None
+        with torch.no_grad():
+            wanted = probed_traces(self.previous, plain).cpu()
+        traces = logits[..., : self.previous.classes].cpu()
+        return trace_distance(traces, wanted, self.settings).to(logits.device)
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         with batch_statistics(self.network) as self._statistics:
@@ -84,11 +99,7 @@ def temporal_alignment(
     traces = traces.masked_fill(same.isnan(), 0)
 
     def distance(stored: Tensor, count: int) -> Tensor:
-        now, then = traces[:count], stored[:count].nan_to_num()
-        if settings.distance == "stepwise":
-            return stepwise_distance(now, then)
-        mean_length = (now.shape[1] + then.shape[1]) / 2
-        return divergence(now, then, settings.gamma).mean() / mean_length
+        return trace_distance(traces[:count], stored[:count].nan_to_num(), settings)
 
     total, half = distance(same, len(traces)), max(1, len(traces) // 2)
     for weight, stored in (settings.alpha_contract, contracted), (settings.alpha_expand, expanded):
@@ -97,7 +108,10 @@ def temporal_alignment(
     return total / (1 + settings.alpha_contract + settings.alpha_expand)
 
 
-def stepwise_distance(traces: Tensor, stored: Tensor) -> Tensor:
-    """Soft-DTW's cost of a step, with no warping but an even stretch to the same length."""
+def trace_distance(traces: Tensor, stored: Tensor, settings: StaerSettings) -> Tensor:
+    """Return the mean distance per step. `stepwise` has Soft-DTW's cost, but only stretches."""
+    if settings.distance != "stepwise":
+        mean_length = (traces.shape[1] + stored.shape[1]) / 2
+        return divergence(traces, stored, settings.gamma).mean() / mean_length
     stretched = functional.interpolate(stored.transpose(1, 2), traces.shape[1], mode="linear")
     return (traces - stretched.transpose(1, 2)).square().sum(dim=2).mean() / 2

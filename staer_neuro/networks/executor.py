@@ -41,6 +41,7 @@ from .schedule import Forward, State, in_cycles, schedule
 # samples would take longer than the head's product.
 _LONG = 16
 _TAKEN = {"", *dir(nn.ModuleDict())}
+Penalty = Callable[[np.ndarray | Tensor, Tensor], Tensor]  # a loss on a pass's samples and logits
 
 
 class Network(nn.Module):
@@ -80,6 +81,7 @@ class Network(nn.Module):
         self._has_dropout = any(isinstance(node, Dropout) for node in graph.nodes)
         self.spike_costs: dict[str, float] = {}  # the loss that one spike adds, by layer
         self._dropout: torch.Generator | None = None
+        self._penalty: Penalty | None = None
         # Batch norm inside a recurrent loop sees one step at a time, so it uses stored statistics.
         hold_statistics(map(self.by_name.get, in_cycles(graph)))
 
@@ -144,23 +146,36 @@ class Network(nn.Module):
             self._dropout = None
 
     @contextmanager
+    def penalising(self, penalty: Penalty | None) -> Iterator[None]:
+        """Add the penalty's gradient to that of any loss on a pass inside this context."""
+        self._penalty = penalty
+        try:
+            yield
+        finally:
+            self._penalty = None
+
+    @contextmanager
     def probing(self, measures: bool) -> Iterator[None]:
-        """Turn off dropout and the spike penalty. With `measures`, use batch statistics."""
-        before = self._dropout, self.spike_costs, self.training
-        self._dropout, self.spike_costs = None, {}
+        """Turn off dropout and the penalties. With `measures`, use batch statistics."""
+        before = self._dropout, self.spike_costs, self._penalty, self.training
+        self._dropout, self.spike_costs, self._penalty = None, {}, None
         self.train(measures)
         try:
             yield
         finally:
-            self._dropout, self.spike_costs, was_training = before
+            self._dropout, self.spike_costs, self._penalty, was_training = before
             self.train(was_training)
 
     def forward(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         """Take raw samples as an array, or their `frames` as a (differentiable) tensor."""
         features = self.features(samples, steps)
         if self.steps < _LONG:
-            return features @ self.head.T
-        return (features.transpose(0, 1) @ self.head.T).transpose(0, 1)
+            logits = features @ self.head.T
+        else:
+            logits = (features.transpose(0, 1) @ self.head.T).transpose(0, 1)
+        if self._penalty and torch.is_grad_enabled():
+            return Penalised.apply(logits, self._penalty(samples, logits))
+        return logits
 
     def features(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         costs, penalties = self.spike_costs if torch.is_grad_enabled() else {}, []

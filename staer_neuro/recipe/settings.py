@@ -94,14 +94,19 @@ class StaerSettings(Settings):
     )
     alpha_contract: NonNegativeFloat = setting(0.5, "α₁, the weight of the trace with T/2 steps")
     alpha_expand: NonNegativeFloat = setting(0.5, "α₂, the weight of the trace with 2T steps")
-    gamma: PositiveFloat = setting(1.0, "Soft-DTW's smoothing")
+    gamma: PositiveFloat = setting(1.0, "Soft-DTW's smoothing (10 for signals)")
+    beta_previous: NonNegativeFloat | None = setting(
+        None, "The weight of our alignment with the previous network's traces", chosen="none"
+    )
     distance: Literal["soft-dtw", "stepwise"] | None = setting(
         None, "How two traces are compared", chosen="`soft-dtw`"
     )
 
 
 class DerSettings(Settings):
-    alpha: NonNegativeFloat = setting(0.2, "The weight of the loss on stored logits")
+    alpha: NonNegativeFloat = setting(
+        0.2, "The weight of the loss on stored logits (0.05 for signals)"
+    )
     beta: NonNegativeFloat = setting(1.0, "The weight of the loss on replayed labels, in `derpp`")
 
 
@@ -346,6 +351,9 @@ class LearningSettings(Settings):
         chosen="0.1 for signals",
         ge=0,
         lt=1,
+    )
+    distil: NonNegativeFloat | None = setting(
+        None, "The weight of distillation from the previous task's network", chosen="none"
     )
     synops_penalty: NonNegativeFloat | None = setting(
         None, "The loss added per million synaptic operations of a sample", chosen="none"

@@ -20,7 +20,9 @@ def usual(how: SignalInput, tasks: list[Task]) -> dict[str, Any]:
     return {
         "batch_size": 32,
         "label_smoothing": 0.1,
-        "staer": {"beta": 0.002},  # a single step's logits are far noisier than an image's
+        # A single step's logits are far noisier than an image's.
+        "staer": {"beta": 0.002, "gamma": 10.0},
+        "der": {"alpha": 0.05},
         "buffer": max(_LEAST_STORED, _STORED_PER_CLASS * classes),
         "augment": {"signal": how.source} | _augmentation(how, tasks[0]),
     }

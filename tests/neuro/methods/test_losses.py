@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 from tslearn.metrics import soft_dtw
 
 from learners import batch_of, new_learner
 from reference import Reference
 from staer_datasets import Split
 from staer_neuro.learning.learner import learn_task
-from staer_neuro.networks.build import estimate_norms
+from staer_neuro.networks.build import estimate_norms, weights_of
 
 SETTINGS = {"width": 3, "steps": 2, "batch_size": 4, "buffer": 8, "init": "plain", "device": "cpu"}
 TRACES = {"contracted": 1, "trace": 2, "expanded": 4}
@@ -70,6 +71,39 @@ def test_experience_replay_weighs_new_and_replayed_samples_alike():
     reference, loss = Reference(method.network), method.loss(batch)
     logits = reference(np.concatenate([batch.samples, draws[0]["samples"]]))
     expected = log_loss(logits, [*batch.targets, *draws[0]["targets"]])
+    assert_same_loss(method, loss, reference, expected)
+
+
+def test_distillation_adds_to_a_methods_gradient_and_leaves_the_previous_network_alone():
+    learner = learner_for("sgd", distil=0.7, optimiser="sgd", learning_rate=1)
+    samples = images(4, 2)
+    list(learn_task(learner, Split.of(images(4, 1), list("abab")), list("ab")))
+    learner.begin_task(4)
+    learner.method.previous.head.data *= -3  # or the two networks would agree
+    teacher, before = learner.method.previous, weights_of(learner.method.previous)
+    reference, wanted = Reference(learner.network), Reference(teacher)(samples).detach()
+    next(learn_task(learner, Split.of(samples, list("cddc")), list("abcd")))
+
+    logits, shares = reference(samples), (wanted.mean(dim=1) / 2).softmax(dim=1)
+    log_shares = (logits.mean(dim=1)[:, :2] / 2).log_softmax(dim=1)
+    distilled = 0.7 * 4 * functional.kl_div(log_shares, shares, reduction="batchmean")
+    (own,) = torch.autograd.grad(distilled, reference.head, retain_graph=True)
+    (log_loss(logits, [2, 3, 3, 2]) + distilled).backward()
+    step = reference.head.detach() - learner.network.head.detach()
+    assert own.abs().max() > 1e-3
+    np.testing.assert_allclose(step, reference.head.grad, atol=1e-5)
+    np.testing.assert_equal(weights_of(teacher), before)
+
+
+def test_our_alignment_pulls_augmented_samples_to_the_previous_traces_of_the_plain_ones():
+    settings = {"staer": {"beta": 0, "beta_previous": 0.4, "distance": "stepwise"}}
+    method, batch, draws = in_second_task("staer", {}, **settings)
+    method.augmented = lambda new, old: 255 - np.concatenate([new.samples, old["samples"]])
+    reference, loss = Reference(method.network), method.loss(batch)
+    plain = np.concatenate([batch.samples, draws[0]["samples"]])
+    logits, wanted = reference(255 - plain), Reference(method.previous)(plain).detach()
+    expected = log_loss(logits, [*batch.targets, *draws[0]["targets"]])
+    expected += 0.4 * (logits[..., :2] - wanted).square().sum() / 2 / (8 * 2)
     assert_same_loss(method, loss, reference, expected)
 
 

@@ -23,6 +23,8 @@ def test_every_method_resumes_exactly_and_exports(tmp_path, method, form):
     settings = TINY | {"method": method, "ann": "ANN" in form, "steps": 2, "epochs": 2}
     settings["network"] = "resnet19" if form == "spiking images" else "convnet"  # which is quicker
     settings["hal.anchor_steps"] = 2
+    if form == "spiking events":  # these need the previous network, and the head its statistics
+        settings |= {"distil": 1, "head": "balanced" if method == "elastic" else "compensated"}
     process = start("train", data, out, **settings, checkpoint_minutes=0)
     if method != "joint":
         wait_for((out / "metrics.json").exists)
