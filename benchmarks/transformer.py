@@ -19,7 +19,7 @@ from .whole import timed_run
 RECIPES = Path(__file__).parents[1] / "recipes"
 NETWORKS = {
     "transformer": {"recipe": RECIPES / "mnist-transformer.toml", "depth": 3},
-    "resnet19": {"recipe": RECIPES / "mnist.toml"},
+    "resnet19": {"recipe": RECIPES / "mnist-resnet.toml"},
 }
 REDUCED = {"limit": 1200, "test_limit": 400, "deploy": "integer", "precision": "fp32"}
 

@@ -14,7 +14,7 @@ import numpy as np
 _RIDGE = 0.03  # pulls the map toward the identity, in units of the latents' mean variance
 # A class's mean also follows this share of what the map misses on its stored samples. They show
 # how the class has moved, but replay moves them more than the rest of it.
-_TRUST_IN_MEMORY = 0.5
+_TRUST_IN_MEMORY = 1 / 3
 
 
 @dataclass(frozen=True)

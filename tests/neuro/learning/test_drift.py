@@ -38,14 +38,14 @@ def test_statistics_follow_an_affine_drift_that_is_seen_only_on_other_classes():
         assert error.max() < drift.max() / 10
 
 
-def test_a_class_follows_half_of_what_only_its_stored_samples_show():
+def test_a_class_follows_a_third_of_what_only_its_stored_samples_show():
     (old, targets), (shown, _) = drawn([200, 200], 4), drawn([0, 0, 3000, 3000], 5)
     before = np.concatenate([shown, old[:3], old[-3:]])
     after = before.copy()
     after[-3:] += 1
     known = ClassStatistics.of(old, targets, 2)
     moved = known.drifted(before, after, np.repeat([0, 1], 3)).means - known.means
-    np.testing.assert_allclose(moved, [[0] * 5, [0.5] * 5], atol=0.02)
+    np.testing.assert_allclose(moved, [[0] * 5, [1 / 3] * 5], atol=0.02)
 
 
 def task_of(*kinds):
