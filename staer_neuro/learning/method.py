@@ -143,14 +143,20 @@ class Method(ABC):
         known, self.statistics = self.statistics, None  # only this head keeps them up to date
         if self.recipe.head == "trained":
             return {}
-        if self.recipe.head == "compensated" and len(self.memory):
-            entries = self.memory.at(np.flatnonzero(self.memory.from_before(task.number)))
+        memory, settings, rng = self.memory, self.recipe.augment, task.rng
+        # A task that would fit into the memory has too few samples to show how the network drifted.
+        is_large = len(task.train) > memory.capacity
+        if self.recipe.head == "compensated" and len(memory) and (is_large or known):
+            entries = memory.at(np.flatnonzero(memory.from_before(task.number)))
             earlier = None if self.previous is None else (self.previous, known, entries)
             self.statistics = statistics_after_task(
-                deployed, task.train, task.targets, self.recipe.augment, task.rng, earlier
+                deployed, task.train, task.targets, settings, rng, earlier
             )
-            return {"head": discriminant(self.statistics)} if self.statistics.counts.all() else {}
-        head = balanced_head(deployed, self.memory, self.recipe.augment, task.rng)
+        head = None
+        if not (self.statistics and is_large):
+            head = balanced_head(deployed, memory, settings, rng)
+        if head is None and self.statistics and self.statistics.counts.all():
+            head = discriminant(self.statistics)
         return {} if head is None else {"head": head}
 
     @staticmethod

@@ -7,6 +7,7 @@ from learners import new_learner
 from samples import patterns
 from staer_datasets import Split
 from staer_neuro.learning.drift import ClassStatistics
+from staer_neuro.learning.heads import balanced_head
 from staer_neuro.learning.learner import learn_task
 from staer_neuro.networks.build import latents_of
 from staer_neuro.recipe import Recipe, Resolved
@@ -53,10 +54,11 @@ def task_of(*kinds):
     return Split.of(samples, np.repeat(kinds, 210).astype(str))
 
 
-def learnt(*heads, buffer=8):
+def learnt(*heads, buffer=8, **more):
     """A learner after one task of two classes for each head."""
     settings = {"network": "convnet", "width": 2, "ann": True, "batch_size": 30, "average": 0}
-    learner = new_learner(**settings, method="er", buffer=buffer, learning_rate=0.02)
+    settings |= {"learning_rate": 0.02, **more}
+    learner = new_learner(**settings, method="er", buffer=buffer, selection="balanced")
     for task, head in enumerate(heads):
         learner.recipe = learner.method.recipe = Resolved.of(Recipe.load(learner.recipe, head=head))
         list(learn_task(learner, task_of(2 * task, 2 * task + 1), list("012345"[: 2 * task + 2])))
@@ -78,11 +80,12 @@ def test_the_means_of_old_classes_follow_the_network_through_a_task():
 
 
 def test_the_head_knows_a_class_that_has_no_sample_in_the_memory():
-    learner, test = learnt("compensated", "compensated", buffer=2), task_of(0, 1, 2, 3)
+    learner = learnt("compensated", "compensated", buffer=2, freeze=3)
+    test = task_of(0, 1, 2, 3)
     absent = set(range(4)) - set(learner.method.memory["targets"])
     logits = latents_of(learner.average, test.read()).mean(axis=1) @ learner.readout["head"].T
     hits = logits.argmax(axis=1) == test.targets(list("0123"))
-    assert max(hits[test.labels == str(target)].mean() for target in absent) > 0.9
+    assert min(hits[test.labels == str(target)].mean() for target in absent) > 0.9
 
 
 def test_after_a_task_with_another_head_the_statistics_start_again_from_the_memory():
@@ -90,3 +93,12 @@ def test_after_a_task_with_another_head_the_statistics_start_again_from_the_memo
     learner = learnt("compensated", "balanced", "compensated", buffer=60)
     means, true = learner.method.statistics.means, means_on(learner, task_of(*range(6)))
     assert np.abs(means - true).mean() < np.abs(true - true.mean(axis=0)).mean() / 3
+
+
+def test_a_small_task_gets_the_balanced_head_and_the_statistics_are_kept_up_for_later():
+    learner = learnt("compensated", buffer=40)
+    list(learn_task(learner, task_of(2).limit(10), list("012")))
+    memory, rng = learner.method.memory, np.random.default_rng(0)
+    expected = balanced_head(learner.average, memory, learner.recipe.augment, rng)
+    np.testing.assert_allclose(learner.readout["head"], expected, atol=1e-4)
+    assert learner.method.statistics.counts.tolist() == [210, 210, 10]

@@ -222,7 +222,7 @@ def biased_current(shape):
     [
         (
             {"network": "resnet20"},
-            "resnet18, convnet, speck, transformer, temporal, MODEL.nir or FILE.py:FUNCTION",
+            "resnet18, convnet, vgg, speck, transformer, temporal, MODEL.nir or FILE.py:FUNCTION",
         ),
         ({"network": "gone.nir"}, "no such file. Give resnet19"),
         ({"network": "net.py"}, "names no function"),
