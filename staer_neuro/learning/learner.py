@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import partial
 
 import numpy as np
 import torch
@@ -24,7 +23,6 @@ from ..networks.build import (
 from ..networks.executor import Network, spike_costs
 from ..networks.quantization import QuantizedWeights, quantization_options
 from ..recipe import Resolved
-from .distillation import distillation
 from .drift import ClassStatistics
 from .errors import TrainingDiverged
 from .gradients import optimiser_for
@@ -165,9 +163,7 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
     steps = epochs * steps_per_epoch
     every_target = train.targets(classes)
     is_fresh = learner.task == 1 or method.learns_jointly or method.starts_over
-    penalty = None
-    if recipe.distil and method.previous is not None:
-        penalty = partial(distillation, method.previous, recipe.distil)
+    penalty = method.distillation if recipe.distil and method.previous is not None else None
     network.train()
 
     for epoch in range(learner.step // steps_per_epoch, epochs):

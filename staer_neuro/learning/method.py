@@ -17,9 +17,12 @@ from ..networks.executor import Network
 from ..recipe import Recipe, Resolved
 from .augment import augment
 from .drift import ClassStatistics
+from .gradients import probe
 from .heads import balanced_head, discriminant, statistics_after_task
 from .influence import InfluenceSelection
 from .memory import Fields, Memory, Selection, balanced, reservoir
+
+_TEMPERATURE = 2.0  # softens both networks' probabilities in distillation
 
 
 @dataclass(frozen=True)
@@ -217,6 +220,14 @@ class Method(ABC):
     def cross_entropy(self, logits: Tensor, *targets: np.ndarray) -> Tensor:
         """Return the function `cross_entropy` with the recipe's label smoothing."""
         return cross_entropy(logits, *targets, smoothing=self.recipe.label_smoothing or 0.0)
+
+    def distillation(self, samples: np.ndarray | Tensor, logits: Tensor) -> Tensor:
+        """Return the loss of `distil` (Li and Hoiem, 2016), which the loop adds to every pass."""
+        assert self.previous is not None and self.recipe.distil
+        with torch.no_grad():
+            wanted = (probe(self.previous, samples) / _TEMPERATURE).softmax(dim=1)
+        old = logits.mean(dim=1)[:, : self.previous.classes] / _TEMPERATURE
+        return self.recipe.distil * _TEMPERATURE**2 * functional.cross_entropy(old, wanted)
 
 
 def cross_entropy(logits: Tensor, *targets: np.ndarray, smoothing: float = 0.0) -> Tensor:

@@ -21,6 +21,7 @@ from . import network_names
 from .registry import METHODS
 from .settings import (
     Augmentation,
+    HeadName,
     LearningSettings,
     NetworkSettings,
     RecipeError,
@@ -179,7 +180,7 @@ class Resolved(Recipe):
     mean: list[float]
     std: list[float]
     selection: SelectionName
-    head: Literal["compensated", "balanced", "trained", "lda"] = "balanced"
+    head: HeadName = "balanced"
     epochs: int
     min_steps: int = 1
     replay_batch_size: int

@@ -148,6 +148,7 @@ def split_names(names: Any) -> Any:
 
 TargetNames = Annotated[list[str], BeforeValidator(split_names)]
 SelectionName = Literal["reservoir", "balanced", "influence"]
+HeadName = Literal["compensated", "balanced", "trained", "lda"]
 LibraryName = Literal["snntorch", "norse", "sinabs", "spikingjelly", "rockpool", "spyx", "nir"]
 Place = Annotated[str, BeforeValidator(network_names.as_text)]
 MAX_QUANTIZATION_LOSS = 3.0  # points of accuracy
@@ -361,7 +362,7 @@ class LearningSettings(Settings):
     average: NonNegativeFloat = setting(
         0.5, "The span of the deployed weights' moving average, in tasks; 0 turns it off"
     )
-    head: Literal["compensated", "balanced", "trained", "lda"] | None = setting(
+    head: HeadName | None = setting(
         None,
         "The deployed head",
         chosen="`compensated`; `lda` with few samples",

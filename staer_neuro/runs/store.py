@@ -28,6 +28,8 @@ from ..recipe import NetworkSettings, Recipe
 
 PLAN_FORMAT = Format(1)
 METRICS_FORMAT = Format(1)
+CHECKPOINT_FORMAT = Format(2, {1: weights_from_1})
+KEPT_FORMAT = Format(1)
 _STORED = (  # the kinds of arrays in a checkpoint, by how their keys start
     ("memory/samples", "samples"),
     ("memory/", "beside_samples"),
@@ -35,8 +37,6 @@ _STORED = (  # the kinds of arrays in a checkpoint, by how their keys start
     ("method/", "method"),
     ("companion/", "method"),
 )
-CHECKPOINT_FORMAT = Format(2, {1: weights_from_1})
-KEPT_FORMAT = Format(1)
 
 
 class Stage(BaseModel):
