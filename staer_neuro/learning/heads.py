@@ -17,9 +17,6 @@ from .memory import Fields, Memory
 
 _AUGMENTED_SAMPLES = 800  # few samples are augmented until they give about this many
 _MEASURED_OF_CLASS = 1000  # the most samples of a class that its statistics are taken from
-# The ridge that is added to the covariance, in units of its mean variance. The memory's few samples
-# need more of it.
-_SHRINKAGE, _MEMORY_SHRINKAGE = 0.3, 1.0
 
 
 def balanced_head(
@@ -38,14 +35,15 @@ def balanced_head(
         return None
     stored = Split.of(memory["samples"], memory["targets"])
     (latents,), targets = _measured([network], stored, memory["targets"], settings, rng, transform)
-    return discriminant(ClassStatistics.of(latents, targets, network.classes), _MEMORY_SHRINKAGE)
+    return discriminant(ClassStatistics.of(latents, targets, network.classes))
 
 
-def discriminant(statistics: ClassStatistics, shrinkage: float = _SHRINKAGE) -> np.ndarray:
+def discriminant(statistics: ClassStatistics) -> np.ndarray:
     """Return the weights of a linear discriminant with equal priors, with its bias folded in."""
     means, covariance = statistics.means.astype(float), statistics.covariance.astype(float)
     shares, identity = statistics.counts / statistics.counts.sum(), ridge(covariance)
-    weight, bias = solve_lda(means, covariance + shrinkage * identity)
+    # A ridge as large as the mean variance allows for few samples, and for the error of the drift.
+    weight, bias = solve_lda(means, covariance + identity)
     moments = covariance + (means.T * shares) @ means
     constant = constant_feature(moments + identity / 100, shares @ means)
     return (weight + np.outer(bias, constant)).astype(np.float32)

@@ -26,7 +26,7 @@ from ..runs.planning import resolve_for
 from .grid import Job
 
 # Raise this number with any code change that makes the same recipe and samples score differently.
-NUMERICS = 3
+NUMERICS = 4
 ROW_FORMAT = Format(1)
 _FREE = keys_that_are("free")
 _NETWORK_HASH = "network contents"  # the key for a hash of a user's network

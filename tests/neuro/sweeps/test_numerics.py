@@ -12,7 +12,7 @@ from staer_neuro.sweeps.rows import NUMERICS
 
 # By version and method: the last loss, and the size of the deployed head.
 PINNED = {
-    3: {
+    4: {
         "sgd": (1.7583, 1.0746),
         "joint": (1.7583, 1.0746),
         "er": (1.6665, 2.2786),
@@ -58,7 +58,7 @@ def test_training_gives_what_this_version_of_the_numerics_gave(method):
 
 
 # By version and neuron: the spikes that a pass sends, and the size of its gradient.
-SPIKING = {3: {"hard": (194, 270.43), "soft": (174, 399.55), "subtract": (244, 446.40)}}
+SPIKING = {4: {"hard": (194, 270.43), "soft": (174, 399.55), "subtract": (244, 446.40)}}
 NEURONS = {
     "hard": {},
     "soft": {"reset": "soft", "surrogate": "sigmoid"},
