@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -254,8 +255,16 @@ def _train(
     return files, time.monotonic() - started
 
 
+def _end_with(sweep: int) -> None:
+    """Stop if the sweep is killed, or this run would hold its folder against the next sweep."""
+    while os.getppid() == sweep:
+        time.sleep(1)
+    os._exit(1)
+
+
 def _work() -> None:
     """Train the one run that `_run` pickles to standard input, and print the peak memory."""
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     data, folder, recipe, origin = pickle.load(sys.stdin.buffer)
     try:
         Run(folder).check_usable()

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -55,6 +55,23 @@ def test_a_failure_stops_nothing_and_rows_are_enough_to_skip(grid, tmp_path, cli
     grid.write_text(GRID.replace("[0, 1]", "[0]"))
     assert staer.sweep(grid, tmp_path / "out")["table"] == summary["table"]
     assert not list((tmp_path / "out/runs").iterdir())
+
+
+def test_a_killed_sweep_leaves_no_run_training(grid, tmp_path):
+    grid.write_text(GRID.replace("epochs = 6", "epochs = 10000").replace("[0, 1]", "[0]"))
+    program = "import sys, staer_neuro; staer_neuro.sweep(*sys.argv[1:], jobs=1)"
+    with subprocess.Popen([sys.executable, "-c", program, grid, tmp_path / "out"]) as sweep:
+        wait_for(lambda: list(tmp_path.glob("out/runs/*")))
+        workers = psutil.Process(sweep.pid).children()
+        sweep.kill()
+
+    def has_ended(worker):
+        with suppress(psutil.NoSuchProcess):
+            return worker.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    assert workers
+    wait_for(lambda: all(map(has_ended, workers)))
 
 
 @pytest.fixture
