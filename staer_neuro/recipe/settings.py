@@ -306,7 +306,9 @@ class NetworkSettings(Settings):
 
 
 class LearningSettings(Settings):
-    method: str = setting("staer", "The continual learning method", "fixed", flag_on="train")
+    method: str = setting(
+        "staer", "The continual learning method (`er` for signals)", "fixed", flag_on="train"
+    )
     seed: int = setting(0, "The random seed", "fixed", flag_on="train", ge=0, lt=2**63)
     buffer: NonNegativeInt = setting(
         200,

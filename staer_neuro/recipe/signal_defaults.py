@@ -1,4 +1,4 @@
-"""The defaults that suit signals. They were chosen on validation speakers and people."""
+"""The defaults that suit signals. They were tuned on validation speakers and people."""
 
 from typing import Any
 
@@ -18,6 +18,8 @@ def usual(how: SignalInput, tasks: list[Task]) -> dict[str, Any]:
     """The settings that apply to signals unless the recipe states them."""
     classes = len({label for task in tasks for label in task.labels})
     return {
+        # Alignment gains nothing on words or gestures, and its traces outweigh the stored samples.
+        "method": "er",
         "batch_size": 32,
         "label_smoothing": 0.1,
         # A single step's logits are far noisier than an image's.

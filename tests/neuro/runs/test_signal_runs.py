@@ -65,6 +65,7 @@ def sound_run(shared, words):
 def test_sound_gets_the_temporal_network_and_is_told_apart_by_order(sound_run):
     recipe, metrics = Run(sound_run).recipe, Run(sound_run).metrics
     assert (recipe.network, recipe.neuron, recipe.steps) == ("temporal", "adaptive", 32)
+    assert recipe.method == "er"
     scores = {name: each["class_il"]["faa"] for name, each in metrics["runtimes"].items()}
     assert set(scores) == {"torch", "onnx", "integer"}
     assert min(scores.values()) > 75  # without the order, 50 would be the best possible
@@ -98,8 +99,10 @@ def test_a_new_word_is_taught_or_learnt(sound_run, tmp_path):
         assert labels.count("i-u-a") >= 5, result  # of 10, among five classes
 
 
-def test_staer_stores_traces_of_the_sound_played_faster_and_slower(sound_run):
-    state = read_checkpoint(Run(sound_run), 2)
+def test_staer_stores_traces_of_the_sound_played_faster_and_slower(words, tmp_path):
+    settings = BRIEF | {"limit": 6, "test_limit": 2, "deploy": "none"}
+    staer.train(words, tmp_path / "run", method="staer", **settings)
+    state = read_checkpoint(Run(tmp_path / "run"), 2)
     lengths = [state[f"memory/{name}"].shape[1] for name in ("contracted", "trace", "expanded")]
     assert lengths == [16, 32, 64] and state["memory/samples"].shape[1:] == (32, 32, 1, 1)
 
@@ -121,7 +124,7 @@ def test_every_method_takes_signals(method, moves, tmp_path):
 
 def test_a_run_on_signals_is_repeatable(moves, tmp_path):
     for name in "ab":
-        staer.train(moves, tmp_path / name, compiled=True, **BRIEF)
+        staer.train(moves, tmp_path / name, method="staer", compiled=True, **BRIEF)
     first, second = (read_checkpoint(Run(tmp_path / name), 2) for name in "ab")
     assert all(np.array_equal(first[key], second[key], equal_nan=True) for key in first)
 
