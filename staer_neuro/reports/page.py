@@ -237,7 +237,8 @@ def line_chart(
     """Lay out each series from x = `unit` on. `matches` weighs links between the first two."""
     known = [value for values in series.values() for value in values if value is not None] or [0]
     count = max(map(len, series.values()), default=1)
-    rough = (max(known) - min(known) or 1) / 4
+    # Equal means may differ in their last bit, which is too small a range to divide.
+    rough = (round(max(known) - min(known), 9) or 1) / 4
     power = 10 ** np.floor(np.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     low, high = np.floor(min(known) / step) * step, np.ceil(max(known) / step) * step

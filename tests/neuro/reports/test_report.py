@@ -62,3 +62,9 @@ def test_runs_are_compared_in_one_page(run, windowed_run, tmp_path, cli):
 def test_a_flat_curve_keeps_its_axis_within_what_is_possible(accuracy):
     ticks = [float(label) for _, label in line_chart({"a": [accuracy] * 3}, "task").y_ticks]
     assert accuracy in ticks and 0 <= min(ticks) < max(ticks) <= 100
+
+
+def test_accuracies_that_differ_in_their_last_bit_are_drawn_as_a_flat_line():
+    (line,) = line_chart({"torch": [97.0, 97.00000000000001]}, "task").lines
+    (_, first), (_, second) = line.points
+    assert first == second

@@ -357,7 +357,8 @@ def test_a_bundle_holds_no_sample_and_refuses_newer_statistics(source, monkeypat
 def test_training_deploys_the_same_head_when_asked(tmp_path):
     data, run = write_npz(tmp_path / "data.npz"), tmp_path / "run"
     settings = TINY | {"width": 4, "head": "lda", "head_layer": "block1b", "augment.shift": 0}
-    metrics = staer.train(data, run, **settings)
+    # Left open, the precision would depend on the processor, and so would so small a network.
+    metrics = staer.train(data, run, precision="fp32", **settings)
     assert {results["class_il"]["faa"] for results in metrics["runtimes"].values()} == {100}
     last, exported = (
         staer.open_bundle(run / "bundles/task-02"),
