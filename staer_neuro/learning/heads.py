@@ -42,7 +42,7 @@ def discriminant(statistics: ClassStatistics) -> np.ndarray:
     """Return the weights of a linear discriminant with equal priors, with its bias folded in."""
     means, covariance = statistics.means.astype(float), statistics.covariance.astype(float)
     shares, identity = statistics.counts / statistics.counts.sum(), ridge(covariance)
-    # A ridge as large as the mean variance allows for few samples, and for the error of the drift.
+    # The ridge is large, since the statistics come from few samples or from an estimate of drift.
     weight, bias = solve_lda(means, covariance + identity)
     moments = covariance + (means.T * shares) @ means
     constant = constant_feature(moments + identity / 100, shares @ means)

@@ -256,7 +256,7 @@ def _train(
 
 
 def _end_with(sweep: int) -> None:
-    """Stop if the sweep is killed, or this run would hold its folder against the next sweep."""
+    """End this process once the sweep's has gone, so that the next sweep can lock the run."""
     while os.getppid() == sweep:
         time.sleep(1)
     os._exit(1)

@@ -357,7 +357,7 @@ def test_a_bundle_holds_no_sample_and_refuses_newer_statistics(source, monkeypat
 def test_training_deploys_the_same_head_when_asked(tmp_path):
     data, run = write_npz(tmp_path / "data.npz"), tmp_path / "run"
     settings = TINY | {"width": 4, "head": "lda", "head_layer": "block1b", "augment.shift": 0}
-    # Left open, the precision would depend on the processor, and so would so small a network.
+    # The default precision depends on the processor, and in bf16 this tiny network scores 95.
     metrics = staer.train(data, run, precision="fp32", **settings)
     assert {results["class_il"]["faa"] for results in metrics["runtimes"].values()} == {100}
     last, exported = (
