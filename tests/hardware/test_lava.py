@@ -270,6 +270,10 @@ def test_the_manuals_snippets_run_with_no_part_of_ours(bundle_copy, number):
     np.testing.assert_allclose(np.load(bundle_copy / "logits.npy"), expected, rtol=1e-6)
 
 
+def processes_of(script):
+    return [p for p in psutil.process_iter(["cmdline"]) if str(script) in (p.info["cmdline"] or ())]
+
+
 FAULTY_WORKER = """
 import runpy, sys, time
 from lava.proc.conv.models import AbstractPyConvModel
@@ -303,10 +307,38 @@ def test_a_broken_worker_is_named_and_leaves_nothing(tmp_path, monkeypatch, faul
         LavaRuntime(graph).run(np.ones((1, 1, 1, 2, 2)))
     segments = re.findall(r"/dev/shm/psm_\w+", (tmp_path / "shared").read_text())
     assert segments and not any(map(os.path.exists, segments))
-    assert not [
-        p for p in psutil.process_iter(["cmdline"]) if str(script) in (p.info["cmdline"] or ())
-    ]
+    assert not processes_of(script)
     assert not list((tmp_path / "temporary").iterdir())
+
+
+HANGS_ON_STOP = """
+PyLoihiProcessModel._stop = lambda model: time.sleep(999)
+"""
+# A message arrives while a process is still busy with the one before, and is queued only later.
+LATE_MESSAGES = """
+from lava.magma.compiler.channels.pypychannel import CspRecvQueue
+put, get = CspRecvQueue.put_nowait, CspRecvQueue.get
+CspRecvQueue.put_nowait = lambda queue, item: (time.sleep(0.1 * queue.qsize()), put(queue, item))
+CspRecvQueue.get = lambda queue, **options: (time.sleep(0.02), get(queue, **options))[1]
+"""
+
+
+@pytest.mark.parametrize("fault", [HANGS_ON_STOP, LATE_MESSAGES], ids=["stop", "late"])
+def test_a_stall_inside_lava_loses_no_answer(tmp_path, monkeypatch, fault):
+    from staer_hardware.backends.lava import runtime as lava
+
+    script = tmp_path / "stalling.py"
+    script.write_text(
+        "import runpy, time\nfrom lava.magma.core.model.py.model import PyLoihiProcessModel\n"
+        f"{fault}runpy.run_path({str(lava.WORKER)!r}, run_name='__main__')"
+    )
+    monkeypatch.setattr(lava, "WORKER", script)
+    monkeypatch.setattr("staer_hardware.backends.lava.supervisor._GRACE_SECONDS", 2)
+    monkeypatch.setenv("STAER_LAVA_TIMEOUT", "30")
+    graph = graph_of((1, 1, 1), 2, layer("stem", INPUT, ONE, 20, reset="soft"))
+    output = LavaRuntime(graph).run(recording([17, 11]), spikes=True)
+    assert output.spikes["stem"].ravel().tolist() == [1, 0]
+    assert not processes_of(script)
 
 
 def test_a_worker_that_dies_at_once_is_named():

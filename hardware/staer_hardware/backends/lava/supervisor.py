@@ -53,6 +53,8 @@ def _follow(worker: "subprocess.Popen[bytes]", timeout: float) -> Iterator[None]
                 last_message = line.strip() if line[:1].isalpha() else last_message
             elif line == "@done":
                 return
+            elif line == "@stopping":
+                stage, deadline = "stopping", time.monotonic() + _GRACE_SECONDS
             else:
                 deadline = time.monotonic() + timeout
                 if line == "@step":
@@ -60,6 +62,8 @@ def _follow(worker: "subprocess.Popen[bytes]", timeout: float) -> Iterator[None]
                 else:
                     stage = line[1:]
     else:
+        if stage == "stopping" and not raised:
+            return  # every answer is written, and `_end` stops what Lava could not
         cause = f"timed out after {timeout:g} s (set STAER_LAVA_TIMEOUT to wait longer)"
     if raised:
         cause = f"failed ({last_message})"

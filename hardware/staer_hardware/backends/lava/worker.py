@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from lava.magma.compiler.channels import pypychannel
 from lava.magma.core import run_configs
 from lava.magma.core.decorator import implements, requires, tag
 from lava.magma.core.model.py.model import PyLoihiProcessModel
@@ -82,6 +83,17 @@ class FastConvModel(PyConvModelFixed):
         patches = windows[::stride_x, ::stride_y].astype(np.float32, order="C")
         sums = patches.reshape(-1, *self.matrix.shape[:2]).swapaxes(0, 1) @ self.matrix
         self.a_buf = sums.swapaxes(0, 1).reshape(self.a_out.shape).astype(np.int32)
+
+
+class RecheckingCondition(threading.Condition):
+    """Makes a waiting process look at its ports again, since Lava can fail to wake it.
+
+    A port gives no notice of a message that follows an unread one, even if the process has read
+    that one and gone to sleep before the new one is queued.
+    """
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return super().wait(timeout or 0.5)
 
 
 def load_lava(job: dict[str, Any]) -> tuple[Any, list[Any]]:
@@ -156,5 +168,6 @@ if __name__ == "__main__":
     multiprocessing.set_start_method("fork", force=True)
     resource_tracker.ensure_running()  # one tracker for all the processes that Lava forks
     threading.Thread(target=end_with_supervisor, daemon=True).start()
+    pypychannel.Condition = RecheckingCondition
     report_exceptions()
     run(Path(sys.argv[1]))
