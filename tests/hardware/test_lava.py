@@ -44,7 +44,7 @@ from staer_hardware.backends.lava.environment import (
     ready_python,
 )
 from staer_hardware.backends.lava.runtime import LavaRuntime, NetxRuntime
-from staer_hardware.backends.lava.supervisor import supervise
+from staer_hardware.backends.lava.supervisor import WORKER, supervise
 
 GRAPHS = int(os.environ.get("STAER_TEST_GRAPHS", 6))
 ONE = np.full((1, 1, 1, 1), 2)
@@ -270,18 +270,25 @@ def test_the_manuals_snippets_run_with_no_part_of_ours(bundle_copy, number):
     np.testing.assert_allclose(np.load(bundle_copy / "logits.npy"), expected, rtol=1e-6)
 
 
+def use_faulty_worker(folder, monkeypatch, fault):
+    """Make the runtime start the real worker after the code `fault`, and return that script."""
+    script = folder / "faulty.py"
+    start = f"runpy.run_path({str(WORKER)!r}, run_name='__main__')"
+    script.write_text(f"import runpy, sys, time\n{fault}\n{start}")
+    monkeypatch.setattr("staer_hardware.backends.lava.runtime.WORKER", script)
+    return script
+
+
 def processes_of(script):
     return [p for p in psutil.process_iter(["cmdline"]) if str(script) in (p.info["cmdline"] or ())]
 
 
-FAULTY_WORKER = """
-import runpy, sys, time
+FAULTY_CONV = """
 from lava.proc.conv.models import AbstractPyConvModel
 def run_spk(self):
     open(sys.argv[1] + "/../../shared", "w").write(open("/proc/self/maps").read())
     {fault}
 AbstractPyConvModel.run_spk = run_spk
-runpy.run_path({worker!r}, run_name="__main__")
 """
 
 
@@ -294,12 +301,8 @@ runpy.run_path({worker!r}, run_name="__main__")
     ],
 )
 def test_a_broken_worker_is_named_and_leaves_nothing(tmp_path, monkeypatch, fault, message):
-    from staer_hardware.backends.lava import runtime as lava
-
-    script = tmp_path / "faulty.py"
-    script.write_text(FAULTY_WORKER.format(fault=fault, worker=str(lava.WORKER)))
+    script = use_faulty_worker(tmp_path, monkeypatch, FAULTY_CONV.format(fault=fault))
     (tmp_path / "temporary").mkdir()
-    monkeypatch.setattr(lava, "WORKER", script)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
     monkeypatch.setenv("STAER_LAVA_TIMEOUT", "12")
     graph = graph_of((1, 2, 2), 1, layer("stem", INPUT, ONE, 1))  # one pixel would make it a Dense
@@ -312,6 +315,7 @@ def test_a_broken_worker_is_named_and_leaves_nothing(tmp_path, monkeypatch, faul
 
 
 HANGS_ON_STOP = """
+from lava.magma.core.model.py.model import PyLoihiProcessModel
 PyLoihiProcessModel._stop = lambda model: time.sleep(999)
 """
 # A message arrives while a process is still busy with the one before, and is queued only later.
@@ -325,14 +329,7 @@ CspRecvQueue.get = lambda queue, **options: (time.sleep(0.02), get(queue, **opti
 
 @pytest.mark.parametrize("fault", [HANGS_ON_STOP, LATE_MESSAGES], ids=["stop", "late"])
 def test_a_stall_inside_lava_loses_no_answer(tmp_path, monkeypatch, fault):
-    from staer_hardware.backends.lava import runtime as lava
-
-    script = tmp_path / "stalling.py"
-    script.write_text(
-        "import runpy, time\nfrom lava.magma.core.model.py.model import PyLoihiProcessModel\n"
-        f"{fault}runpy.run_path({str(lava.WORKER)!r}, run_name='__main__')"
-    )
-    monkeypatch.setattr(lava, "WORKER", script)
+    script = use_faulty_worker(tmp_path, monkeypatch, fault)
     monkeypatch.setattr("staer_hardware.backends.lava.supervisor._GRACE_SECONDS", 2)
     monkeypatch.setenv("STAER_LAVA_TIMEOUT", "30")
     graph = graph_of((1, 1, 1), 2, layer("stem", INPUT, ONE, 20, reset="soft"))
