@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from .events.recording import Events
 from .labels import in_order
 from .preprocessing import Preprocessing
 from .progress import log
@@ -33,6 +34,13 @@ class RawEvents(NamedTuple):
     seconds: float
 
 
+class EventClip(NamedTuple):
+    """The events of one sample as the camera sent them, before any cropping or downscaling."""
+
+    events: Events  # in time order, with times from the sample's start
+    length_us: int
+
+
 class _Joined:
     """The samples of several splits, one after another."""
 
@@ -49,6 +57,9 @@ class _Joined:
 
     def events(self, rows: np.ndarray) -> Iterator[RawEvents]:
         return chain.from_iterable(part.raw_events() for part in self._selections(rows))
+
+    def clips(self, rows: np.ndarray) -> Iterator[EventClip]:
+        return chain.from_iterable(part.event_clips() for part in self._selections(rows))
 
     def signals(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return chain.from_iterable(part.raw_signals() for part in self._selections(rows))
@@ -71,6 +82,8 @@ class Split:
     events: Callable[[np.ndarray], Iterator[RawEvents]] | None = None
     # Gives the raw samples of some rows, before the front end. Only a split of signals has it.
     signals: Callable[[np.ndarray], Iterator[np.ndarray]] | None = None
+    # Like `events`, but with their times and their places on the sensor.
+    clips: Callable[[np.ndarray], Iterator[EventClip]] | None = None
 
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
@@ -87,7 +100,8 @@ class Split:
         domains = np.concatenate([part.domains for part in parts])
         events = joined.events if all(part.events for part in parts) else None
         signals = joined.signals if all(part.signals for part in parts) else None
-        return replace(whole, domains=domains, events=events, signals=signals)
+        clips = joined.clips if all(part.clips for part in parts) else None
+        return replace(whole, domains=domains, events=events, signals=signals, clips=clips)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -116,6 +130,11 @@ class Split:
         """Yield each sample's events before binning. The split must come from recordings."""
         assert self.events is not None
         return self.events(self.rows)
+
+    def event_clips(self) -> Iterator[EventClip]:
+        """Yield each sample as the camera sent it. The split must come from recordings."""
+        assert self.clips is not None
+        return self.clips(self.rows)
 
     def raw_signals(self) -> Iterator[np.ndarray]:
         """Yield each clip as a device gets it: whole numbers `[length, channels]`, not padded."""

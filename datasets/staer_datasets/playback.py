@@ -62,7 +62,8 @@ def play(split: Split, playback: Playback, preprocessing: Preprocessing) -> Spli
     check_has_time(preprocessing)
     source = preprocessing.source if isinstance(preprocessing, SignalInput) else "events"
     frames = _Played(split, playback, source)
-    return replace(split, frames=frames, rows=np.arange(len(split)), events=None, signals=None)
+    rows = np.arange(len(split))
+    return replace(split, frames=frames, rows=rows, events=None, signals=None, clips=None)
 
 
 @dataclass(frozen=True)

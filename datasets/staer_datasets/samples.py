@@ -126,7 +126,7 @@ def read_in_groups(
 
     There is only one group, unless the samples have fixed steps, which can make them large.
     """
-    inputs = list(_one_by_one(given, preprocessing, reading))
+    inputs = list(one_by_one(given, preprocessing, reading))
     names = [str(one) if isinstance(one, Path) else f"array {i}" for i, one in enumerate(inputs)]
     size = _GROUP_BYTES // math.prod(preprocessing.sample_shape)
     size = max(1, size if preprocessing.kind == "steps" else len(inputs))
@@ -175,7 +175,7 @@ def _from_clip(name: str, array: np.ndarray, how: SignalInput, reading: ReadingS
     return from_signal(open_signal(name, array, reading, how), how)
 
 
-def _one_by_one(
+def one_by_one(
     given: Any, preprocessing: Preprocessing, reading: ReadingSettings
 ) -> Iterator[Path | np.ndarray]:
     if isinstance(given, str | os.PathLike):
@@ -192,6 +192,16 @@ def _one_by_one(
         array = as_array("the array", given)
         for one in array if _is_batch(array, preprocessing, reading) else [array]:
             yield _checked(one, preprocessing)
+
+
+def is_binned(one: Path | np.ndarray, preprocessing: EventInput | SignalInput) -> bool:
+    """Whether an input holds frames, and not the raw events or readings that they are made of."""
+    if isinstance(preprocessing, SignalInput):
+        return not isinstance(one, Path) and one.shape == preprocessing.sample_shape
+    if not isinstance(one, Path):
+        return not _are_events(one, preprocessing)
+    is_sample = one.suffix.lower() == ".npy" and _is_a_sample(load_npy(one), preprocessing)
+    return is_sample or _is_npz_of_frames(one)
 
 
 def _is_npz_of_frames(path: Path) -> bool:

@@ -1,6 +1,6 @@
 """`Recording`, which yields events in chunks to bound memory, and its summary and sanity checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -20,8 +20,20 @@ class Events(NamedTuple):
     y: np.ndarray
     on: np.ndarray  # bool
 
-    def select(self, which: np.ndarray) -> "Events":
+    def select(self, which: np.ndarray | slice) -> "Events":
         return Events(*(column[which] for column in self))
+
+    def later(self, by_us: int) -> "Events":
+        return self._replace(t=self.t + by_us)
+
+
+def in_time_order(chunks: Iterable[Events]) -> Events:
+    """Join any number of chunks and sort them. Events that have the same time keep their order."""
+    none = Events(*(np.zeros(0, dtype) for dtype in (np.int64, np.int32, np.int32, bool)))
+    columns = zip(none, *chunks, strict=True)
+    events = Events(*(np.concatenate(c, dtype=c[0].dtype, casting="unsafe") for c in columns))
+    is_sorted = (events.t[1:] >= events.t[:-1]).all()
+    return events if is_sorted else events.select(np.argsort(events.t, kind="stable"))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A file of frames holds one sample's event counts, `[F, 2, H, W]`, as SpikingJell
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -56,13 +57,19 @@ def _entries(layout: Layout) -> list[list[Entry]]:
 def _signal_layout(root: Folder, suffixes: frozenset[str], request: Request) -> Layout:
     model = request.fixed_preprocessing(SignalInput)
     options = ReadOptions(request.settings.reading, model.reading if model else ReadingSettings())
+    labels_itself = self_labelling(options)
+    return find_layout(root, suffixes, request.scored_splits, labels_itself, are_signals=True)
+
+
+def self_labelling(options: ReadOptions) -> Callable[[Path], bool]:
+    """A test of whether a signal has a span file or a label column, which reads each file once."""
 
     @cache
     def labels_itself(path: Path) -> bool:
         is_table = path.suffix.lower() in TEXT_SUFFIXES
         return bool(labels_file(path)) or (is_table and has_label_column(path, options))
 
-    return find_layout(root, suffixes, request.scored_splits, labels_itself, are_signals=True)
+    return labels_itself
 
 
 def _signal_suffixes(root: Folder, request: Request) -> frozenset[str] | None:

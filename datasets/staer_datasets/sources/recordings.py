@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import cache
-from ..dataset import Dataset, Frames, RawEvents, Split
+from ..dataset import Dataset, EventClip, Frames, RawEvents, Split
 from ..errors import DataError
 from ..events.binning import (
     all_warnings,
@@ -31,7 +31,7 @@ from ..events.binning import (
 )
 from ..events.formats import open_recording
 from ..events.formats.arrays import events_from_array
-from ..events.recording import Recording, Summary, summarise
+from ..events.recording import Recording, Summary, check_coordinates, in_time_order, summarise
 from ..labels import warn_of_similar_labels
 from ..preprocessing import EventInput, ReadOptions
 from ..progress import log, track, warn_by_name
@@ -157,7 +157,8 @@ class _Windows:
 
     def splits(self, frames: Frames) -> tuple[Split, Split]:
         """The training and the test split, whose samples are read from `frames`."""
-        every = replace(Split.of(frames, self._labels, self._origins), events=self.raw_events)
+        every = Split.of(frames, self._labels, self._origins)
+        every = replace(every, events=self.raw_events, clips=self.clips)
         is_train = self._origins < self._recordings.train_count
         return every.select(is_train), every.select(~is_train)
 
@@ -186,19 +187,23 @@ class _Windows:
 
     def raw_events(self, rows: np.ndarray) -> Iterator[RawEvents]:
         """The events of each sample before binning, for a runtime that takes them one by one."""
+        for row, (events, length) in zip(rows, self.clips(rows), strict=True):
+            name = self._recordings.entries[self._origins[row]].name
+            cells = locate(name, events, self._binning)[1] if len(events.t) else events.x
+            yield RawEvents(cells, length / 1e6)
+
+    def clips(self, rows: np.ndarray) -> Iterator[EventClip]:
         recordings, window_us = self._recordings, self._binning.window_us
         for origin, own_rows in groupby(rows, lambda row: int(self._origins[row])):
             entry, first_row = recordings.entries[origin], np.searchsorted(self._origins, origin)
-            opened = entry.open(recordings.options)
-            chunks = [locate(entry.name, events, self._binning) for events in opened]
-            times, cells = map(np.concatenate, zip(*chunks, strict=True))
-            order = np.argsort(times, kind="stable")
-            times, cells = times[order], cells[order]
             windows = sampled_windows(recordings.spans(entry), self._binning)
+            events = in_time_order(entry.open(recordings.options))
+            check_coordinates(entry.name, events, self._binning.sensor)
             for window in (windows[row - first_row] for row in own_rows):
                 length = min(window.length, window_us or window.length)
-                inside = slice(*np.searchsorted(times, [window.start, window.start + length]))
-                yield RawEvents(cells[inside], length / 1e6)
+                inside = slice(*np.searchsorted(events.t, [window.start, window.start + length]))
+                # Copied, so that a clip does not keep its whole recording in memory.
+                yield EventClip(in_time_order([events.select(inside).later(-window.start)]), length)
 
 
 def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dataset:

@@ -35,7 +35,7 @@ from .recordings import Entry, in_parallel
 
 
 @dataclass(frozen=True)
-class _Reader:
+class SignalReader:
     """Opens the recordings of a data set alike."""
 
     settings: ReadingSettings
@@ -58,7 +58,7 @@ class _Reader:
         path = cache.path_for("signal", digest := entry.digest(), self.key(entry))
         return digest, cache.cached(path, SignalSummary, lambda: summarise_signal(self.open(entry)))
 
-    def following(self, first: Entry) -> "_Reader":
+    def following(self, first: Entry) -> "SignalReader":
         """Without a model or `columns`, the first table decides the channels and their order."""
         if self.model or self.settings.columns or not _are_tables([first]):
             return self
@@ -74,7 +74,7 @@ class _Reader:
 class _Clips:
     """Where each sample lies in its recording, so that its raw samples can be read again."""
 
-    reader: _Reader
+    reader: SignalReader
     how: SignalInput
     entries: list[Entry]
     clips: list[Clip]
@@ -94,16 +94,16 @@ def from_signals(request: Request, train: Sequence[Entry], test: Sequence[Entry]
             "Give it arrays [N, T, features] of the input that it was trained on."
         )
     settings, names = request.settings, [entry.name for entry in entries]
-    reader = _Reader(settings.reading, fixed).following(entries[0])
+    reader = SignalReader(settings.reading, fixed).following(entries[0])
     digests, summaries = zip(*in_parallel(reader.scan, entries, "Reading signals"), strict=True)
     _check_alike(names, summaries)
     check_source(names[0], summaries[0].source, fixed, settings)
     rate = fixed.front_end.rate if fixed else choose_rate(names, summaries, settings.rate)
-    by_column = _are_labelled_by_column(request.name, entries, summaries)
+    by_column = are_labelled_by_column(request.name, entries, summaries)
 
     def spans_at(rate: float | None) -> list[list[Clip]]:
         pairs = zip(entries, summaries, strict=True)
-        return [_spans(entry, summary, rate, by_column, reader) for entry, summary in pairs]
+        return [labelled_clips(entry, summary, rate, by_column, reader) for entry, summary in pairs]
 
     spans, known = spans_at(rate), slice(len(train) or None)
     if not any(spans[known]):
@@ -160,7 +160,7 @@ def from_signals(request: Request, train: Sequence[Entry], test: Sequence[Entry]
 
 
 def _frames(
-    reader: _Reader, entry: Entry, how: SignalInput, clips: list[Clip]
+    reader: SignalReader, entry: Entry, how: SignalInput, clips: list[Clip]
 ) -> Iterator[tuple[np.ndarray, int]]:
     """Yield each sample, and what its features would sum to if counts of spikes had no limit."""
     for raw in raw_clips(reader.open(entry), how, clips):
@@ -169,7 +169,7 @@ def _frames(
 
 
 def _scaled(
-    reader: _Reader, how: SignalInput, files: Sequence[tuple[Entry, str, list[Clip]]]
+    reader: SignalReader, how: SignalInput, files: Sequence[tuple[Entry, str, list[Clip]]]
 ) -> SignalInput:
     """Scale a sensor's channels by the labelled parts only, since the rest may be mostly idle."""
 
@@ -205,7 +205,7 @@ def _check_alike(names: Sequence[str], summaries: Sequence[SignalSummary]) -> No
             )
 
 
-def _are_labelled_by_column(
+def are_labelled_by_column(
     name: str, entries: Sequence[Entry], summaries: Sequence[SignalSummary]
 ) -> bool:
     """Whether a label column names the classes, where a folder or a list names them too.
@@ -221,8 +221,8 @@ def _are_labelled_by_column(
     return bool(mixed)
 
 
-def _spans(
-    entry: Entry, summary: SignalSummary, rate: float | None, by_column: bool, reader: _Reader
+def labelled_clips(
+    entry: Entry, summary: SignalSummary, rate: float | None, by_column: bool, reader: SignalReader
 ) -> list[Clip]:
     """The labelled parts of a recording: from its span file or its label column, or all of it."""
     whole, ranges = whole_clip(summary, rate, entry.label), summary.runs
