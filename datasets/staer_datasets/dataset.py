@@ -258,11 +258,14 @@ class Dataset:
     # Makes the same samples with a sensor's scaling fitted on the given training origins alone. It
     # is set until the split has decided which origins those are.
     rescaled: "Callable[[np.ndarray], Dataset] | None" = None
+    # The user's recordings of the background, cut into samples that have empty labels.
+    background: Split | None = None
 
     def scoring_of(self, label: str) -> str:
         return self.scored_as.get(label, self.scored_on)
 
     def fingerprint(self) -> str:
         """A hash of the samples and labels, which does not depend on where the files are."""
-        both = self.train.fingerprint() + self.test.fingerprint()
-        return hashlib.sha256(both.encode()).hexdigest()
+        splits = self.train, self.test, self.background
+        every = "".join(split.fingerprint() for split in splits if split is not None)
+        return hashlib.sha256(every.encode()).hexdigest()

@@ -67,7 +67,7 @@ def split_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
         log.warning(f"Scoring on {len(held)} validation samples, taken from the training split.")
     if len(held) and dataset.rescaled:  # the scaling must not have seen the held-out samples
         again = dataset.rescaled(np.unique(train.origins))
-        dataset = replace(dataset, preprocessing=again.preprocessing)
+        dataset = replace(dataset, preprocessing=again.preprocessing, background=again.background)
         train, test, held = (
             replace(each, frames=again.train.frames, signals=again.train.signals)
             for each in (train, test, held)

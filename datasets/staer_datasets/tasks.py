@@ -19,6 +19,7 @@ from .errors import DataError
 from .progress import log
 from .settings import DataSettings
 from .sources import Loader, Request
+from .sources.layout import BACKGROUND
 from .sources.listing import children, label_of, printable
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -102,12 +103,16 @@ def domains_from_folders(root: Path, request: Request, load: Loader) -> Dataset:
     """Load each subfolder of `root` as a domain. The first one decides the preprocessing."""
     parts = {}
     for folder in filter(Path.is_dir, children(root) if root.is_dir() else ()):
-        domain = label_of(folder)
+        if BACKGROUND.fullmatch(domain := label_of(folder)):
+            log.warning(f"{folder}: is left out. Move it into the domain that it belongs to.")
+            continue
         part = parts[domain] = load(folder, replace(request, name=printable(folder)))
         request = replace(request, preprocessing=part.preprocessing)
     if not parts:
         raise DataError(f"{root}: has no domains. Lay them out as <domain>/train/<class>/<file>.")
-    return _join_domains(request.name, parts)
+    found = [part.background for part in parts.values() if part.background]
+    background = Split.joined(found) if found else None
+    return replace(_join_domains(request.name, parts), background=background)
 
 
 def _join_domains(name: str, parts: dict[str, Dataset]) -> Dataset:

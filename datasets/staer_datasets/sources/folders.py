@@ -17,7 +17,7 @@ from ..events.formats import RECORDING_SUFFIXES
 from ..events.formats.arrays import array_names, load_npy, read_arrays
 from ..images.files import IMAGE_SUFFIXES, preprocessing_for_files, read_image
 from ..preprocessing import ImageInput, ReadOptions, SignalInput
-from ..progress import limited_warnings, track
+from ..progress import limited_warnings, log, track
 from ..settings import ReadingSettings
 from ..signals.columns import has_label_column, kind_of_table
 from ..signals.formats import SOUND_SUFFIXES, are_spikes
@@ -25,6 +25,7 @@ from ..spans import labels_file
 from ..tables import TEXT_SUFFIXES
 from . import Request
 from .arrays import from_frame_sequences
+from .background import with_background
 from .layout import Layout, find_layout
 from .listing import Folder, LabelledFiles
 from .recordings import Entry, from_recordings
@@ -38,14 +39,22 @@ def load_folder(root: Folder, request: Request) -> Dataset:
         layout = _signal_layout(root, suffixes, request)
         dataset = from_signals(request, *_entries(layout))
     elif _holds_recordings(root):
-        layout = find_layout(root, RECORDING_SUFFIXES, request.scored_splits)
+        layout = find_layout(root, RECORDING_SUFFIXES, request.scored_splits, has_background=True)
         if holds_frames((layout.train or layout.test)[0][0]):
+            if layout.background:
+                log.warning(
+                    f"{layout.background[0].parent}: is left out, since only a data set of raw "
+                    "recordings can use a background."
+                )
+                layout = replace(layout, background=())
             dataset = _from_frame_files(layout, request)
         else:
             dataset = from_recordings(request, *_entries(layout))
     else:
         layout = find_layout(root, IMAGE_SUFFIXES, request.scored_splits)
         dataset = from_image_files(layout, request)
+    if layout.background:
+        dataset = with_background(dataset, request, layout)
     names = [path.relative_to(root.path).as_posix() for path, _ in layout.train]
     return replace(dataset, scored_on=layout.scored_on, file_names=names)
 
@@ -58,7 +67,9 @@ def _signal_layout(root: Folder, suffixes: frozenset[str], request: Request) -> 
     model = request.fixed_preprocessing(SignalInput)
     options = ReadOptions(request.settings.reading, model.reading if model else ReadingSettings())
     labels_itself = self_labelling(options)
-    return find_layout(root, suffixes, request.scored_splits, labels_itself, are_signals=True)
+    return find_layout(
+        root, suffixes, request.scored_splits, labels_itself, are_signals=True, has_background=True
+    )
 
 
 def self_labelling(options: ReadOptions) -> Callable[[Path], bool]:

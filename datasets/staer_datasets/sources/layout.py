@@ -1,8 +1,8 @@
 """Working out a folder's layout: which files are samples, and each one's class and split."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import DataError, conversion_advice
@@ -29,6 +29,9 @@ _CONTAINER = re.compile(
 _SESSION = re.compile(
     r"(user|subject|person|participant|session|take|trial|day|s|p)[ _-]?\d.*", re.I
 )
+BACKGROUND = re.compile(r"_background(_noise)?_", re.I)
+# Among class folders this may well be a class, as it is in N-CARS.
+_BACKGROUND_BESIDE_SPLITS = re.compile(r"background(_noise)?", re.I)
 _ARCHIVE = re.compile(r"(.+?)\.(zip|tar|tgz|tar\.\w+|7z|rar)", re.I)
 
 
@@ -37,6 +40,7 @@ class Layout:
     train: LabelledFiles
     test: LabelledFiles
     scored_on: str = TEST
+    background: Sequence[Path] = ()
 
 
 def find_layout(
@@ -45,13 +49,16 @@ def find_layout(
     scored: tuple[str, str] = (TEST, VALIDATION),
     labels_itself: Callable[[Path], object] = labels_file,
     are_signals: bool = False,
+    has_background: bool = False,
 ) -> Layout:
     """Find the class and split of each file in `everything` that ends in one of `suffixes`.
 
     Signals are published in more layouts. Applying those to images and events would give the data
-    of existing runs another split.
+    of existing runs another split. With `has_background`, folders that are named for the
+    background are no classes.
     """
     top = everything.keeping(suffixes, labels_itself)
+    top, background = _without_background(top) if has_background else (top, [])
     listed = labelled_lists(top) if are_signals and not _split_folders(top) else {}
     root = top if listed else _unwrapped(top)
     if root.path != everything.path:
@@ -73,8 +80,36 @@ def find_layout(
         )
         raise DataError(f"{root.path}: no {'labelled ' * bool(root.files)}samples found.{remedy}")
     in_lists = [file for place, files in splits.values() if place.is_file() for file in files]
-    _warn_of_unused(everything, {path for path, _ in (*layout.train, *layout.test, *in_lists)})
-    return layout
+    taken = {path for path, _ in (*layout.train, *layout.test, *in_lists)}
+    _warn_of_unused(everything, taken.union(background))
+    return replace(layout, background=background)
+
+
+def _without_background(folder: Folder) -> tuple[Folder, list[Path]]:
+    """Take out the folders of background. Return those of their files that may be trained on."""
+
+    def without(folders: list[Folder]) -> Folder:
+        gone = {inner.path for inner in folders}
+        kept = [e for e in folder.entries if isinstance(e, Path) or e.path not in gone]
+        return replace(folder, entries=kept)
+
+    found = [inner for inner in folder.folders if BACKGROUND.fullmatch(inner.path.name)]
+    if splits := _split_folders(without(found)):
+        found += [f for f in folder.folders if _BACKGROUND_BESIDE_SPLITS.fullmatch(f.path.name)]
+    scored = {inner.path for inner in splits if split_mentioned(inner.path.name) != TRAIN}
+    files = [
+        path
+        for inner in found
+        for path in inner.files
+        if {None, TRAIN}.issuperset(map(split_called, path.relative_to(inner.path).parts))
+    ]
+    entries: list[Path | Folder] = []
+    for entry in without(found).entries:
+        if isinstance(entry, Folder):
+            entry, deeper = _without_background(entry)
+            files += [] if entry.path in scored else deeper
+        entries.append(entry)
+    return replace(folder, entries=entries), files
 
 
 def _unwrapped(folder: Folder) -> Folder:

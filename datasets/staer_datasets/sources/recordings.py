@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -49,6 +49,9 @@ class Entry(NamedTuple):
     name: str
     source: Path | Callable[[], np.ndarray]  # a file, or a function that returns an array
     label: str
+    # The (start, stop) of the only parts to take, which get no label: in µs for events, and in the
+    # front end's samples for a signal.
+    parts: Sequence[tuple[int, int]] = ()
 
     @classmethod
     def of_file(cls, path: Path, label: str) -> "Entry":
@@ -73,6 +76,8 @@ class Entry(NamedTuple):
         return events_from_array(self.name, self.source(), options)
 
     def spans(self, summary: Summary, options: ReadOptions) -> list[Span]:
+        if self.parts:
+            return [Span(start, stop - 1) for start, stop in self.parts]
         if not (path := self.span_file):
             return [whole_span(summary, self.label)]
         return read_spans(path, summary.t_first_us, summary.t_last_us, summary.time_unit, options)
@@ -82,16 +87,14 @@ def from_recordings(request: Request, train: Sequence[Entry], test: Sequence[Ent
     fixed = request.fixed_preprocessing(EventInput)
     if fixed:
         check_takes_events(request.name, fixed)
-    options = ReadOptions(request.settings.reading, fixed.reading if fixed else ReadingSettings())
-    sensor = fixed.sensor_override if fixed else request.settings.sensor_size
-    recordings = _Recordings(request, [*train, *test], len(train), options, sensor)
+    recordings = Recordings.of(request, train, test)
     if request.has_fixed_step:
         return _binned_on_demand(recordings, fixed or _choose_for_network(recordings))
     return _binned_into_cache(recordings, fixed)
 
 
 @dataclass(frozen=True)
-class _Recordings:
+class Recordings:
     """The recordings of a data set, with the options that they are all read with."""
 
     request: Request
@@ -99,6 +102,13 @@ class _Recordings:
     train_count: int
     options: ReadOptions
     sensor: tuple[int, int] | None  # overrides the size in the files
+
+    @classmethod
+    def of(cls, request: Request, train: Sequence[Entry], test: Sequence[Entry] = ()) -> Self:
+        fixed, settings = request.fixed_preprocessing(EventInput), request.settings
+        options = ReadOptions(settings.reading, fixed.reading if fixed else ReadingSettings())
+        sensor = fixed.sensor_override if fixed else settings.sensor_size
+        return cls(request, [*train, *test], len(train), options, sensor)
 
     @property
     def representative(self) -> list[Entry]:
@@ -146,7 +156,7 @@ class _Windows:
     """
 
     def __init__(
-        self, recordings: _Recordings, binning: EventInput, labels: list[list[str]]
+        self, recordings: Recordings, binning: EventInput, labels: list[list[str]]
     ) -> None:
         """`labels` has a list for each recording, with the label of each of its samples."""
         self._recordings, self._binning = recordings, binning
@@ -206,7 +216,7 @@ class _Windows:
                 yield EventClip(in_time_order([events.select(inside).later(-window.start)]), length)
 
 
-def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dataset:
+def _binned_into_cache(recordings: Recordings, fixed: EventInput | None) -> Dataset:
     """Bin every recording now. The samples stay on disk, and are read from there when needed."""
     request, entries, options = recordings.request, recordings.entries, recordings.options
     scans = in_parallel(recordings.scan, entries, "Reading recordings")
@@ -247,12 +257,12 @@ def _binned_into_cache(recordings: _Recordings, fixed: EventInput | None) -> Dat
     return Dataset(request.name, preprocessing, *splits, clipped=float(1 - kept / max(counted, 1)))
 
 
-def _binned_on_demand(recordings: _Recordings, preprocessing: EventInput) -> Dataset:
+def _binned_on_demand(recordings: Recordings, preprocessing: EventInput) -> Dataset:
     """For a network with a fixed time step. A recording is opened now only to count its samples."""
     binning = recordings.with_stride(preprocessing)
     labels = [
         [window.label for window in sampled_windows(recordings.spans(entry), binning)]
-        if entry.span_file or binning.stride
+        if entry.parts or entry.span_file or binning.stride
         else [entry.label]
         for entry in recordings.entries
     ]
@@ -260,7 +270,7 @@ def _binned_on_demand(recordings: _Recordings, preprocessing: EventInput) -> Dat
     return Dataset(recordings.request.name, preprocessing, *windows.splits(windows))
 
 
-def _choose_for_network(recordings: _Recordings) -> EventInput:
+def _choose_for_network(recordings: Recordings) -> EventInput:
     """Choose the preprocessing from the network's input and an even sample of the recordings."""
     request, entries = recordings.request, recordings.representative
     assert request.network

@@ -225,6 +225,8 @@ def labelled_clips(
     entry: Entry, summary: SignalSummary, rate: float | None, by_column: bool, reader: SignalReader
 ) -> list[Clip]:
     """The labelled parts of a recording: from its span file or its label column, or all of it."""
+    if entry.parts:
+        return [Clip(*part) for part in entry.parts]
     whole, ranges = whole_clip(summary, rate, entry.label), summary.runs
     if path := entry.span_file:
         if not rate:

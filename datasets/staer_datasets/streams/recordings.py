@@ -92,7 +92,9 @@ def load_test_streams(
     root = Folder.read(path)
 
     def scored() -> list[Entry]:
-        layout = find_layout(root, suffixes, labels_itself=is_labelled, are_signals=is_signal)
+        layout = find_layout(
+            root, suffixes, labels_itself=is_labelled, are_signals=is_signal, has_background=True
+        )
         files = layout.test or layout.train
         is_uncut = all(is_labelled(file) for file, _ in files)
         return [Entry.of_file(*file) for file in files] if is_uncut else []
