@@ -4,6 +4,7 @@ from .api import DataError as DataError
 from .api import ExportError as ExportError
 from .api import RuntimeFailure as RuntimeFailure
 from .api import demo as demo
+from .api import detect as detect
 from .api import doctor as doctor
 from .api import evaluate as evaluate
 from .api import export as export

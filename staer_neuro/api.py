@@ -20,12 +20,15 @@ from numpy.typing import ArrayLike
 from staer_datasets import DataError, Split, load_dataset, progress  # noqa: F401
 from staer_datasets.load import Source, check_exists
 from staer_datasets.playback import Playback, check_has_time, parse_playbacks
-from staer_datasets.preprocessing import parse_preprocessing
+from staer_datasets.preprocessing import EventInput, parse_preprocessing
 from staer_datasets.settings import ReadingSettings
+from staer_datasets.streams import open_recordings
 from staer_export import Bundle, BundleError, CheckFailed, ExportError, open_bundle  # noqa: F401
 from staer_export.bundle import bundles_in
 from staer_export.bundle.writing import replacing
 from staer_hardware import Runtime, RuntimeFailure, open_runtime
+from staer_hardware.detect.detector import Detection, StreamDetector, detector_of
+from staer_hardware.detect.evaluate import StreamEvaluation, score_detector, streams_to_score
 from staer_hardware.evaluate import Evaluation, known_samples, load_test_split, score
 from staer_hardware.predict import Prediction, predict_files
 from staer_hardware.stream import Stream, windowed_input
@@ -176,6 +179,7 @@ def export(
     *,
     replace: bool = False,
     max_quantization_loss: float | None = None,
+    false_alarms_per_hour: float | None = None,
     **settings: Any,
 ) -> Bundle:
     """Write a run's network, or a bundle's, as a bundle in `out` with the formats in `to`.
@@ -183,29 +187,31 @@ def export(
     `task` picks the network after that task, and not the last. `dt` is a step's length in NIR, in
     seconds: by default the bundle's or the network's own, else a step's share of the window, else
     1 ms. `settings` belong to the formats, as in `c={"prefix": "gesture"}`. With `replace`, `out`
-    may hold a bundle that can't be made again. `max_quantization_loss` overrides the run's. A run
-    is only read, so it can be exported while it trains. Exporting a bundle needs no torch.
+    may hold a bundle that can't be made again. `max_quantization_loss` and the detector's
+    `false_alarms_per_hour` override the run's. A run is only read, so it can be exported while it
+    trains. Exporting a bundle needs no torch.
     """
     if dt is not None and not 0 < dt < math.inf:
         raise ExportError(f"`dt` can't be {dt}. Give a step's length in seconds, such as 0.001.")
     max_loss = max_quantization_loss
     if max_loss is not None:
         max_loss = Recipe.load(max_quantization_loss=max_loss).max_quantization_loss
+    rate = _checked_rate(false_alarms_per_hour)
     formats = split_names(to if isinstance(to, str) else list(to))
     asked = checked_settings(flatten(settings), formats)
     path = run.path if isinstance(run, Bundle) else Path(run)
     with replacing(place := Path(out), replace):
         if not (source := Run(path)).exists:
-            return export_bundle(_bundle_to_export(path, task), place, formats, dt, asked)
+            return export_bundle(_bundle_to_export(path, task), place, formats, dt, asked, rate)
         from .learning.machine import thread_count
         from .runs.export import bundle_without_checkpoint, export_task, is_export_of
 
         with replacing(place, is_export_of(source, place)):
             task = source.last_task if task is None else task
             if bundle := bundle_without_checkpoint(source, task):
-                return export_bundle(bundle, place, formats, dt, asked)
+                return export_bundle(bundle, place, formats, dt, asked, rate)
             with thread_count(source.recipe.threads):
-                return export_task(source, task, place, formats, dt, asked, max_loss=max_loss)
+                return export_task(source, task, place, formats, dt, asked, None, max_loss, rate)
 
 
 def load_runtime(
@@ -222,22 +228,39 @@ def load_runtime(
 def evaluate(
     bundle: BundleSource,
     data: Source,
-    runtime: str = "onnx",
+    runtime: str | None = None,
     *,
     samples: int | None = None,
     test_limit: int | None = None,
     play: Playback | Iterable[Playback] | None = None,
+    stream: bool = False,
+    noise: float | None = None,
+    background: Input | Iterable[Input] | None = None,
+    false_alarms_per_hour: float | None = None,
     **reading: Any,
-) -> Evaluation:
+) -> Evaluation | StreamEvaluation:
     """Measure class-incremental accuracy on the test samples of the classes the bundle knows.
 
     `samples` limits the number of samples in all, and `test_limit` the number per class.
     `play` also scores them played in other ways, such as `[0.7, 1.4, "reversed", "shuffled"]`.
+
+    With `stream`, the detector is scored instead: on labelled long recordings, or on the test clips
+    played at random times. `noise` is then their signal-to-noise ratio in dB or, for a camera, the
+    noise events a second a pixel. `background` names recordings to use as that noise. The runtime
+    is `onnx` by default, and `integer` with `stream`.
     """
-    bundle = _as_bundle(bundle)
-    if playbacks := parse_playbacks(play):
+    bundle, playbacks = _as_bundle(bundle), parse_playbacks(play)
+    if stream and playbacks:
+        raise RecipeError("A stream is played as it was recorded. Leave out `play`.")
+    if stream:
+        detector, how = _detector(bundle, runtime, false_alarms_per_hour), checked_reading(reading)
+        streams = streams_to_score(bundle, data, how, noise, background, samples, test_limit)
+        return score_detector(detector, streams)
+    if any(each is not None for each in (noise, background, false_alarms_per_hour)):
+        raise RecipeError("`noise`, `background` and `false_alarms_per_hour` belong to `stream`.")
+    if playbacks:
         check_has_time(parse_preprocessing(bundle.manifest.input))
-    loaded = load_runtime(bundle, runtime)
+    loaded = load_runtime(bundle, runtime or "onnx")
     split = _known_samples(bundle, data, samples, test_limit, reading)
     return score(loaded, bundle, split, playbacks)
 
@@ -293,10 +316,41 @@ def predict(
     return predict_files(loaded, bundle, files, checked_reading(reading), over_time, detector)
 
 
-def stream(bundle: BundleSource, runtime: str = "onnx") -> Stream:
-    """Open an event model with a fixed window, to give it events or frames as they arrive."""
+def detect(
+    bundle: BundleSource,
+    files: Input | Iterable[Input],
+    runtime: str = "integer",
+    *,
+    false_alarms_per_hour: float | None = None,
+    **reading: Any,
+) -> list[Detection]:
+    """Find the events in recordings of any length, and label each with a class or "unknown".
+
+    `false_alarms_per_hour` overrides the bundle's. A higher rate misses fewer events.
+    """
+    detector = _detector(_as_bundle(bundle), runtime, false_alarms_per_hour)
+    recordings = open_recordings(files, detector.how, checked_reading(reading))
+    return [found for recording in recordings for found in detector.detections_in(recording)]
+
+
+def stream(
+    bundle: BundleSource,
+    runtime: str | None = None,
+    *,
+    detect: bool = False,
+    false_alarms_per_hour: float | None = None,
+) -> Stream | StreamDetector:
+    """Open a model to give it samples or events as they arrive.
+
+    The result is the bundle's detector, on `integer` by default. An event model with a fixed window
+    instead labels every window, on `onnx` by default, unless `detect` is set.
+    """
     bundle = _as_bundle(bundle)
-    return Stream(load_runtime(bundle, runtime), bundle)
+    how = parse_preprocessing(bundle.manifest.input)
+    has_windows = isinstance(how, EventInput) and (how.window or not bundle.manifest.detector)
+    if detect or false_alarms_per_hour is not None or not (has_windows or how.kind == "image"):
+        return _detector(bundle, runtime, false_alarms_per_hour)
+    return Stream(load_runtime(bundle, runtime or "onnx"), bundle)
 
 
 def fit(
@@ -375,6 +429,15 @@ def checked_reading(reading: dict[str, Any]) -> ReadingSettings:
     if fixed := sorted(set(reading) - set(ReadingSettings.model_fields)):
         raise RecipeError(f"`{fixed[0]}` can't be set here: the bundle says how input is prepared.")
     return Recipe.load(**reading).reading
+
+
+def _checked_rate(rate: float | None) -> float | None:
+    return None if rate is None else Recipe.load(false_alarms_per_hour=rate).false_alarms_per_hour
+
+
+def _detector(bundle: Bundle, runtime: str | None, rate: float | None) -> StreamDetector:
+    detector = detector_of(bundle, _checked_rate(rate))
+    return StreamDetector(load_runtime(bundle, runtime or "integer"), bundle, detector)
 
 
 def _known_samples(

@@ -14,17 +14,19 @@ from staer_datasets.preprocessing import SignalInput, parse_preprocessing
 from staer_datasets.progress import log
 from staer_export import Bundle, ExportError
 from staer_export.bundle import GRAPH, INTEGER_GRAPH
+from staer_export.bundle.detector import Detector
 from staer_export.bundle.manifest import MANIFEST, Description, Teaching
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import BundleExtras
 from staer_export.graph import Graph
-from staer_export.integer import IntegerGraph
+from staer_export.integer import IntegerGraph, IntegerHead
 from staer_export.passes.feature_layer import Graphs
 from staer_export.quantize import QuantizationOptions
 from staer_files import recover
 from staer_hardware.backends.integer import INTEGER
 from staer_hardware.calibration import Quantized, quantize_on_samples
 from staer_hardware.calibration.accuracy import AccuracyCheck, integer_logits, quantize_and_check
+from staer_hardware.detect.detector import detector_of
 from staer_hardware.exporting import (
     TargetGraphs,
     lower_for_targets,
@@ -56,6 +58,7 @@ def export_network(
     dt: float | None = None,
     statistics_of: Callable[[IntegerGraph], Statistics | None],
     deploys_lda: Callable[[], bool] = lambda: False,
+    detector_for: Callable[[IntegerGraph], Detector | None] = lambda graph: None,
 ) -> Bundle:
     """Quantize the network that `reference` runs, lower it for `formats`, and write the bundle.
 
@@ -63,6 +66,7 @@ def export_network(
     `stored` is an earlier export's integer network. `own` is the graph that `weights` belong to,
     if the user supplied it. `statistics_of` computes the class statistics for `teach`, and
     `deploys_lda` says whether the LDA head that is fitted to them replaces the trained head.
+    `detector_for` calibrates a detector for the deployed integer network.
     """
     graph, classes = reference.graph, description.classes
     check = AccuracyCheck.on(samples, classes, reference, graph, max_loss) if samples else None
@@ -92,6 +96,10 @@ def export_network(
         graphs = lower_trained(quantized)
     if check:
         _check_own_quantizers(check, graphs)
+
+    deployed = graphs.by_target.get(INTEGER.name)
+    if deployed is not None and isinstance(deployed.head, IntegerHead):
+        description = description.model_copy(update={"detector": detector_for(deployed)})
 
     shape = parse_preprocessing(description.input).sample_shape
     probes = probes_for(reference, shape, graph.input_rms, until_firing=own is not None)
@@ -133,7 +141,12 @@ def _check_own_quantizers(check: AccuracyCheck, graphs: TargetGraphs) -> None:
 
 
 def export_bundle(
-    bundle: Bundle, out: Path, formats: Collection[str], dt: float | None, asked: TargetSettings
+    bundle: Bundle,
+    out: Path,
+    formats: Collection[str],
+    dt: float | None,
+    asked: TargetSettings,
+    false_alarms_per_hour: float | None = None,
 ) -> Bundle:
     """Write a bundle with other formats. Its integers stay: the calibration samples are gone."""
     manifest, settings = bundle.manifest, bundle.manifest.network
@@ -144,10 +157,14 @@ def export_bundle(
         bits = settings.get("weight_bits") or 8
         options = QuantizationOptions(bits, settings.get("round_by"), worst_case=True)
         quantized = with_number_formats(options, formats)
+    description = with_settings(manifest.description, asked)
+    if false_alarms_per_hour:
+        detector = detector_of(bundle, false_alarms_per_hour)
+        description = description.model_copy(update={"detector": detector})
     written = write_bundle(
         out,
         lower_for_targets(bundle.graph, formats, quantized),
-        with_settings(manifest.description, asked),
+        description,
         probes=stored_probes(bundle),
         kept=BundleExtras.of(bundle),
         dt=dt or exported_step_length(bundle),

@@ -83,6 +83,8 @@ def carry_out(work: Work) -> None:
 
 def _learn_and_deploy(run: Run, work: Work) -> None:
     recipe, learner = work.recipe, resume_learner(run, work.recipe, work.learner)
+    run.keep_background(work.earlier + 1, work.dataset.background)
+    learner.method.background = run.background(work.last)
     tests = [run.kept_test(number) for number in range(1, work.earlier + 1)]
     trains = {}
     for number, task in enumerate(work.tasks, work.earlier + 1):

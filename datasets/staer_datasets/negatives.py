@@ -5,11 +5,13 @@ them. They are made in the front end's features, so that the replay memory is en
 """
 
 import math
+from typing import Literal
 
 import numpy as np
 
 from staer_frontend.mel import LEVELS_PER_OCTAVE
 
+Kinds = Literal["noise", "other", "all"]
 LEVELS_PER_DB = LEVELS_PER_OCTAVE * math.log2(10) / 10
 _ACTIVE = 0.1  # a step belongs to the event from this share of the largest amplitude on
 _PART = 0.1, 0.4  # the least and the most of an event's length that a partial event keeps
@@ -17,24 +19,46 @@ _KNOTS = 9  # points across the bands, between which a noise's spectrum runs str
 
 
 def negatives(
-    samples: np.ndarray, source: str, count: int, rng: np.random.Generator, spliced: bool = True
+    samples: np.ndarray, source: str, count: int, rng: np.random.Generator, kinds: Kinds = "all"
 ) -> np.ndarray:
     """Make `count` samples like `samples`. `source` is a signal's source, or "events".
 
-    A spliced sound starts as one sample and ends as another, like a word that was never learnt.
+    "noise" is blank samples and bursts. "other" is sounds that are reversed, or that start as one
+    sample and end as another, like words that were never learnt. "all" adds partial events.
     """
     x = samples[rng.integers(len(samples), size=count)].reshape(count, samples.shape[1], -1)
     rest = x[:, :1] if source == "sensor" else np.zeros_like(x[:, :1])
     first, length = _extents(x, rest, source)
     place = (np.arange(x.shape[1])[:, None] - first + 0.5) / length  # 0 to 1 within the event
-    share = rng.uniform(*_PART, (count, 1, 1))
-    start = (1 - share) * rng.random(share.shape)
-    partial = np.where((place > start) & (place < start + share), x, rest)
-    kinds = [np.broadcast_to(rest, x.shape), _bursts(x, rest, place, source, rng), partial]
-    if spliced and source == "sound":
-        kinds += [x[:, ::-1], _spliced(x, place, rng), _spliced(x, place, rng)]
-    made = np.stack(kinds)[rng.integers(len(kinds), size=count), np.arange(count)]
+    forms = []
+    if kinds != "other":
+        forms += [np.broadcast_to(rest, x.shape), _bursts(x, rest, place, source, rng)]
+    if kinds != "noise" and source == "sound":
+        forms += [x[:, ::-1], _spliced(x, place, rng), _spliced(x, place, rng)]
+    if kinds == "all":
+        share = rng.uniform(*_PART, (count, 1, 1))
+        start = (1 - share) * rng.random(share.shape)
+        forms.append(np.where((place > start) & (place < start + share), x, rest))
+    made = np.stack(forms)[rng.integers(len(forms), size=count), np.arange(count)]
     return np.rint(made).clip(0, 255).astype(np.uint8).reshape(count, *samples.shape[1:])
+
+
+def over_background(
+    samples: np.ndarray, background: np.ndarray, source: str, rng: np.random.Generator
+) -> np.ndarray:
+    """Add a recorded background to half of the samples. A blank one becomes that background."""
+    under = background[rng.integers(len(background), size=len(samples))].astype(np.float32)
+    if source == "sensor":  # the samples have their own offsets, such as gravity
+        under -= under.mean(axis=1, keepdims=True)
+    both = mixed_levels(samples, under) if source == "sound" else samples + under
+    is_mixed = rng.random((len(samples), 1, 1, 1, 1)) < 0.5
+    return np.where(is_mixed, np.rint(both).clip(0, 255).astype(np.uint8), samples)
+
+
+def mixed_levels(x: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The mel features of two sounds together. They are logarithms, whose powers add up."""
+    energy = np.exp2(x / LEVELS_PER_OCTAVE) + np.exp2(noise / LEVELS_PER_OCTAVE)
+    return LEVELS_PER_OCTAVE * np.log2(energy)
 
 
 def coloured_noise(

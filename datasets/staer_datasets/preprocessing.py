@@ -77,6 +77,11 @@ class EventInput(Settings):
         return self.window / 1000 / self.steps if self.window else None
 
     @property
+    def shares(self) -> int:
+        """The equal parts that a sample's time is cut into. Each step takes a run of them."""
+        return self.steps if self.window else self.source_bins or self.steps
+
+    @property
     def takes_first_window(self) -> bool:
         return self.kind == "steps" and not self.stride
 

@@ -173,10 +173,10 @@ class ReadingSettings(Settings):
     columns: Annotated[str, BeforeValidator(_joined), AfterValidator(_columns)] | None = setting(
         None,
         'The channels of a sensor, as in "ax,ay,az", or the columns of events, as in "x,y,p,t"',
-        flag_on="train inspect predict teach",
+        flag_on="train inspect predict detect teach",
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = setting(
-        None, "The unit of the times in a table", flag_on="train inspect predict teach"
+        None, "The unit of the times in a table", flag_on="train inspect predict detect teach"
     )
     one_based: bool | None = setting(None, "Whether x and y count from 1")
     decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark in text files")
@@ -194,7 +194,7 @@ class ReadingSettings(Settings):
         None,
         "Samples a second of signals without times; a sensor with times is resampled to it",
         chosen="from the times",
-        flag_on="train learn inspect predict teach",
+        flag_on="train learn inspect predict detect eval teach",
         metavar="HZ",
         ge=1e-6,
         le=1e7,

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from staer_datasets import DataError
 from staer_datasets.events.binning import add_counts, locate
 from staer_datasets.events.columns import Table, from_table
+from staer_datasets.events.recording import Recording
 from staer_datasets.preprocessing import EventInput, ReadOptions, SignalInput, parse_preprocessing
 from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 
 from .predict import most_likely, softmax
 from .runtime import NOTHING, Runtime, RuntimeFailure, State, StreamingRuntime, require_finite
-from .signals import signal_input_of
 
 _EVENT_READING = ReadOptions(ReadingSettings(time_unit="us", one_based=False))
 _MAX_STEPS_AT_ONCE = 100_000
@@ -50,15 +50,19 @@ def windowed_input(bundle: Bundle) -> EventInput | SignalInput:
     return preprocessing
 
 
+def events_in(t_us: ArrayLike, x: ArrayLike, y: ArrayLike, p: ArrayLike) -> Recording:
+    """Check the columns that a caller feeds to a stream."""
+    columns = tuple(np.atleast_1d(column) for column in (t_us, x, y, p))
+    if len({len(column) for column in columns}) > 1:
+        raise DataError("The stream's t, x, y and p have different lengths.")
+    table = Table("the stream", 4, lambda order, unit: iter([columns]), names=list("txyp"))
+    return from_table(table, _EVENT_READING)
+
+
 class Stream:
     """A live stream. Its windows don't overlap, and the neurons are reset after each window."""
 
     def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
-        if signal_input_of(bundle.manifest):
-            raise DataError(
-                f"{bundle.path}: takes signals, and a stream takes events. Label a recording over "
-                "time with `predict`, or feed samples to the C library."
-            )
         preprocessing = windowed_input(bundle)
         assert isinstance(preprocessing, EventInput)
         self._input, self._classes = preprocessing, bundle.manifest.classes
@@ -92,12 +96,8 @@ class Stream:
         self, state: StreamState, t_us: ArrayLike, x: ArrayLike, y: ArrayLike, p: ArrayLike
     ) -> tuple[list[Step], StreamState]:
         """Add events, in sensor coordinates, and run the steps that end before the last event."""
-        columns = tuple(np.atleast_1d(column) for column in (t_us, x, y, p))
-        if len({len(column) for column in columns}) > 1:
-            raise DataError("The stream's t, x, y and p have different lengths.")
         taken: list[Step] = []
-        table = Table("the stream", 4, lambda order, unit: iter([columns]), names=list("txyp"))
-        for events in from_table(table, _EVENT_READING):
+        for events in events_in(t_us, x, y, p):
             if state.start_us is None:
                 state = replace(state, start_us=int(events.t.min()))
             if self._step_at(state, events.t.min()) < state.step:

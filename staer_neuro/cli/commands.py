@@ -95,7 +95,8 @@ def export(
 ) -> None:
     """Write a run's network as a bundle, or a bundle again with other formats."""
     settings = options.parse_settings(set_)
-    if plain := [key for key in settings if "." not in key and key != "max_quantization_loss"]:
+    own = "max_quantization_loss", "false_alarms_per_hour"
+    if plain := [key for key in settings if "." not in key and key not in own]:
         raise staer.ExportError(
             f"`--set {plain[0]}` names no format, as `--set FORMAT.KEY=VALUE` does."
         )
@@ -200,13 +201,26 @@ def verify(
 def evaluate(
     bundle: options.BundlePath,
     data: options.Data,
-    runtime: options.RuntimeName = "onnx",
+    runtime: Annotated[
+        str | None, Option(help="What runs the network: onnx, or integer with --stream.")
+    ] = None,
     samples: options.Samples = None,
     test_limit: options.TestLimit = None,
     play: Annotated[
         str | None,
         Option(help="Also score the data played in these ways, such as 0.7,1.4,reversed,shuffled."),
     ] = None,
+    stream: Annotated[
+        bool, Option("--stream", help="Score the detector, on the data played as a stream.")
+    ] = False,
+    noise: Annotated[
+        float | None,
+        Option(help="The stream's signal-to-noise ratio in dB, or noise events a second a pixel."),
+    ] = None,
+    background: Annotated[
+        Path | None, Option(help="A recording, or a folder of them, to use as that noise.")
+    ] = None,
+    false_alarms_per_hour: options.FalseAlarms = None,
     watch: Annotated[bool, Option("--watch", help="Check each bundle as it arrives.")] = False,
     log: Annotated[Path | None, Option(help="The watcher's log, of JSON lines.")] = None,
     max_drop: Annotated[
@@ -223,8 +237,12 @@ def evaluate(
     limits: dict[str, Any] = {"samples": samples, "test_limit": test_limit, **_reading(set_)}
     if watch and play:
         raise BadParameter("--watch scores the data only as it was recorded. Leave --play out.")
+    if watch and (background or false_alarms_per_hour is not None):
+        raise BadParameter("--watch takes no --background or --false-alarms-per-hour.")
+    asked: dict[str, Any] = {"play": play, "stream": stream, "noise": noise}
+    asked |= {"background": background, "false_alarms_per_hour": false_alarms_per_hour}
     if watch:
-        watcher = staer.watch(bundle, data, runtime, log=log, max_drop=max_drop, **limits)
+        watcher = staer.watch(bundle, data, runtime or "onnx", log=log, max_drop=max_drop, **limits)
         with suppress(KeyboardInterrupt):
             for entry in watcher.follow(interval):
                 print(json_module.dumps(entry) if json else show.log_line(entry), flush=True)
@@ -235,12 +253,12 @@ def evaluate(
         for path in paths:
             # An earlier bundle may know none of the data's classes, and is then skipped.
             with suppress(NoKnownClass) if path != paths[-1] else nullcontext():
-                scores = staer.evaluate(path, data, runtime, play=play, **limits)
+                scores = staer.evaluate(path, data, runtime, **asked, **limits)
                 named.append({"bundle": path.name, **asdict(scores)})
-        show.result(named, json, show.evaluations)
+        show.result(named, json, show.stream_evaluations if stream else show.evaluations)
     else:
-        scores = staer.evaluate(bundle, data, runtime, play=play, **limits)
-        show.result(asdict(scores), json, show.evaluation)
+        scores = staer.evaluate(bundle, data, runtime, **asked, **limits)
+        show.result(asdict(scores), json, show.stream_evaluation if stream else show.evaluation)
 
 
 def predict(
@@ -268,6 +286,20 @@ def predict(
         else:
             rows.append(whole if json else {**whole, "timeline": {}})
     show.result(rows, json, show.rows)
+
+
+def detect(
+    bundle: options.BundlePath,
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Files, or folders of them.")],
+    runtime: options.RuntimeName = "integer",
+    false_alarms_per_hour: options.FalseAlarms = None,
+    set_: options.SetReading = None,
+    json: options.Json = False,
+) -> None:
+    """Find the events in long recordings, and label each with a class or "unknown"."""
+    rate, reading = false_alarms_per_hour, _reading(set_)
+    found = staer.detect(bundle, files, runtime, false_alarms_per_hour=rate, **reading)
+    show.result(list(map(asdict, found)), json, show.detections)
 
 
 def fit(

@@ -19,6 +19,9 @@ RuntimeName = Annotated[str, Option(help="What runs the network.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Samples = Annotated[int | None, Option(min=1, help="At most this many, from each class in turn.")]
 TestLimit = Annotated[int | None, Option(min=1, help="At most this many test samples a class.")]
+FalseAlarms = Annotated[
+    float | None, Option(help="The detector's rate of false alarms. A higher one misses less.")
+]
 Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any recipe setting, such as staer.beta=1e-3."),

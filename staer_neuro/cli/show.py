@@ -91,6 +91,25 @@ def evaluations(content: list[dict[str, Any]]) -> None:
     rows(list(map(_in_brief, content)))
 
 
+def stream_evaluation(content: dict[str, Any]) -> None:
+    pairs(_without_plots(content))
+
+
+def stream_evaluations(content: list[dict[str, Any]]) -> None:
+    rows(list(map(_without_plots, content)))
+
+
+def _without_plots(scores: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in scores.items() if key not in ("curve", "timeline")}
+
+
+def detections(content: list[dict[str, Any]]) -> None:
+    if content:
+        rows([{k: v for k, v in row.items() if k != "answered_s"} for row in content])
+    else:
+        print("Nothing was detected.")
+
+
 def _in_brief(scores: dict[str, Any]) -> dict[str, Any]:
     """An evaluation with an entry for each playback, and with its steps summed up in one."""
     from staer_datasets.playback import in_words

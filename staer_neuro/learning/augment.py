@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from staer_datasets.events.binning import add_counts
+
 from ..recipe import ResolvedAugmentation
 from .augment_signals import augment_signals
 
@@ -24,12 +26,26 @@ def augment(
     moved = (augment_signals if settings.signal else _move)(samples, settings, rng)
     if settings.colour:
         moved = _recolour(moved, settings.colour, rng)
-    if not settings.drop or samples.shape[1] == 1:
-        return moved
-    counts = moved.reshape(-1).copy()
+    if settings.drop and samples.shape[1] > 1:
+        moved = _thinned(moved, settings.drop, rng)
+    return _noisy(moved, settings.noise, rng) if settings.noise and not settings.signal else moved
+
+
+def _thinned(samples: np.ndarray, most: float, rng: np.random.Generator) -> np.ndarray:
+    counts = samples.reshape(-1).copy()
     cells = np.flatnonzero(counts)
-    kept = 1 - rng.uniform(0, settings.drop, len(samples))
+    kept = 1 - rng.uniform(0, most, len(samples))
     counts[cells] = rng.binomial(counts[cells], kept[cells // samples[0].size])
+    return counts.reshape(samples.shape)
+
+
+def _noisy(samples: np.ndarray, most: float, rng: np.random.Generator) -> np.ndarray:
+    """Add a camera's background activity: events at random cells, and mostly few of them."""
+    size, counts = samples[0].size, samples.reshape(-1).copy()
+    owners = np.repeat(
+        np.arange(len(samples)), rng.poisson(most * size * rng.random(len(samples)) ** 2)
+    )
+    add_counts(counts, owners * size + rng.integers(size, size=len(owners)))
     return counts.reshape(samples.shape)
 
 

@@ -1,16 +1,15 @@
 """Augmentation of signals. It acts on the front end's features, so the memory can store those."""
 
-import math
-
 import numpy as np
 
+from staer_datasets.negatives import LEVELS_PER_DB, coloured_noise, mixed_levels, total_level
 from staer_datasets.playback import at_speed
 from staer_frontend.mel import LEVELS_PER_OCTAVE
 from staer_frontend.scaling import AT_MEAN
 
 from ..recipe import ResolvedAugmentation
 
-_LEVELS_PER_DB = LEVELS_PER_OCTAVE * math.log2(10) / 10
+_SNR_SPAN = 60  # dB; the background's level is drawn from this range, and mostly from its loud end
 _FLICKER = 4  # levels; the deviation of noise's energy from frame to frame, in a mel band
 
 
@@ -38,12 +37,16 @@ def unrounded(
 
 def _sound(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:
     """The features are logarithms, so a gain adds to them, and noise adds to their powers."""
-    x = x + _LEVELS_PER_DB * _within(settings.gain, rng, len(x), 1, 1)
+    x = x + LEVELS_PER_DB * _within(settings.gain, rng, len(x), 1, 1)
+    if settings.snr is not None:
+        # Against the batch's typical power, so that a blank sample gets background too.
+        power = np.median(total_level(total_level(x))) - LEVELS_PER_OCTAVE * np.log2(x.shape[1])
+        below = settings.snr + _SNR_SPAN * rng.random(len(x)) ** 2
+        x = mixed_levels(x, coloured_noise(power - LEVELS_PER_DB * below, *x.shape[1:], rng))
     if not settings.noise:
         return x
     noise = _noise_levels(x, settings, rng) + _FLICKER * rng.standard_normal(x.shape, np.float32)
-    energy = np.exp2(x / LEVELS_PER_OCTAVE) + np.exp2(noise / LEVELS_PER_OCTAVE)
-    return LEVELS_PER_OCTAVE * np.log2(energy)
+    return mixed_levels(x, noise)
 
 
 def _sensor(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The base class of continual learning methods, and the records that the loop hands to it."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -10,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from staer_datasets import Split
+from staer_datasets.negatives import negatives, over_background
 from staer_datasets.settings import Settings
 from staer_export import Bundle
 
-from ..networks.executor import Network
+from ..networks.executor import Network, Penalised
 from ..recipe import Recipe, Resolved
 from .augment import augment
 from .drift import ClassStatistics
@@ -94,6 +96,7 @@ class Method(ABC):
         self.deployed_average: Network
         # Other networks that the method keeps. Their heads grow with the main network's.
         self.companions: dict[str, Network] = {}
+        self.background: np.ndarray | None = None  # the user's samples of no class, if any
         # Anything else that must survive a checkpoint.
         self.state: Fields = {}
 
@@ -206,12 +209,26 @@ class Method(ABC):
 
     def augmented(self, batch: Batch, *replayed: Fields) -> np.ndarray:
         """Return the new samples followed by the replayed ones, all augmented."""
-        samples = np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
+        samples, source = _joined(batch, replayed), self.recipe.augment.signal or "events"
+        if self.background is not None:
+            samples = over_background(samples, self.background, source, batch.rng)
         return augment(samples, self.recipe.augment, batch.rng, new=len(batch.targets))
 
     def respond(self, batch: Batch, *replayed: Fields) -> Tensor:
         """Return logits `[B, T, classes]` for the new and then replayed samples, in one pass."""
-        return self.network(self.augmented(batch, *replayed))
+        if not self.recipe.augment.negatives:
+            return self.network(self.augmented(batch, *replayed))
+        # Samples of no class share the pass, since they alone would distort batch norm.
+        made = self._negatives(batch, *replayed)
+        logits = self.network(self.augmented(batch, *replayed, {"samples": made}))
+        indifference = -logits[-len(made) :].mean(dim=1).log_softmax(dim=1).mean()
+        return Penalised.apply(logits[: -len(made)], self.recipe.augment.negatives * indifference)
+
+    def _negatives(self, batch: Batch, *replayed: Fields) -> np.ndarray:
+        """Make samples for which all classes should be equally likely (Hendrycks et al., 2019)."""
+        samples, settings = _joined(batch, replayed), self.recipe.augment
+        count = math.ceil(settings.negatives * len(samples))
+        return negatives(samples, settings.signal or "events", count, batch.rng)
 
     def respond_apart(self, batch: Batch, replayed: Fields) -> Tensor:
         """Return logits for the replayed samples, from a pass with its own batch statistics."""
@@ -228,6 +245,10 @@ class Method(ABC):
             wanted = (probe(self.previous, samples) / _TEMPERATURE).softmax(dim=1)
         old = logits.mean(dim=1)[:, : self.previous.classes] / _TEMPERATURE
         return self.recipe.distil * _TEMPERATURE**2 * functional.cross_entropy(old, wanted)
+
+
+def _joined(batch: Batch, replayed: tuple[Fields, ...]) -> np.ndarray:
+    return np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
 
 
 def cross_entropy(logits: Tensor, *targets: np.ndarray, smoothing: float = 0.0) -> Tensor:

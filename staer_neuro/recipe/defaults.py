@@ -13,7 +13,7 @@ from staer_datasets.progress import log
 from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.tasks import Task, default_classes_per_task
 
-from . import network_names, signal_defaults
+from . import detector_defaults, network_names, signal_defaults
 from .recipe import Recipe, flatten
 from .settings import NetworkSettings, RecipeError
 
@@ -105,6 +105,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "augment.zoom": has_neighbours * are_images * 0.1,
         "augment.drop": 0.3 if isinstance(preprocessing, EventInput) else 0.0,
     }
+    chosen |= detector_defaults.usual(recipe, preprocessing, tasks[0].train)
     if not recipe.is_own and "stem_padding" not in recipe.unused_keys:
         chosen["stem_padding"] = not _is_far_from_black(tasks[0].train)
     stated = recipe.flat()
@@ -139,7 +140,9 @@ def check_scaling(settings: NetworkSettings, channels: int, data: str) -> None:
 def check_augmentation(recipe: Recipe, preprocessing: Preprocessing) -> None:
     """Refuse an augmentation that is meant for another kind of data."""
     source = preprocessing.source if isinstance(preprocessing, SignalInput) else None
-    foreign = ["rotate", "zoom", "flip"] if source else ["stretch", "gain", "noise", "mask"]
+    foreign = ["rotate", "zoom", "flip"] if source else ["stretch", "gain", "mask"]
+    foreign += ["noise", "negatives"] * isinstance(preprocessing, ImageInput)
+    foreign += ["snr"] * (source != "sound")
     foreign += ["drop"] * (source in ("sound", "sensor"))
     foreign += ["colour"] * (not isinstance(preprocessing, ImageInput))
     foreign += ["signal"] * (recipe.augment.signal != source)

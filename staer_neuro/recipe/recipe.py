@@ -168,6 +168,7 @@ class ResolvedAugmentation(Augmentation):
     gain: float = 0.0
     noise: float = 0.0
     mask: int = 0
+    negatives: float = 0.0
 
 
 class Resolved(Recipe):

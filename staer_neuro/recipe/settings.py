@@ -15,7 +15,7 @@ from pydantic import (
 
 from staer_datasets.errors import MAX_STEPS
 from staer_datasets.playback import Playback, parse_playbacks
-from staer_datasets.settings import Settings, setting
+from staer_datasets.settings import Milliseconds, Settings, setting
 
 from . import network_names
 from .network_names import BUILT_IN_NETWORKS, FRESH_INITS, is_module, short_name
@@ -75,10 +75,26 @@ class Augmentation(Settings):
     )
     noise: float | None = setting(
         None,
-        "The strongest noise added to a signal, in the features' units",
-        chosen="45 dB below a sound's peak; 4 for sensors, 0.02 for spikes",
+        "The strongest noise added to a signal, in the features' units, or to events, in counts a "
+        "cell and bin",
+        chosen="45 dB below a sound's peak; 4 for sensors, 0.02 for spikes; with a detector, a "
+        "quarter of the events' own mean",
         ge=0,
         le=255,
+    )
+    snr: float | None = setting(
+        None,
+        "The lowest signal-to-noise ratio at which steady background is mixed into a sound, in dB",
+        chosen="−5 with a detector",
+        ge=-20,
+        le=60,
+    )
+    negatives: float | None = setting(
+        None,
+        "Samples of no class that join each batch, as a share of it",
+        chosen="0.25 with a detector",
+        ge=0,
+        le=4,
     )
     mask: NonNegativeInt | None = setting(
         None, "The most neighbouring features of a signal that are blanked", chosen="6 for sound"
@@ -412,6 +428,21 @@ class RunningSettings(Settings):
     )
     max_quantization_loss: NonNegativeFloat = setting(
         MAX_QUANTIZATION_LOSS, "The points of accuracy that quantization may cost", "free"
+    )
+    detect: bool | None = setting(
+        None,
+        "Train for a stream, and give each bundle a detector",
+        "free",
+        chosen="true for signals, and for events whose length in time is known",
+    )
+    event_ms: Milliseconds | None = setting(
+        None,
+        "For the detector of a camera without a `window`, a sample's length in milliseconds",
+        "free",
+        chosen="the median of the first task's recordings",
+    )
+    false_alarms_per_hour: PositiveFloat = setting(
+        1.0, "The rate that the detector's threshold is set for; a higher one misses less", "free"
     )
     lava_samples: PositiveInt = setting(
         20, "Samples scored on slow runtimes such as `lava`, taken from each class in turn"

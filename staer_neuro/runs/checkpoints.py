@@ -126,6 +126,7 @@ def go_back(run: Run, task: int) -> None:
         run.checkpoint(later).unlink(missing_ok=True)
         run.kept_file(later).unlink(missing_ok=True)
         run.examples_file(later).unlink(missing_ok=True)
+        run.background_file(later).unlink(missing_ok=True)
         remove_folder(run.bundle(later))
     run.save_plan(run.plan.until(task))
 
@@ -140,7 +141,7 @@ def copy_until(run: Run, task: int, copy: Run) -> None:
     """Copy the run's first `task` tasks. The recipe is written last, to mark a complete copy."""
     copy.save_plan(run.plan.until(task))
     for number in range(1, task + 1):
-        for place in (Run.checkpoint, Run.kept_file, Run.examples_file):
+        for place in (Run.checkpoint, Run.kept_file, Run.examples_file, Run.background_file):
             if place(run, number).is_file():
                 place(copy, number).parent.mkdir(exist_ok=True)
                 _copy_file(place(run, number), place(copy, number))

@@ -4,22 +4,25 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.preprocessing import ImageInput
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.bundle import INTEGER_GRAPH, WEIGHTS
+from staer_export.bundle.detector import Detector
 from staer_export.bundle.manifest import Description, read_manifest
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import belongs_to_run
 from staer_export.integer import IntegerGraph
 from staer_export.passes.feature_layer import choose_feature_layer
 from staer_hardware.calibration import Quantized
+from staer_hardware.detect.calibration import calibrate
 from staer_hardware.evaluate import LEARNT_WHOLE
 from staer_hardware.targets import TargetSettings, with_settings
 from staer_hardware.teach.statistics import shift_for, trained_statistics
@@ -30,6 +33,7 @@ from ..networks.build import Arrays, part_of
 from ..networks.quantization import quantization_options
 from ..networks.runtime import trained_runtime
 from ..recipe import Recipe, keys_that_are
+from ..recipe.detector_defaults import detects
 from .store import Run, check_network, misfit_reported, network_of, read_checkpoint
 
 _TASK_SAMPLES = 100  # samples of the current task that quantization is calibrated on
@@ -46,11 +50,12 @@ def export_task(
     asked: TargetSettings | None = None,
     train: Split | None = None,
     max_loss: float | None = None,
+    false_alarms_per_hour: float | None = None,
 ) -> Bundle:
     """Write the network as it was after `task` to a bundle, from that task's checkpoint.
 
     `train` holds the task's samples, if they are still at hand. `max_loss` is the accuracy that
-    quantization may cost, in points, and overrides the recipe's.
+    quantization may cost, in points. It and `false_alarms_per_hour` override the recipe's.
     """
     recipe, plan, state = run.recipe, run.plan, read_checkpoint(run, task)
     weights, memory = deployed_weights(state), part_of(state, "memory")
@@ -69,6 +74,7 @@ def export_task(
         previous=_hash_of(run.bundle(task - 1)),
     )
     teaching = TaskTeaching(run, task, memory, train)
+    samples = _calibration_samples(memory, description.classes, train)
     return export_network(
         out,
         reference,
@@ -77,13 +83,34 @@ def export_task(
         weights=weights,
         own=run.own_graph,
         options=quantization_options(recipe),
-        samples=_calibration_samples(memory, description.classes, train),
+        samples=samples,
         max_loss=recipe.max_quantization_loss if max_loss is None else max_loss,
         stored=_stored_integers(run.bundle(task)) if train is None else None,
         dt=dt,
         statistics_of=teaching.statistics,
         deploys_lda=teaching.deploys_lda,
+        detector_for=partial(_detector, run, task, samples, train is None, false_alarms_per_hour),
     )
+
+
+def _detector(
+    run: Run,
+    task: int,
+    samples: Split | None,
+    is_again: bool,
+    false_alarms_per_hour: float | None,
+    graph: IntegerGraph,
+) -> Detector | None:
+    """Calibrate the task's detector. Exporting again reuses it, since the task's data is gone."""
+    recipe, how = run.recipe_of(run.plan.stage_of(task)), run.plan.input
+    with suppress(BundleError):
+        stored = open_bundle(run.bundle(task)) if is_again else None
+        if stored and stored.manifest.detector and _same_layers(graph, stored.integer_graph):
+            return stored.manifest.detector.allowing(false_alarms_per_hour)
+    if isinstance(how, ImageInput) or not (samples and detects(recipe, how)):
+        return None
+    rate, event_ms = false_alarms_per_hour or recipe.false_alarms_per_hour, recipe.event_ms
+    return calibrate(graph, how, samples.read(), run.background(task), how.window or event_ms, rate)
 
 
 def bundle_without_checkpoint(run: Run, task: int) -> Bundle | None:

@@ -225,6 +225,20 @@ class Run:
         tensors, details = read_tensors(self.examples_file(task), KEPT_FORMAT)
         return Split.of(tensors["samples"], details["labels"], tensors["origins"])
 
+    def background_file(self, task: int) -> Path:
+        return self.path / "kept" / f"background-{task:02}.safetensors"
+
+    def keep_background(self, task: int, background: Split | None) -> None:
+        """Store the user's samples of the background, so that `task` and later ones use them."""
+        if background:
+            (path := self.background_file(task)).parent.mkdir(exist_ok=True)
+            write_tensors(path, KEPT_FORMAT, {"samples": background.read()})
+
+    def background(self, task: int) -> np.ndarray | None:
+        files = filter(Path.is_file, map(self.background_file, range(1, task + 1)))
+        parts = [read_tensors(path, KEPT_FORMAT)[0]["samples"] for path in files]
+        return np.concatenate(parts) if parts else None
+
     @property
     def tasks_learnt(self) -> int:
         tasks = range(1, len(self.plan.tasks) + 1)

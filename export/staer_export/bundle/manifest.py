@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from .. import formats
 from ..errors import BundleError, IncompleteBundleError, explain_problem
 from ..formats import write_json
+from .detector import Detector
 from .statistics import Statistics
 
 MANIFEST = "manifest.json"
@@ -48,6 +49,7 @@ class Description(BaseModel):
     assumed: list[str] = []  # what a NIR file left open, and was guessed
     target_settings: dict[str, dict[str, Any]] = {}  # by target, what `export` was given
     teaching: Teaching | None = None
+    detector: Detector | None = None
 
 
 class Manifest(Description):

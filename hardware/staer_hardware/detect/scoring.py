@@ -23,6 +23,7 @@ class Answer(NamedTuple):
     answered_us: int
     nearest: str  # the class with the largest logit
     score: float  # it is reported as `nearest` if score >= threshold, and as "unknown" otherwise
+    is_silent: bool = False  # if so, below the threshold it is not reported at all
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def score_streams(
         }
 
     (hits, point), named = judged(threshold), scores >= threshold
+    is_reported = np.array([not answer.is_silent for answer in answers], bool)
     found, found_labels = int(hits.sum()), labels[owners[hits]]
     delays = [answers[i].answered_us - truths[owned[i]].end - 1 for i in np.flatnonzero(hits)]
     return StreamScores(
@@ -97,7 +99,7 @@ def score_streams(
         f1=_ratio(2 * found, events + named.sum()) if events else None,
         false_alarms=int((named & in_pause).sum()),
         false_alarms_per_hour=point["false_alarms_per_hour"],
-        unknown_per_hour=_ratio((~named & in_pause).sum() * _HOUR_US, pauses_us),
+        unknown_per_hour=_ratio((~named & in_pause & is_reported).sum() * _HOUR_US, pauses_us),
         latency_ms=float(np.median(delays)) / 1000 if delays else None,
         other_events=others,
         others_accepted=point["others_accepted"],
@@ -147,6 +149,7 @@ def _timeline(recording: LongRecording, answers: list[Answer], threshold: float)
     said = sorted(
         Span(a.start_us, a.end_us - 1, a.nearest if a.score >= threshold else "unknown")
         for a in answers
+        if not a.is_silent
     )
     start, stop = recording.start_us, recording.end_us
     if shown := (truth or said)[:_TIMELINE_EVENTS]:

@@ -58,6 +58,13 @@ class IntegerRuntime(StreamingRuntime):
         list((map if count == 1 else self._pool.map)(run_part, parts))
         return output
 
+    def sums(self, samples: np.ndarray) -> np.ndarray:
+        """The head's exact sums over all steps, int64 `[N, classes]`, as firmware has them."""
+        counts = np.zeros((len(samples), self.graph.head.weight.shape[1]), np.int64)
+        for _, _, outputs in self._chunks(self._checked(samples), keeps_all=False):
+            counts += outputs[self.graph.output].sum(axis=(1, 2, 3), dtype=np.int64)
+        return counts @ self.graph.head.weight.T.astype(np.int64)
+
     def initial_state(self, batch: int = 1) -> State:
         return {name: np.zeros((batch, *shape), dtype) for name, shape, dtype in self._states}
 

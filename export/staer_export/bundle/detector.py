@@ -1,0 +1,69 @@
+"""The detector's record in a manifest: its gate, its clock, and its calibrated threshold.
+
+An event's margin is the largest of the head's sums, times the number of classes, less all those
+sums. It measures in integers how far the best class stands above the mean of all.
+"""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
+
+from staer_frontend.gate import Gate
+
+MAX_MARGIN = 2**62
+
+
+class CameraClock(BaseModel):
+    """How a camera's time is divided. An event's sample has `shares` equal parts, as in training."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    period_us: int = Field(ge=1, le=2**20)  # of the background-activity filter
+    periods_a_tick: int = Field(ge=1, le=1024)
+    ticks_a_share: int = Field(ge=1, le=1024)
+
+    @property
+    def tick_us(self) -> int:
+        return self.period_us * self.periods_a_tick
+
+
+class Detector(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    gate: Gate
+    group: Literal[1, 2, 4, 8] = 1  # for sound, this chooses the band that the gate hears
+    clock: CameraClock | None = None
+    false_alarms_per_hour: PositiveFloat
+    typical_margin: NonNegativeInt = Field(le=MAX_MARGIN)  # the median of the known samples
+    # By rising false alarms an hour, the least margin that gives no more of them.
+    calibration: tuple[tuple[PositiveFloat, NonNegativeInt], ...] = Field(min_length=1)
+
+    @property
+    def threshold(self) -> int:
+        """The least margin with which an event is answered with a class."""
+        rates, margins = zip(*self.calibration, strict=True)
+        return min(MAX_MARGIN, math.ceil(np.interp(self.false_alarms_per_hour, rates, margins)))
+
+    def allowing(self, false_alarms_per_hour: float | None) -> Self:
+        rate = false_alarms_per_hour or self.false_alarms_per_hour
+        return self.model_copy(update={"false_alarms_per_hour": rate})
+
+    def scaled_to(self, typical_margin: int) -> Self:
+        """The detector for another head, whose known samples have this margin."""
+        factor = typical_margin / max(1, self.typical_margin)
+        calibration = tuple((rate, round(margin * factor)) for rate, margin in self.calibration)
+        return self.model_copy(
+            update={"typical_margin": typical_margin, "calibration": calibration}
+        )
+
+
+def margins_of(sums: np.ndarray) -> np.ndarray:
+    """The margin of each row of `[..., classes]`."""
+    return sums.shape[-1] * sums.max(axis=-1) - sums.sum(axis=-1)
+
+
+def lead_of(source: str, steps: int) -> int:
+    """How many ticks of a signal are kept from before the gate opens."""
+    return min(max(1, steps // 6), 16) if source == "sound" else 1

@@ -1,0 +1,1 @@
+"""The detector, which finds events in an endless stream and answers once for each."""

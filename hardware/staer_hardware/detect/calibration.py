@@ -1,0 +1,142 @@
+"""Choosing a detector's gate and threshold at export, from samples of the known classes."""
+
+import math
+
+import numpy as np
+
+from staer_datasets.negatives import Kinds, negatives
+from staer_datasets.preprocessing import EventInput, SignalInput
+from staer_export.bundle.detector import CameraClock, Detector, margins_of
+from staer_export.integer import IntegerGraph
+from staer_frontend import MelBank
+from staer_frontend.gate import MAX_LEVEL, MAX_TICKS, Gate, sensor_levels
+from staer_frontend.mel import BINS, LEVELS_PER_OCTAVE, WINDOW
+
+from ..backends.integer.runtime import IntegerRuntime
+
+# The threshold is set for an hour that has this many bursts of noise, and events of other classes.
+DISTURBANCES, OTHER_EVENTS = 360, 5
+_RATES = (0.01, 0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 10, 30, 100, DISTURBANCES + OTHER_EVENTS)
+_MADE = 360  # negatives of each sort
+_TICKS = 18  # about this many make a camera's sample
+_PERIOD_US = 2000
+_GROUPS = 1, 2, 4, 8
+# By source: the gate's `least` as a share of the usual peak, its `fall`, and its `hangover` as a
+# share of the usual length. They were tuned on validation speakers, people and recordings.
+_GATES = {
+    "sound": (0.03, 5, 0.6),
+    "sensor": (0.12, 3, 0.35),
+    "spikes": (0.1, 4, 0.35),
+    "events": (0.1, 4, 0.35),
+}
+
+
+def calibrate(
+    graph: IntegerGraph,
+    how: SignalInput | EventInput,
+    samples: np.ndarray,
+    background: np.ndarray | None,
+    event_ms: float | None,
+    false_alarms_per_hour: float,
+) -> Detector:
+    """`samples` are of every class, and `event_ms` is the length of a camera's sample."""
+    group, clock = 1, None
+    source = how.source if isinstance(how, SignalInput) else "events"
+    flat = samples.reshape(*samples.shape[:2], -1)
+    if isinstance(how, EventInput):
+        assert event_ms
+        clock = _clock(how.shares, event_ms)
+        ticks = how.shares * clock.ticks_a_share
+        totals = flat.sum(axis=2, dtype=np.int64)
+        levels = totals[:, np.arange(ticks) * how.bins // ticks] * how.bins / ticks
+    elif isinstance(how.front_end, MelBank):
+        group, levels = _best_band(how.front_end, flat)
+    else:
+        levels = sensor_levels(flat, are_counts=source == "spikes")
+
+    runtime, rng = IntegerRuntime(graph, 1), np.random.default_rng(0)
+
+    def sums(of: np.ndarray) -> np.ndarray:
+        size = runtime.batch_size
+        return np.concatenate([runtime.sums(of[at : at + size]) for at in range(0, len(of), size)])
+
+    def made(kinds: Kinds) -> np.ndarray:
+        parts = (negatives(samples, source, _MADE // 6, rng, kinds) for _ in range(6))
+        return np.concatenate([margins_of(sums(part)) for part in parts])
+
+    own = sums(samples)
+    sorts = [(DISTURBANCES, made("noise"))]
+    sorts += [(OTHER_EVENTS, made("other") if source == "sound" else _without_best(own))]
+    if background is not None:
+        sorts += [(DISTURBANCES, margins_of(sums(background)))]
+    return Detector.model_validate(
+        {
+            "gate": _gate(levels, *_GATES[source]),
+            "group": group,
+            "clock": clock,
+            "false_alarms_per_hour": false_alarms_per_hour,
+            "typical_margin": int(np.median(margins_of(own))),
+            "calibration": _thresholds(sorts) if own.shape[1] > 1 else [(1, 0)],
+        }
+    )
+
+
+def _clock(shares: int, event_ms: float) -> CameraClock:
+    ticks_a_share = max(1, round(_TICKS / shares))
+    tick_us = 1000 * event_ms / (shares * ticks_a_share)
+    periods = min(max(1, round(tick_us / _PERIOD_US)), 1024)
+    period_us = min(max(1, round(tick_us / periods)), 2**20)
+    return CameraClock(period_us=period_us, periods_a_tick=periods, ticks_a_share=ticks_a_share)
+
+
+def _best_band(bank: MelBank, frames: np.ndarray) -> tuple[int, np.ndarray]:
+    """The `group` whose band suits even the samples that it suits least, and its levels `[N, T]`.
+
+    The replay memory holds features and no sound, so the levels are estimated from the mel bands.
+    """
+    # By Parseval's theorem, with the constants of mel.py, these add up to the sound's variance.
+    powers = (np.exp2(frames / LEVELS_PER_OCTAVE) - 1) * 2.0 ** (bank.floor_bits - 24) / 12
+    triangles = bank.tables.weights / bank.tables.weights.sum(axis=1, keepdims=True).clip(1)
+    peaks, choices = np.sqrt(powers.sum(axis=2).max(axis=1)) + 1, []
+    for group in (each for each in _GROUPS if 2 * each <= bank.hop or each == 1):
+        gains = abs(np.fft.rfft(np.repeat([1, -1], group), WINDOW)[:BINS]) ** 2
+        deviations = np.sqrt(powers @ (triangles @ gains))
+        merit = np.percentile(deviations.max(axis=1) / peaks, 2) / math.sqrt(2 * group)
+        choices.append(
+            (merit, group, deviations * math.sqrt(2 / math.pi) * (bank.hop // group - 1))
+        )
+    return max(choices, key=lambda choice: choice[0])[1:]
+
+
+def _gate(levels: np.ndarray, share: float, fall: int, hangover: float) -> Gate:
+    peaks = levels.max(axis=1)
+    least = min(share * float(np.median(peaks)), float(np.percentile(peaks, 2)) / 2)
+    # Well above the quietest ticks, since a clip's own noise would otherwise lengthen its event.
+    is_active = levels > np.maximum(least, peaks / 2 ** min(fall, 4))[:, None]
+    length = np.median(
+        levels.shape[1] - is_active[:, ::-1].argmax(axis=1) - is_active.argmax(axis=1)
+    )
+    return Gate(
+        least=min(max(1, round(least)), MAX_LEVEL),
+        fall=fall,
+        hangover=max(2, round(hangover * length)),
+        shortest=min(max(1, int(length) // 4), 3),
+        longest=min(2 * levels.shape[1], MAX_TICKS),
+    )
+
+
+def _without_best(sums: np.ndarray) -> np.ndarray:
+    """The margins that samples would have if their own class had never been learnt."""
+    others, classes = np.sort(sums, axis=1)[:, :-1], sums.shape[1]
+    return margins_of(others) * classes // (classes - 1) if classes > 1 else sums[:, 0]
+
+
+def _thresholds(sorts: list[tuple[int, np.ndarray]]) -> list[tuple[float, int]]:
+    """Each sort of negative has its count in an hour, and some of its margins."""
+    margins = np.concatenate([each for _, each in sorts])
+    hourly = np.concatenate([np.full(len(each), count / len(each)) for count, each in sorts])
+    order = np.argsort(-margins, kind="stable")
+    # The threshold lies just above the first negative that would be one too many.
+    excess = np.searchsorted(hourly[order].cumsum(), np.array(_RATES) + 1e-9, "right")
+    least = np.append(margins[order] + 1, 0)[excess]
+    return list(zip(_RATES, least.tolist(), strict=True))
