@@ -69,7 +69,7 @@ class Gate(BaseModel):
         return is_strong and state.active >= 2 * self.shortest
 
     def closed(self, state: GateState) -> GateState:
-        """What lasts too long for an event, such as a machine that starts, is the new background."""
+        """What lasts too long for an event, such as a machine, becomes the new background."""
         if state.age >= self.longest:
             return GateState(state.total // state.age << FLOOR_BITS)
         return GateState(state.floor)

@@ -12,11 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from staer_frontend.gate import Gate
 
+from ..integer import IntegerGraph, IntegerHead
+
 MAX_MARGIN = 2**62
 
 
 class CameraClock(BaseModel):
-    """How a camera's time is divided. An event's sample has `shares` equal parts, as in training."""
+    """How a camera's time is divided. A share is one of a sample's equal parts in training."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -62,6 +64,12 @@ class Detector(BaseModel):
 def margins_of(sums: np.ndarray) -> np.ndarray:
     """The margin of each row of `[..., classes]`."""
     return sums.shape[-1] * sums.max(axis=-1) - sums.sum(axis=-1)
+
+
+def logits_per_sum(graph: IntegerGraph) -> float:
+    """The factor from the head's sums over a sample to its time-mean logits."""
+    assert isinstance(graph.head, IntegerHead)
+    return graph.head.scale / graph.steps
 
 
 def lead_of(source: str, steps: int) -> int:

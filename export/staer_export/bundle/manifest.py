@@ -28,6 +28,7 @@ class Teaching(BaseModel):
     trained_with_lda: bool = False  # if so, the head in the weights was never deployed
     forgotten: list[str] = []
     ancestors: list[str] = []  # the hashes of the bundles that it was taught from, oldest first
+    trained_detector: Detector | None = None  # as it was calibrated, before any teaching
 
     def deploys(self, statistics: Statistics) -> bool:
         """Whether the deployed head is fitted to `statistics`, instead of the network's own."""

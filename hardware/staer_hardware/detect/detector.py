@@ -13,8 +13,7 @@ from staer_datasets.events.recording import Events
 from staer_datasets.preprocessing import EventInput, SignalInput, parse_preprocessing
 from staer_datasets.streams import LongRecording
 from staer_export import Bundle, BundleError
-from staer_export.bundle.detector import Detector, margins_of
-from staer_export.integer import IntegerGraph, IntegerHead
+from staer_export.bundle.detector import Detector, logits_per_sum, margins_of
 
 from ..backends.integer.runtime import IntegerRuntime
 from ..predict import softmax
@@ -59,9 +58,9 @@ class DetectingRuntime(Runtime):
 def detector_of(bundle: Bundle, false_alarms_per_hour: float | None = None) -> Detector:
     if bundle.manifest.detector is None:
         raise BundleError(
-            f"{bundle.path}: has no detector. `staer train` and `staer learn` give one to a network "
-            "for sound, sensors or an event camera that runs on `integer`. For frames of events, "
-            "they need an event's length in ms, as `event_ms`."
+            f"{bundle.path}: has no detector. `staer train` and `staer learn` give one to a "
+            "network for sound, sensors or an event camera that runs on `integer`. For frames of "
+            "events, they need a sample's length in ms, as `event_ms`."
         )
     return bundle.manifest.detector.allowing(false_alarms_per_hour)
 
@@ -71,12 +70,6 @@ def stream_input(bundle: Bundle) -> SignalInput | EventInput:
     how = parse_preprocessing(bundle.manifest.input)
     assert isinstance(how, SignalInput | EventInput)
     return how
-
-
-def logits_per_sum(graph: IntegerGraph) -> float:
-    """The factor from the head's sums over a sample to its time-mean logits."""
-    assert isinstance(graph.head, IntegerHead)
-    return graph.head.scale / graph.steps
 
 
 class StreamDetector:
@@ -99,7 +92,7 @@ class StreamDetector:
     def feed_samples(
         self, state: ListenerState, samples: ArrayLike
     ) -> tuple[list[Detection], ListenerState]:
-        """Add a signal's next samples, `[length, channels]`, as whole numbers like the firmware's."""
+        """Add a signal's next samples, `[length, channels]`, as the firmware's whole numbers."""
         if not isinstance(self.how, SignalInput):
             raise DataError("This model takes a camera's events. Call `feed_events`.")
         front_end, given = self.how.front_end, np.asarray(samples)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from staer_export import Bundle
+from staer_export.bundle.detector import logits_per_sum
 from staer_export.bundle.manifest import Description
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import BundleExtras
@@ -33,13 +34,16 @@ def write_taught_bundle(
     """Write a successor of `source`. The `unscored` are taught classes that had no test sample."""
     manifest, trained, before = source.manifest, source.trained, source.manifest.history
     gone = [label for label in [*before.forgotten, *forgotten] if label not in taught]
+    calibrated = before.trained_detector or manifest.detector
+    ancestors, typical = [*before.ancestors, manifest.hash], None
     teaching = before.model_copy(
-        update={"forgotten": gone, "ancestors": [*before.ancestors, manifest.hash]}
+        update={"forgotten": gone, "ancestors": ancestors, "trained_detector": calibrated}
     )
     if statistics and teaching.deploys(statistics):
         ordered = dict.fromkeys([*manifest.classes, *taught])  # a known class keeps its place
         classes = [label for label in ordered if label in statistics.classes]
-        deployed = Discriminant(statistics).deployed(trained, classes)
+        deployed = (head := Discriminant(statistics)).deployed(trained, classes)
+        typical = head.typical_lead() * len(classes) / logits_per_sum(deployed.integer)
     else:
         # A class that was forgotten and then taught again needs the discriminant, so isn't here.
         classes = [label for label in teaching.trained_classes if label not in gone]
@@ -54,6 +58,12 @@ def write_taught_bundle(
         "previous": manifest.hash,
         "teaching": teaching,
     }
+    if calibrated and manifest.detector:
+        # The samples that it was calibrated on are gone, so its threshold keeps its proportion.
+        if typical is None:
+            typical = calibrated.typical_margin * len(classes) / len(teaching.trained_classes)
+        rate = manifest.detector.false_alarms_per_hour
+        changes["detector"] = calibrated.scaled_to(round(typical)).allowing(rate)
     samples = stored_probes(source)["samples"]
     targets = manifest.targets or targets_among(manifest.files)
     return write_bundle(

@@ -119,6 +119,12 @@ class Discriminant:
         bias += (self._spread / self._counts - self.margins) / 2
         return weight, bias - bias.mean()
 
+    def typical_lead(self) -> float:
+        """The median over the classes of how far the best logit of their mean exceeds the mean."""
+        weight, bias = self.affine()
+        logits = (self._means @ weight.T + bias) / _TEMPERATURE
+        return float(np.median(logits.max(axis=1) - logits.mean(axis=1)))
+
     def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
         """The network with this head, whose logits are in the order of `classes`."""
         weight, bias = self.affine()
