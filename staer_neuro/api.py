@@ -36,7 +36,7 @@ from staer_hardware.target import Fit, Verification
 from staer_hardware.targets import TORCH, checked_settings, fit_for, runnable_target, runtime_names
 from staer_hardware.teach.unknown import UnknownDetector
 from staer_hardware.verify import compare
-from staer_hardware.watch import Watcher
+from staer_hardware.watch import Watcher, load_streams
 
 from .errors import RunError
 from .exporting import export_bundle, is_bundle
@@ -378,6 +378,8 @@ def watch(
     *,
     log: StrPath | None = None,
     max_drop: float | None = None,
+    max_false_alarms: float | None = None,
+    noise: float | None = None,
     samples: int | None = None,
     test_limit: int | None = None,
     **reading: Any,
@@ -386,15 +388,22 @@ def watch(
 
     It rejects a bundle that loses more than `max_drop` points of accuracy on the classes of the
     last accepted one. It logs to `log`, by default `watch.jsonl` in that folder.
+
+    A bundle's detector is also scored on `data` as a stream, with `noise` as in `evaluate`. Then
+    `max_drop` also limits the recall lost, and `max_false_alarms` the false alarms an hour.
     """
+    if max_false_alarms is not None and not max_false_alarms >= 0:
+        raise RecipeError(f"`max_false_alarms` can't be {max_false_alarms}. Give 0 or more.")
     check_exists(data)
     if runtime != TORCH:
         runnable_target(runtime)
     log_file = Path(log or Path(bundles) / "watch.jsonl")
     runtime_of = partial(load_runtime, runtime=runtime)
-    how = checked_reading(reading).model_dump()
-    split_of = partial(load_test_split, data=data, test_limit=test_limit, **how)
-    return Watcher(Path(bundles), log_file, runtime_of, split_of, max_drop, samples)
+    how = checked_reading(reading)
+    split_of = partial(load_test_split, data=data, test_limit=test_limit, **how.model_dump())
+    streams_of = partial(load_streams, data=data, reading=how, noise=noise)
+    of_streams: dict[str, Any] = {"load_streams": streams_of, "max_false_alarms": max_false_alarms}
+    return Watcher(Path(bundles), log_file, runtime_of, split_of, max_drop, samples, **of_streams)
 
 
 def inspect(path: Source, plot: StrPath | None = None, **settings: Any) -> dict[str, Any]:

@@ -226,6 +226,9 @@ def evaluate(
     max_drop: Annotated[
         float | None, Option(min=0, help="Reject an update that loses more points than this.")
     ] = None,
+    max_false_alarms: Annotated[
+        float | None, Option(min=0, help="Reject an update with more false alarms an hour.")
+    ] = None,
     interval: Annotated[float, Option(min=0.01, help="Seconds between two checks.")] = 2.0,
     set_: options.SetReading = None,
     json: options.Json = False,
@@ -242,12 +245,13 @@ def evaluate(
     asked: dict[str, Any] = {"play": play, "stream": stream, "noise": noise}
     asked |= {"background": background, "false_alarms_per_hour": false_alarms_per_hour}
     if watch:
-        watcher = staer.watch(bundle, data, runtime or "onnx", log=log, max_drop=max_drop, **limits)
+        limits |= {"max_drop": max_drop, "max_false_alarms": max_false_alarms, "noise": noise}
+        watcher = staer.watch(bundle, data, runtime or "onnx", log=log, **limits)
         with suppress(KeyboardInterrupt):
             for entry in watcher.follow(interval):
                 print(json_module.dumps(entry) if json else show.log_line(entry), flush=True)
-    elif log is not None or max_drop is not None:
-        raise BadParameter("--log and --max-drop belong to --watch.")
+    elif log is not None or max_drop is not None or max_false_alarms is not None:
+        raise BadParameter("--log, --max-drop and --max-false-alarms belong to --watch.")
     elif paths := bundles_in(bundle):
         named = []
         for path in paths:

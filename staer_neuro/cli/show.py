@@ -44,7 +44,11 @@ def rows(content: list[dict[str, Any]], title: str | None = None) -> None:
 def summary(content: dict[str, Any]) -> None:
     apart = ("metrics", "rounding", "assumed")
     assumed = {"assumed": " ".join(content["assumed"])} if content.get("assumed") else {}
-    pairs({key: value for key, value in content.items() if key not in apart} | assumed)
+    shown = {key: value for key, value in content.items() if key not in apart}
+    if detector := shown.pop("detector", None):
+        rate = detector["false_alarms_per_hour"]
+        shown["detector"] = f"set for {rate:g} false alarm{'s' * (rate != 1)} an hour"
+    pairs(shown | assumed)
     if "metrics" in content:
         metrics(content["metrics"])
     if content.get("rounding"):
@@ -74,9 +78,24 @@ def metrics(content: dict[str, Any]) -> None:
             for name, results in played["scores"].items()
         ]
         rows(scores, f"Playback: {played['runtime']}")
+    if stream := content.get("stream"):
+        rows([_stream_row(stream)], f"The detector on a stream: {stream['runtime']}")
     if classes := content.get("classes"):
         records = [{"class": label, **record} for label, record in classes.items()]
         rows(records, "Each class before and after the last learn: torch")
+
+
+def _stream_row(stream: dict[str, Any]) -> dict[str, Any]:
+    """A model without a rate has no true times, and its figures count rows."""
+    if stream["hours"] is None:
+        names = {"false_alarms": "false alarms", "pause_rows": "rows of pauses"}
+        names |= {"latency_rows": "latency, rows"}
+    else:
+        names = {"false_alarms_per_hour": "false alarms an hour", "pause_hours": "hours of pauses"}
+        names |= {"latency_ms": "latency, ms"}
+    played = f"{len(stream['classes'])} of {len(stream['per_class'])}"
+    row = {"classes": played, "events": stream["events"], "recall": stream["recall"]}
+    return row | {name: stream[key] for key, name in names.items()}
 
 
 def evaluation(content: dict[str, Any]) -> None:
@@ -149,8 +168,12 @@ def taught(content: dict[str, Any]) -> None:
 
 def log_line(entry: dict[str, Any]) -> str:
     """Format one entry of the watcher's log."""
-    keys = ("accuracy", "per_task", "drop", "latency_ms", "peak_memory_mb", "predecessor", "reason")
-    details = (f"{key} {_words(entry[key])}" for key in keys if entry.get(key) is not None)
+    keys = ("accuracy", "per_task", "drop", "latency_ms", "peak_memory_mb")
+    of_stream = ("recall", "drop", "false_alarms_per_hour", "latency_ms")
+    shown = {key: entry.get(key) for key in keys}
+    shown |= {f"stream.{key}": entry.get("stream", {}).get(key) for key in of_stream}
+    shown |= {key: entry.get(key) for key in ("predecessor", "reason")}
+    details = (f"{key} {_words(value)}" for key, value in shown.items() if value is not None)
     return f"{_words(entry['bundle'])} {entry['status']}: {'; '.join(details)}"
 
 

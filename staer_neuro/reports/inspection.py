@@ -18,6 +18,7 @@ from staer_datasets.sources.arrays import is_npz_dataset
 from staer_datasets.sources.folders import holds_signal
 from staer_datasets.sources.spike_sets import is_spike_file
 from staer_export import open_bundle
+from staer_export.bundle.manifest import Manifest
 from staer_hardware import Readiness, Target, open_runtime
 from staer_hardware.backends import IN_EVERY_BUNDLE
 from staer_hardware.self_check import has_self_check, passes_self_check
@@ -114,9 +115,14 @@ def _bundle(path: Path) -> dict[str, Any]:
         **manifest.model_dump(include={"assumed", "rounding"}),
         "network": manifest.network,
         "layers": len(bundle.graph.layers),
+        "detector": _detector(manifest),
         "files": {name: record.size for name, record in manifest.files.items()},
         "self_check": {r: passes_self_check(open_runtime(r, bundle), bundle) for r in runtimes},
     }
+
+
+def _detector(manifest: Manifest) -> dict[str, float] | None:
+    return manifest.detector and {"false_alarms_per_hour": manifest.detector.false_alarms_per_hour}
 
 
 def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The report of runs and sweeps: one HTML file, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ from staer_hardware.targets import TARGETS, TORCH, target_named
 
 from ..errors import RunError
 from ..runs.store import Run, misfit_reported, read_checkpoint, stored_bytes
+from .charts import BOTTOM, HEIGHT, LEFT, RIGHT, WIDTH, line_chart
+from .detection import detector_view
 from .tables import SWEEP_SUMMARY, SWEEP_SUMMARY_FORMAT, readable
 from .timeline import timeline
 from .use_of_time import use_of_time
@@ -29,13 +30,7 @@ from .use_of_time import use_of_time
 _ACTIVITY_SAMPLES = 50
 _TRACED_SAMPLES = 4
 _MAX_CONFUSION_CLASSES = 120
-# A chart's size and the edges of its plotting area, in SVG units.
-WIDTH, HEIGHT = 420, 220
-LEFT, RIGHT, TOP, BOTTOM = 38, 408, 10, 186
 RASTER_NEURONS = 160
-# The palette of Okabe and Ito, whose colours stay distinct for colour-blind readers.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777", "#a59a00")
-Point = tuple[float, float]
 
 
 def write_report(paths: list[Path], page: Path) -> None:
@@ -112,6 +107,7 @@ def _run_content(path: Path) -> dict[str, Any]:
         "curves": line_chart(dict(curves), "after task"),
         "stored": stored_bytes(state),
         "traces": _traces(run, state, classes),
+        "detector": detector_view(metrics["stream"]) if "stream" in metrics else None,
         **_on_chip(run, kept),
         **_over_time(run, kept, shown),
     }
@@ -207,70 +203,6 @@ def _traces(run: Run, state: dict[str, np.ndarray], classes: list[str]) -> list[
         series = {"now": now[:, target].tolist(), "stored": stored[:, target].tolist()}
         traces.append({"label": classes[target], "chart": line_chart(series, "step", matches[0])})
     return traces
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    colour: str
-    dashed: bool
-    points: list[Point]
-
-
-@dataclass(frozen=True)
-class Chart:
-    """The geometry of a line chart, in SVG units. The template draws it and escapes its labels."""
-
-    across: str
-    lines: list[Line]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    links: list[tuple[Point, Point, float]]  # the two ends of each link, and its opacity
-
-
-def line_chart(
-    series: dict[str, Sequence[float | None]],
-    across: str,
-    matches: np.ndarray | None = None,
-    unit: float = 1,
-) -> Chart:
-    """Lay out each series from x = `unit` on. `matches` weighs links between the first two."""
-    known = [value for values in series.values() for value in values if value is not None] or [0]
-    count = max(map(len, series.values()), default=1)
-    # Equal means may differ in their last bit, which is too small a range to divide.
-    rough = (round(max(known) - min(known), 9) or 1) / 4
-    power = 10 ** np.floor(np.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    low, high = np.floor(min(known) / step) * step, np.ceil(max(known) / step) * step
-    if low == high:  # so that a flat accuracy gets no tick above 100, or below 0
-        low, high = (low - step, high) if high > 0 else (low, high + step)
-
-    def x(index: int) -> float:
-        return round(LEFT + (RIGHT - LEFT) * (index + 0.15) / (count - 0.7), 1)
-
-    def y(value: float) -> float:
-        return round(float(BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low)), 1)
-
-    lines = [
-        Line(
-            name,
-            _COLOURS[number % len(_COLOURS)],
-            number // len(_COLOURS) % 2 == 1,
-            [(x(i), y(value)) for i, value in enumerate(values) if value is not None],
-        )
-        for number, (name, values) in enumerate(series.items())
-    ]
-    links = [
-        (lines[0].points[i], lines[1].points[j], round(float(weight), 2))
-        for (i, j), weight in (np.ndenumerate(matches) if matches is not None else ())
-        if weight > 0.05
-    ]
-    x_ticks = [
-        (x(i), f"{round((i + 1) * unit, 0 if unit >= 1 else 3):g}")
-        for i in range(0, count, -(-count // 12))
-    ]
-    y_ticks = [(y(value), f"{value + 0:.4g}") for value in np.arange(low, high + step / 2, step)]
-    return Chart(across, lines, x_ticks, y_ticks, links)
 
 
 def raster(spikes: np.ndarray, neurons: int) -> str:

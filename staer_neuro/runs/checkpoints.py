@@ -176,8 +176,8 @@ def _metrics_until(run: Run, task: int) -> dict[str, Any]:
         results |= {"samples": 0, "confusion": []}  # these were stored only for the last task
     for name, results in metrics.get("oracle", {}).items():
         metrics["oracle"][name] = summarise(results["matrix"][:task])
-    metrics.pop("classes", None)
-    metrics.pop("played", None)
+    for key in ("classes", "played", "stream"):
+        metrics.pop(key, None)
     return metrics | {key: metrics[key][:task] for key in ("tasks", "domains")}
 
 

@@ -33,6 +33,7 @@ from ..recipe import Resolved
 from .checkpoints import was_compared
 from .export import deployed_weights, export_task
 from .store import METRICS_FORMAT, Run, read_checkpoint
+from .stream_scoring import stream_scores
 
 COLLAPSED, NOT_LEARNT = "collapsed", "not learnt"
 _LEAST_COLLAPSE = 20.0  # points of accuracy, since a weak class can halve by chance
@@ -76,6 +77,9 @@ def deploy(run: Run, recipe: Resolved, task: int, train: Split, tests: list[Spli
     metrics.pop("played", None)
     if recipe.play and task == len(run.plan.tasks) and len(test):
         metrics["played"] = _played_scores(run, bundle, recipe, test, owners)
+    metrics.pop("stream", None)
+    if task == len(run.plan.tasks) and (stream := stream_scores(bundle, tests, recipe.threads)):
+        metrics["stream"] = stream
     metrics.pop("classes", None)
     if task == len(run.plan.tasks) and len(run.plan.stages) > 1:
         metrics["classes"] = compare_classes(run, run.plan.tasks_before(-1))

@@ -82,7 +82,7 @@ def test_a_stream_stops_at_nan(windowed_run, tmp_path):
 @pytest.mark.parametrize("cause", ["self-check", "NaN"])
 def test_the_watcher_rejects_nan_and_goes_on(run, tmp_path, monkeypatch, cause):
     if cause == "NaN":  # as if the probes had not shown it
-        monkeypatch.setattr("staer_hardware.watch.passes_self_check", lambda *_: True)
+        monkeypatch.setattr("staer_hardware.watch.watcher.passes_self_check", lambda *_: True)
     with_nan_head(run / "bundles/task-01", tmp_path / "task-01")
     shutil.copytree(run / "bundles/task-02", tmp_path / "task-02")
     first, second = staer.watch(tmp_path, "digits", "onnx").look()

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import statistics
 import sys
@@ -11,84 +10,32 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
 from staer_datasets import DataError, Split
+from staer_datasets.progress import log as messages
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.bundle import bundles_in
 from staer_export.bundle.manifest import MANIFEST, read_manifest
 from staer_export.errors import IncompleteBundleError
-from staer_export.formats import Format, write_json
 
-from .evaluate import accuracies, hits_of, known_samples, percent, task_members
-from .runtime import NonFiniteLogits, Runtime
-from .self_check import passes_self_check
-from .targets import is_slow
+from ..evaluate import accuracies, hits_of, known_samples, percent, task_members
+from ..runtime import NonFiniteLogits, Runtime
+from ..self_check import passes_self_check
+from ..targets import is_slow
+from .log import Entry, WatchLog
+from .streams import Recalls, Streams
 
 _TIMED_SAMPLES = 15  # the latency is the median over this many samples
-_START = b'{"format"'  # every line of the log starts with this
-_LOG = Format(1)
-_POINTER = Format(1)
-
-Entry = dict[str, Any]  # one line of the log
 
 
-class WatchLog:
-    """A line of JSON for each verdict. The watcher remembers nothing else across restarts."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.pointer = path, path.with_suffix(".current.json")
-        data = path.read_bytes() if path.exists() else b""
-        self.entries: list[Entry] = []
-        self._length = 0  # bytes in complete lines; the next entry overwrites what follows them
-        lines = data.rstrip(b"\0").splitlines(keepends=True)
-        for number, line in enumerate(lines, 1):
-            if number == len(lines) and _is_torn(line, follows_entries=bool(self.entries)):
-                break
-            if line.strip():
-                self.entries.append(self._parse(line, number))
-            self._length += len(line)
-
-    def _parse(self, line: bytes, number: int) -> Entry:
-        entry = _json_in(line)
-        if isinstance(entry, dict) and "format" in entry:
-            _LOG.check(self.path, entry)
-            if "is_current" in entry:
-                return entry
-        if self.entries:
-            raise BundleError(f"{self.path}: line {number} is not an entry. Remove it.")
-        raise BundleError(f"{self.path}: is not a watcher's log. Name another with --log.")
-
-    @property
-    def current(self) -> Entry | None:
-        """The last good bundle's entry."""
-        return next((entry for entry in reversed(self.entries) if entry["is_current"]), None)
-
-    def status_of(self, bundle_hash: str) -> str:
-        found = {entry["status"] for entry in self.entries if entry["hash"] == bundle_hash}
-        return "accepted" if "accepted" in found else "rejected" if found else "missing"
-
-    def append(self, entry: Entry) -> Entry:
-        entry = {"format": _LOG.number, **entry}
-        line = f"{json.dumps(entry)}\n".encode()
-        with self.path.open("ab") as file:
-            file.truncate(self._length)
-            file.write(line)
-            file.flush()
-            os.fsync(file.fileno())
-        self._length += len(line)
-        self.entries.append(entry)
-        return entry
-
-    def write_pointer(self) -> None:
-        """Write the pointer file, which tells other programs which bundle to run."""
-        if current := self.current:
-            write_json(
-                self.pointer, _POINTER, {key: current[key] for key in ("bundle", "path", "hash")}
-            )
+class _Test(NamedTuple):
+    split: Split
+    fingerprint: str
+    streams: Streams | None  # only for a bundle with a detector, and for data that has times
 
 
 class Watcher:
@@ -100,6 +47,8 @@ class Watcher:
         load_test: Callable[[Bundle], Split],
         max_drop: float | None = None,
         samples: int | None = None,
+        load_streams: Callable[[Bundle, Split], Streams | None] = lambda bundle, clips: None,
+        max_false_alarms: float | None = None,
     ) -> None:
         if (folder / MANIFEST).exists() or folder.is_file():
             raise BundleError(
@@ -109,8 +58,9 @@ class Watcher:
         self.folder, self.log = folder, log
         self._open_runtime, self._load_test = open_runtime, load_test
         self._max_drop, self._samples = max_drop, samples
+        self._load_streams, self._max_false_alarms = load_streams, max_false_alarms
         self._seen: dict[Path, str] = {}
-        self._tests: dict[str, tuple[Split, str]] = {}
+        self._tests: dict[str, _Test] = {}
 
     def follow(self, interval: float = 2.0) -> Iterator[Entry]:
         """Keep checking the folder, every `interval` seconds, and yield each new log entry."""
@@ -162,20 +112,36 @@ class Watcher:
             if not passes_self_check(runtime, bundle):
                 raise BundleError(f"{path}: fails its self-check on {runtime.name}.")
             entry |= self._score(bundle, runtime, log.current)
+            entry |= self._score_stream(bundle, runtime, log.current, entry["scoring"])
         except IncompleteBundleError:
             return None
         except (BundleError, ExportError, DataError, NonFiniteLogits) as error:
             if isinstance(error, DataError) and not self._tests:  # the test data is at fault
                 raise
             return entry | {"reason": str(error)}
-        if self._max_drop is not None and (entry["drop"] or 0) > self._max_drop:
-            reason = f"It lost {entry['drop']:.2f} points, and the limit is {self._max_drop:g}."
+        if reason := self._limit_broken(path, entry):
             return entry | {"reason": reason}
         return entry | {"status": "accepted", "is_current": not _is_older(bundle, log.current)}
 
+    def _limit_broken(self, path: Path, entry: Entry) -> str | None:
+        stream = entry.get("stream", {})
+        for drop, unit in ((entry["drop"], "points"), (stream.get("drop"), "points of recall")):
+            if self._max_drop is not None and (drop or 0) > self._max_drop:
+                return f"It lost {drop:.2f} {unit}, and the limit is {self._max_drop:g}."
+        if (limit := self._max_false_alarms) is None:
+            return None
+        if (rate := stream.get("false_alarms_per_hour")) is None:
+            messages.warning(
+                f"{path}: is not held to `max_false_alarms`. That needs a detector, and raw "
+                "recordings that have pauses and a rate."
+            )
+        elif rate > limit:
+            return f"It raised {rate:.2f} false alarms an hour, and the limit is {limit:g}."
+        return None
+
     def _score(self, bundle: Bundle, runtime: Runtime, current: Entry | None) -> Entry:
         """Measure accuracy and latency, and the `drop` on the samples that `current` knows."""
-        test, fingerprint = self._test_for(bundle)
+        test, fingerprint, _ = self._test_for(bundle)
         split = known_samples(bundle, test, self._samples)
         started = time.perf_counter()
         hits = hits_of(runtime, bundle, split)
@@ -216,11 +182,36 @@ class Watcher:
             "peak_memory_mb": peak_memory_mb(),
         }
 
-    def _test_for(self, bundle: Bundle) -> tuple[Split, str]:
-        key = json.dumps([bundle.manifest.input, bundle.manifest.split])
+    def _score_stream(
+        self, bundle: Bundle, runtime: Runtime, current: Entry | None, scoring: str
+    ) -> Entry:
+        """Measure the detector, and the `drop` in its recall on the classes of `current`."""
+        if not (streams := self._test_for(bundle).streams):
+            return {}
+        scores, drop = streams.score(bundle, runtime), None
+        if current and not _is_older(bundle, current):
+            logged = current.get("stream", {})
+            before = logged.get("per_class", {})
+            if not logged or (current["scoring"], logged["noise"]) != (scoring, streams.noise):
+                before = self._recalls_of(current) or before
+            drop = streams.drop(before, scores["per_class"], bundle.manifest.history.forgotten)
+        return {"stream": scores | {"drop": drop}}
+
+    def _recalls_of(self, entry: Entry) -> Recalls | None:
+        """Score an earlier bundle on today's stream, if it is still there and has a detector."""
+        with suppress(BundleError, ExportError, DataError):
+            good = open_bundle(entry["path"])
+            if good.manifest.hash == entry["hash"] and (streams := self._test_for(good).streams):
+                return streams.score(good, self._open_runtime(good))["per_class"]
+        return None
+
+    def _test_for(self, bundle: Bundle) -> _Test:
+        detects = bundle.manifest.detector is not None
+        key = json.dumps([bundle.manifest.input, bundle.manifest.split, detects])
         if key not in self._tests:
             test = self._load_test(bundle)
-            self._tests = {key: (test, test.fingerprint()[:16])}
+            streams = self._load_streams(bundle, test.spread(self._samples)) if detects else None
+            self._tests = {key: _Test(test, test.fingerprint()[:16], streams)}
         return self._tests[key]
 
 
@@ -257,19 +248,3 @@ def peak_memory_mb() -> float | None:
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return None
-
-
-def _is_torn(line: bytes, follows_entries: bool) -> bool:
-    """Whether a kill or a power cut left this line incomplete. Unwritten bytes read as zeros."""
-    if (entry := _json_in(line)) is not None:  # valid JSON, which may still lack its newline
-        return isinstance(entry, dict) and "is_current" in entry and not line.endswith(b"\n")
-    start = line.partition(b"\0")[0].rstrip()[: len(_START)]
-    # Other files start with zeros too, and must not be written over.
-    return _START.startswith(start) and (bool(start) or follows_entries)
-
-
-def _json_in(line: bytes) -> Any:
-    try:
-        return json.loads(line.decode("utf-8-sig"))
-    except ValueError:
-        return None
