@@ -32,6 +32,18 @@ static staer_net net;
 void start(void) {
     volatile int32_t *port = (volatile int32_t *)0x40000000;
     staer_load(&net, staer_weights, staer_weights_bytes);
+#ifdef STAER_HAS_DETECTOR
+    static staer_detector detector;
+    staer_listen(&detector, &net);
+    staer_set_threshold(&detector, staer_threshold(&detector) + *port);
+#if STAER_TAKES_EVENTS
+    staer_listen_event(&detector, port[0], port[1], port[2], (uint32_t)port[3]);
+#else
+    int32_t taken;
+    staer_listen_samples(&detector, (const staer_sample *)0x60000000, *port, &taken);
+#endif
+    if (staer_listen_finish(&detector)) *port = staer_detected(&detector)->answer;
+#endif
 #if STAER_TAKES_EVENTS
     while (staer_add_event(&net, port[0], port[1], port[2], (uint32_t)port[3]) == STAER_OK) {}
 #elif defined STAER_TAKES_SIGNAL
@@ -45,9 +57,9 @@ void (*const vectors[])(void) = {(void (*)(void))0x20050000, start};
 """
 
 
-def model_of(graph, camera=None, classes=None, signal=None, **settings):
+def model_of(graph, camera=None, classes=None, signal=None, detector=None, **settings):
     classes = classes or list(map(str, range(len(graph.head.weight))))
-    return CLibrary(graph, classes, camera, CSettings(**settings), signal=signal)
+    return CLibrary(graph, classes, camera, CSettings(**settings), signal=signal, detector=detector)
 
 
 def written(model, folder):
@@ -100,16 +112,16 @@ class Library:
         self.Status = IntEnum("Status", statuses, start=0)
         words = self.defines["ARENA_BYTES"] // 8 + self.defines["MAX_CLASSES"] + 16
         words += 400 + 2 * self.defines["CHANNELS"]  # for a front end
-        self._net, self._blobs = (ctypes.c_int64 * words)(), []
+        self.net, self._blobs = (ctypes.c_int64 * words)(), []
         if loaded:
             assert self.load((sources / "weights.bin").read_bytes()) == "OK"
 
     def __getattr__(self, name):
-        return lambda *arguments: getattr(self.c, f"staer_{name}")(self._net, *arguments)
+        return lambda *arguments: getattr(self.c, f"staer_{name}")(self.net, *arguments)
 
     def load(self, blob):
         self._blobs.append(blob)  # they are read in place
-        return self.Status(self.c.staer_load(self._net, blob, len(blob))).name
+        return self.Status(self.c.staer_load(self.net, blob, len(blob))).name
 
     def push(self, t, x, y, p):
         time = ctypes.c_uint32(int(t) % 2**32)

@@ -50,6 +50,7 @@ class Verification:
     criterion: str
     passed: bool
     feature_mismatches: int | None = None  # None unless the runtime has a signal's front end
+    detection_mismatches: int | None = None  # None unless it has a detector of its own
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,20 @@
 
 import math
 from dataclasses import replace
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, zip_longest
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from staer_datasets import Split
+from staer_datasets.events.recording import Events, in_time_order
+from staer_datasets.preprocessing import EventInput, SignalInput
 from staer_datasets.progress import log
+from staer_datasets.streams import LongRecording, play_clips
+from staer_export import Bundle
+from staer_export.bundle.detector import Detector
 
+from .detect.detector import Found, StreamDetector
 from .evaluate import batches, percent
 from .runtime import CHUNK_STEPS, FirmwareRuntime, Output, Runtime, RuntimeFailure, SignalRuntime
 from .signals import expected_frames, synthetic_clips
@@ -21,6 +27,18 @@ TRAIN_AGAIN = (
     "Look at the samples with `staer inspect DATA --plot FILE.png`; if they are sound, train with "
     "more `epochs` or, in a built-in network, a lower `threshold`. For a NIR file, check `dt`."
 )
+_PLAYED_CLIPS = 24
+_BURSTS = 6  # in a camera's synthetic stream
+_MAX_BURST_EVENTS = 200_000
+
+
+@runtime_checkable
+class DetectingBundle(Protocol):
+    """A `DetectingRuntime` that holds its bundle, from which the reference's detector is made."""
+
+    bundle: Bundle
+
+    def found_in(self, recording: LongRecording) -> list[Found]: ...
 
 
 class Comparison:
@@ -112,6 +130,7 @@ def compare(
         criterion=criterion.words,
         passed=False,
         feature_mismatches=comparison.feature_mismatches,
+        detection_mismatches=_compare_detections(runtime, reference, split),
     )
     if found.feature_mismatches:
         return replace(found, criterion="every feature of the front end is equal"), scores
@@ -136,6 +155,10 @@ def compare(
     if found.passed and comparison.wrong_classes:
         words = "the class has the largest logit, and a blank sample has none"
         return replace(found, criterion=words, passed=False), scores
+    if found.passed and found.detection_mismatches:
+        return replace(
+            found, criterion="every detection in a stream is equal", passed=False
+        ), scores
     if caveat := criterion.caveat(found):
         log.warning(caveat)
     has_one_answer = len(set(wanted)) == 1 and (len(classes) == 1 or len(set(targets)) > 1)
@@ -155,6 +178,48 @@ def _compare_synthetic(runtime: SignalRuntime, reference: Runtime, comparison: C
     comparison.add_features(frames, expected := expected_frames(runtime.signal_input, clips))
     if isinstance(runtime, FirmwareRuntime):  # which hands the frames to its network by itself
         comparison.add(output, reference.run(expected, spikes=True))
+
+
+def _compare_detections(runtime: Runtime, reference: Runtime, split: Split) -> int | None:
+    """Count the events of a short stream whose times, answer or sums differ."""
+    if not isinstance(runtime, DetectingBundle):
+        return None
+    expected = StreamDetector(reference, runtime.bundle)
+    how = expected.how
+    if split.clips if isinstance(how, EventInput) else split.signals:
+        stream = play_clips(split.spread(_PLAYED_CLIPS), how)
+    elif isinstance(how, SignalInput):
+        stream = _synthetic_signal(how)
+    else:
+        stream = _synthetic_events(how, expected.detector)
+    return sum(a != b for a, b in zip_longest(runtime.found_in(stream), expected.found_in(stream)))
+
+
+def _synthetic_signal(how: SignalInput) -> LongRecording:
+    clips = [clip for clip in synthetic_clips(how) if len(clip)]
+    pause: np.ndarray = np.zeros((2 * how.length, how.front_end.channels), how.front_end.dtype)
+    blocks = [block for clip in clips for block in (pause, clip)]
+    rate = how.front_end.rate or 1
+    end_us = round(sum(map(len, blocks)) * 1e6 / rate)
+    return LongRecording("a synthetic stream", 0, end_us, lambda: iter(blocks), None, rate)
+
+
+def _synthetic_events(how: EventInput, detector: Detector) -> LongRecording:
+    """Bursts of rising length, each in a patch so small that its events pass the filter."""
+    assert detector.clock
+    rng, gate, tick_us = np.random.default_rng(0), detector.gate, detector.clock.tick_us
+    left, top, columns, rows = how.area
+    bursts, apart = [], (gate.longest + 2 * gate.hangover) * tick_us
+    for n in range(_BURSTS):
+        ticks = 1 + gate.longest * n // _BURSTS
+        count = min(8 * (gate.least + detector.clock.periods_a_tick) * ticks, _MAX_BURST_EVENTS)
+        x, y = (
+            start + (rng.integers(side) + rng.integers(0, 4 + side // 16, count)) % side
+            for start, side in ((left, columns), (top, rows))
+        )
+        t = n * apart + rng.integers(0, ticks * tick_us, count)
+        bursts.append(in_time_order([Events(np.sort(t), x, y, rng.random(count) < 0.5)]))
+    return LongRecording("a synthetic stream", 0, _BURSTS * apart, lambda: iter(bursts), None, None)
 
 
 class Inconclusive(NamedTuple):

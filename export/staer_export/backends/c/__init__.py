@@ -7,12 +7,14 @@ from pathlib import Path
 
 from staer_files import write_file
 
+from ...bundle.detector import Detector
 from ...errors import ExportError
 from ...graph import AlignedHead, Node, Topology
 from ...integer import IntegerGraph
 from ...support import check_nodes, refused_by_integer
 from . import tables
 from .blob import blob_of
+from .detector import check as check_detector
 from .layout import Layout, layout_of
 from .settings import Camera, CSettings, Sensor, Signal
 
@@ -38,6 +40,7 @@ class CLibrary:
     settings: CSettings = field(default_factory=CSettings)
     takes_images: bool = False
     signal: Signal | None = None
+    detector: Detector | None = None
 
     def __post_init__(self) -> None:
         check_nodes(self.graph, refused_by_c)
@@ -50,6 +53,8 @@ class CLibrary:
             _check_camera(self.camera, *self.graph.input_shape[1:])
         if self.signal:
             _check_signal(self.signal, self.graph, self.settings)
+        if self.detector:
+            check_detector(self.detector, self.sensor, self.graph.steps)
 
     @property
     def sensor(self) -> Sensor | None:
@@ -70,12 +75,12 @@ class CLibrary:
 
     @property
     def sizes(self) -> str:
-        prefix = self.settings.prefix
-        return tables.sizes(self.layout, self.sensor, self.class_limit, self.takes_images, prefix)
+        traits = self.takes_images, self.settings.prefix, bool(self.detector)
+        return tables.sizes(self.layout, self.sensor, self.class_limit, *traits)
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        blob = blob_of(self.graph, self.classes, self.sensor)
+        blob = blob_of(self.graph, self.classes, self.sensor, self.detector)
         if max(len(blob), self.layout.arena_bytes) > _MAX_BYTES:
             raise ExportError(
                 f"The C library's weights or arena would pass {_MAX_BYTES >> 30} GiB. "
@@ -83,7 +88,7 @@ class CLibrary:
             )
         texts = {path.name: path.read_text(encoding="utf-8") for path in LIBRARY.glob("[!.]*")}
         texts["staer.h"] = texts["staer.h"].replace(SIZES, self.sizes)
-        texts["staer_tables.h"] = tables.tables(self.layout, self.sensor)
+        texts["staer_tables.h"] = tables.tables(self.layout, self.sensor, bool(self.detector))
         texts["staer_weights.c"] = tables.weights(blob)
         named = {self.prefixed(name): self.prefixed(text).encode() for name, text in texts.items()}
         return named | {BLOB: blob}

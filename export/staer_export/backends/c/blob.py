@@ -9,9 +9,11 @@ import zlib
 import numpy as np
 
 from ...arithmetic import Constants, Kind, rests
+from ...bundle.detector import Detector
 from ...errors import ExportError
 from ...graph import Conv, Delay, Layer, Node, Pool, Skip, Window
 from ...integer import IntegerGraph, IntegerHead, neuron_of
+from .detector import BLOCK, block_of
 from .layout import Shapes, operation_of
 from .releases import WEIGHTS_VERSION
 from .settings import Sensor
@@ -51,7 +53,9 @@ def topology_of(graph: IntegerGraph, sensor: Sensor | None) -> int:
     return int.from_bytes(digest[:8], "little")
 
 
-def blob_of(graph: IntegerGraph, classes: list[str], sensor: Sensor | None) -> bytes:
+def blob_of(
+    graph: IntegerGraph, classes: list[str], sensor: Sensor | None, detector: Detector | None = None
+) -> bytes:
     head = graph.head
     assert isinstance(head, IntegerHead)
     weights = head.weight.T.astype("<i2")
@@ -70,26 +74,29 @@ def blob_of(graph: IntegerGraph, classes: list[str], sensor: Sensor | None) -> b
         (exponent - 53) % 2**32,
     )
     summed += layers + weights.tobytes() + _names(classes)
-    summed += bytes(_SPARE_BYTES + -len(summed) % 4)
+    summed += bytes(_SPARE_BYTES + -len(summed) % 4) + (block_of(detector) if detector else b"")
     length = _START.size + len(summed)
     return _START.pack(b"STAR", WEIGHTS_VERSION, length, zlib.crc32(summed)) + summed
 
 
-def blob_bytes(graph: IntegerGraph, shapes: Shapes, classes: list[str]) -> int:
+def blob_bytes(
+    graph: IntegerGraph, shapes: Shapes, classes: list[str], detects: bool = False
+) -> int:
     """The length of `blob_of`, if the nodes had these shapes."""
     layers = sum(layer_bytes(layer, graph, shapes) for layer in graph.layers)
     head = 2 * len(classes) * shapes[graph.output][0] + len(_names(classes))
-    return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + _SPARE_BYTES
+    tail = _SPARE_BYTES + BLOCK.size * detects
+    return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + tail
 
 
-def max_blob_bytes(graph: IntegerGraph, classes: int) -> int:
+def max_blob_bytes(graph: IntegerGraph, classes: int, detects: bool = False) -> int:
     """The bytes to reserve for a later task's weights, which may be quantized by channel."""
     shapes = graph.shapes
     grown = (
         layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes)
         for each in graph.layers
     )
-    return blob_bytes(graph, shapes, ["x" * (_NAME_BYTES - 1)] * classes) + sum(grown)
+    return blob_bytes(graph, shapes, ["x" * (_NAME_BYTES - 1)] * classes, detects) + sum(grown)
 
 
 def layer_bytes(layer: Layer, graph: IntegerGraph, shapes: Shapes, least_form: int = 0) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from ...arithmetic import Constants
 from ...graph import INPUT, Layer, Node, Pool, Window
 from ...integer import neuron_of
-from . import front_end
+from . import detector, front_end
 from .blob import ONE_TO_ONE, geometry_of, max_blob_bytes, topology_of, weight_bytes
 from .layout import Layout, operation_of
 from .releases import SOURCES_VERSION, WEIGHTS_VERSION
@@ -18,18 +18,24 @@ _WORDS_A_LINE = 8
 
 
 def sizes(
-    layout: Layout, sensor: Sensor | None, classes: int, takes_images: bool, prefix: str
+    layout: Layout,
+    sensor: Sensor | None,
+    classes: int,
+    takes_images: bool,
+    prefix: str,
+    detects: bool,
 ) -> str:
     """The `#define` lines that replace the marker in staer.h."""
     graph, (channels, height, width) = layout.graph, layout.graph.input_shape
     camera = sensor if isinstance(sensor, Camera) else None
     topology = f"UINT64_C({topology_of(graph, sensor):#018x})"
+    room = max_blob_bytes(graph, classes, detects)
     defined: list[front_end.Define] = [
         ("SOURCES_VERSION", SOURCES_VERSION, ""),
         ("WEIGHTS_VERSION", WEIGHTS_VERSION, ""),
         ("TOPOLOGY", topology, "weights must have the same"),
         ("MAX_CLASSES", classes, "that later weights may have"),
-        ("WEIGHTS_ROOM", max_blob_bytes(graph, classes), "their bytes, with names of up to 63"),
+        ("WEIGHTS_ROOM", room, "their bytes, with names of up to 63"),
         ("ARENA_BYTES", layout.arena_bytes, "inside a staer_net"),
         ("BY_LAYER", int(layout.by_layer), "or else step by step"),
         ("STEPS", graph.steps, ""),
@@ -48,13 +54,15 @@ def sizes(
         ]
     if isinstance(sensor, Signal):
         defined += front_end.defines(sensor, prefix)
+    if sensor and detects:
+        defined += detector.defines(sensor, graph.steps)
     return "\n".join(
         f"#define STAER_{name} {value}" + (f" /* {note} */" if note else "")
         for name, value, note in defined
     )
 
 
-def tables(layout: Layout, sensor: Sensor | None) -> str:
+def tables(layout: Layout, sensor: Sensor | None, detects: bool) -> str:
     numbers = {name: number for number, name in enumerate(layout.frames)}
     inputs: list[tuple[str, str]] = []
     frames, nodes = [], []
@@ -79,6 +87,7 @@ def tables(layout: Layout, sensor: Sensor | None) -> str:
         f"#define LAST (FRAMES + {numbers[layout.graph.output]})",
         _camera(sensor) if isinstance(sensor, Camera) else "",
         _signal(sensor) if isinstance(sensor, Signal) else "",
+        detector.constants(sensor, layout.graph.steps) if sensor and detects else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

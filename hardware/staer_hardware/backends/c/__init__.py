@@ -9,6 +9,7 @@ from staer_export.passes import round_graph
 
 from ...target import SAME_SPIKES, Fit, Readiness, Target
 from ..integer import INTEGER, runs_like_integer
+from . import detecting
 from .build import GET_ARM_TOOLS, HOST, SETTING, chosen_machine, has_arm_tools
 from .fit import PARTS, fit_on_part
 from .runtime import CRuntime, from_bundle, model_for, model_in
@@ -24,6 +25,12 @@ def _readiness() -> Readiness:
     return Readiness("ready", HOST, remedy if has_arm_tools() else GET_ARM_TOOLS)
 
 
+def _runtime(bundle: Bundle, threads: int | None) -> CRuntime:
+    return (
+        detecting.from_bundle(bundle) if bundle.manifest.detector else from_bundle(bundle, threads)
+    )
+
+
 def _fit(chip: str, bundle: Bundle, split: Split | None) -> Fit:
     return fit_on_part(model_in(bundle), chip)
 
@@ -34,7 +41,7 @@ C = Target(
     passes=(round_graph,),
     write=lambda graph, to: model_for(graph, to.description).write(to.folder / FOLDER),
     settings=CSettings,
-    runtime=from_bundle,
+    runtime=_runtime,
     reference=INTEGER.name,
     criterion=SAME_SPIKES,
     readiness=_readiness,

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from .replay import Replay
 SETTING = "STAER_C_TARGET"  # the environment variable that chooses the machine
 HOST = "host"
 _TIMEOUT_PER_SAMPLE = 600  # seconds
+_TIMEOUT_PER_STREAM = 24 * 3600
+_Report = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)
 _BOARDS = {"cortex-m4": "mps2-an386", "cortex-m7": "mps2-an500"}
 _ARM_TOOLS = "arm-none-eabi-gcc", "qemu-system-arm"
 GET_ARM_TOOLS = (
@@ -88,6 +91,11 @@ class LoadedLibrary:
             library.probe_last.argtypes = pointer, time
         if model.signal:
             library.probe_clip.argtypes = pointer, pointer
+        if model.detector:
+            library.probe_listener_bytes.restype = ctypes.c_int64
+            library.probe_listen.argtypes = pointer, pointer, _Report
+            library.probe_block.argtypes = pointer, pointer
+            library.probe_finish.argtypes = (pointer,)
         self._library, self._lock = library, threading.Lock()
         self._probe = np.zeros(-(-library.probe_bytes() // 8), np.int64)
         self._address = self._probe.ctypes.data
@@ -120,6 +128,17 @@ class LoadedLibrary:
                 self._library.probe_clip(self._address, clip)
         return reports
 
+    def listened(self, job: bytes, blocks: Iterable[bytes], counted: bool) -> np.ndarray:
+        """The words that `probe_detector.c` reports. Each stream has a net of its own."""
+        library, parts = self._library, []
+        report = _Report(lambda words, count: parts.append(ctypes.string_at(words, 8 * count)))
+        listener = np.zeros(-(-library.probe_listener_bytes() // 8), np.int64)
+        _check(library.probe_listen(listener.ctypes.data, job, report))
+        for block in blocks:
+            _check(library.probe_block(listener.ctypes.data, block))
+        _check(library.probe_finish(listener.ctypes.data))
+        return np.frombuffer(b"".join(parts), "<i8")
+
 
 class Program:
     """Runs the library through `program.c`, in a process of its own, which may be an emulator."""
@@ -146,21 +165,31 @@ class Program:
     def played(
         self, clips: list[bytes], size: int, spikes: bool, counted: bool = False
     ) -> np.ndarray:
-        parts = (len(clip).to_bytes(4, "little") + clip for clip in clips)
-        return self._run((0, spikes, counted), parts, len(clips), size)
+        return self._run((0, spikes, counted), map(_sized, clips), len(clips), size)
+
+    def listened(self, job: bytes, blocks: Iterable[bytes], counted: bool) -> np.ndarray:
+        parts = chain([job], map(_sized, blocks))
+        written = self._written((-1, False, counted, 0), parts, _TIMEOUT_PER_STREAM)
+        return np.frombuffer(written, "<i8")
 
     def _run(
         self, job: tuple[int, bool, bool], parts: Iterable[bytes], count: int, size: int
     ) -> np.ndarray:
-        with tempfile.TemporaryDirectory(prefix="staer-c-") as folder:
-            with Path(folder, "samples").open("wb") as file:
-                file.write(np.array([*job, size], "<i4").tobytes())
-                file.writelines(parts)
-            what = f"The C library stopped on {self._name}"
-            _call(self._command, folder, what, _TIMEOUT_PER_SAMPLE * count)
-            written = Path(folder, "reports").read_bytes()
+        written = self._written((*job, size), parts, _TIMEOUT_PER_SAMPLE * count)
         # If a step never ended, the last report is short. Padded, it shows up as a mismatch.
         return np.frombuffer(written.ljust(count * size, b"\0"), np.uint8).reshape(count, size)
+
+    def _written(self, job: tuple[int, ...], parts: Iterable[bytes], timeout: int) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="staer-c-") as folder:
+            with Path(folder, "samples").open("wb") as file:
+                file.write(np.array(job, "<i4").tobytes())
+                file.writelines(parts)
+            _call(self._command, folder, f"The C library stopped on {self._name}", timeout)
+            return Path(folder, "reports").read_bytes()
+
+
+def _sized(block: bytes) -> bytes:
+    return len(block).to_bytes(4, "little") + block
 
 
 def _compile(
@@ -172,7 +201,7 @@ def _compile(
     (folder / "c").mkdir()
     for name, content in files.items():
         (folder / "c" / name).write_bytes(content)
-    for name in ("probe.c", "program.c"):
+    for name in ("probe.c", "probe_detector.c", "program.c"):
         text = Path(__file__).with_name(name).read_text(encoding="utf-8")
         (folder / name).write_text(model.prefixed(text), encoding="utf-8")
     command = [*machine.compiler, "-std=c99", main, model.prefixed("c/staer_weights.c")]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from staer_export.backends.c import CLibrary
 from staer_export.backends.c.blob import blob_bytes, layer_bytes
+from staer_export.backends.c.detector import detector_bytes
 from staer_export.backends.c.front_end import state_bytes
 from staer_export.backends.c.layout import Layout, layout_of
 from staer_export.backends.c.tables import table_bytes
@@ -32,6 +33,7 @@ STACK_BYTES = 1024  # an upper bound on the stack that the library uses
 _CODE_BYTES = 11400
 _EVENT_CODE_BYTES = 640
 _FRONT_END_CODE_BYTES = {"mel": 1500, "scaling": 520}
+_DETECTOR_CODE_BYTES = {"mel": 2100, "scaling": 2050, "layers": 2900, "steps": 1950}
 _FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code and a later task's weights "
@@ -72,6 +74,8 @@ def fit_on_part(model: CLibrary, chip: str) -> Fit:
         "width": width,  # the first layer's channels
         "width_that_fits": fitting or None,  # with the other layers narrowed in proportion
     }
+    if model.detector:  # firmware that only classifies clips doesn't need this part of `ram_bytes`
+        totals["detector_ram_bytes"] = _detector_ram(model)
     layers = [
         LayerSize(layer.name, math.prod(shapes[layer.name]), layer_bytes(layer, graph, shapes))
         for layer in graph.layers
@@ -99,7 +103,15 @@ def _needs(model: CLibrary, layout: Layout) -> tuple[int, int]:
     if model.signal:
         fixed += _FRONT_END_CODE_BYTES[model.signal.front_end.kind]
         state += state_bytes(model.signal)
-    return fixed + blob_bytes(model.graph, layout.shapes, model.classes), -(-state // 8) * 8
+    if model.detector:
+        schedule = "layers" if layout.by_layer else "steps"
+        fixed += _DETECTOR_CODE_BYTES[model.signal.front_end.kind if model.signal else schedule]
+    weights = blob_bytes(model.graph, layout.shapes, model.classes, bool(model.detector))
+    return fixed + weights, -(-state // 8) * 8 + _detector_ram(model)
+
+
+def _detector_ram(model: CLibrary) -> int:
+    return detector_bytes(model.sensor, model.graph.steps) if model.sensor and model.detector else 0
 
 
 def _narrowed(model: CLibrary, tried: int, width: int) -> Layout:

@@ -13,7 +13,16 @@ static void watch(staer_net *net, int32_t node, int32_t step);
 static void watch_frame(staer_net *net);
 #define WATCH_FRAME watch_frame
 #endif
+#ifdef STAER_HAS_DETECTOR
+static void watch_event(staer_detector *detector);
+#define WATCH_EVENT watch_event
+#endif
 #include "c/staer.c"
+
+#ifndef TICKS /* only an emulated board counts instructions */
+#define TICKS 0u
+#define INSTRUCTIONS_A_TICK 0
+#endif
 
 #define HEADER_BYTES 32
 #if STAER_SOURCES_VERSION < 3
@@ -129,4 +138,8 @@ void probe_last(Probe *probe, uint32_t last_us) {
     staer_advance(&probe->net, last_us + 1);
     note_answer(probe);
 }
+#endif
+
+#ifdef STAER_HAS_DETECTOR
+#include "probe_detector.c"
 #endif

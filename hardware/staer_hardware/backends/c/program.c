@@ -1,10 +1,8 @@
 /* Runs probe.c as a program, which reads the file "samples" and writes the file "reports". On an
  * emulated board, it reaches the host's files by semihosting. */
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define PROGRAM
-#include "probe.c"
 
 #ifdef __ARM_ARCH_PROFILE
 #define IS_BOARD (__ARM_ARCH_PROFILE == 'M')
@@ -24,10 +22,10 @@ __attribute__((section(".vectors"), used)) static void (*const VECTORS[])(void) 
 /* The board counts at 25 MHz, and QEMU is told to take a nanosecond for each instruction. */
 #define TICKS (*(volatile uint32_t *)0x40028018)
 #define INSTRUCTIONS_A_TICK 40
-#else
-#define TICKS 0u
-#define INSTRUCTIONS_A_TICK 0
 #endif
+
+#define PROGRAM
+#include "probe.c"
 
 static long report_at;
 
@@ -67,30 +65,66 @@ static int play_clip(Probe *probe, FILE *samples, FILE *reports, int with_spikes
 }
 #endif
 
+#ifdef STAER_HAS_DETECTOR
+static FILE *events;
+
+static void write_words(const int64_t *words, int32_t count) {
+    if (!fwrite(words, 8 * (size_t)count, 1, events)) exit(98);
+}
+
+/* After the job of `probe_listen`, each block follows its size in bytes. */
+static int32_t play_stream(Listener *listener, FILE *samples, int is_counted) {
+    int64_t job[4];
+    if (!fread(job, sizeof job, 1, samples)) exit(98);
+    int32_t status = probe_listen(listener, job, write_words);
+    listener->is_counted = is_counted;
+    for (uint32_t bytes; !status && fread(&bytes, sizeof bytes, 1, samples);) {
+        void *block = malloc(bytes);
+        if (!block || !fread(block, bytes, 1, samples)) exit(98);
+        status = probe_block(listener, block);
+        free(block);
+    }
+    return status ? status : probe_finish(listener);
+}
+#endif
+
 int main(void) {
-    static Probe probe;
+#ifdef STAER_HAS_DETECTOR
+    static Listener listener;
+    Probe *const probe = &listener.probe;
+#else
+    static Probe probe[1];
+#endif
     static uint8_t sample[2 * STAER_STEPS * STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH];
     struct {
-        int32_t frames, with_spikes, is_counted, report_bytes; /* 0 frames means raw input */
+        int32_t frames, with_spikes, is_counted, report_bytes; /* 0 frames: raw; -1: a stream */
     } job;
     FILE *samples = fopen("samples", "rb"), *reports = fopen("reports", "wb");
     if (!samples || !reports || fread(&job, sizeof job, 1, samples) != 1) return 98;
-    int32_t status = probe_start(&probe);
+#ifdef STAER_HAS_DETECTOR
+    if (job.frames < 0) {
+        events = reports;
+        const int32_t played = play_stream(&listener, samples, job.is_counted);
+        fclose(samples);
+        return fclose(reports) ? 98 : played;
+    }
+#endif
+    int32_t status = probe_start(probe);
     const size_t size = sizeof sample / (2 * STAER_STEPS) * (size_t)job.frames;
     for (; !status && size && fread(sample, size, 1, samples); report_at += job.report_bytes) {
-        probe_open(&probe, NULL, 0); /* so that only the library's instructions are counted */
+        probe_open(probe, NULL, 0); /* so that only the library's instructions are counted */
         const uint32_t before = TICKS;
-        if (job.is_counted) staer_run(&probe.net, sample, job.frames);
+        if (job.is_counted) staer_run(&probe->net, sample, job.frames);
         const int64_t instructions = (int64_t)(TICKS - before) * INSTRUCTIONS_A_TICK;
-        probe_open(&probe, reports, job.with_spikes);
-        status = probe_sample(&probe, sample, job.frames);
-        note(&probe, HEADER_BYTES - 8, &instructions, sizeof instructions);
+        probe_open(probe, reports, job.with_spikes);
+        status = probe_sample(probe, sample, job.frames);
+        note(probe, HEADER_BYTES - 8, &instructions, sizeof instructions);
     }
 #if STAER_TAKES_EVENTS
-    probe_open(&probe, reports, job.with_spikes);
-    while (!status && !size && play_next(&probe, samples)) report_at += job.report_bytes;
+    probe_open(probe, reports, job.with_spikes);
+    while (!status && !size && play_next(probe, samples)) report_at += job.report_bytes;
 #elif defined STAER_TAKES_SIGNAL
-    while (!status && !size && play_clip(&probe, samples, reports, job.with_spikes, job.is_counted))
+    while (!status && !size && play_clip(probe, samples, reports, job.with_spikes, job.is_counted))
         report_at += job.report_bytes;
 #endif
     fclose(samples);

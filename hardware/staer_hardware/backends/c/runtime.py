@@ -133,7 +133,7 @@ class CSignalRuntime(CRuntime, SignalRuntime):
 
     def _run_signals(self, clips: list[np.ndarray], spikes: bool) -> tuple[np.ndarray, Output]:
         how, size = self.signal_input, self._logit_bytes + (sum(self._spike_bytes) if spikes else 0)
-        blocks = [_in_blocks(clip, _random_cuts(clip, how.front_end.hop)) for clip in clips]
+        blocks = [in_blocks(clip, random_cuts(clip, how.front_end.hop)) for clip in clips]
         reports = self._built.played(blocks, size + self._feature_bytes, spikes)
         frames = reports[:, size:].reshape(-1, *how.sample_shape)
         return frames, self._output(frames, reports, spikes)
@@ -143,12 +143,12 @@ class CSignalRuntime(CRuntime, SignalRuntime):
         assert isinstance(self._built, Program)
         front_end, size = self.signal_input.front_end, self._logit_bytes + self._feature_bytes
         typed: list[np.ndarray] = [clip.astype(front_end.dtype) for clip in clips]
-        blocks = [_in_blocks(clip, np.arange(0, len(clip), front_end.hop)[1:]) for clip in typed]
+        blocks = [in_blocks(clip, np.arange(0, len(clip), front_end.hop)[1:]) for clip in typed]
         reports = self._built.played(blocks, size, False, True)
         return reports[:, : self._logit_bytes].view("<i8")[:, _INSTRUCTIONS]
 
 
-def _random_cuts(clip: np.ndarray, hop: int) -> np.ndarray:
+def random_cuts(clip: np.ndarray, hop: int) -> np.ndarray:
     """Cut a clip into blocks that range from none of its samples to many hops. It is the seed."""
     rng = np.random.default_rng(zlib.crc32(clip.tobytes()))
     longest = rng.choice([2, 16, 256]) * hop
@@ -156,7 +156,7 @@ def _random_cuts(clip: np.ndarray, hop: int) -> np.ndarray:
     return np.minimum(lengths.cumsum(), len(clip))
 
 
-def _in_blocks(clip: np.ndarray, cuts: np.ndarray) -> bytes:
+def in_blocks(clip: np.ndarray, cuts: np.ndarray) -> bytes:
     """Encode a clip for `probe_clip`."""
     lengths = np.diff([0, *cuts, len(clip)])
     return np.array([len(lengths), *lengths], "<i4").tobytes() + clip.tobytes()
@@ -177,6 +177,7 @@ def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
         settings,
         isinstance(preprocessing, ImageInput),
         signal_of(preprocessing),
+        description.detector,
     )
 
 
@@ -189,11 +190,11 @@ def model_in(bundle: Bundle) -> CLibrary:
 def from_bundle(bundle: Bundle, threads: int | None) -> CRuntime:
     model, preprocessing = model_in(bundle), parse_preprocessing(bundle.manifest.input)
     if isinstance(preprocessing, SignalInput):
-        return CSignalRuntime(model, preprocessing, shipped=_shipped(bundle, model))
-    return CRuntime(model, shipped=_shipped(bundle, model), preprocessing=preprocessing)
+        return CSignalRuntime(model, preprocessing, shipped=shipped_in(bundle, model))
+    return CRuntime(model, shipped=shipped_in(bundle, model), preprocessing=preprocessing)
 
 
-def _shipped(bundle: Bundle, model: CLibrary) -> Shipped:
+def shipped_in(bundle: Bundle, model: CLibrary) -> Shipped:
     """Choose the sources to compile. A bundle's own are used only if `is_ours` accepts them."""
     folder = bundle.path / FOLDER
     inside = (name.partition("/") for name in bundle.manifest.files)
@@ -225,11 +226,6 @@ def camera_of(preprocessing: Preprocessing) -> Camera | None:
     """Describe the event camera that feeds the network, or return None if there is none."""
     if not isinstance(preprocessing, EventInput) or preprocessing.channels != 2:
         return None
-    shares = (
-        preprocessing.steps
-        if preprocessing.window
-        else preprocessing.source_bins or preprocessing.steps
-    )
     hot_pixels = tuple(sorted(preprocessing.hot_pixels))
     return Camera(
         preprocessing.sensor,
@@ -238,7 +234,7 @@ def camera_of(preprocessing: Preprocessing) -> Camera | None:
         hot_pixels,
         preprocessing.window_us or 0,
         preprocessing.stride_us,
-        shares,
+        preprocessing.shares,
     )
 
 

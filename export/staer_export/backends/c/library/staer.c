@@ -45,6 +45,9 @@ int32_t staer_class_count(const staer_net *net) { return header_word(net, CLASSE
 const char *staer_class_name(const staer_net *net, int32_t index) {
     const int32_t classes = staer_class_count(net);
     if (index == STAER_NOTHING) return "nothing";
+#ifdef STAER_HAS_DETECTOR
+    if (index == STAER_UNKNOWN) return "unknown";
+#endif
     if (index < 0 || index >= classes) return NULL;
     const char *name = (const char *)net->weights + header_word(net, HEAD_AT);
     for (name += 2 * classes * LAST->shape.channels; index; name++) index -= !*name;
@@ -150,11 +153,16 @@ static void quantize_input(staer_net *net) {
     }
 }
 
-staer_status staer_step(staer_net *net) {
-    if (refusal(net) != STAER_OK) return refusal(net);
+/* Ends the open step, and doesn't run the network. */
+static void end_step(staer_net *net) {
     quantize_input(net);
     net->steps++, net->has_input = net->is_filled;
     net->closes_us = 0; /* the next event works out the new step's times */
+}
+
+staer_status staer_step(staer_net *net) {
+    if (refusal(net) != STAER_OK) return refusal(net);
+    end_step(net);
     if (!STAER_BY_LAYER || net->steps == STAER_STEPS) compute(net);
     if (!STAER_BY_LAYER) clear_frame(net->arena, FIRST, net->steps);
     return STAER_OK;
@@ -187,4 +195,7 @@ staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames) {
 
 #if STAER_TAKES_EVENTS
 #include "staer_events.h"
+#endif
+#ifdef STAER_HAS_DETECTOR
+#include "staer_detector.h"
 #endif

@@ -29,7 +29,10 @@ typedef enum {
     STAER_WRONG_VERSION,    /* the weights are laid out for another version of this library */
     STAER_DAMAGED,          /* the weights are cut short, or their checksum differs */
     STAER_WRONG_NETWORK,    /* the weights are for another network or other preprocessing */
-    STAER_TOO_MANY_CLASSES  /* the weights have more than STAER_MAX_CLASSES classes */
+    STAER_TOO_MANY_CLASSES, /* the weights have more than STAER_MAX_CLASSES classes */
+    STAER_AGAIN,            /* the detector has more to do: call it again */
+    STAER_DETECTED,         /* a detection is ready: read it, and then call the detector again */
+    STAER_NO_DETECTOR       /* the weights have no detector, or `staer_listen` has not succeeded */
 } staer_status;
 
 /* The class of an empty sample. It is negative, so check for it before you index a table. */
@@ -102,7 +105,7 @@ staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes);
 int32_t staer_class_count(const staer_net *net);
 
 /* The UTF-8 name of a class, which lies in the weights. It is "nothing" for STAER_NOTHING, and a
- * null pointer if there is no such class. */
+ * null pointer if there is no such class. With a detector, it is "unknown" for STAER_UNKNOWN. */
 const char *staer_class_name(const staer_net *net, int32_t index);
 
 /* Input. A sample has STAER_STEPS steps, and input is added to the one that is open. A frame is
@@ -182,6 +185,117 @@ int32_t staer_class(staer_net *net);
 /* Writes the factor from sums to logits, which changes with the weights. A class's mean logit is
  * sum * mantissa * 2^exponent / steps, and the softmax of these logits gives the confidence. */
 void staer_logit_scale(const staer_net *net, int64_t *mantissa, int32_t *exponent);
+
+#ifdef STAER_HAS_DETECTOR
+/* The detector finds events in an endless stream, and answers once for each. A cheap gate cuts the
+ * stream into events, and the network sleeps between them.
+ *
+ * No call does more than about one step's work: one frame of the front end, or one step of the
+ * network. So repeat each call that takes input while it returns STAER_AGAIN or STAER_DETECTED.
+ * STAER_OK says that the input is taken and no work is left. Until `staer_listen` has succeeded,
+ * these calls return STAER_NO_DETECTOR. */
+
+/* The answer to an event that stands out from the background, but is none of the classes. */
+#define STAER_UNKNOWN (-2)
+
+#if STAER_TAKES_EVENTS
+typedef uint32_t staer_time; /* microseconds on the camera's clock, which wraps around */
+#else
+typedef uint64_t staer_time; /* samples of each channel since `staer_listen` */
+#endif
+
+typedef struct {
+    int64_t margin;        /* the largest sum times the number of classes, less all the sums */
+    staer_time start, end; /* the end is exclusive */
+    staer_time answered;   /* when the gate knew that the event was over */
+    int32_t answer;        /* a class's index, or STAER_UNKNOWN */
+} staer_detection;
+
+/* The parts of a `staer_detector`. Their fields are private to the library. */
+typedef struct {
+    uint64_t total, weight, moment;
+    int32_t floor, age, quiet, active, peak, lowest;
+    int32_t least, fall, hangover, shortest, longest;
+} staer_gate;
+
+#if STAER_TAKES_EVENTS
+typedef struct {
+    uint32_t start_us, period_us; /* of the open period */
+    uint32_t latest;              /* the plane that holds only this period's events */
+    uint32_t marks;               /* bit 0 is set if that plane has any, and bit 1 for the other */
+    uint8_t planes[2][STAER_FILTER_ROWS * STAER_FILTER_ROW_BYTES];
+} staer_activity_filter;
+#endif
+
+/* All the RAM of a detector, apart from its `staer_net`. Its fields are private to the library. */
+typedef struct {
+    staer_gate gate;
+    staer_detection detection;
+    int64_t threshold;
+    staer_time now; /* when the open tick began */
+    staer_net *net;
+    int32_t progress; /* the steps or slices that have run for the event that is being judged */
+    uint8_t is_judging;
+#if STAER_TAKES_EVENTS
+    uint8_t is_timed, must_reset;
+    uint32_t tick_us, ready_us; /* the second is 0 while there is work, and else the same */
+    int32_t ticks_a_share, level;
+    staer_activity_filter filter;
+#else
+    int32_t slot, waiting; /* the open hop's place in the ring, and its samples so far */
+    int32_t owed, first;   /* the frames yet to be stored, and the one of the sample's first step */
+#if STAER_TAKES_SOUND
+    int32_t group;
+    int16_t ring[STAER_RING_HOPS * STAER_HOP];
+#else
+    staer_front_end front_end;
+    uint8_t ring[STAER_RING_HOPS][STAER_CHANNELS];
+#endif
+    uint8_t frames[STAER_EVENT_FRAMES][STAER_CHANNELS];
+#endif
+} staer_detector;
+
+/* Starts a stream, with the gate and the threshold of the weights in `net`. Call it again after
+ * each `staer_load`. The detector keeps `net` and runs its events there, so use `net` for other
+ * samples only between STAER_DETECTED and the detector's next call. Returns STAER_OK,
+ * STAER_NO_WEIGHTS, STAER_NO_DETECTOR, or STAER_WRONG_NETWORK if events would outgrow its RAM. */
+staer_status staer_listen(staer_detector *detector, staer_net *net);
+
+#if STAER_TAKES_EVENTS
+/* A time up to this long before the open tick is late. An earlier one is a clock's restart. */
+#define STAER_LATE_US 1000000
+
+/* Takes a camera's event, with the arguments of `staer_add_event`. Only STAER_OK takes it, so give
+ * the same event again after STAER_AGAIN and STAER_DETECTED. STAER_LATE and STAER_OUTSIDE reject
+ * it. The first time that the detector is given starts its clock. A clock that restarts ends the
+ * open event, as a long silence does. */
+staer_status staer_listen_event(staer_detector *detector, int32_t x, int32_t y, int32_t polarity,
+                                uint32_t time_us);
+
+/* Tells the detector that no event before `time_us` is still to come. A still scene sends no event
+ * to end a detection, so call this whenever none is waiting, and at least every half hour. It
+ * returns STAER_LATE for a time shortly before the open tick, which does no harm. */
+staer_status staer_listen_until(staer_detector *detector, uint32_t time_us);
+#else
+/* Takes the stream's next samples, which are as for `staer_add_samples`. `taken` gets the number
+ * that this call took, from 0 to STAER_HOP. After STAER_AGAIN and STAER_DETECTED, call it again
+ * with the rest, even if that is none. Detections don't depend on the sizes of the blocks. */
+staer_status staer_listen_samples(staer_detector *detector, const staer_sample *samples,
+                                  int32_t count, int32_t *taken);
+#endif
+
+/* Answers the event that is still open when a stream ends. Repeat it until it returns STAER_OK. */
+staer_status staer_listen_finish(staer_detector *detector);
+
+/* The detection that STAER_DETECTED announced, inside `detector`. It is valid until the detector's
+ * next call, and so are the event's sums in `staer_logits`. */
+const staer_detection *staer_detected(const staer_detector *detector);
+
+/* The least margin with which an event is answered with a class. `staer_listen` takes it from the
+ * weights. A higher one gives fewer false alarms and more misses. */
+int64_t staer_threshold(const staer_detector *detector);
+void staer_set_threshold(staer_detector *detector, int64_t margin);
+#endif
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,7 @@
  *     the head     16 bits for each channel and class, channel after channel
  *     the names    each ends in a zero
  *     zeros        96 or more, which a kernel may read
+ *     the detector a word for each name in its enumeration below, if the bundle has a detector
  */
 #ifndef STAER_BLOB_H
 #define STAER_BLOB_H
@@ -30,6 +31,24 @@ enum {
     HEADER_WORDS
 };
 #define MAGIC_WORD 0x52415453 /* "STAR" */
+
+/* These words end the file, where firmware without a detector never looks. */
+enum {
+    GATE_LEAST,
+    GATE_FALL,
+    GATE_HANGOVER,
+    GATE_SHORTEST,
+    GATE_LONGEST,
+    SOUND_GROUP,
+    PERIOD_US, /* this and the next two are 0 without a camera */
+    PERIODS_A_TICK,
+    TICKS_A_SHARE,
+    MARGIN_LOW, /* the threshold */
+    MARGIN_HIGH,
+    DETECTOR_MAGIC,
+    DETECTOR_WORDS
+};
+#define DETECTOR_MAGIC_WORD 0x45544147 /* "GATE" */
 
 enum {
     IS_WIDE = 1, /* the layer's sums may need more than 16 bits */
