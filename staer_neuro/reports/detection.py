@@ -53,7 +53,7 @@ def detector_view(stream: dict[str, Any]) -> DetectorView:
         not any(point["false_alarms"] for point in stream["curve"]),
         _bars(truth, ["labelled"] * len(truth), start, end),
         _bars(answers, _verdicts(truth, answers), start, end),
-        [f"{round(at, 1):g} s" if is_timed else f"row {at:,.0f}" for at in places],
+        [f"{round(at, 2):g} s" if is_timed else f"row {at:,.0f}" for at in places],
     )
 
 

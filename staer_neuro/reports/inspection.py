@@ -122,7 +122,8 @@ def _bundle(path: Path) -> dict[str, Any]:
 
 
 def _detector(manifest: Manifest) -> dict[str, float] | None:
-    return manifest.detector and {"false_alarms_per_hour": manifest.detector.false_alarms_per_hour}
+    detector = manifest.detector
+    return {"false_alarms_per_hour": detector.false_alarms_per_hour} if detector else None
 
 
 def _dataset(source: Source, recipe: Recipe, picture: Path | None) -> dict[str, Any]:
