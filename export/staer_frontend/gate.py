@@ -38,6 +38,8 @@ class Gate(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     least: int = Field(ge=1, le=MAX_LEVEL)  # no level up to this one opens the gate
+    # In eighths of the background's level: the gate opens above this, and stays open above 1 less.
+    ratio: int = Field(12, ge=10, le=63)
     fall: int = Field(ge=1, le=24)  # a tick is quiet from this many halvings below the event's peak
     hangover: int = Field(ge=1, le=MAX_TICKS)  # this many quiet ticks end an event
     shortest: int = Field(ge=1, le=MAX_TICKS)  # an event with fewer active ticks is ignored
@@ -47,10 +49,10 @@ class Gate(BaseModel):
         """Take one tick's level. If `is_over` holds for the result, go on from `closed`."""
         floor, age, quiet, active, peak, lowest, total, weight, moment = state
         background = floor >> FLOOR_BITS
-        if not age and level <= max(self.least, background + (background >> 1)):
+        if not age and level <= max(self.least, background * self.ratio >> 3):
             return GateState(floor + level - background)
         peak, lowest, quiet = max(peak, level), min(lowest, level) if age else level, quiet + 1
-        if level > max(self.least >> 1, background * 11 >> 3, peak >> self.fall):
+        if level > max(self.least >> 1, background * (self.ratio - 1) >> 3, peak >> self.fall):
             energy = 1 + (level >> WEIGHT_SHIFT) ** 2
             quiet, active, weight, moment = 0, active + 1, weight + energy, moment + age * energy
         return GateState(floor, age + 1, quiet, active, peak, lowest, total + level, weight, moment)

@@ -95,7 +95,8 @@ def _measured(
     parts = [np.zeros((len(networks), 0, networks[0].head.shape[1]))]
     for copy in range(copies):
         for batch in samples.batches(_AUGMENTED_SAMPLES // 2):
-            shown = augment(batch, settings, rng) if copy else batch
+            # A head that has seen only clean sounds loses about ten points in loud noise.
+            shown = augment(batch, settings, rng) if copy or settings.snr is not None else batch
             parts.append(np.array([transform(latents_of(n, shown)).mean(1) for n in networks]))
     return np.concatenate(parts, axis=1), np.tile(targets, copies)
 

@@ -441,8 +441,11 @@ class RunningSettings(Settings):
         "free",
         chosen="the median of the first task's recordings",
     )
-    false_alarms_per_hour: PositiveFloat = setting(
-        1.0, "The rate that the detector's threshold is set for; a higher one misses less", "free"
+    false_alarms_per_hour: PositiveFloat | None = setting(
+        None,
+        "The rate that the detector's threshold is set for; a higher one misses less",
+        "free",
+        chosen="1",
     )
     lava_samples: PositiveInt = setting(
         20, "Samples scored on slow runtimes such as `lava`, taken from each class in turn"

@@ -70,12 +70,14 @@ def announce_input(preprocessing: Preprocessing, recipe: Resolved) -> None:
         f"stretches time by up to {asked.stretch:.0%}": asked.stretch,
         f"changes the gain by up to {asked.gain:g} dB": asked.gain,
         "adds noise": asked.noise,
+        f"mixes in background down to {asked.snr or 0:g} dB": asked.snr is not None,
         f"blanks up to {asked.mask} features": asked.mask,
         f"rotates by up to {asked.rotate:g}°": asked.rotate,
         f"zooms by up to {asked.zoom:.0%}": asked.zoom,
         "changes the colours": asked.colour,
         "flips left and right": asked.flip,
         f"drops up to {asked.drop:.0%} of the events": asked.drop and preprocessing.kind != "image",
+        "adds samples of no class, for the detector": asked.negatives,
     }
     augmentation = _those_that_hold(changes) or "is off"
     log.info(f"Each sample is taken for {taken}. Augmentation {augmentation}.")

@@ -109,8 +109,8 @@ def _detector(
             return stored.manifest.detector.allowing(false_alarms_per_hour)
     if isinstance(how, ImageInput) or not (samples and detects(recipe, how)):
         return None
-    rate, event_ms = false_alarms_per_hour or recipe.false_alarms_per_hour, recipe.event_ms
-    return calibrate(graph, how, samples.read(), run.background(task), how.window or event_ms, rate)
+    found = calibrate(graph, how, samples.read(), run.background(task), recipe.event_ms)
+    return found.allowing(false_alarms_per_hour or recipe.false_alarms_per_hour)
 
 
 def bundle_without_checkpoint(run: Run, task: int) -> Bundle | None:

@@ -37,7 +37,7 @@ class Detector(BaseModel):
     gate: Gate
     group: Literal[1, 2, 4, 8] = 1  # for sound, this chooses the band that the gate hears
     clock: CameraClock | None = None
-    false_alarms_per_hour: PositiveFloat
+    false_alarms_per_hour: PositiveFloat = 1.0
     typical_margin: NonNegativeInt = Field(le=MAX_MARGIN)  # the median of the known samples
     # By rising false alarms an hour, the least margin that gives no more of them.
     calibration: tuple[tuple[PositiveFloat, NonNegativeInt], ...] = Field(min_length=1)

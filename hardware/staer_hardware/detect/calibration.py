@@ -1,33 +1,47 @@
 """Choosing a detector's gate and threshold at export, from samples of the known classes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_datasets.negatives import Kinds, negatives
 from staer_datasets.preprocessing import EventInput, SignalInput
 from staer_export.bundle.detector import CameraClock, Detector, margins_of
 from staer_export.integer import IntegerGraph
 from staer_frontend import MelBank
+from staer_frontend.activity_filter import cell_size
 from staer_frontend.gate import MAX_LEVEL, MAX_TICKS, Gate, sensor_levels
 from staer_frontend.mel import BINS, LEVELS_PER_OCTAVE, WINDOW
 
 from ..backends.integer.runtime import IntegerRuntime
 
 # The threshold is set for an hour that has this many bursts of noise, and events of other classes.
-DISTURBANCES, OTHER_EVENTS = 360, 5
-_RATES = (0.01, 0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 10, 30, 100, DISTURBANCES + OTHER_EVENTS)
+DISTURBANCES, OTHER_EVENTS = 360, 4
+_RATES = (0.01, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 10, 30, 100, DISTURBANCES + OTHER_EVENTS)
 _MADE = 360  # negatives of each sort
 _TICKS = 18  # about this many make a camera's sample
-_PERIOD_US = 2000
+_NEIGHBOURS = 1.4  # a real event has about this many neighbours in a period of the filter
+_MAX_PERIODS = 32  # in a tick, since firmware clears the filter's bits in each
+_EXAMINED = 50
 _GROUPS = 1, 2, 4, 8
-# By source: the gate's `least` as a share of the usual peak, its `fall`, and its `hangover` as a
-# share of the usual length. They were tuned on validation speakers, people and recordings.
-_GATES = {
-    "sound": (0.03, 5, 0.6),
-    "sensor": (0.12, 3, 0.35),
-    "spikes": (0.1, 4, 0.35),
-    "events": (0.1, 4, 0.35),
+
+
+class _Habit(NamedTuple):
+    """How a source's gate is set. These were tuned on validation speakers and recordings."""
+
+    least: float  # as a share of the usual peak
+    ratio: int  # a sensor's level is a sum of few values, so its noise varies more
+    fall: int
+    hangover: float  # as a share of the usual length
+
+
+_HABITS = {
+    "sound": _Habit(0.03, 12, 5, 0.6),
+    "sensor": _Habit(0.12, 24, 3, 0.35),
+    "spikes": _Habit(0.1, 16, 4, 0.35),
+    "events": _Habit(0.1, 12, 4, 0.35),
 }
 
 
@@ -37,15 +51,15 @@ def calibrate(
     samples: np.ndarray,
     background: np.ndarray | None,
     event_ms: float | None,
-    false_alarms_per_hour: float,
 ) -> Detector:
-    """`samples` are of every class, and `event_ms` is the length of a camera's sample."""
+    """`samples` are of every class, and last `event_ms` if a camera has no window."""
     group, clock = 1, None
     source = how.source if isinstance(how, SignalInput) else "events"
     flat = samples.reshape(*samples.shape[:2], -1)
     if isinstance(how, EventInput):
+        event_ms = how.window or event_ms
         assert event_ms
-        clock = _clock(how.shares, event_ms)
+        clock = _clock(how, samples, event_ms)
         ticks = how.shares * clock.ticks_a_share
         totals = flat.sum(axis=2, dtype=np.int64)
         levels = totals[:, np.arange(ticks) * how.bins // ticks] * how.bins / ticks
@@ -71,20 +85,26 @@ def calibrate(
         sorts += [(DISTURBANCES, margins_of(sums(background)))]
     return Detector.model_validate(
         {
-            "gate": _gate(levels, *_GATES[source]),
+            "gate": _gate(levels, _HABITS[source]),
             "group": group,
             "clock": clock,
-            "false_alarms_per_hour": false_alarms_per_hour,
             "typical_margin": int(np.median(margins_of(own))),
             "calibration": _thresholds(sorts) if own.shape[1] > 1 else [(1, 0)],
         }
     )
 
 
-def _clock(shares: int, event_ms: float) -> CameraClock:
-    ticks_a_share = max(1, round(_TICKS / shares))
-    tick_us = 1000 * event_ms / (shares * ticks_a_share)
-    periods = min(max(1, round(tick_us / _PERIOD_US)), 1024)
+def _clock(how: EventInput, samples: np.ndarray, event_ms: float) -> CameraClock:
+    """Choose the filter's period by the samples' density, so that most of their events pass."""
+    counts = samples[:: -(-len(samples) // _EXAMINED)].sum(axis=2, dtype=np.float32)
+    around = np.pad(counts, ((0, 0), (0, 0), (1, 1), (1, 1)))
+    around = sliding_window_view(around, (3, 3), (2, 3)).sum(axis=(4, 5)) - counts
+    # Events lie along edges, so a cell of half the side has about half as many.
+    in_a_bin = np.vdot(around, counts) / max(1, counts.sum()) * cell_size(*how.area[2:])
+    ticks_a_share = max(1, round(_TICKS / how.shares))
+    in_a_tick = in_a_bin / how.downscale * how.bins / (how.shares * ticks_a_share)
+    periods = min(max(1, round(in_a_tick / _NEIGHBOURS)), _MAX_PERIODS)
+    tick_us = 1000 * event_ms / (how.shares * ticks_a_share)
     period_us = min(max(1, round(tick_us / periods)), 2**20)
     return CameraClock(period_us=period_us, periods_a_tick=periods, ticks_a_share=ticks_a_share)
 
@@ -108,8 +128,8 @@ def _best_band(bank: MelBank, frames: np.ndarray) -> tuple[int, np.ndarray]:
     return max(choices, key=lambda choice: choice[0])[1:]
 
 
-def _gate(levels: np.ndarray, share: float, fall: int, hangover: float) -> Gate:
-    peaks = levels.max(axis=1)
+def _gate(levels: np.ndarray, habit: _Habit) -> Gate:
+    peaks, (share, ratio, fall, hangover) = levels.max(axis=1), habit
     least = min(share * float(np.median(peaks)), float(np.percentile(peaks, 2)) / 2)
     # Well above the quietest ticks, since a clip's own noise would otherwise lengthen its event.
     is_active = levels > np.maximum(least, peaks / 2 ** min(fall, 4))[:, None]
@@ -118,6 +138,7 @@ def _gate(levels: np.ndarray, share: float, fall: int, hangover: float) -> Gate:
     )
     return Gate(
         least=min(max(1, round(least)), MAX_LEVEL),
+        ratio=ratio,
         fall=fall,
         hangover=max(2, round(hangover * length)),
         shortest=min(max(1, int(length) // 4), 3),

@@ -51,7 +51,7 @@ class DetectingRuntime(Runtime):
     """A runtime with a detector of its own, which takes a stream from the sensor to the answer."""
 
     @abstractmethod
-    def found_in(self, recording: LongRecording) -> list[Found]:
+    def found_in(self, recording: LongRecording, threshold: int | None = None) -> list[Found]:
         """Every event that the network judged, also those that were answered with nothing."""
 
 
@@ -129,13 +129,13 @@ class StreamDetector:
     def found_in(self, recording: LongRecording) -> list[Found]:
         if isinstance(self.runtime, DetectingRuntime):
             return self.runtime.found_in(recording, self.detector.threshold)
-        return [each for heard in self._heard_in(recording) for each in self._judged(heard)]
+        return [each for heard in self.heard_in(recording) for each in self._judged(heard)]
 
     def detections_in(self, recording: LongRecording) -> list[Detection]:
         start_us = recording.start_us
         return self._detections(self.found_in(recording), recording.name, recording.rate, start_us)
 
-    def _heard_in(self, recording: LongRecording) -> Iterator[list[Heard]]:
+    def heard_in(self, recording: LongRecording) -> Iterator[list[Heard]]:
         state = self.start(recording.start_us)
         block: np.ndarray | Events
         for block in recording.blocks():

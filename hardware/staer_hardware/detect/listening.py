@@ -135,7 +135,8 @@ class CameraListener:
         size, periods = cell_size(columns, rows), (events.t - start_us) // clock.period_us
         x, y = (events.x - left) // size, (events.y - top) // size
         passes, latest = supported(state.latest, periods, x, y)
-        state, (_, cells) = replace(state, latest=latest), locate("", events.select(passes), how)
+        state = replace(state, latest=latest)
+        cells = locate("", events.select(passes), how)[1] if passes.any() else periods[:0]
         ticks, starts = np.unique(periods[passes] // clock.periods_a_tick, return_index=True)
         for tick, its_cells in zip(ticks.tolist(), np.split(cells, starts)[1:], strict=True):
             state = self._counted(self._up_to(tick, state, found), its_cells)
