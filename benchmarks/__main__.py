@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 PARTS = ("products", "training", "temporal", "passes", "inference", "whole")
-PARTS += ("scaling", "selection", "binning", "startup", "memory")
+PARTS += ("scaling", "selection", "binning", "startup", "memory", "detector")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -15,6 +15,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", default="mnist", help="MNIST's name or folder")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--runs", default="runs/benchmarks", help="keeps the networks it trains")
+    parser.add_argument(
+        "--detect", nargs=2, action="append", default=[], metavar=("BUNDLE", "DATA")
+    )
+    parser.add_argument("--rate", type=float, help="samples a second, for a detector without any")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")

@@ -1,10 +1,9 @@
-"""python -m benchmarks.detector BUNDLE DATA: the C library's detector, on a played stream.
+"""The C library's detector on a played stream, for each `--detect BUNDLE DATA`.
 
 It compares the detections with Python's, and counts instructions on QEMU's Cortex-M4. It needs the
 Arm compiler and QEMU. Counts don't depend on the machine's load.
 """
 
-import argparse
 import math
 from itertools import count, repeat, zip_longest
 
@@ -28,6 +27,7 @@ CAMERA_NOISE = 0, 1, 5  # events a second at each pixel
 COUNTED_CLIPS = 30
 PLAYED_CLIPS = 200  # in one round; each round has another order, other pauses and other noise
 QUIET_SECONDS = 60
+COMPARED_SECONDS = 3600
 
 
 def joined(recordings, start_us=0):
@@ -59,8 +59,8 @@ def played_for(seconds, split, how, reading):
             return joined(rounds), rounds[0]
 
 
-def show_differences(bundle, python, split, reading, minutes):
-    stream, short = played_for(60 * minutes, split.spread(PLAYED_CLIPS), python.how, reading)
+def show_differences(bundle, python, split, reading):
+    stream, short = played_for(COMPARED_SECONDS, split.spread(PLAYED_CLIPS), python.how, reading)
     what, start_us = f"{stream.end_us / 6e7:.0f} minutes", 0
     if isinstance(python.how, EventInput):
         middle = short.truth[len(short.truth) // 2]
@@ -95,22 +95,13 @@ def show_instructions(bundle, python, split, reading):
         )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundle")
-    parser.add_argument("data")
-    parser.add_argument("--rate", type=float, help="samples a second, for a model without a rate")
-    parser.add_argument("--minutes", type=float, default=60, help="to compare; 0 only counts")
-    options = parser.parse_args()
-    bundle, reading = open_bundle(options.bundle), ReadingSettings(rate=options.rate)
-    python = StreamDetector(IntegerRuntime(bundle.integer_graph, 1), bundle)
-    split = load_test_split(bundle, options.data)
-    fit = fit_on_part(model_in(bundle), "stm32f746")
-    print(f"RAM: {fit.ram_bytes:,} bytes, of which the detector has {fit.detector_ram_bytes:,}")
-    show_instructions(bundle, python, split, reading)
-    if options.minutes:
-        show_differences(bundle, python, split, reading, options.minutes)
-
-
-if __name__ == "__main__":
-    main()
+def main(options):
+    if not options.detect:
+        print("The detector is not measured: give `--detect BUNDLE DATA`.")
+    for path, data in options.detect:
+        bundle, reading = open_bundle(path), ReadingSettings(rate=options.rate)
+        python = StreamDetector(IntegerRuntime(bundle.integer_graph, 1), bundle)
+        split, fit = load_test_split(bundle, data), fit_on_part(model_in(bundle), "stm32f746")
+        print(f"{path}: {fit.ram_bytes:,} bytes of RAM, {fit.detector_ram_bytes:,} the detector's")
+        show_instructions(bundle, python, split, reading)
+        show_differences(bundle, python, split, reading)

@@ -207,7 +207,8 @@ def test_fit_is_within_a_twentieth_of_the_linkers_map(which, request, tmp_path, 
     assert found["flash_bytes"] == pytest.approx(flash, rel=0.05) and found["ram_bytes"] == ram
     assert (found["flash_limit"], found["ram_limit"], found["fits"]) == (2**20, 320 << 10, True)
     graph, length = bundle.integer_graph, bundle.manifest.files["c/weights.bin"].size
-    assert blob_bytes(graph, graph.shapes, bundle.manifest.classes) == length
+    detects = bundle.manifest.detector is not None
+    assert blob_bytes(graph, graph.shapes, bundle.manifest.classes, detects) == length
 
 
 def test_fit_names_the_widest_network_that_the_linker_takes(tmp_path, cli):
