@@ -107,6 +107,7 @@ def digits(data, out, seed):
 
 CASES = {
     "words": words,
+    "words-at-once": lambda *given: words(*given, size=30),
     "words-defaults": lambda *given: words(*given, recipe=None, size=3),
     "gestures": gestures,
     "digits": digits,

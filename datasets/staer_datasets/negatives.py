@@ -36,7 +36,8 @@ def negatives(
     if kinds != "noise" and source == "sound":
         forms += [x[:, ::-1], _spliced(x, place, rng), _spliced(x, place, rng)]
     if kinds == "all":
-        share = rng.uniform(*_PART, (count, 1, 1))
+        # Noise hides much of a real word too, so a negative keeps less of a sound.
+        share = rng.uniform(*_PART, (count, 1, 1)) / (2 if source == "sound" else 1)
         start = (1 - share) * rng.random(share.shape)
         forms.append(np.where((place > start) & (place < start + share), x, rest))
     made = np.stack(forms)[rng.integers(len(forms), size=count), np.arange(count)]

@@ -42,7 +42,8 @@ def _sound(x: np.ndarray, settings: ResolvedAugmentation, rng: np.random.Generat
         # Against the batch's typical power, so that a blank sample gets background too.
         power = np.median(total_level(total_level(x))) - LEVELS_PER_OCTAVE * np.log2(x.shape[1])
         below = settings.snr + _SNR_SPAN * rng.random(len(x)) ** 2
-        x = mixed_levels(x, coloured_noise(power - LEVELS_PER_DB * below, *x.shape[1:], rng))
+        levels = power - LEVELS_PER_DB * below
+        x = mixed_levels(x, coloured_noise(levels, x.shape[1], x.shape[2], rng))
     if not settings.noise:
         return x
     noise = _noise_levels(x, settings, rng) + _FLICKER * rng.standard_normal(x.shape, np.float32)

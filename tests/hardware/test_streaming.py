@@ -79,3 +79,15 @@ def test_predict_labels_a_long_recording_over_time(model, long_recording, cli):
 def test_other_models_are_refused_with_the_remedy(bundle):
     with pytest.raises(staer.DataError, match="--window"):
         staer.stream(bundle)
+
+
+def test_only_the_detector_runs_on_integer_by_default(model, recordings):
+    assert staer.evaluate(model, recordings).runtime == "onnx"
+    assert staer.stream(model, detect=True).runtime.name == "integer"
+    frame = np.full((2, 6, 8), 3)
+
+    def logits(*runtime):
+        stream = staer.stream(model, *runtime)
+        return [stream.feed_frame(stream.start(), frame * k)[0].logits.tolist() for k in (1, 9)]
+
+    assert logits() == logits("onnx") != logits("integer")
