@@ -18,9 +18,9 @@ from staer_frontend.mel import BINS, LEVELS_PER_OCTAVE, WINDOW
 from ..backends.integer.runtime import IntegerRuntime
 
 # The threshold is set for an hour that has this many bursts of noise, and events of other classes.
-DISTURBANCES, OTHER_EVENTS = 360, 4
-_RATES = (0.01, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 10, 30, 100, DISTURBANCES + OTHER_EVENTS)
-_MADE = 360  # negatives of each sort
+DISTURBANCES, OTHER_SOUNDS, OTHER_EVENTS = 360, 5, 4
+_RATES = (0.01, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 5, 10, 30, 100, DISTURBANCES + OTHER_SOUNDS)
+_AT_ONCE = 60  # negatives
 _TICKS = 18  # about this many make a camera's sample
 _NEIGHBOURS = 1.4  # a real event has about this many neighbours in a period of the filter
 _MAX_PERIODS = 32  # in a tick, since firmware clears the filter's bits in each
@@ -74,13 +74,16 @@ def calibrate(
         size = runtime.batch_size
         return np.concatenate([runtime.sums(of[at : at + size]) for at in range(0, len(of), size)])
 
-    def made(kinds: Kinds) -> np.ndarray:
-        parts = (negatives(samples, source, _MADE // 6, rng, kinds) for _ in range(6))
+    def made(kinds: Kinds, count: int) -> np.ndarray:
+        parts = (negatives(samples, source, _AT_ONCE, rng, kinds) for _ in range(count // _AT_ONCE))
         return np.concatenate([margins_of(sums(part)) for part in parts])
 
     own = sums(samples)
-    sorts = [(DISTURBANCES, made("noise"))]
-    sorts += [(OTHER_EVENTS, made("other") if source == "sound" else _without_best(own))]
+    sorts = [(DISTURBANCES, made("noise", DISTURBANCES))]
+    if source == "sound":
+        sorts += [(OTHER_SOUNDS, made("other", 1200))]
+    else:
+        sorts += [(OTHER_EVENTS, _without_best(own))]
     if background is not None:
         sorts += [(DISTURBANCES, margins_of(sums(background)))]
     return Detector.model_validate(
