@@ -23,6 +23,7 @@ from staer_datasets.streams import LongRecording
 from staer_export import ExportError
 from staer_export.backends import c
 from staer_export.backends.c.blob import blob_bytes
+from staer_export.backends.c.detector import block_of
 from staer_export.bundle.detector import CameraClock, Detector, margins_of
 from staer_export.graph import INPUT, Pool
 from staer_frontend.gate import Gate
@@ -58,7 +59,7 @@ def model_named(name):
     how, least, schedule = CASES[name]
     is_camera = isinstance(how, EventInput)
     detector = Detector(
-        gate=Gate(least=least, fall=4, hangover=4, shortest=2, longest=24),
+        gate=Gate(least=least, ratio=21, fall=4, hangover=4, shortest=2, longest=24),
         group=4,
         clock=CLOCK if is_camera else None,
         false_alarms_per_hour=1,
@@ -157,6 +158,14 @@ def test_each_event_gets_pythons_times_answer_and_sums(name):
     threshold = int(margins[-len(margins) // 4])
     found = assert_like_python(name, stream, 20, threshold=threshold, idle_us=777)
     assert {min(each.answer, 0) for each in found} == {0, IS_UNKNOWN, IS_NOTHING}
+
+
+def test_every_setting_of_the_gate_reaches_the_weights():
+    """If this fails, add the new setting to `block_of`, staer_blob.h and staer_gate.h."""
+    detector = model_named("sound").detector
+    for name, value in detector.gate:
+        gate = detector.gate.model_copy(update={name: value + 1})
+        assert block_of(detector.model_copy(update={"gate": gate})) != block_of(detector), name
 
 
 @pytest.mark.parametrize("name", SIGNALS)

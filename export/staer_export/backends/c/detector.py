@@ -11,7 +11,7 @@ from ...errors import ExportError
 from .front_end import Define, state_bytes
 from .settings import Camera, Sensor, Signal
 
-BLOCK = struct.Struct("<9iq4s")  # the end of weights.bin, as staer_blob.h names its words
+BLOCK = struct.Struct("<10iq4s")  # the end of weights.bin, as staer_blob.h names its words
 _CAMERA_FIELD_BYTES = 152  # the size of a `staer_detector` without its arrays
 _SIGNAL_FIELD_BYTES = 156
 
@@ -29,7 +29,7 @@ def check(detector: Detector, sensor: Sensor | None, steps: int) -> None:
 def block_of(detector: Detector) -> bytes:
     g, clock = detector.gate, detector.clock
     times = (clock.period_us, clock.periods_a_tick, clock.ticks_a_share) if clock else (0, 0, 0)
-    settings = g.least, g.fall, g.hangover, g.shortest, g.longest, detector.group, *times
+    settings = g.least, g.ratio, g.fall, g.hangover, g.shortest, g.longest, detector.group, *times
     return BLOCK.pack(*settings, detector.threshold, b"GATE")
 
 

@@ -10,7 +10,7 @@ DIGESTS = {
     3: "83a08015add9c05dcfca174ff4318c932cb3e76a9d7a00b0e3eaf9cc3c3e9a5f",
     4: "b3464044cb10c7d07b964f0ca21afcb8442f543f428cd867943b03cdb3d1aa87",
     5: "c8275fd0744fa944240d1572619538acea29e6a81192269ea81dfdaa4b04db60",
-    6: "c5788aa83f967e7f06219ff94dd553a15bf367bd82353f9541cc799997dcb4c5",
+    6: "20e9c964539442a8f5a60118b5b9ac545262a071ab80776b36e61858e6ba97a2",
 }
 SOURCES_VERSION = max(DIGESTS)
 WEIGHTS_VERSION = 1  # of weights.bin; it rises when older firmware would misread the file

@@ -215,7 +215,7 @@ typedef struct {
 typedef struct {
     uint64_t total, weight, moment;
     int32_t floor, age, quiet, active, peak, lowest;
-    int32_t least, fall, hangover, shortest, longest;
+    int32_t least, ratio, fall, hangover, shortest, longest;
 } staer_gate;
 
 #if STAER_TAKES_EVENTS

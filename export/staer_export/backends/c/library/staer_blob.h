@@ -35,6 +35,7 @@ enum {
 /* These words end the file, where firmware without a detector never looks. */
 enum {
     GATE_LEAST,
+    GATE_RATIO,
     GATE_FALL,
     GATE_HANGOVER,
     GATE_SHORTEST,

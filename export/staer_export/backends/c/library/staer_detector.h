@@ -53,9 +53,9 @@ staer_status staer_listen(staer_detector *detector, staer_net *net) {
     if (word_at(block, DETECTOR_MAGIC) != DETECTOR_MAGIC_WORD) return STAER_NO_DETECTOR;
     if (word_at(block, GATE_LONGEST) > MAX_TICKS) return STAER_WRONG_NETWORK;
     staer_gate *g = &detector->gate;
-    g->least = word_at(block, GATE_LEAST), g->fall = word_at(block, GATE_FALL);
-    g->hangover = word_at(block, GATE_HANGOVER), g->shortest = word_at(block, GATE_SHORTEST);
-    g->longest = word_at(block, GATE_LONGEST);
+    g->least = word_at(block, GATE_LEAST), g->ratio = word_at(block, GATE_RATIO);
+    g->fall = word_at(block, GATE_FALL), g->hangover = word_at(block, GATE_HANGOVER);
+    g->shortest = word_at(block, GATE_SHORTEST), g->longest = word_at(block, GATE_LONGEST);
     memcpy(&detector->threshold, block + 4 * MARGIN_LOW, 8);
     detector->detection.answer = STAER_NOTHING;
     detector->net = net;

@@ -19,13 +19,14 @@ INLINE int32_t background_of(const staer_gate *g) { return g->floor >> FLOOR_BIT
 /* Takes one tick's level, from 0 to MAX_LEVEL. */
 static void take_level(staer_gate *g, int32_t level) {
     const int32_t background = background_of(g);
-    if (!g->age && level <= MOST(g->least, background + (background >> 1))) {
+    if (!g->age && level <= MOST(g->least, background * g->ratio >> 3)) {
         g->floor += level - background;
         return;
     }
     g->peak = MOST(g->peak, level), g->lowest = g->age ? LEAST(g->lowest, level) : level;
     g->quiet++;
-    if (level > g->least >> 1 && level > background * 11 >> 3 && level > g->peak >> g->fall) {
+    const int32_t above_background = background * (g->ratio - 1) >> 3;
+    if (level > g->least >> 1 && level > above_background && level > g->peak >> g->fall) {
         const uint32_t size = (uint32_t)level >> WEIGHT_SHIFT;
         const uint64_t energy = 1 + (uint64_t)size * size;
         g->quiet = 0, g->active++;
