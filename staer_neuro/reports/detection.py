@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from staer_hardware.detect.calibration import DISTURBANCES, OTHER_EVENTS
+from staer_hardware.detect.calibration import DISTURBANCES
 from staer_hardware.teach.unknown import UNKNOWN
 
 from .charts import BOTTOM, COLOURS, LEFT, RIGHT, TOP, Chart, Line, Point
@@ -32,7 +32,6 @@ class DetectorView:
     answers: list[Bar]
     ticks: list[str]  # evenly spaced from the start to the end
     disturbances: int = DISTURBANCES  # in the hour that the threshold is calibrated for
-    other_events: int = OTHER_EVENTS
 
 
 def detector_view(stream: dict[str, Any]) -> DetectorView:
