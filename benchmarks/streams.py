@@ -20,7 +20,16 @@ from staer_hardware.detect.scoring import Answer, score_streams
 from staer_hardware.evaluate import load_test_split
 
 ROOT = Path(__file__).parents[1]
-KEYS = "recall f1 false_alarms unknown_per_hour latency_ms others_accepted events hours".split()
+KEYS = [
+    "recall",
+    "f1",
+    "false_alarms",
+    "unknown_per_hour",
+    "latency_ms",
+    "others_accepted",
+    "events",
+    "hours",
+]
 READING = ReadingSettings()
 # N-MNIST's first 1,000 training recordings are raw files, and are left out of training. The first
 # 400 of them were used for tuning, and the rest join the 100 raw test recordings.

@@ -329,7 +329,7 @@ def detect(
     `false_alarms_per_hour` overrides the bundle's. A higher rate misses fewer events.
     """
     detector = _detector(_as_bundle(bundle), runtime, false_alarms_per_hour)
-    recordings = open_recordings(files, detector.how, checked_reading(reading))
+    recordings = open_recordings(files, detector.how, checked_reading(reading), labelled=False)
     return [found for recording in recordings for found in detector.detections_in(recording)]
 
 

@@ -28,7 +28,7 @@ def negatives(
     """
     x = samples[rng.integers(len(samples), size=count)].reshape(count, samples.shape[1], -1)
     rest = x[:, :1] if source == "sensor" else np.zeros_like(x[:, :1])
-    first, length = _extents(x, rest, source)
+    first, length = _extents(x, source)
     place = (np.arange(x.shape[1])[:, None] - first + 0.5) / length  # 0 to 1 within the event
     forms = []
     if kinds != "other":
@@ -83,13 +83,18 @@ def total_level(features: np.ndarray) -> np.ndarray:
     return LEVELS_PER_OCTAVE * np.log2(energies.sum(axis=-1))
 
 
-def _extents(x: np.ndarray, rest: np.ndarray, source: str) -> tuple[np.ndarray, np.ndarray]:
-    """The first step of each sample's event, and the event's length, both `[N, 1, 1]`."""
+def amplitudes(samples: np.ndarray, source: str) -> np.ndarray:
+    """How much happens in each frame, `[N, frames]`. A sensor rests at its first reading."""
+    x = samples.reshape(*samples.shape[:2], -1)
     if source == "sound":
-        amplitudes = np.exp2(total_level(x) / (2 * LEVELS_PER_OCTAVE))
-    else:
-        amplitudes = abs(x.astype(np.int16) - rest).sum(axis=2)
-    is_active = amplitudes >= _ACTIVE * amplitudes.max(axis=1, keepdims=True)
+        return np.exp2(total_level(x) / (2 * LEVELS_PER_OCTAVE))
+    return abs(x.astype(np.int16) - (x[:, :1] if source == "sensor" else 0)).sum(axis=2)
+
+
+def _extents(x: np.ndarray, source: str) -> tuple[np.ndarray, np.ndarray]:
+    """The first step of each sample's event, and the event's length, both `[N, 1, 1]`."""
+    sizes = amplitudes(x, source)
+    is_active = sizes >= _ACTIVE * sizes.max(axis=1, keepdims=True)
     first, after = is_active.argmax(axis=1), x.shape[1] - is_active[:, ::-1].argmax(axis=1)
     return first[:, None, None], (after - first)[:, None, None]
 

@@ -108,6 +108,8 @@ def _detector(
         if stored and stored.manifest.detector and _same_layers(graph, stored.integer_graph):
             return stored.manifest.detector.allowing(false_alarms_per_hour)
     if isinstance(how, ImageInput) or not (samples and detects(recipe, how)):
+        if false_alarms_per_hour:
+            raise ExportError(f"{run.path}: has no detector. Leave out `false_alarms_per_hour`.")
         return None
     found = calibrate(graph, how, samples.read(), run.background(task), recipe.event_ms)
     return found.allowing(false_alarms_per_hour or recipe.false_alarms_per_hour)

@@ -96,7 +96,7 @@ def test_a_live_stream_gives_the_detections_of_the_file(bundle, blocks):
 
 def test_a_stream_refuses_samples_that_firmware_could_not_have(bundle):
     stream = staer.stream(bundle)
-    for samples in (np.full(400, 0.5), np.zeros((400, 2)), [np.nan], [40000]):
+    for samples in (np.full(400, 0.5), np.zeros((400, 2)), [np.nan], [40000], b"\0\1"):
         with pytest.raises(staer.DataError, match="whole numbers that fit int16"):
             stream.feed_samples(stream.start(), samples)
     with pytest.raises(staer.DataError, match="feed_samples"):
@@ -123,6 +123,35 @@ def test_eval_scores_a_labelled_long_recording(bundle, tmp_path):
     assert (scores.events, round(scores.recall), scores.false_alarms) == (3, 67, 1)
     with pytest.raises(staer.DataError, match="scored whole"):
         staer.evaluate(bundle, path, stream=True, noise=10)
+
+
+def test_a_recording_without_labels_is_scored_for_false_alarms(bundle, tmp_path):
+    soundfile.write(path := tmp_path / "long.wav", speech()[0], RATE)
+    scores = staer.evaluate(bundle, path, stream=True, false_alarms_per_hour=4)
+    assert (scores.events, scores.recall, scores.false_alarms_per_hour) == (0, None, 4 * 3600 / 9)
+
+
+def test_labels_of_no_class_are_named_and_detect_reads_no_labels(bundle, tmp_path, caplog):
+    soundfile.write(path := tmp_path / "long.wav", speech()[0], RATE)
+    (tmp_path / "long_labels.csv").write_text("label,start_s,end_s\nA-I-U,1,1.7\n")
+    assert staer.evaluate(bundle, path, stream=True).other_events == 1
+    assert "no class of the bundle: 'A-I-U'" in caplog.text
+    (tmp_path / "long_labels.csv").write_text("no spans")
+    assert len(staer.detect(bundle, path)) == len(WORDS)
+
+
+def test_a_model_of_windows_is_gated_and_scored_by_its_words(words, bundle, tmp_path):
+    settings = {"tasks": [list(WORDS)], "window": 200, "epochs": 1}
+    assert staer.train(words / "data", tmp_path, **QUICK, **settings)["stream"]["events"] == 16
+    gate = staer.stream(tmp_path).detector.gate
+    assert gate.least == pytest.approx(bundle.manifest.detector.gate.least, rel=0.5)
+
+
+def test_teaching_a_model_of_one_class_gives_it_a_threshold(bundle):
+    alone = bundle.manifest.detector.model_copy(
+        update={"typical_margin": 0, "calibration": [(1, 0)]}
+    )
+    assert (alone.threshold, alone.scaled_to(1000).threshold) == (0, 650)
 
 
 def test_allowing_more_false_alarms_lowers_the_exported_threshold(words, bundle, tmp_path):
@@ -163,6 +192,8 @@ def test_a_taught_bundle_still_detects_and_forgetting_restores_its_threshold(bun
 def test_a_bundle_without_a_detector_is_refused_with_the_remedy(run, tmp_path, cli):
     assert cli("detect", run, tmp_path).refused("has no detector", "event_ms")
     assert cli("eval", run, "--data", "digits", "--stream").refused("has no detector")
+    asked = "--out", tmp_path / "b", "--set", "false_alarms_per_hour=2"
+    assert cli("export", run, *asked).refused("has no detector")
     assert cli("eval", run, "--data", "digits", "--noise", 3).refused("belong to `stream`")
     assert cli(
         "train", "--data", "digits", "--out", tmp_path / "r", "--set", "detect=true"
@@ -231,7 +262,7 @@ def test_a_live_camera_gives_the_files_detections_after_a_day_of_silence(camera,
     for packet in np.array_split(events, packets):
         more, state = stream.feed_events(state, *(packet[name] for name in "txyp"))
         found += more
-    more, state = stream.advance(state, 86_401 * 10**6)
+    more, state = stream.advance(state, 86_401e6)
     expected = [(f.label, f.start_s, f.confidence) for f in staer.detect(camera, events)]
     assert [(f.label, f.start_s, f.confidence) for f in found + more] == expected
     assert [label for label, *_ in expected] == ["x", "y"]

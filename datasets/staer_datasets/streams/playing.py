@@ -12,6 +12,7 @@ from staer_frontend.scaling import MAX_SAMPLE
 from ..dataset import Split
 from ..errors import DataError
 from ..events.recording import CHUNK, Events, in_time_order
+from ..negatives import amplitudes
 from ..preprocessing import EventInput, SignalInput
 from ..settings import ReadingSettings
 from ..signals.clips import Clip
@@ -48,6 +49,7 @@ def play_clips(
     events a second at each pixel or channel, and `background` is added as it is. `reading` gives
     the `rate` for a model that has none.
     """
+    split = _one_window_of_each(split, how) if how.window and len(split) else split
     player = _player(split, how, noise, background, seed, reading)
     rng, lengths = np.random.default_rng([seed, 0]), player.lengths()
     order = rng.permutation(len(split))
@@ -72,6 +74,15 @@ def noise_alone(
         raise DataError(f"Noise can't last {seconds:g} seconds. Give a time above 0.")
     player = _player(split, how, noise, background, seed, reading)
     return player.play("the noise", np.zeros(0, int), [], max(1, round(seconds * player.rate)))
+
+
+def _one_window_of_each(split: Split, how: SignalInput | EventInput) -> Split:
+    """Keep the most active window of each recording and label. Others may hold only silence."""
+    source = how.source if isinstance(how, SignalInput) else "events"
+    activity = np.concatenate([amplitudes(each, source).sum(axis=1) for each in split.batches(64)])
+    keys = list(zip(split.origins.tolist(), split.labels.tolist(), strict=True))
+    best = {keys[position]: position for position in np.argsort(activity, kind="stable")}
+    return split.select(np.sort(list(best.values())))
 
 
 def _player(

@@ -28,6 +28,7 @@ from ..sources.signals import SignalReader, are_labelled_by_column, labelled_cli
 from ..spans import LABELS_SUFFIX, Span, labels_file
 
 _TABLES_EXAMINED = 8
+_DATA_SET_SUFFIXES = {".npz", ".h5", ".hdf5", ".gz"}  # a file of these may hold many clips
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,12 @@ def rate_of(how: SignalInput, reading: ReadingSettings | None) -> float:
 
 
 def open_recordings(
-    given: Any, how: SignalInput | EventInput, reading: ReadingSettings
+    given: Any, how: SignalInput | EventInput, reading: ReadingSettings, labelled: bool = True
 ) -> list[LongRecording]:
-    """Open a file, a folder, an array or a list of them. Arrays are named by their position."""
+    """Open a file, a folder, an array or a list of them. Arrays are named by their position.
+
+    Without `labelled`, their labels are not read, so a faulty span file stops nothing.
+    """
     entries = []
     for number, one in enumerate(one_by_one(given, how, reading)):
         if not isinstance(one, Path):
@@ -72,7 +76,7 @@ def open_recordings(
             raise DataError(
                 f"{entries[-1].name}: holds frames, which have no times. Give a raw recording."
             )
-    return _open(entries, how, reading)
+    return _open(entries, how, reading, labelled)
 
 
 def load_test_streams(
@@ -86,7 +90,13 @@ def load_test_streams(
     has_columns = isinstance(how, SignalInput) and how.source == "sensor"
     is_labelled = self_labelling(ReadOptions(reading, how.reading)) if has_columns else labels_file
     if path.is_file():
-        return open_recordings(path, how, reading) if is_labelled(path) else None
+        if is_labelled(path):
+            return open_recordings(path, how, reading)
+        if path.suffix.lower() in _DATA_SET_SUFFIXES:
+            return None
+        (background,) = open_recordings(path, how, reading)
+        log.warning(f"{path}: has no labels, so every class that is found counts as a false alarm.")
+        return [replace(background, truth=[])]
     if not path.is_dir() or not (has_columns or any(path.rglob("*" + LABELS_SUFFIX))):
         return None
     root = Folder.read(path)
@@ -116,12 +126,15 @@ def _has_pauses(recording: LongRecording) -> bool:
 
 
 def _open(
-    entries: Sequence[Entry], how: SignalInput | EventInput, reading: ReadingSettings
+    entries: Sequence[Entry],
+    how: SignalInput | EventInput,
+    reading: ReadingSettings,
+    labelled: bool = True,
 ) -> list[LongRecording]:
     if not entries:
         return []
     if isinstance(how, EventInput):
-        opened = [_open_events(entry, how, reading) for entry in entries]
+        opened = [_open_events(entry, how, reading, labelled) for entry in entries]
     else:
         if not (how.front_end.rate or reading.rate):
             log.warning(
@@ -132,19 +145,21 @@ def _open(
         summaries = [summarise_signal(reader.open(entry)) for entry in entries]
         by_column = are_labelled_by_column(entries[0].name, entries, summaries)
         pairs = zip(entries, summaries, strict=True)
-        opened = [_open_signal(entry, summary, by_column, reader) for entry, summary in pairs]
+        opened = [
+            _open_signal(entry, summary, by_column, reader, labelled) for entry, summary in pairs
+        ]
     warn_by_name((recording.name, notes) for recording, notes in opened)
     return [recording for recording, _ in opened]
 
 
 def _open_signal(
-    entry: Entry, summary: SignalSummary, by_column: bool, reader: SignalReader
+    entry: Entry, summary: SignalSummary, by_column: bool, reader: SignalReader, labelled: bool
 ) -> tuple[LongRecording, list[str]]:
     how = reader.model
     assert how
     rate, start = rate_of(how, reader.settings), summary.start_us
     if not how.front_end.rate:  # the file was read without a rate, so its summary counts rows
-        if entry.span_file and not reader.settings.rate:
+        if labelled and entry.span_file and not reader.settings.rate:
             raise DataError(
                 f"{entry.span_file}: gives times, and the model has no rate. Give the rows a "
                 f"second of {entry.name} as `rate`."
@@ -152,7 +167,7 @@ def _open_signal(
         runs = summary.runs and [(a / rate, b / rate, label) for a, b, label in summary.runs]
         summary = replace(summary, last=summary.last / rate, runs=runs)
     truth = None
-    if entry.span_file or summary.runs is not None:
+    if labelled and (entry.span_file or summary.runs is not None):
         clips = labelled_clips(entry, summary, rate, by_column, reader)
         truth = sorted(span_of(clip, rate, start) for clip in clips if clip.label)
 
@@ -164,7 +179,7 @@ def _open_signal(
 
 
 def _open_events(
-    entry: Entry, how: EventInput, reading: ReadingSettings
+    entry: Entry, how: EventInput, reading: ReadingSettings, labelled: bool
 ) -> tuple[LongRecording, list[str]]:
     check_takes_events(entry.name, how)
     options = ReadOptions(reading, how.reading)
@@ -188,7 +203,7 @@ def _open_events(
             held = held.select(slice(ready, None))
 
     truth = None
-    if entry.span_file:
+    if labelled and entry.span_file:
         spans = entry.spans(summary, options)
         truth = sorted(Span(max(s.start, first), min(s.end, last), s.label) for s in spans)
     return LongRecording(entry.name, first, last + 1, blocks, truth, None), summary.notes

@@ -15,6 +15,9 @@ from staer_frontend.gate import Gate
 from ..integer import IntegerGraph, IntegerHead
 
 MAX_MARGIN = 2**62
+# A head of one class has no margins to calibrate on. Once more are taught, these percentages of
+# the typical margin stand in, which are about those of calibrated keyword models.
+_USUAL = (0.1, 90), (1.0, 65), (5.0, 30), (365.0, 0)
 
 
 class CameraClock(BaseModel):
@@ -55,7 +58,10 @@ class Detector(BaseModel):
     def scaled_to(self, typical_margin: int) -> Self:
         """The detector for another head, whose known samples have this margin."""
         factor = typical_margin / max(1, self.typical_margin)
-        calibration = tuple((rate, round(margin * factor)) for rate, margin in self.calibration)
+        shape, factor = (
+            (self.calibration, factor) if self.typical_margin else (_USUAL, factor / 100)
+        )
+        calibration = tuple((rate, round(margin * factor)) for rate, margin in shape)
         return self.model_copy(
             update={"typical_margin": typical_margin, "calibration": calibration}
         )

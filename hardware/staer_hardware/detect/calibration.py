@@ -25,6 +25,7 @@ _TICKS = 18  # about this many make a camera's sample
 _NEIGHBOURS = 1.4  # a real event has about this many neighbours in a period of the filter
 _MAX_PERIODS = 32  # in a tick, since firmware clears the filter's bits in each
 _EXAMINED = 50
+_FAINT = 0.1
 _GROUPS = 1, 2, 4, 8
 
 
@@ -67,6 +68,10 @@ def calibrate(
         group, levels = _best_band(how.front_end, flat)
     else:
         levels = sensor_levels(flat, are_counts=source == "spikes")
+
+    if how.window:  # many windows of a recording may hold only its background
+        peaks = levels.max(axis=1)
+        levels = levels[peaks >= _FAINT * np.percentile(peaks, 90)]
 
     runtime, rng = IntegerRuntime(graph, 1), np.random.default_rng(0)
 

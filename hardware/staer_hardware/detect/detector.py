@@ -59,8 +59,8 @@ def detector_of(bundle: Bundle, false_alarms_per_hour: float | None = None) -> D
     if bundle.manifest.detector is None:
         raise BundleError(
             f"{bundle.path}: has no detector. `staer train` and `staer learn` give one to a "
-            "network for sound, sensors or an event camera that runs on `integer`. For frames of "
-            "events, they need a sample's length in ms, as `event_ms`."
+            "network for sound, sensors or an event camera that runs on `integer`, unless `detect` "
+            "is false. For frames of events, they need a sample's length in ms, as `event_ms`."
         )
     return bundle.manifest.detector.allowing(false_alarms_per_hour)
 
@@ -87,7 +87,9 @@ class StreamDetector:
 
     def start(self, t_us: int | None = None) -> ListenerState:
         """The state before any input. A camera's clock starts at `t_us`, or at its first event."""
-        return self._listener.start(*[t_us] * isinstance(self.how, EventInput))
+        if t_us is None or isinstance(self.how, SignalInput):
+            return self._listener.start()
+        return self._listener.start(int(t_us))
 
     def feed_samples(
         self, state: ListenerState, samples: ArrayLike
@@ -96,13 +98,17 @@ class StreamDetector:
         if not isinstance(self.how, SignalInput):
             raise DataError("This model takes a camera's events. Call `feed_events`.")
         front_end, given = self.how.front_end, np.asarray(samples)
-        given = given[:, None] if given.ndim == 1 and front_end.channels == 1 else given
-        with np.errstate(invalid="ignore"):  # a NaN is refused below
-            typed: np.ndarray = given.astype(front_end.dtype)
+        if given.ndim == 1 and (front_end.channels == 1 or not len(given)):
+            given = given.reshape(-1, front_end.channels)
+        with np.errstate(invalid="ignore"):  # a NaN is refused below, and so are bytes
+            typed: np.ndarray = (given if given.dtype.kind in "iuf" else np.zeros(0)).astype(
+                front_end.dtype
+            )
         if given.shape[1:] != (front_end.channels,) or not np.array_equal(given, typed):
             raise DataError(
                 f"Give samples of shape (length, {front_end.channels}), as whole numbers that fit "
-                f"{np.dtype(front_end.dtype)}."
+                f"{np.dtype(front_end.dtype)}. Divide a sensor's readings by the front end's "
+                "`units`, and read bytes with `np.frombuffer`."
             )
         return self._answered(*self._listener.feed(state, typed))
 
@@ -120,7 +126,7 @@ class StreamDetector:
     def advance(self, state: ListenerState, t_us: int) -> tuple[list[Detection], ListenerState]:
         """Tell a camera's detector the time. A still scene sends no events to end a detection."""
         self._check_has_camera()
-        return self._answered(*self._listener.advance(state, t_us))
+        return self._answered(*self._listener.advance(state, int(t_us)))
 
     def finish(self, state: ListenerState) -> tuple[list[Detection], ListenerState]:
         """Answer the event that is still open when a stream ends."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from staer_datasets import DataError
 from staer_datasets.load import Source
-from staer_datasets.progress import quiet
+from staer_datasets.progress import first_few, log, quiet
 from staer_datasets.settings import ReadingSettings
 from staer_datasets.streams import LongRecording, load_test_streams, open_recordings, play_clips
 from staer_export import Bundle
@@ -45,11 +45,17 @@ def streams_to_score(
                 f"{data}: holds long recordings, which are scored whole and as they are. Leave out "
                 "`noise`, `background`, `samples` and `test_limit`, or give clips."
             )
+        labels = {span.label for each in recordings for span in each.truth or ()}
+        if others := sorted(labels - set(bundle.manifest.classes)):
+            log.warning(
+                f"{data}: has labels that are no class of the bundle: "
+                f"{first_few(map(repr, others))}. They count as other events, and not as pauses."
+            )
         return recordings
     split = load_test_split(bundle, data, test_limit, **reading.model_dump())
     with quiet():
         known_samples(bundle, split, samples)  # refuses data that has only other classes
-    beneath = [] if background is None else open_recordings(background, how, reading)
+    beneath = [] if background is None else open_recordings(background, how, reading, False)
     clips = split.spread(samples)
     return [play_clips(clips, how, noise=noise, background=beneath, reading=reading)]
 
