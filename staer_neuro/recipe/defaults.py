@@ -60,7 +60,8 @@ def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:
     batches = np.mean([math.ceil(len(task.train) / recipe.batch_size) for task in tasks])
     steps, most = _STEPS_PER_TASK, _MAX_EPOCHS
     if recipe.augment.signal:
-        steps, most = signal_defaults.steps_per_task(tasks), signal_defaults.MAX_EPOCHS
+        steps = signal_defaults.steps_per_task(tasks, in_noise=recipe.augment.snr is not None)
+        most = signal_defaults.MAX_EPOCHS
     return min(most, max(1, round(float(steps / batches))))
 
 
@@ -83,6 +84,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     usual = _USUAL_IN.get(recipe.network, {})
     if isinstance(preprocessing, SignalInput):
         usual = usual | flatten(signal_defaults.usual(preprocessing, tasks))
+    usual = usual | detector_defaults.usual(recipe, preprocessing, tasks[0].train)
     given = recipe.stated()
     recipe = Recipe.load(
         recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps}
@@ -105,7 +107,6 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
         "augment.zoom": has_neighbours * are_images * 0.1,
         "augment.drop": 0.3 if isinstance(preprocessing, EventInput) else 0.0,
     }
-    chosen |= detector_defaults.usual(recipe, preprocessing, tasks[0].train)
     if not recipe.is_own and "stem_padding" not in recipe.unused_keys:
         chosen["stem_padding"] = not _is_far_from_black(tasks[0].train)
     stated = recipe.flat()

@@ -30,8 +30,9 @@ def usual(how: SignalInput, tasks: list[Task]) -> dict[str, Any]:
     }
 
 
-def steps_per_task(tasks: list[Task]) -> int:
-    return max(_LEAST_STEPS, _STEPS_PER_CLASS * len(tasks[0].labels))
+def steps_per_task(tasks: list[Task], in_noise: bool) -> int:
+    """Sounds with loud background mixed in take twice as long to learn."""
+    return max(_LEAST_STEPS, _STEPS_PER_CLASS * len(tasks[0].labels) * (1 + in_noise))
 
 
 def _augmentation(how: SignalInput, first: Task) -> dict[str, float]:
