@@ -72,7 +72,10 @@ def words(data, out, seed, recipe=ROOT / "recipes/keywords.toml", size=6):
     learnt = sorted(path.name for path in (folder / "train").iterdir())[:30]
     tasks = [learnt[start : start + size] for start in range(0, 30, size)]
     bundle, train, row = trained(folder, out, recipe, tasks=tasks, seed=seed)
-    detector, quiet = staer.stream(bundle), streams_to_score(bundle, folder, READING)
+    # A finished run is scored again without training, at the rate that the recipe has now.
+    rate = staer.Recipe.load(recipe).false_alarms_per_hour
+    detector = staer.stream(bundle, false_alarms_per_hour=rate)
+    quiet = streams_to_score(bundle, folder, READING)
     row |= {"quiet": scored(detector, quiet), "baseline": baseline(detector, quiet, train)}
     test = load_test_split(bundle, folder)
     for path in sorted((data / "noise").glob("*.wav")):
@@ -104,7 +107,7 @@ def digits(data, out, seed):
         if (split := path.parts[-3]) == "Test" or int(path.stem) > TUNED_ON:
             (folder := raw / "test" / path.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(path, folder / f"{split}-{path.name}")
-    recipe = ROOT / "recipes/digit-stream.toml"
+    recipe = ROOT / "recipes/nmnist-stream.toml"
     bundle, train, row = trained(frames, out, recipe, seed=seed, test_limit=100)
     detector = staer.stream(bundle)
     row["baseline"] = baseline(detector, streams_to_score(bundle, raw, READING), train)
@@ -116,7 +119,6 @@ def digits(data, out, seed):
 
 CASES = {
     "words": words,
-    "words-at-once": lambda *given: words(*given, size=30),
     "words-defaults": lambda *given: words(*given, recipe=None, size=3),
     "gestures": gestures,
     "digits": digits,

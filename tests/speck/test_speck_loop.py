@@ -21,7 +21,7 @@ from staer_neuro.methods import METHODS
 from staer_neuro.networks.architectures import graph_for
 from staer_neuro.runs.planning import TrialExport
 
-SMALL = {"network": "speck", "width": 8, "epochs": 10, "augment.shift": 0}
+SMALL = {"network": "speck", "width": 8, "epochs": 10, "augment.shift": 0, "detect": False}
 # `from_nir` and nothing more. Each layer's spikes go where the frames were.
 IN_STOCK_SINABS = """
 import sys, nir, numpy as np, sinabs, torch
