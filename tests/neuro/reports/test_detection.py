@@ -49,7 +49,10 @@ def test_a_run_stores_what_eval_gives_for_its_test_clips(windowed_run, recording
     expected = asdict(staer.evaluate(windowed_run, recordings, stream=True))
     assert stream["recall"] > 75 and stream["classes"] == ["down", "left", "right", "up"]
     assert all(stream[key] == value for key, value in expected.items() if key != "curve")
-    assert stream["hours"] - stream["pause_hours"] == pytest.approx(36 * 0.03 / 3600)
+    # One window of 30 ms is played from each recording.
+    played = sum(path.is_file() for path in (recordings / "test").rglob("*"))
+    assert stream["events"] == played
+    assert stream["hours"] - stream["pause_hours"] == pytest.approx(played * 0.03 / 3600)
 
 
 def test_a_run_without_a_detector_has_no_stream(run, cli):
