@@ -13,8 +13,8 @@ from staer_datasets.preprocessing import EventInput
 from staer_datasets.settings import ReadingSettings
 from staer_datasets.streams import LongRecording, noise_alone, play_clips
 from staer_export import open_bundle
+from staer_hardware.backends.c import from_bundle
 from staer_hardware.backends.c.build import machine_named
-from staer_hardware.backends.c.detecting import from_bundle
 from staer_hardware.backends.c.fit import fit_on_part
 from staer_hardware.backends.c.runtime import model_in
 from staer_hardware.backends.integer.runtime import IntegerRuntime

@@ -402,8 +402,16 @@ def watch(
     how = checked_reading(reading)
     split_of = partial(load_test_split, data=data, test_limit=test_limit, **how.model_dump())
     streams_of = partial(load_streams, data=data, reading=how, noise=noise)
-    of_streams: dict[str, Any] = {"load_streams": streams_of, "max_false_alarms": max_false_alarms}
-    return Watcher(Path(bundles), log_file, runtime_of, split_of, max_drop, samples, **of_streams)
+    return Watcher(
+        Path(bundles),
+        log_file,
+        runtime_of,
+        split_of,
+        max_drop,
+        samples,
+        load_streams=streams_of,
+        max_false_alarms=max_false_alarms,
+    )
 
 
 def inspect(path: Source, plot: StrPath | None = None, **settings: Any) -> dict[str, Any]:

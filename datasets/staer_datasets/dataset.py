@@ -85,6 +85,11 @@ class Split:
     # Like `events`, but with their times and their places on the sensor.
     clips: Callable[[np.ndarray], Iterator[EventClip]] | None = None
 
+    @property
+    def is_playable(self) -> bool:
+        """Whether it has raw recordings to play as a stream, and not only their frames."""
+        return bool(self.signals or self.clips)
+
     @classmethod
     def of(cls, frames: Frames, labels: Iterable[str], origins: np.ndarray | None = None) -> Self:
         texts = np.array(list(labels), dtype=str)

@@ -11,7 +11,7 @@ import numpy as np
 from .dataset import Split
 from .errors import DataError
 from .frames import MAX_COUNT
-from .preprocessing import ImageInput, Preprocessing, SignalInput
+from .preprocessing import ImageInput, Preprocessing
 
 REVERSED, SHUFFLED = "reversed", "shuffled"
 SLOWEST, FASTEST = 0.1, 10.0
@@ -60,8 +60,8 @@ def check_has_time(preprocessing: Preprocessing) -> None:
 def play(split: Split, playback: Playback, preprocessing: Preprocessing) -> Split:
     """The same samples, played as they are read. The raw signals and events are left out."""
     check_has_time(preprocessing)
-    source = preprocessing.source if isinstance(preprocessing, SignalInput) else "events"
-    frames = _Played(split, playback, source)
+    assert not isinstance(preprocessing, ImageInput)
+    frames = _Played(split, playback, preprocessing.source)
     rows = np.arange(len(split))
     return replace(split, frames=frames, rows=rows, events=None, signals=None, clips=None)
 

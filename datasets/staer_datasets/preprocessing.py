@@ -64,6 +64,11 @@ class EventInput(Settings):
     reading: ReadingSettings = ReadingSettings()
 
     @property
+    def source(self) -> Literal["events"]:
+        """What the samples come from, as a `SignalInput` names it."""
+        return "events"
+
+    @property
     def sample_shape(self) -> tuple[int, int, int, int]:
         return self.bins, self.channels, self.height, self.width
 

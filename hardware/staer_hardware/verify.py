@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import islice, zip_longest
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from staer_datasets.events.recording import Events, in_time_order
 from staer_datasets.preprocessing import EventInput, SignalInput
 from staer_datasets.progress import log
 from staer_datasets.streams import LongRecording, play_clips
-from staer_export import Bundle
 from staer_export.bundle.detector import Detector
 
-from .detect.detector import Found, StreamDetector
+from .detect.detector import DetectingRuntime, StreamDetector
 from .evaluate import batches, percent
 from .runtime import CHUNK_STEPS, FirmwareRuntime, Output, Runtime, RuntimeFailure, SignalRuntime
 from .signals import expected_frames, synthetic_clips
@@ -30,15 +29,6 @@ TRAIN_AGAIN = (
 _PLAYED_CLIPS = 24
 _BURSTS = 6  # in a camera's synthetic stream
 _MAX_BURST_EVENTS = 200_000
-
-
-@runtime_checkable
-class DetectingBundle(Protocol):
-    """A `DetectingRuntime` that holds its bundle, from which the reference's detector is made."""
-
-    bundle: Bundle
-
-    def found_in(self, recording: LongRecording) -> list[Found]: ...
 
 
 class Comparison:
@@ -156,9 +146,8 @@ def compare(
         words = "the class has the largest logit, and a blank sample has none"
         return replace(found, criterion=words, passed=False), scores
     if found.passed and found.detection_mismatches:
-        return replace(
-            found, criterion="every detection in a stream is equal", passed=False
-        ), scores
+        words = "every detection in a stream is equal"
+        return replace(found, criterion=words, passed=False), scores
     if caveat := criterion.caveat(found):
         log.warning(caveat)
     has_one_answer = len(set(wanted)) == 1 and (len(classes) == 1 or len(set(targets)) > 1)
@@ -182,11 +171,11 @@ def _compare_synthetic(runtime: SignalRuntime, reference: Runtime, comparison: C
 
 def _compare_detections(runtime: Runtime, reference: Runtime, split: Split) -> int | None:
     """Count the events of a short stream whose times, answer or sums differ."""
-    if not isinstance(runtime, DetectingBundle):
+    if not isinstance(runtime, DetectingRuntime):
         return None
     expected = StreamDetector(reference, runtime.bundle)
     how = expected.how
-    if split.clips if isinstance(how, EventInput) else split.signals:
+    if split.is_playable:
         stream = play_clips(split.spread(_PLAYED_CLIPS), how)
     elif isinstance(how, SignalInput):
         stream = _synthetic_signal(how)

@@ -1,12 +1,15 @@
 """A run's stream scores, laid out as a curve of misses and as a stretch of the timeline."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from staer_datasets.spans import Span
 from staer_hardware.detect.calibration import DISTURBANCES
+from staer_hardware.detect.scoring import owners_of
 from staer_hardware.teach.unknown import UNKNOWN
 
 from .charts import BOTTOM, COLOURS, LEFT, RIGHT, TOP, Chart, Line, Point
@@ -110,15 +113,13 @@ Event = tuple[float, float, str]  # its start, end and label
 
 def _verdicts(truth: list[Event], answers: list[Event]) -> list[str]:
     """As in the scores, only an event's single class answer can be right."""
-
-    def owner(start: float, end: float) -> Event | None:
-        near = (event for event in truth if event[0] < end and start < event[1])
-        return max(near, key=lambda e: min(e[1], end) - max(e[0], start), default=None)
-
-    owners = [None if label == UNKNOWN else owner(start, end) for start, end, label in answers]
+    spans = [Span(round(start * 1e6), round(end * 1e6) - 1, label) for start, end, label in truth]
+    owners = owners_of(spans, [(round(start * 1e6), round(end * 1e6)) for start, end, _ in answers])
+    answered = [(label, owner) for (*_, label), owner in zip(answers, owners, strict=True)]
+    named = Counter(owner for label, owner in answered if label != UNKNOWN)
     verdicts = []
-    for (*_, label), event in zip(answers, owners, strict=True):
-        is_right = event and event[2] == label and owners.count(event) == 1
+    for label, owner in answered:
+        is_right = owner >= 0 and spans[owner].label == label and named[owner] == 1
         verdicts.append("unknown" if label == UNKNOWN else "right" if is_right else "wrong")
     return verdicts
 

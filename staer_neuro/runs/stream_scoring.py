@@ -21,7 +21,7 @@ def stream_scores(bundle: Bundle, tests: list[Split], threads: int | None) -> di
 
     The samples that a run keeps of its earlier stages are only frames, and can't be played.
     """
-    playable = [part for part in tests if len(part) and (part.signals or part.clips)]
+    playable = [part for part in tests if len(part) and part.is_playable]
     if not (bundle.manifest.detector and playable):
         return None
     try:

@@ -78,8 +78,7 @@ def noise_alone(
 
 def _one_window_of_each(split: Split, how: SignalInput | EventInput) -> Split:
     """Keep the most active window of each recording and label. Others may hold only silence."""
-    source = how.source if isinstance(how, SignalInput) else "events"
-    activity = np.concatenate([amplitudes(each, source).sum(axis=1) for each in split.batches(64)])
+    activity = np.concatenate([amplitudes(x, how.source).sum(axis=1) for x in split.batches(64)])
     keys = list(zip(split.origins.tolist(), split.labels.tolist(), strict=True))
     best = {keys[position]: position for position in np.argsort(activity, kind="stable")}
     return split.select(np.sort(list(best.values())))
@@ -95,7 +94,7 @@ def _player(
 ) -> "_SignalPlayer | _EventPlayer":
     if not len(split):
         raise DataError("There are no clips to play. Give data that has samples to score on.")
-    if not (split.clips if isinstance(how, EventInput) else split.signals):
+    if not split.is_playable:
         raise DataError(
             "The data holds frames, which have no times and can't be played as a stream. Give "
             "the raw recordings."

@@ -57,10 +57,8 @@ class Detector(BaseModel):
 
     def scaled_to(self, typical_margin: int) -> Self:
         """The detector for another head, whose known samples have this margin."""
-        factor = typical_margin / max(1, self.typical_margin)
-        shape, factor = (
-            (self.calibration, factor) if self.typical_margin else (_USUAL, factor / 100)
-        )
+        shape = self.calibration if self.typical_margin else _USUAL
+        factor = typical_margin / (self.typical_margin or 100)
         calibration = tuple((rate, round(margin * factor)) for rate, margin in shape)
         return self.model_copy(
             update={"typical_margin": typical_margin, "calibration": calibration}

@@ -54,8 +54,7 @@ def calibrate(
     event_ms: float | None,
 ) -> Detector:
     """`samples` are of every class, and last `event_ms` if a camera has no window."""
-    group, clock = 1, None
-    source = how.source if isinstance(how, SignalInput) else "events"
+    source, group, clock = how.source, 1, None
     flat = samples.reshape(*samples.shape[:2], -1)
     if isinstance(how, EventInput):
         event_ms = how.window or event_ms

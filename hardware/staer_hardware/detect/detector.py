@@ -50,6 +50,8 @@ class Detection:
 class DetectingRuntime(Runtime):
     """A runtime with a detector of its own, which takes a stream from the sensor to the answer."""
 
+    bundle: Bundle  # `verify` makes the reference's detector from it
+
     @abstractmethod
     def found_in(self, recording: LongRecording, threshold: int | None = None) -> list[Found]:
         """Every event that the network judged, also those that were answered with nothing."""
@@ -100,11 +102,10 @@ class StreamDetector:
         front_end, given = self.how.front_end, np.asarray(samples)
         if given.ndim == 1 and (front_end.channels == 1 or not len(given)):
             given = given.reshape(-1, front_end.channels)
-        with np.errstate(invalid="ignore"):  # a NaN is refused below, and so are bytes
-            typed: np.ndarray = (given if given.dtype.kind in "iuf" else np.zeros(0)).astype(
-                front_end.dtype
-            )
-        if given.shape[1:] != (front_end.channels,) or not np.array_equal(given, typed):
+        is_shaped = given.dtype.kind in "iuf" and given.shape[1:] == (front_end.channels,)
+        with np.errstate(invalid="ignore"):  # a NaN is refused below
+            typed: np.ndarray = given.astype(front_end.dtype) if is_shaped else given
+        if not (is_shaped and np.array_equal(given, typed)):
             raise DataError(
                 f"Give samples of shape (length, {front_end.channels}), as whole numbers that fit "
                 f"{np.dtype(front_end.dtype)}. Divide a sensor's readings by the front end's "

@@ -62,7 +62,7 @@ def score_streams(
                 f"{recording.name}: has no labels to score against. Give it a span file, named "
                 "<name>_labels.csv, or a label column."
             )
-        owned += [i if i < 0 else i + len(truths) for i in _owners(recording.truth, own)]
+        owned += [i if i < 0 else i + len(truths) for i in owners_of(recording.truth, own)]
         truths += recording.truth
         total_us += recording.end_us - recording.start_us
         pauses_us += _pauses_us(recording)
@@ -115,7 +115,7 @@ def _ratio(part: Any, whole: Any) -> float | None:
     return float(part / whole) if whole else None
 
 
-def _owners(truth: list[Span], answers: list[Answer]) -> list[int]:
+def owners_of(truth: list[Span], answers: Sequence[Answer | tuple[int, int]]) -> list[int]:
     """For each answer, the number of the labelled event that it overlaps most, or -1."""
     starts, stops = np.array([(s.start, s.end + 1) for s in truth], np.int64).reshape(-1, 2).T
     reached = np.maximum.accumulate(stops)  # labelled events may overlap, so stops are not sorted

@@ -65,7 +65,7 @@ def load_streams(
     how = stream_input(bundle)
     recordings = load_test_streams(data, how, reading)
     if recordings is None:
-        if not (clips.signals or clips.clips):
+        if not clips.is_playable:
             return None
         recordings = [play_clips(clips, how, noise=noise, reading=reading)]
     elif noise is not None:

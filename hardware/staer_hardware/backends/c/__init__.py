@@ -3,16 +3,17 @@
 from functools import partial
 
 from staer_datasets import Split
+from staer_datasets.preprocessing import SignalInput, parse_preprocessing
 from staer_export import Bundle
 from staer_export.backends.c import FOLDER, CLibrary, CSettings, refused_by_c
 from staer_export.passes import round_graph
 
 from ...target import SAME_SPIKES, Fit, Readiness, Target
 from ..integer import INTEGER, runs_like_integer
-from . import detecting
-from .build import GET_ARM_TOOLS, HOST, SETTING, chosen_machine, has_arm_tools
+from .build import GET_ARM_TOOLS, HOST, SETTING, Machine, chosen_machine, has_arm_tools
+from .detecting import CDetectingRuntime, CDetectingSignalRuntime
 from .fit import PARTS, fit_on_part
-from .runtime import CRuntime, from_bundle, model_for, model_in
+from .runtime import CRuntime, CSignalRuntime, model_for, model_in, shipped_in
 
 
 def _readiness() -> Readiness:
@@ -25,10 +26,18 @@ def _readiness() -> Readiness:
     return Readiness("ready", HOST, remedy if has_arm_tools() else GET_ARM_TOOLS)
 
 
-def _runtime(bundle: Bundle, threads: int | None) -> CRuntime:
-    return (
-        detecting.from_bundle(bundle) if bundle.manifest.detector else from_bundle(bundle, threads)
-    )
+def from_bundle(bundle: Bundle, machine: Machine | None = None) -> CRuntime:
+    model, how = model_in(bundle), parse_preprocessing(bundle.manifest.input)
+    shipped = shipped_in(bundle, model)
+    runtime: CRuntime
+    if isinstance(how, SignalInput):
+        for_signals = CDetectingSignalRuntime if model.detector else CSignalRuntime
+        runtime = for_signals(model, how, machine, shipped)
+    else:
+        runtime = (CDetectingRuntime if model.detector else CRuntime)(model, machine, shipped, how)
+    if isinstance(runtime, CDetectingRuntime):
+        runtime.bundle = bundle
+    return runtime
 
 
 def _fit(chip: str, bundle: Bundle, split: Split | None) -> Fit:
@@ -41,7 +50,7 @@ C = Target(
     passes=(round_graph,),
     write=lambda graph, to: model_for(graph, to.description).write(to.folder / FOLDER),
     settings=CSettings,
-    runtime=_runtime,
+    runtime=lambda bundle, threads: from_bundle(bundle),
     reference=INTEGER.name,
     criterion=SAME_SPIKES,
     readiness=_readiness,

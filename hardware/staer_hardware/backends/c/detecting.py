@@ -6,13 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from staer_datasets.events.recording import Events, check_coordinates
-from staer_datasets.preprocessing import SignalInput, parse_preprocessing
 from staer_datasets.streams import LongRecording
-from staer_export import Bundle
 
 from ...detect.detector import DetectingRuntime, Found
-from .build import Machine
-from .runtime import CRuntime, CSignalRuntime, in_blocks, model_in, random_cuts, shipped_in
+from .runtime import CRuntime, CSignalRuntime, in_blocks, random_cuts
 
 HALF_AN_HOUR_US = 1_800_000_000
 _BLOCK_BYTES = 1 << 18  # an emulated board holds one block in its RAM
@@ -30,8 +27,6 @@ class Listened(NamedTuple):
 
 
 class CDetectingRuntime(CRuntime, DetectingRuntime):
-    bundle: Bundle  # set by `from_bundle`, so that `verify` can prove the detector
-
     def found_in(self, recording: LongRecording, threshold: int | None = None) -> list[Found]:
         return self.listen(recording, threshold).found
 
@@ -79,15 +74,3 @@ def _parts(rows: np.ndarray) -> Iterator[np.ndarray]:
 
 def _counted(rows: np.ndarray) -> bytes:
     return len(rows).to_bytes(8, "little") + rows.tobytes()
-
-
-def from_bundle(bundle: Bundle, machine: Machine | None = None) -> CDetectingRuntime:
-    model, how = model_in(bundle), parse_preprocessing(bundle.manifest.input)
-    shipped = shipped_in(bundle, model)
-    runtime = (
-        CDetectingSignalRuntime(model, how, machine, shipped)
-        if isinstance(how, SignalInput)
-        else CDetectingRuntime(model, machine, shipped, how)
-    )
-    runtime.bundle = bundle
-    return runtime

@@ -187,13 +187,6 @@ def model_in(bundle: Bundle) -> CLibrary:
     return model_for(bundle.integer_graph, bundle.manifest)
 
 
-def from_bundle(bundle: Bundle, threads: int | None) -> CRuntime:
-    model, preprocessing = model_in(bundle), parse_preprocessing(bundle.manifest.input)
-    if isinstance(preprocessing, SignalInput):
-        return CSignalRuntime(model, preprocessing, shipped=shipped_in(bundle, model))
-    return CRuntime(model, shipped=shipped_in(bundle, model), preprocessing=preprocessing)
-
-
 def shipped_in(bundle: Bundle, model: CLibrary) -> Shipped:
     """Choose the sources to compile. A bundle's own are used only if `is_ours` accepts them."""
     folder = bundle.path / FOLDER
