@@ -151,7 +151,14 @@ def test_teaching_a_model_of_one_class_gives_it_a_threshold(bundle):
     alone = bundle.manifest.detector.model_copy(
         update={"typical_margin": 0, "calibration": [(1, 0)]}
     )
-    assert (alone.threshold, alone.scaled_to(1000).threshold) == (0, 650)
+    assert (alone.threshold, alone.scaled_to(1000).threshold) == (1, 650)
+
+
+def test_a_model_of_one_class_gives_no_event_its_class_and_says_why(words, tmp_path, caplog):
+    staer.train(words / "data", tmp_path, tasks=[[WORDS[0]]], epochs=1, **QUICK)
+    found = staer.detect(tmp_path, speech()[0], rate=RATE)
+    assert [each.label for each in found] == ["unknown"] * len(WORDS)
+    assert "Add a class of other events" in caplog.text
 
 
 def test_allowing_more_false_alarms_lowers_the_exported_threshold(words, bundle, tmp_path):

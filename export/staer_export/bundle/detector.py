@@ -49,7 +49,9 @@ class Detector(BaseModel):
     def threshold(self) -> int:
         """The least margin with which an event is answered with a class."""
         rates, margins = zip(*self.calibration, strict=True)
-        return min(MAX_MARGIN, math.ceil(np.interp(self.false_alarms_per_hour, rates, margins)))
+        least = math.ceil(np.interp(self.false_alarms_per_hour, rates, margins))
+        # A margin of 0 favours no class, and a head of one class gives no other.
+        return min(max(1, least), MAX_MARGIN)
 
     def allowing(self, false_alarms_per_hour: float | None) -> Self:
         rate = false_alarms_per_hour or self.false_alarms_per_hour

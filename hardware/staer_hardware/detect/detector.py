@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from staer_datasets import DataError
 from staer_datasets.events.recording import Events
 from staer_datasets.preprocessing import EventInput, SignalInput, parse_preprocessing
+from staer_datasets.progress import log
 from staer_datasets.streams import LongRecording
 from staer_export import Bundle, BundleError
 from staer_export.bundle.detector import Detector, logits_per_sum, margins_of
@@ -80,6 +81,11 @@ class StreamDetector:
     def __init__(self, runtime: Runtime, bundle: Bundle, detector: Detector | None = None) -> None:
         self.runtime, self.classes = runtime, bundle.manifest.classes
         self.how, self.detector = stream_input(bundle), detector or detector_of(bundle)
+        if len(self.classes) == 1:
+            log.warning(
+                f"The bundle has only the class {self.classes[0]!r}, so its detector can't tell it "
+                f'from other events, and answers "{UNKNOWN}". Add a class of other events.'
+            )
         self.unit = logits_per_sum(bundle.integer_graph)
         self._listener: Any = (
             SignalListener(self.how, self.detector)
