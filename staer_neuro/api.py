@@ -128,14 +128,17 @@ def teach(
     out: StrPath,
     *,
     forget: object | Iterable[object] = (),
+    state: StrPath | Iterable[StrPath] = (),
+    runtime: str = "integer",
     replace: bool = False,
     **settings: Any,
 ) -> Taught:
     """Write to `out` a bundle that also knows the classes of `data`, and not those in `forget`.
 
-    Only the head is refitted, on every training sample, or on up to `limit` per class. `data` may
-    be None if there is something to forget. With `replace`, `out` may be the bundle itself, or
-    another bundle that can't be made again.
+    Only the head is refitted, on every training sample, or on up to `limit` per class. `state`
+    names files with what devices have learnt, and `data` may be None beside it or `forget`. With
+    the `runtime` "c", the firmware's own code learns. With `replace`, `out` may be the bundle
+    itself, or another bundle that can't be made again.
     """
     asked, source, place = teaching_settings(settings), _as_bundle(bundle), Path(out)
     is_in_place = place.resolve() == source.path.resolve()
@@ -147,7 +150,8 @@ def teach(
     with replacing(place, replace):
         if is_in_place:  # another writer may have taught it while we waited for our turn
             source = open_bundle(place)
-        return teach_bundle(source, data, place, forget, asked)
+        states = [Path(state)] if isinstance(state, str | os.PathLike) else list(map(Path, state))
+        return teach_bundle(source, data, states, place, forget, runtime, asked)
 
 
 def import_nir(

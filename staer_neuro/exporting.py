@@ -35,7 +35,7 @@ from staer_hardware.exporting import (
 )
 from staer_hardware.self_check import probes_for, stored_probes
 from staer_hardware.targets import TargetSettings, target_named, with_settings
-from staer_hardware.teach.head import Discriminant
+from staer_hardware.teach.bundle import deployed_by_lda, deployed_by_rule
 
 from .recipe.settings import MAX_QUANTIZATION_LOSS
 
@@ -58,7 +58,7 @@ def export_network(
     dt: float | None = None,
     statistics_of: Callable[[IntegerGraph], Statistics | None],
     deploys_lda: Callable[[], bool] = lambda: False,
-    detector_for: Callable[[IntegerGraph], Detector | None] = lambda graph: None,
+    detector_for: Callable[[IntegerGraph, IntegerGraph | None], Detector | None] = lambda *_: None,
 ) -> Bundle:
     """Quantize the network that `reference` runs, lower it for `formats`, and write the bundle.
 
@@ -66,7 +66,8 @@ def export_network(
     `stored` is an earlier export's integer network. `own` is the graph that `weights` belong to,
     if the user supplied it. `statistics_of` computes the class statistics for `teach`, and
     `deploys_lda` says whether the LDA head that is fitted to them replaces the trained head.
-    `detector_for` calibrates a detector for the deployed integer network.
+    `detector_for` calibrates a detector for the deployed integer network, and for the same with
+    the head that it would have once it is taught.
     """
     graph, classes = reference.graph, description.classes
     check = AccuracyCheck.on(samples, classes, reference, graph, max_loss) if samples else None
@@ -77,13 +78,16 @@ def export_network(
     quantized = _quantize(reference, options, check, stored, lower_trained)
 
     statistics = statistics_of(quantized.graph) if isinstance(quantized, Quantized) else None
-    kept = BundleExtras(weights, own, statistics=statistics)
+    kept, by_rule = BundleExtras(weights, own, statistics=statistics), None
+    if isinstance(quantized, Quantized) and statistics:
+        trained = Graphs(graph, quantized.graph)
+        by_rule = deployed_by_rule(statistics, trained, statistics.classes).integer
     if isinstance(quantized, Quantized) and statistics and deploys_lda():
         from .networks.runtime import FeatureHeadRuntime
 
         # The bundle also keeps the network with its trained head, which `teach` starts from.
-        kept = replace(kept, trained=(trained := Graphs(graph, quantized.graph)))
-        graph, integer = Discriminant(statistics).deployed(trained, classes)
+        kept = replace(kept, trained=trained)
+        graph, integer = deployed_by_lda(statistics, trained, classes)
         reference = FeatureHeadRuntime(reference.network, graph, statistics.feature_layer)
         graphs = lower(graph, quantized=replace(quantized, graph=integer))
         record = Teaching(trained_classes=classes, trained_with_lda=True)
@@ -99,7 +103,7 @@ def export_network(
 
     deployed = graphs.by_target.get(INTEGER.name)
     if deployed is not None and isinstance(deployed.head, IntegerHead):
-        description = description.model_copy(update={"detector": detector_for(deployed)})
+        description = description.model_copy(update={"detector": detector_for(deployed, by_rule)})
 
     shape = parse_preprocessing(description.input).sample_shape
     probes = probes_for(reference, shape, graph.input_rms, until_firing=own is not None)

@@ -16,9 +16,13 @@ from staer_datasets.settings import ReadingSettings
 from staer_export import Bundle
 from staer_export.bundle.statistics import Statistics
 from staer_export.passes.feature_layer import choose_feature_layer
+from staer_hardware.backends.integer import INTEGER
+from staer_hardware.target import Learner
+from staer_hardware.targets import TARGETS, target_named
 from staer_hardware.teach.bundle import write_taught_bundle
-from staer_hardware.teach.leave_one_out import ClassScore, Confusion, check_left_out
-from staer_hardware.teach.statistics import no_statistics, shift_for, taught_statistics
+from staer_hardware.teach.devices import with_states
+from staer_hardware.teach.leave_one_out import ClassScore, Confusion, confusions, score_left_out
+from staer_hardware.teach.statistics import shift_for, taught_statistics, trained_statistics
 
 from .errors import listed
 from .exporting import exported_step_length
@@ -33,37 +37,48 @@ class Taught:
     bundle: Bundle
     classes: list[str]  # in logit order
     accuracy: float | None  # in percent, the mean over `per_class`
-    per_class: dict[str, ClassScore]  # only for the classes in the data
+    per_class: dict[str, ClassScore]  # only for the classes in the data and the states
     confused: list[Confusion]
     forgotten: list[str]
     lost: list[str] = field(default_factory=list)  # always empty: only `forget` removes a class
 
 
 def teach_bundle(
-    source: Bundle, data: Source | None, out: Path, forget: object, asked: Recipe
+    source: Bundle,
+    data: Source | None,
+    states: list[Path],
+    out: Path,
+    forget: object,
+    runtime: str,
+    asked: Recipe,
 ) -> Taught:
-    forgotten = _known_labels(source, forget)
-    if data is None and not forgotten:
-        raise DataError("There is nothing to teach. Give `--data`, `--forget` or both.")
+    forgotten, learner = _known_labels(source, forget), _learner_of(runtime)
+    if data is None and not states and not forgotten:
+        raise DataError("There is nothing to teach. Give `--data`, `--state` or `--forget`.")
     staying = [label for label in source.manifest.classes if label not in forgotten]
-    if data is None and not staying:
+    statistics = source.statistics and source.statistics.without(forgotten)
+    dataset = None if data is None else _load(source, data, asked)
+    if dataset is not None or states:
+        statistics = _statistics_for(source, statistics, staying, dataset, asked)
+
+    scores: dict[str, ClassScore] = {}
+    if statistics and states:
+        statistics, gained = with_states(source, statistics, states)
+        scores = {c: ClassScore(count, c not in staying, 0, None) for c, count in gained.items()}
+    if statistics and dataset is not None:
+        graph, train = source.trained.integer, dataset.train
+        learn = learner and learner(graph, statistics)
+        statistics, folds = taught_statistics(graph, statistics, train, learn)
+        trained = source.manifest.history.trained_classes
+        for label, score in score_left_out(statistics, folds, train, staying, trained).items():
+            more = scores[label].samples if label in scores else 0
+            scores[label] = dataclasses.replace(score, samples=score.samples + more)
+    if not staying and not scores:
         raise DataError(
             f"{source.path}: would be left with no class. Forget fewer, or add `--data`."
         )
-
-    statistics = source.statistics and source.statistics.without(forgotten)
-    labels: list[str] = []
-    whole: list[str] = []
-    scores: dict[str, ClassScore] = {}
-    confused: list[Confusion] = []
-    if data is not None:
-        before = _statistics_for(source, statistics, asked)
-        dataset = _load(source, data, asked)
-        labels, whole = dataset.train.classes, list(dataset.scored_as)
-        _check_keeps(source, statistics, before, [c for c in staying if c not in labels])
-        statistics, left_out = taught_statistics(source.trained.integer, before, dataset.train)
-        trained = source.manifest.history.trained_classes
-        scores, confused = check_left_out(left_out, dataset.train, staying, trained)
+    confused = confusions(statistics, list(scores)) if statistics and scores else []
+    labels, whole = list(scores), list(dataset.scored_as) if dataset else []
 
     dt = exported_step_length(source)
     written = write_taught_bundle(source, out, statistics, labels, forgotten, whole, dt)
@@ -94,37 +109,45 @@ def _known_labels(bundle: Bundle, labels: Any) -> list[str]:
     return texts
 
 
-def _statistics_for(bundle: Bundle, held: Statistics | None, asked: Recipe) -> Statistics:
-    """Return the `held` statistics, or empty ones if there are none for this feature layer."""
-    graph = bundle.trained.integer
-    if held is None:
-        shift = shift_for(usual_shift(parse_preprocessing(bundle.manifest.input)))
-        return no_statistics(
-            graph, choose_feature_layer(graph, asked.head_layer, asked.head_grid), shift
-        )
-    feature_layer = choose_feature_layer(
-        graph,
-        asked.head_layer or held.feature_layer.layer,
-        asked.head_grid or held.feature_layer.grid,
-    )
-    return (
-        held
-        if feature_layer == held.feature_layer
-        else no_statistics(graph, feature_layer, held.shift)
-    )
+def _learner_of(runtime: str) -> Learner | None:
+    if runtime == INTEGER.name:
+        return None
+    if runtime in TARGETS and (learner := target_named(runtime).learner):
+        return learner
+    names = [INTEGER.name, *(target.name for target in TARGETS.usable() if target.learner)]
+    raise DataError(f"`teach` can't run on {runtime}. Choose from {', '.join(names)}.")
 
 
-def _check_keeps(
-    bundle: Bundle, held: Statistics | None, used: Statistics, absent: list[str]
-) -> None:
-    """Refuse to lose a class that is `absent` from the data and has no statistics in `used`."""
-    if not (missing := [label for label in absent if label not in used.classes]):
-        return
-    if held and used is not held:
+def _statistics_for(
+    bundle: Bundle,
+    held: Statistics | None,
+    staying: list[str],
+    dataset: Dataset | None,
+    asked: Recipe,
+) -> Statistics:
+    """Return the `held` statistics, or make new ones if there are none for this feature layer.
+
+    Refuse to lose a class that stays, and has neither statistics nor samples in the data.
+    """
+    graph, given = bundle.trained.integer, dataset.train.classes if dataset else []
+    layer, grid = (held.feature_layer.layer, held.feature_layer.grid) if held else (None, None)
+    feature_layer = choose_feature_layer(graph, asked.head_layer or layer, asked.head_grid or grid)
+    usable = held if held and feature_layer == held.feature_layer else None
+    covered = {*given, *(usable.classes if usable else ())}
+    missing = [label for label in staying if label not in covered]
+    if usable and not missing:
+        return usable
+    if dataset and not missing:
+        # The new classes stay out of the covariance, so that leaving a sample out can test them.
+        known = dataset.train.of_classes(staying) if len(staying) > 1 else dataset.train
+        how = parse_preprocessing(bundle.manifest.input)
+        shift = held.shift if held else shift_for(usual_shift(how))
+        return trained_statistics(graph, feature_layer, shift, known)
+    if held and not usable:
         raise DataError(
-            f"{bundle.path}: has statistics for `head_layer` {held.feature_layer.layer} and "
-            f"`head_grid` {held.feature_layer.grid}. Others are made from `--data`, which lacks "
-            f"{listed(missing)}. Add those, or leave the two settings out."
+            f"{bundle.path}: has statistics for `head_layer` {layer} and `head_grid` {grid}. "
+            f"Others are made from `--data`, which lacks {listed(missing)}. Add those, or leave "
+            "the two settings out."
         )
     raise DataError(
         f"{bundle.path}: holds no statistics of {listed(missing)}, so teaching would lose them. "

@@ -85,10 +85,10 @@ def linked_for_stm32f746(sources, folder):
     return linked(folder, "cortex-m7/libstaer.a")
 
 
-def linked(folder, *given):
+def linked(folder, *given, main=MAIN):
     """Bytes of flash and of RAM, by the linker's map. It fails if they don't fit an STM32F746."""
     (folder / "part.ld").write_text(STM32F746)
-    (folder / "main.c").write_text(MAIN)
+    (folder / "main.c").write_text(main)
     flags = "-mcpu=cortex-m7 -mthumb -O2 -nostartfiles -Tpart.ld -Wl,--gc-sections,-Map=map"
     call("arm-none-eabi-gcc", *flags.split(), "main.c", *given, cwd=folder)
     found = re.findall(r"^\.(text|data|bss) +\S+ +(\S+)", (folder / "map").read_text(), re.M)
@@ -112,6 +112,7 @@ class Library:
         self.Status = IntEnum("Status", statuses, start=0)
         words = self.defines["ARENA_BYTES"] // 8 + self.defines["MAX_CLASSES"] + 16
         words += 400 + 2 * self.defines["CHANNELS"]  # for a front end
+        words += self.defines.get("FEATURES", 0)
         self.net, self._blobs = (ctypes.c_int64 * words)(), []
         if loaded:
             assert self.load((sources / "weights.bin").read_bytes()) == "OK"

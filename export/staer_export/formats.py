@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from staer_files import write_file
 
 from .errors import BundleError
-from .migrations import Contents, unchanged, weights_from_1
+from .migrations import Contents, statistics_from_1, unchanged, weights_from_1
 
 
 @dataclass(frozen=True)
@@ -91,4 +91,4 @@ def _checksum(tensors: dict[str, np.ndarray], details: dict[str, Any]) -> str:
 MANIFEST = Format(1)
 WEIGHTS = Format(3, {1: weights_from_1, 2: unchanged})  # 3: the deployed head may differ
 PROBES = Format(1)
-STATISTICS = Format(1)
+STATISTICS = Format(2, {1: statistics_from_1})

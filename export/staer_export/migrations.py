@@ -1,10 +1,13 @@
 """Converts stored contents of each released format to the next, without using the node classes."""
 
+import hashlib
 import re
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+
+from .learning_rule import Examples, Rule
 
 Contents = tuple[dict[str, np.ndarray], dict[str, Any]]  # tensors, and details in JSON
 
@@ -42,6 +45,33 @@ def graph_from_1(contents: Contents) -> Contents:
 def unchanged(contents: Contents) -> Contents:
     """The migration to a format that only adds to the previous one."""
     return contents
+
+
+def statistics_from_1(contents: Contents) -> Contents:
+    """Format 1 had no rule, and summed a taught class's products and its augmented copies too."""
+    tensors, details = dict(contents[0]), contents[1]
+    copies, pooled = 5 if details["shift"] else 1, tensors["covariance"].astype(np.float64)
+    features = int(np.sqrt(2 * len(pooled)))
+    upper, means = np.triu_indices(features), []
+    for part in ("trained", "taught"):
+        for index, samples in enumerate(details[part].values()):
+            total, rows = tensors[f"{part}.{index}.total"], samples * copies
+            if part == "trained" or not details["trained"]:
+                means.append(Examples(rows, total))
+            if part == "trained":
+                continue
+            products, digest = tensors.pop(f"taught.{index}.products"), hashlib.sha256(total.data)
+            tensors[f"taught.{index}.total"] = (total + copies // 2) // copies
+            tensors[f"taught.{index}.fingerprints"] = np.frombuffer(digest.digest()[:8], "<u8")
+            if not details["trained"]:
+                own = products / rows - np.outer(total / rows, total / rows)[upper]
+                pooled += (own - pooled) / (index + 1)
+    covariance = np.empty((features, features))
+    covariance[upper] = covariance.T[upper] = pooled
+    blank = Examples(1, np.zeros(features, np.int64))
+    rule = dict(vars(Rule.fitted(covariance, means or [blank], np.trace(covariance))))
+    tensors |= {"covariance": pooled.astype(np.float32), "directions": rule.pop("directions")}
+    return tensors, details | {"rule": rule, "squares": dict.fromkeys(details["taught"])}
 
 
 def weights_from_1(contents: Contents) -> Contents:

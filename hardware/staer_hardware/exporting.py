@@ -112,8 +112,10 @@ def write_bundle(
             kept.write(folder)
             write_tensors(folder / PROBES, formats.PROBES, probes)
             save_graph(graphs.graph, folder / GRAPH)
+            trained = kept.trained and kept.trained.integer
+            destination = Destination(folder, description, dt, kept.statistics, trained)
             for name, lowered in graphs.by_target.items():
-                target_named(name).write(lowered, Destination(folder, description, dt))
+                target_named(name).write(lowered, destination)
             write_manifest(folder, manifest)
             # Open the new bundle before the move, so a faulty writer can't destroy the old one.
             check_nothing_lost(path, open_bundle(folder))

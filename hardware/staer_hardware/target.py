@@ -12,7 +12,9 @@ from pydantic import BaseModel
 from staer_datasets import Split
 from staer_export import Bundle
 from staer_export.bundle.manifest import Description
+from staer_export.bundle.statistics import Statistics
 from staer_export.integer import IntegerGraph
+from staer_export.learning_rule import Examples
 from staer_export.passes import Pass, round_graph
 from staer_export.quantize.options import NumberFormat
 from staer_export.support import Refusal
@@ -148,6 +150,12 @@ class Destination:
     folder: Path
     description: Description  # the classes, and how a file becomes a sample
     dt: float  # a step's length, in seconds
+    statistics: Statistics | None = None  # what the bundle holds for teaching
+    trained: IntegerGraph | None = None  # the whole network, if the bundle was taught
+
+
+# For `teach --runtime`: makes the function with which a target's own code learns one class.
+Learner = Callable[[IntegerGraph, Statistics], Callable[[Split], Examples]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +177,7 @@ class Target:
     criterion: Criterion = SAME_PREDICTIONS
     own_logits: Callable[[Lowered, np.ndarray], np.ndarray] | None = None
     slow: bool = False
+    learner: Learner | None = None
 
     readiness: Callable[[], Readiness] = lambda: Readiness("ready")
     set_up: Callable[[], object] = lambda: None

@@ -121,6 +121,12 @@ def teach(
     forget: Annotated[
         list[str] | None, Option(metavar="LABEL", help="A class to remove; may be repeated.")
     ] = None,
+    state: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="What a device learnt; may be repeated.")
+    ] = None,
+    runtime: Annotated[
+        str, Option(help="What learns from the data: integer, or c for the firmware's own code.")
+    ] = "integer",
     set_: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Such as head_grid=3, or one_based=true."),
@@ -133,7 +139,8 @@ def teach(
 
     # Check `--set` early, so that it can't pass for another argument of the function.
     settings = teaching_settings(options.parse_settings(set_)).stated()
-    taught = staer.teach(bundle, data, out, forget=forget or (), replace=replace, **settings)
+    settings |= {"forget": forget or (), "state": state or (), "runtime": runtime}
+    taught = staer.teach(bundle, data, out, replace=replace, **settings)
     place: Any = str(taught.bundle.path)
     show.result(dataclasses.asdict(dataclasses.replace(taught, bundle=place)), json, show.taught)
 

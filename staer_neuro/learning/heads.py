@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from staer_datasets import Split
-from staer_hardware.teach.head import constant_feature, solve_lda
+from staer_hardware.teach.discriminant import constant_feature, solve_lda
 
 from ..networks.build import latents_of
 from ..networks.executor import Network

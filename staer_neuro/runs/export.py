@@ -29,10 +29,11 @@ from staer_hardware.teach.statistics import shift_for, trained_statistics
 
 from ..errors import RunError, listed
 from ..exporting import export_network
+from ..learning.augment import augment
 from ..networks.build import Arrays, part_of
 from ..networks.quantization import quantization_options
 from ..networks.runtime import trained_runtime
-from ..recipe import Recipe, keys_that_are
+from ..recipe import Recipe, ResolvedAugmentation, keys_that_are
 from ..recipe.detector_defaults import detects
 from .store import Run, check_network, misfit_reported, network_of, read_checkpoint
 
@@ -100,6 +101,7 @@ def _detector(
     is_again: bool,
     false_alarms_per_hour: float | None,
     graph: IntegerGraph,
+    by_rule: IntegerGraph | None,
 ) -> Detector | None:
     """Calibrate the task's detector. Exporting again reuses it, since the task's data is gone."""
     recipe, how = run.recipe_of(run.plan.stage_of(task)), run.plan.input
@@ -111,7 +113,7 @@ def _detector(
         if false_alarms_per_hour:
             raise ExportError(f"{run.path}: has no detector. Leave out `false_alarms_per_hour`.")
         return None
-    found = calibrate(graph, how, samples.read(), run.background(task), recipe.event_ms)
+    found = calibrate(graph, how, samples.read(), run.background(task), recipe.event_ms, by_rule)
     return found.allowing(false_alarms_per_hour or recipe.false_alarms_per_hour)
 
 
@@ -205,7 +207,9 @@ class TaskTeaching:
         # A deployed head counts as the method's result, so it may use only the replay memory.
         if recipe.head != "lda" or self._missing:
             samples = self._with_examples(samples)
-        return trained_statistics(graph, feature_layer, shift, samples) if samples else None
+        settings = ResolvedAugmentation(**recipe.augment.model_dump(exclude_none=True))
+        vary = partial(augment, settings=settings, rng=np.random.default_rng(0))
+        return trained_statistics(graph, feature_layer, shift, samples, vary) if samples else None
 
     def deploys_lda(self) -> bool:
         if self._recipe.head != "lda":

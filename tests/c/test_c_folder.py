@@ -39,7 +39,7 @@ def test_a_program_with_the_first_tasks_weights_takes_the_last_tasks(run, tmp_pa
         for name, record in first.manifest.files.items()
         if name.startswith("c/") and record != last.manifest.files[name]
     ]
-    assert changed == ["c/staer_weights.c", "c/weights.bin"]
+    assert changed == ["c/rule.bin", "c/staer_rule.c", "c/staer_weights.c", "c/weights.bin"]
     call("make", "CFLAGS=-O1 -Werror", cwd=first.path / "c")
     test = staer.load_dataset("digits").test
     for label in ("0", "5"):
@@ -235,6 +235,6 @@ def test_fit_names_the_widest_network_that_the_linker_takes(tmp_path, cli):
 def test_an_input_that_fills_the_ram_fits_at_no_width(bundle):
     model = model_in(open_bundle(bundle))
     graph = replace(model.graph, input_shape=(1, 600, 600))
-    found = fit_on_part(replace(model, graph=graph), "nrf52840")
+    found = fit_on_part(replace(model, graph=graph, learning=None), "nrf52840")
     assert not found.fits and found.width_that_fits is None
     assert "KB of RAM" in found.problems[0] and "downscale" in found.problems[1]

@@ -110,7 +110,7 @@ def test_an_earlier_releases_own_sources_are_proven(earlier, tmp_path, monkeypat
 
 
 def test_a_change_to_any_file_of_an_earlier_release_is_a_strangers(earlier, recordings, cli):
-    model = runtime.model_in(staer.open_bundle(earlier))
+    model = runtime.as_released(bundle := staer.open_bundle(earlier), runtime.model_in(bundle))
     held = {path.name: path.read_bytes() for path in (earlier / "c").iterdir()}
     assert is_ours(held, model) and not is_ours(held | {"stdint.h": b""}, model)
     assert not any(is_ours(held | {name: held[name] + b" "}, model) for name in held)

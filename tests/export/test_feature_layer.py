@@ -84,7 +84,8 @@ def test_torch_onnx_and_integers_give_the_head_of_those_cells(seed):
     [
         ({"network": "resnet19", "width": 2}, FeatureLayer("block6b", 4)),
         ({"network": "convnet", "width": 2}, FeatureLayer("conv2", 4)),
-        ({"network": "convnet", "width": 80}, FeatureLayer("conv2", 3)),
+        ({"network": "convnet", "width": 80}, FeatureLayer("conv2", 2)),
+        ({"network": "convnet", "width": 24}, FeatureLayer("conv2", 3)),
     ],
 )
 def test_by_default_the_stage_before_the_last_is_read_in_cells_that_stay_few(settings, expected):

@@ -5,7 +5,7 @@ sums. It measures in integers how far the best class stands above the mean of al
 """
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
@@ -18,6 +18,8 @@ MAX_MARGIN = 2**62
 # A head of one class has no margins to calibrate on. Once more are taught, these percentages of
 # the typical margin stand in, which are about those of calibrated keyword models.
 _USUAL = (0.1, 90), (1.0, 65), (5.0, 30), (365.0, 0)
+
+Calibration = Annotated[tuple[tuple[PositiveFloat, NonNegativeInt], ...], Field(min_length=1)]
 
 
 class CameraClock(BaseModel):
@@ -43,7 +45,9 @@ class Detector(BaseModel):
     false_alarms_per_hour: PositiveFloat = 1.0
     typical_margin: NonNegativeInt = Field(le=MAX_MARGIN)  # the median of the known samples
     # By rising false alarms an hour, the least margin that gives no more of them.
-    calibration: tuple[tuple[PositiveFloat, NonNegativeInt], ...] = Field(min_length=1)
+    calibration: Calibration
+    rule_calibration: Calibration | None = None  # the same, over its classes, for a taught head
+    factor: int = Field(1, ge=1)  # on `calibration`: a taught head's number of classes
 
     @property
     def threshold(self) -> int:
@@ -51,11 +55,20 @@ class Detector(BaseModel):
         rates, margins = zip(*self.calibration, strict=True)
         least = math.ceil(np.interp(self.false_alarms_per_hour, rates, margins))
         # A margin of 0 favours no class, and a head of one class gives no other.
-        return min(max(1, least), MAX_MARGIN)
+        return min(self.factor * max(1, least), MAX_MARGIN)
 
     def allowing(self, false_alarms_per_hour: float | None) -> Self:
         rate = false_alarms_per_hour or self.false_alarms_per_hour
         return self.model_copy(update={"false_alarms_per_hour": rate})
+
+    def for_rule(self, classes: int, typical_lead: int) -> Self:
+        """The detector for a taught head of this many classes.
+
+        If it wasn't calibrated for the rule, its threshold keeps its share of the typical lead.
+        """
+        leads = self.rule_calibration or self.scaled_to(typical_lead).calibration
+        changes = {"calibration": leads, "rule_calibration": leads, "factor": classes}
+        return self.model_copy(update=changes)
 
     def scaled_to(self, typical_margin: int) -> Self:
         """The detector for another head, whose known samples have this margin."""

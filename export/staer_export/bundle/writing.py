@@ -120,7 +120,11 @@ def _loss(path: Path, new: Bundle) -> str | None:
     if old.manifest.hash in ancestors:
         return None
     now = _taught(new)
-    if lost := [c for c, sums in _taught(old).items() if c not in now or not sums.within(now[c])]:
+    # A class that `learn` has trained the network on since then needs no teaching.
+    learnt = set(new.manifest.history.trained_classes).intersection(new.manifest.classes)
+    learnt -= set(old.manifest.history.trained_classes)
+    then = {c: sums for c, sums in _taught(old).items() if c not in learnt}
+    if lost := [c for c, sums in then.items() if c not in now or not sums.within(now[c])]:
         return f"was taught samples of {_listed(lost)}, which would be lost"
     kept = {*new.manifest.classes, *new.manifest.history.forgotten}
     lost = [label for label in old.manifest.classes if label not in kept]

@@ -18,6 +18,7 @@ from ..quantize.network import quantize_head
 
 MAX_FEATURES = 4096  # the limit, because the features' covariance is stored and inverted
 _USUAL_FEATURES = 2048  # the most that an automatically chosen grid gives
+_FIRMWARE_FEATURES = 560  # with this many, a class that firmware learns takes under 2 KB of RAM
 _USUAL_GRID, _FINE_GRID = 4, 12  # cells a side
 _EARLY_LAYERS = 3  # a ResNet's stem and first block
 _MAX_CELL_SIDE = math.isqrt(MAX_ACTIVATION)  # so that a cell's count fits a byte
@@ -47,6 +48,11 @@ class FeatureLayer:
         pool = Pool(graph.unused_name("cells"), self.layer, "sum", size, size, padding)
         return [pool, flat.reading(pool.name)]
 
+    def peak(self, graph: IntegerGraph) -> int:
+        """The largest value of a feature in one step."""
+        cut = features_graph(graph, self)
+        return cut.max_values[cut.output]
+
     def features(self, graph: Topology) -> int:
         shape = graph.shapes[self.layer]
         for node in self.nodes(graph):
@@ -65,7 +71,7 @@ def choose_feature_layer(
             f"`head_layer` can't be {layer!r}. Choose from {', '.join(graph.firing)}."
         )
     layer = layer or _usual_layer(graph)
-    feature_layer = FeatureLayer(layer, grid or _finest_grid(graph, layer, _USUAL_GRID))
+    feature_layer = FeatureLayer(layer, grid or _usual_grid(graph, layer))
     if (features := feature_layer.features(graph)) > MAX_FEATURES:
         raise ExportError(
             f"Layer {layer} gives a head {features} features, and the most is {MAX_FEATURES}. "
@@ -81,10 +87,15 @@ def early_feature_layer(graph: Topology) -> FeatureLayer:
     return FeatureLayer(layer, _finest_grid(graph, layer, _FINE_GRID))
 
 
-def _finest_grid(graph: Topology, layer: str, most: int) -> int:
-    fitting = (
-        g for g in range(most, 1, -1) if FeatureLayer(layer, g).features(graph) <= _USUAL_FEATURES
+def _usual_grid(graph: Topology, layer: str) -> int:
+    """The finest grid that suits firmware. A wide layer still gets 2×2 cells, for accuracy."""
+    return max(
+        _finest_grid(graph, layer, _USUAL_GRID, _FIRMWARE_FEATURES), _finest_grid(graph, layer, 2)
     )
+
+
+def _finest_grid(graph: Topology, layer: str, most: int, features: int = _USUAL_FEATURES) -> int:
+    fitting = (g for g in range(most, 1, -1) if FeatureLayer(layer, g).features(graph) <= features)
     return next(fitting, 1)
 
 
@@ -114,6 +125,15 @@ def with_feature_head(graphs: Graphs, feature_layer: FeatureLayer, weight: np.nd
     return Graphs(
         replace(graphs.floats, nodes=_ending_at(graphs.floats, feature_layer), head=head),
         replace(integer, head=quantized),
+    )
+
+
+def with_integer_head(graphs: Graphs, feature_layer: FeatureLayer, head: IntegerHead) -> Graphs:
+    """Cut both graphs, and add a head that is in integers already."""
+    floats = LinearHead((head.weight * head.scale).astype(np.float32))
+    return Graphs(
+        replace(graphs.floats, nodes=_ending_at(graphs.floats, feature_layer), head=floats),
+        replace(features_graph(graphs.integer, feature_layer), head=head),
     )
 
 

@@ -52,8 +52,12 @@ def calibrate(
     samples: np.ndarray,
     background: np.ndarray | None,
     event_ms: float | None,
+    by_rule: IntegerGraph | None = None,
 ) -> Detector:
-    """`samples` are of every class, and last `event_ms` if a camera has no window."""
+    """`samples` are of every class, and last `event_ms` if a camera has no window.
+
+    `by_rule` is the network with the head that teaching gives it, which needs another threshold.
+    """
     source, group, clock = how.source, 1, None
     flat = samples.reshape(*samples.shape[:2], -1)
     if isinstance(how, EventInput):
@@ -72,6 +76,27 @@ def calibrate(
         peaks = levels.max(axis=1)
         levels = levels[peaks >= _FAINT * np.percentile(peaks, 90)]
 
+    typical, calibration = _margins(graph, source, samples, background)
+    leads = None
+    if by_rule and (classes := len(by_rule.head.weight)) > 1:
+        thresholds = _margins(by_rule, source, samples, background)[1]
+        leads = [(rate, -(-margin // classes)) for rate, margin in thresholds]
+    return Detector.model_validate(
+        {
+            "gate": _gate(levels, _HABITS[source]),
+            "group": group,
+            "clock": clock,
+            "typical_margin": typical,
+            "calibration": calibration,
+            "rule_calibration": leads,
+        }
+    )
+
+
+def _margins(
+    graph: IntegerGraph, source: str, samples: np.ndarray, background: np.ndarray | None
+) -> tuple[int, list[tuple[float, int]]]:
+    """The median margin of the samples, and the threshold for each rate of false alarms."""
     runtime, rng = IntegerRuntime(graph, 1), np.random.default_rng(0)
 
     def sums(of: np.ndarray) -> np.ndarray:
@@ -90,15 +115,7 @@ def calibrate(
         sorts += [(OTHER_EVENTS, _without_best(own))]
     if background is not None:
         sorts += [(DISTURBANCES, margins_of(sums(background)))]
-    return Detector.model_validate(
-        {
-            "gate": _gate(levels, _HABITS[source]),
-            "group": group,
-            "clock": clock,
-            "typical_margin": int(np.median(margins_of(own))),
-            "calibration": _thresholds(sorts) if own.shape[1] > 1 else [(1, 0)],
-        }
-    )
+    return int(np.median(margins_of(own))), _thresholds(sorts) if own.shape[1] > 1 else [(1, 0)]
 
 
 def _clock(how: EventInput, samples: np.ndarray, event_ms: float) -> CameraClock:

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from staer_export import Bundle
-from staer_export.bundle.detector import logits_per_sum
 from staer_export.bundle.manifest import Description
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import BundleExtras
 from staer_export.graph import Graph
+from staer_export.learning_rule import Rule
 from staer_export.migrations import targets_among
-from staer_export.passes.feature_layer import Graphs
+from staer_export.passes.feature_layer import Graphs, with_integer_head
 
 from ..calibration import Quantized
 from ..evaluate import LEARNT_WHOLE
 from ..exporting import lower_for_targets, write_bundle
 from ..self_check import stored_probes
-from .head import Discriminant
+from .discriminant import Discriminant
 
 
 def write_taught_bundle(
@@ -35,17 +35,19 @@ def write_taught_bundle(
     manifest, trained, before = source.manifest, source.trained, source.manifest.history
     gone = [label for label in [*before.forgotten, *forgotten] if label not in taught]
     calibrated = before.trained_detector or manifest.detector
-    ancestors, typical = [*before.ancestors, manifest.hash], None
+    if calibrated and statistics and not _has_rule(source, statistics.rule):
+        calibrated = calibrated.model_copy(update={"rule_calibration": None})
+    ancestors = [*before.ancestors, manifest.hash]
     teaching = before.model_copy(
         update={"forgotten": gone, "ancestors": ancestors, "trained_detector": calibrated}
     )
     if statistics and teaching.deploys(statistics):
         ordered = dict.fromkeys([*manifest.classes, *taught])  # a known class keeps its place
         classes = [label for label in ordered if label in statistics.classes]
-        deployed = (head := Discriminant(statistics)).deployed(trained, classes)
-        typical = head.typical_lead() * len(classes) / logits_per_sum(deployed.integer)
+        deploy = deployed_by_rule if statistics.taught else deployed_by_lda
+        deployed = deploy(statistics, trained, classes)
     else:
-        # A class that was forgotten and then taught again needs the discriminant, so isn't here.
+        # A class that was forgotten and then taught again needs the rule, so isn't here.
         classes = [label for label in teaching.trained_classes if label not in gone]
         deployed = _with_rows(trained, [teaching.trained_classes.index(c) for c in classes])
 
@@ -59,11 +61,12 @@ def write_taught_bundle(
         "teaching": teaching,
     }
     if calibrated and manifest.detector:
-        # The samples that it was calibrated on are gone, so its threshold keeps its proportion.
-        if typical is None:
+        if statistics and statistics.taught:
+            detector = calibrated.for_rule(len(classes), statistics.typical_lead)
+        else:  # the samples that it was calibrated on are gone, so it keeps its proportion
             typical = calibrated.typical_margin * len(classes) / len(teaching.trained_classes)
-        rate = manifest.detector.false_alarms_per_hour
-        changes["detector"] = calibrated.scaled_to(round(typical)).allowing(rate)
+            detector = calibrated.scaled_to(round(typical))
+        changes["detector"] = detector.allowing(manifest.detector.false_alarms_per_hour)
     samples = stored_probes(source)["samples"]
     targets = manifest.targets or targets_among(manifest.files)
     return write_bundle(
@@ -74,6 +77,20 @@ def write_taught_bundle(
         kept=BundleExtras(source.weights(), source.network, statistics, trained),
         dt=dt,
     )
+
+
+def deployed_by_rule(statistics: Statistics, trained: Graphs, classes: list[str]) -> Graphs:
+    """The network with the rule's head, whose logits are in the order of `classes`."""
+    head = statistics.rule.head(list(map(statistics.examples, classes)), trained.integer.steps)
+    return with_integer_head(trained, statistics.feature_layer, head)
+
+
+def deployed_by_lda(statistics: Statistics, trained: Graphs, classes: list[str]) -> Graphs:
+    return Discriminant(statistics).deployed(trained, classes)
+
+
+def _has_rule(bundle: Bundle, rule: Rule) -> bool:
+    return bundle.statistics is not None and bundle.statistics.rule is rule
 
 
 def _with_rows(graphs: Graphs, rows: list[int]) -> Graphs:

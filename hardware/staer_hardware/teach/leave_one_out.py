@@ -6,27 +6,16 @@ import numpy as np
 
 from staer_datasets import Split
 from staer_datasets.progress import first_few, log
+from staer_export.bundle.statistics import Statistics
+from staer_export.learning_rule import Examples
 
 from ..evaluate import percent
-from .head import Discriminant
-
-# Two classes are confused if their mean distances from one's samples nearly tie, and those samples
-# are often misclassified. With five samples, the wrong answers alone are too few to tell.
-_LEAST_GAP = 0.15  # as a share of the distance to the sample's own class
-_OFTEN = 0.2  # the share of a class's samples that are mistaken
 
 _MAX_FOLDS = 100  # for each class
 _MAX_SAMPLES = 200  # in a fold: leaving it out inverts a matrix with a row for each augmentation
 # Samples that correlate above this are copies that differ in compression, noise or exposure.
 _COPY = 0.97
 _SKETCH = 1024  # the length of the vector that stands for a sample in the search for copies
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    head: Discriminant
-    distances: dict[str, np.ndarray]  # by label: each left-out sample's distance to each class
-    alike: list[str]  # the classes whose samples are copies of one another
 
 
 @dataclass(frozen=True)
@@ -43,59 +32,6 @@ class Confusion:
     other: str  # the class that `label` can't be told from
 
 
-def check_left_out(
-    left_out: LeftOut, split: Split, known: list[str], trained: list[str]
-) -> tuple[dict[str, ClassScore], list[Confusion]]:
-    """Score the taught classes, and warn of those that are untested or confused.
-
-    `known` are the classes that the bundle had, and `trained` those that the network was trained
-    on.
-    """
-    classes, scores, confused = left_out.head.classes, {}, []
-    untested = _untested(left_out, known, trained)
-    for label, rows in left_out.distances.items():
-        own, count = classes.index(label), int((split.labels == label).sum())
-        costs = rows + left_out.head.margins
-        scored = 0 if label in untested else len(rows)
-        accuracy = percent(costs.argmin(axis=1) == own) if scored else None
-        scores[label] = ClassScore(count, label not in known, scored, accuracy)
-        if not len(rows):
-            continue
-        is_near = rows.mean(axis=0) <= (1 + _LEAST_GAP) * rows[:, own].mean()
-        is_mistaken = (costs <= costs[:, own, None]).mean(axis=0) >= _OFTEN
-        alike = (classes[index] for index in np.flatnonzero(is_near & is_mistaken) if index != own)
-        if others := [other for other in alike if Confusion(other, label) not in confused]:
-            confused += [Confusion(label, other) for other in others]
-            log.warning(
-                f"{label!r} can't be told from {first_few(map(repr, others))}. "
-                "If they are the same, give them one label. If not, add samples, or train on them "
-                "with `staer learn`."
-            )
-    return scores, confused
-
-
-def _untested(left_out: LeftOut, known: list[str], trained: list[str]) -> set[str]:
-    """Find the classes that get no accuracy, since leaving a sample out wouldn't test them."""
-    labels, score_it = list(left_out.distances), "Score it on other samples with `staer eval`."
-    # A trained class's samples under a new label are exposed only while that class remains.
-    gone = [label for label in trained if label not in left_out.head.classes]
-    reasons = {
-        "No recording of {} could be left out, so it is untested. Add more.": [
-            label for label in labels if not len(left_out.distances[label])
-        ],
-        "The samples of {} are nearly copies of one another, so they can't test each other. "
-        "Add others.": left_out.alike,
-        "The bundle may have learnt these samples of {} before, so they can't test it. "
-        + score_it: labels if gone else [c for c in labels if c in known or c in trained],
-    }
-    untested: set[str] = set()
-    for message, affected in reasons.items():
-        if fresh := [label for label in affected if label not in untested]:
-            log.warning(message.format(first_few(map(repr, fresh))))
-            untested.update(fresh)
-    return untested
-
-
 @dataclass(frozen=True)
 class Fold:
     """The samples left out together: an image or a recording's windows, and any copies of them."""
@@ -105,6 +41,85 @@ class Fold:
     # If the copies are the whole class, or too many, only the recording is left out. That still
     # calibrates "unknown" for such uniform samples, but it doesn't test the class.
     has_copies_left: bool
+
+
+def confusions(statistics: Statistics, labels: list[str]) -> list[Confusion]:
+    """Find and warn of the class that each of `labels` is too like, as firmware does."""
+    classes, rule, confused = statistics.classes, statistics.rule, []
+    rows = rule.rows(list(map(statistics.examples, classes)))
+    for label in labels:
+        others = [other for other in classes if other != label]
+        found = rule.too_like(statistics.examples(label), np.delete(rows, classes.index(label), 0))
+        if found is not None and Confusion(others[found], label) not in confused:
+            confused.append(Confusion(label, others[found]))
+            log.warning(
+                f"{label!r} can't be told from {others[found]!r}. If they are the same, give them "
+                "one label. If not, add samples, or train on them with `staer learn`."
+            )
+    return confused
+
+
+def score_left_out(
+    statistics: Statistics,
+    folds: dict[str, list[Fold]],
+    split: Split,
+    known: list[str],
+    trained: list[str],
+) -> dict[str, ClassScore]:
+    """Score the taught classes, and warn of those that are untested.
+
+    `known` are the classes that the bundle had, and `trained` those that the network was trained
+    on.
+    """
+    classes, rule, hits = statistics.classes, statistics.rule, {}
+    rows = rule.rows(list(map(statistics.examples, classes)))
+    for label, its in folds.items():
+        count, total, squares, uncounted = statistics.examples(label)
+        own, without = classes.index(label), rows.copy()
+        hits[label] = np.zeros(0, bool)
+        for fold in (fold for fold in its if len(fold.features) < count):
+            gone = Examples.of(fold.features[:, 0])
+            fewer = squares and squares - (gone.squares or 0)
+            without[own] = rule.row(
+                Examples(count - gone.samples, total - gone.total, fewer, uncounted)
+            )
+            answers = (fold.features[: fold.scored, 0] @ without.T.astype(np.int64)).argmax(axis=1)
+            hits[label] = np.append(hits[label], answers == own)
+    untested, scores = _untested(statistics, folds, hits, known, trained), {}
+    for label, its_hits in hits.items():
+        scored = 0 if label in untested else len(its_hits)
+        count, accuracy = int((split.labels == label).sum()), percent(its_hits) if scored else None
+        scores[label] = ClassScore(count, label not in known, scored, accuracy)
+    return scores
+
+
+def _untested(
+    statistics: Statistics,
+    folds: dict[str, list[Fold]],
+    hits: dict[str, np.ndarray],
+    known: list[str],
+    trained: list[str],
+) -> set[str]:
+    """Find the classes that get no accuracy, since leaving a sample out wouldn't test them."""
+    labels, score_it = list(folds), "Score it on other samples with `staer eval`."
+    # A trained class's samples under a new label are exposed only while that class remains.
+    gone = [label for label in trained if label not in statistics.classes]
+    seen = {*known, *trained, *statistics.trained}
+    reasons = {
+        "No recording of {} could be left out, so it is untested. Add more.": [
+            label for label in labels if not len(hits[label])
+        ],
+        "The samples of {} are nearly copies of one another, so they can't test each other. "
+        "Add others.": [c for c in labels if any(fold.has_copies_left for fold in folds[c])],
+        "The bundle may have learnt these samples of {} before, so they can't test it. "
+        + score_it: labels if gone else [c for c in labels if c in seen],
+    }
+    untested: set[str] = set()
+    for message, affected in reasons.items():
+        if fresh := [label for label in affected if label not in untested]:
+            log.warning(message.format(first_few(map(repr, fresh))))
+            untested.update(fresh)
+    return untested
 
 
 def folds_of(split: Split, features: np.ndarray) -> list[Fold]:

@@ -1,19 +1,30 @@
 """Extracts the head's features from samples, and sums them into each class's statistics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from staer_datasets import Split
-from staer_export.bundle.statistics import Statistics, Sums
+from staer_export.bundle.statistics import (
+    SHIFTS,
+    Statistics,
+    Sums,
+    augmentation_count,
+    trained_examples,
+)
 from staer_export.integer import IntegerGraph
+from staer_export.learning_rule import Examples, Rule
 from staer_export.passes.feature_layer import FeatureLayer, features_graph
 
 from ..backends.integer.runtime import IntegerRuntime
 from ..evaluate import batches
-from .head import SHIFTS, Discriminant, augmentation_count, covariance_of
-from .leave_one_out import Fold, LeftOut, folds_of
+from .discriminant import Discriminant
+from .leave_one_out import Fold, folds_of
+
+# Training's own augmentation gives this many copies of this many samples of each class.
+_VARIED_COPIES, _VARIED_SAMPLES = 4, 40
 
 
 @dataclass(frozen=True)
@@ -45,13 +56,6 @@ class Features:
         ]
         return np.concatenate(parts)
 
-    def of_class(self, split: Split) -> ClassFeatures:
-        features = self.of(split)
-        rows = features.reshape(-1, features.shape[2]).astype(np.float64)  # exact, and fast
-        total, products = rows.sum(axis=0).astype(np.int64), (rows.T @ rows).astype(np.int64)
-        sums = Sums(len(split), total, products, np.empty(0, np.float32))
-        return ClassFeatures(sums, folds_of(split, features))
-
     def _counts(self, samples: np.ndarray) -> np.ndarray:
         output, chunks = self._runtime.graph.output, self._runtime.activity_in_chunks(samples)
         return np.sum([each[output].sum(axis=(1, 3, 4), dtype=np.int32) for _, each in chunks], 0)
@@ -65,60 +69,81 @@ def _shifted(samples: np.ndarray, down: int, right: int) -> np.ndarray:
     return padded[..., y - down : y - down + height, x - right : x - right + width]
 
 
-def no_statistics(graph: IntegerGraph, layer: FeatureLayer, shift: int) -> Statistics:
-    return Statistics(layer, shift, {}, np.zeros((layer.features(graph),) * 2, np.float32), {})
-
-
 def trained_statistics(
-    graph: IntegerGraph, layer: FeatureLayer, shift: int, split: Split
+    graph: IntegerGraph,
+    layer: FeatureLayer,
+    shift: int,
+    split: Split,
+    augment: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Statistics:
-    """Compute the statistics of the classes that the network was trained on."""
-    features, by_class = Features(graph, layer, shift), {}
-    covariance = np.zeros((layer.features(graph),) * 2)
+    """Compute the statistics of the classes that the network knows, and fit the rule to them.
+
+    `augment` varies samples as training did, which shows the rule more of what to ignore.
+    """
+    shifted, plain, by_class = Features(graph, layer, shift), Features(graph, layer), {}
+    covariance, varied_covariance = np.zeros((2, *[layer.features(graph)] * 2))
+    scatters: list[float] = []
     for label in split.classes:
-        each = features.of_class(split.of_classes([label]))
-        covariance += covariance_of(each.sums, augmentation_count(shift))
-        by_class[label] = replace(each, sums=replace(each.sums, products=None))
+        samples = split.of_classes([label])
+        features = shifted.of(samples)
+        sums = Sums(len(samples), features.sum(axis=(0, 1), dtype=np.int64))
+        by_class[label] = ClassFeatures(sums, folds_of(samples, features))
+        scatters += [features[:, 0].var(axis=0, ddof=1).sum()] if len(samples) > 1 else []
+        rows = features.reshape(-1, features.shape[2])
+        covariance += _covariance(rows) / len(split.classes)
+        if augment:
+            some = samples.spread(_VARIED_SAMPLES).read()
+            copies = np.concatenate([augment(some) for _ in range(_VARIED_COPIES)])
+            rows = np.concatenate([rows, plain.of(Split.of(copies, [label] * len(copies)))[:, 0]])
+        varied_covariance += _covariance(rows) / len(split.classes)
     trained = {label: each.sums for label, each in by_class.items()}
-    pooled = (covariance / len(by_class)).astype(np.float32)
-    statistics = Statistics(layer, shift, trained, pooled, {})
+    means = [trained_examples(sums, shift) for sums in trained.values()]
+    rule = Rule.fitted(varied_covariance, means, float(np.mean(scatters or 0)), layer.peak(graph))
+    statistics = Statistics(layer, shift, trained, covariance.astype(np.float32), rule, {})
     head = Discriminant(statistics)
-    scored = {
-        label: _with_ood_scores(head, each, _left_out(head, label, each.sums, each))
-        for label, each in by_class.items()
-    }
+    scored = {c: _with_ood_scores(head, c, each, True) for c, each in by_class.items()}
     return replace(statistics, trained=scored)
 
 
 def taught_statistics(
-    graph: IntegerGraph, before: Statistics, split: Split
-) -> tuple[Statistics, LeftOut]:
-    """Add the samples to the statistics, and also return their leave-one-out distances."""
-    features = Features(graph, before.feature_layer, before.shift)
-    by_class = {label: features.of_class(split.of_classes([label])) for label in split.classes}
-    after = before.with_taught({label: each.sums for label, each in by_class.items()})
-    head, distances, scored = Discriminant(after), {}, {}
+    graph: IntegerGraph,
+    before: Statistics,
+    split: Split,
+    learn: Callable[[Split], Examples] | None = None,
+) -> tuple[Statistics, dict[str, list[Fold]]]:
+    """Add the samples to the statistics, and also return each class's folds.
+
+    `learn` sums one class's samples in firmware, in place of the `integer` runtime.
+    """
+    features, by_class = Features(graph, before.feature_layer), {}
+    for label in split.classes:
+        samples = split.of_classes([label])
+        own = features.of(samples)
+        learnt = learn(samples) if learn else Examples.of(own[:, 0])
+        seen = (one.tobytes() for batch in samples.batches(64) for one in batch)
+        by_class[label] = ClassFeatures(Sums.taught(learnt, seen), folds_of(samples, own))
+    after, scored = before.with_taught({c: each.sums for c, each in by_class.items()}), {}
     for label, each in by_class.items():
-        part = after.taught[label]
-        distances[label] = _left_out(head, label, part, each)
         # Compare only with the trained classes, if there are enough of them, so that the
         # order of teaching can't affect the scores.
-        if after.calibrates_alone and len(after.taught) > 1:
-            alone = Discriminant(replace(after, taught={label: part}))
-            scored[label] = _with_ood_scores(alone, each, _left_out(alone, label, part, each))
-        else:
-            scored[label] = _with_ood_scores(head, each, distances[label])
-    alike = [c for c, each in by_class.items() if any(f.has_copies_left for f in each.folds)]
-    return before.with_taught(scored), LeftOut(head, distances, alike)
+        alone = replace(after, taught={label: after.taught[label]})
+        head = Discriminant(alone if after.calibrates_alone else after)
+        scored[label] = _with_ood_scores(head, label, each, False)
+    return before.with_taught(scored), {label: each.folds for label, each in by_class.items()}
 
 
-def _left_out(head: Discriminant, label: str, part: Sums, features: ClassFeatures) -> np.ndarray:
-    """Return the leave-one-out distances. A class's only recording can't be left out."""
-    samples = head.statistics.of(label).samples
+def _covariance(rows: np.ndarray) -> np.ndarray:
+    centred = rows - rows.mean(axis=0)
+    return centred.T @ centred / len(rows)
+
+
+def _with_ood_scores(
+    head: Discriminant, label: str, features: ClassFeatures, in_covariance: bool
+) -> Sums:
+    """Score each fold without itself. A class's only recording can't be left out."""
+    parts = head.statistics.trained, head.statistics.taught
+    samples = sum(part[label].samples for part in parts if label in part)
     folds = (fold for fold in features.folds if len(fold.features) < samples)
-    rows = [head.left_out(label, part, fold.features)[: fold.scored] for fold in folds]
-    return np.concatenate([np.empty((0, len(head.classes))), *rows])
-
-
-def _with_ood_scores(head: Discriminant, features: ClassFeatures, distances: np.ndarray) -> Sums:
+    rows = [head.left_out(label, f.features, in_covariance)[: f.scored] for f in folds]
+    distances = np.concatenate([np.empty((0, len(head.classes))), *rows])
     return replace(features.sums, ood_scores=np.sort(head.ood_score(distances)))

@@ -9,7 +9,7 @@ from staer_datasets.progress import first_few, log
 from staer_export import Bundle, BundleError
 from staer_export.bundle.statistics import Statistics
 
-from .head import Discriminant
+from .discriminant import Discriminant
 from .statistics import Features
 
 UNKNOWN = "unknown"
@@ -37,8 +37,8 @@ class UnknownDetector:
         self._features = Features(graph, statistics.feature_layer)
         self._thresholds = _thresholds(bundle, statistics, false_alarms / 100)
         self._heads = [Discriminant(statistics)]
-        # Teaching changes the covariance. A head of the trained classes alone is asked too, so that
-        # a sample which they recognised before never becomes unknown.
+        # A head of the trained classes alone is asked too, so that a sample which they recognised
+        # before never becomes unknown.
         if statistics.taught and statistics.calibrates_alone:
             self._heads.append(Discriminant(replace(statistics, taught={})))
 
@@ -60,9 +60,7 @@ class UnknownDetector:
 def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str, float]:
     """Find each class's OOD threshold. All share one, but a taught class may need a higher one."""
     classes, taught = statistics.classes, statistics.taught
-    sums = (
-        statistics.trained.values() if statistics.calibrates_alone else map(statistics.of, classes)
-    )
+    sums = [*statistics.trained.values(), *(() if statistics.calibrates_alone else taught.values())]
     stored = [each.ood_scores for each in sums if len(each.ood_scores)]
     if len(classes) < 2 or not stored:
         raise BundleError(

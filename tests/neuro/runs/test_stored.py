@@ -257,9 +257,15 @@ def test_a_taught_bundle_answers_as_then_and_learns_and_forgets(tmp_path):
         assert_answers_as_released(then, "taught", bundle, runtimes)
     with np.load(then / "logits.npz") as arrays:
         found = staer.predict(stored, arrays["taught/samples"][:, 0, 0], unknown=True)
-        np.testing.assert_allclose([p.novelty for p in found], arrays["taught/novelty"], 1e-4)
+        # The migration drops the taught class's part of the covariance.
+        np.testing.assert_allclose([p.novelty for p in found], arrays["taught/novelty"], 0.05)
     more = staer.teach(stored, write_npz(tmp_path / "new.npz", [5], first=5), tmp_path / "more")
     assert more.classes == list("012345")
+    old, scores = write_npz(tmp_path / "old.npz", [4], first=4), []
+    for bundle in (stored, more.bundle):
+        scores.append(staer.evaluate(bundle, old, "integer").accuracy)
+    assert scores[1] >= scores[0] > 50
+    assert staer.verify(staer.export(stored, tmp_path / "c", "c"), old, "c").passed
     back = staer.teach(more.bundle, None, tmp_path / "back", forget=[4, 5]).bundle
     assert_answers_as_released(trained, "convnet", back, runtimes)
 

@@ -18,7 +18,6 @@ from samples import TINY, gesture, write_npz
 from staer_datasets import Split
 from staer_export import formats
 from staer_export.formats import Format, read_tensors
-from staer_hardware.teach.head import Discriminant
 from staer_hardware.teach.statistics import Features
 
 
@@ -80,13 +79,12 @@ def test_its_nir_file_holds_the_head(taught, digits, tmp_path):
     assert np.mean(np.equal(ours, theirs)) > 0.97 and "7" in theirs
 
 
-def test_the_deployed_head_answers_as_the_discriminant_with_its_bias(taught, digits):
+def test_the_deployed_head_is_the_rules(taught, digits):
     bundle, test = staer.open_bundle(taught), digits.test.of_classes("01234567")
     features = Features(bundle.trained.integer, bundle.feature_layer).of(test)[:, 0]
-    head = Discriminant(bundle.statistics)
-    exact = (head.distances(features) + head.margins).argmin(axis=1)
-    logits = staer.load_runtime(bundle, "integer").run(test.read()).logits.mean(axis=1)
-    assert (logits.argmax(axis=1) == exact).mean() > 0.98
+    rows = bundle.statistics.rule.rows(list(map(bundle.statistics.examples, "01234567")))
+    sums = staer.load_runtime(bundle, "integer").sums(test.read())
+    np.testing.assert_array_equal(sums, 2 * features @ rows.T)
 
 
 def test_the_order_of_teaching_changes_no_answer(taught, source, digits, tmp_path):
@@ -123,7 +121,7 @@ def test_a_trained_class_is_forgotten_and_taught_afresh(source, digits, tmp_path
             less.run(samples).logits, whole.run(samples).logits[..., 2:], atol=1e-3
         )
     anew = staer.teach(tmp_path / "less", some(digits, "13", 5), tmp_path / "anew", forget="3")
-    assert anew.classes == list("23451") and anew.bundle.statistics.of("3").samples == 5
+    assert anew.classes == list("23451") and anew.bundle.statistics.examples("3").samples == 5
     assert anew.bundle.manifest.tasks == [["2"], ["4", "5"], ["1", "3"]]
 
 
@@ -134,7 +132,9 @@ def test_the_command_reports_each_class_and_takes_more_of_a_known_one(source, tm
     assert [(s["samples"], s["left_out"]) for s in scores.values()] == [(6, 0)] * 6 + [(6, 6)] * 4
     mean = np.mean([scores[label]["accuracy"] for label in "6789"])
     assert 50 < done.json["accuracy"] == pytest.approx(mean)  # of 24 samples; chance is 10
-    before, after = (staer.open_bundle(b).statistics.of("0") for b in (source, tmp_path / "all"))
+    before, after = (
+        staer.open_bundle(b).statistics.examples("0") for b in (source, tmp_path / "all")
+    )
     assert after.samples == before.samples + 6
 
 
@@ -144,7 +144,9 @@ def test_a_class_like_an_old_one_is_named_with_it(source, digits, tmp_path, cli)
     x, y = np.concatenate([x, five.read()[:, 0, 0], x[:1]]), [*y, *["[b]"] * 20, "one"]
     np.savez(tmp_path / "new.npz", x=x[1:], y=y[1:])
     done = cli("teach", source, "--data", tmp_path / "new.npz", "--out", tmp_path / "out")
-    assert "'[b]' can't be told from '5'" in done.err and "'6' can't be told" not in done.err
+    assert (
+        "'[b]' can't be told from '5'" in done.err and "'6' can't be told from '5'" not in done.err
+    )
     assert "No recording of 'one' could be left out" in done.err
     assert done.status == 0 and "[b]" in done.out
     scoring = cli("eval", tmp_path / "out", "--data", tmp_path / "new.npz")
@@ -227,7 +229,7 @@ def test_every_class_of_a_run_has_statistics_and_survives_teaching(tmp_path, cou
     done = staer.teach(run, (x[-3:], y[-3:]), tmp_path / "out")
     assert done.classes == [str(label) for label in range(count + 2)]
     # Two of each three were trained on. The third is a test sample, which `eval` must find unseen.
-    assert {done.bundle.statistics.of(str(label)).samples for label in range(count)} == {2}
+    assert {done.bundle.statistics.examples(str(label)).samples for label in range(count)} == {2}
 
 
 def test_no_figure_is_given_for_samples_that_the_network_was_trained_on(tmp_path):
@@ -347,10 +349,15 @@ def test_the_watcher_follows_teaching_and_forgetting_in_any_order(source, digits
 
 def test_a_bundle_holds_no_sample_and_refuses_newer_statistics(source, monkeypatch):
     tensors, _ = read_tensors(source / "statistics.safetensors", formats.STATISTICS)
-    assert {name.split(".")[-1] for name in tensors} == {"covariance", "total", "novelties"}
-    assert {tensor.ndim for tensor in tensors.values()} == {1}
+    assert {name.split(".")[-1] for name in tensors} == {
+        "covariance",
+        "directions",
+        "total",
+        "novelties",
+    }
+    assert {name for name, tensor in tensors.items() if tensor.ndim > 1} == {"directions"}
     monkeypatch.setattr(formats, "STATISTICS", Format(0))
-    with pytest.raises(staer.BundleError, match=r"statistics\.safetensors: has format 1"):
+    with pytest.raises(staer.BundleError, match=r"statistics\.safetensors: has format 2"):
         staer.predict(source, np.zeros((8, 8), np.uint8), unknown=True)
 
 

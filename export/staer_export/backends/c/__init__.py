@@ -10,18 +10,23 @@ from staer_files import write_file
 from ...bundle.detector import Detector
 from ...errors import ExportError
 from ...graph import AlignedHead, Node, Topology
-from ...integer import IntegerGraph
+from ...integer import IntegerGraph, IntegerHead
 from ...support import check_nodes, refused_by_integer
 from . import tables
-from .blob import blob_of
+from .blob import blob_of, topology_of
 from .detector import check as check_detector
 from .layout import Layout, layout_of
+from .learning import Learning
 from .settings import Camera, CSettings, Sensor, Signal
 
-__all__ = ["BLOB", "FOLDER", "LIBRARY", "SIZES", "CLibrary", "CSettings", "Camera", "Signal"]
+__all__ = [
+    *("BLOB", "FOLDER", "LIBRARY", "RULE", "SIZES"),
+    *("CLibrary", "CSettings", "Camera", "Learning", "Signal"),
+]
 
 FOLDER = "c"
 BLOB = "weights.bin"
+RULE = "rule.bin"
 LIBRARY = Path(__file__).with_name("library")
 SIZES = "/* MODEL */"  # the marker in staer.h that the network's sizes replace
 
@@ -41,6 +46,7 @@ class CLibrary:
     takes_images: bool = False
     signal: Signal | None = None
     detector: Detector | None = None
+    learning: Learning | None = None
 
     def __post_init__(self) -> None:
         check_nodes(self.graph, refused_by_c)
@@ -61,6 +67,15 @@ class CLibrary:
         return self.camera or self.signal
 
     @property
+    def network(self) -> IntegerGraph:
+        """The nodes that firmware holds. A taught `graph` ends earlier."""
+        return self.learning.backbone if self.learning else self.graph
+
+    @property
+    def reads_features(self) -> bool:
+        return bool(self.learning and self.learning.reads_features)
+
+    @property
     def schedule(self) -> str:
         """A signal's steps run as its samples arrive, which spreads the work over the clip."""
         return "steps" if self.signal else self.settings.schedule
@@ -71,16 +86,22 @@ class CLibrary:
 
     @cached_property
     def layout(self) -> Layout:
-        return layout_of(self.graph, self.schedule)
+        return layout_of(self.network, self.schedule)
 
     @property
     def sizes(self) -> str:
         traits = self.takes_images, self.settings.prefix, bool(self.detector)
-        return tables.sizes(self.layout, self.sensor, self.class_limit, *traits)
+        learner = self.learning, self.settings.new_classes
+        return tables.sizes(self.layout, self.sensor, self.class_limit, *traits, *learner)
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        blob = blob_of(self.graph, self.classes, self.sensor, self.detector)
+        head, learning = self.graph.head, self.learning
+        assert isinstance(head, IntegerHead)
+        topology = topology_of(self.network, self.sensor)
+        if learning and learning.reads_features:
+            topology = learning.topology(self.sensor)
+        blob = blob_of(self.network, head, self.classes, topology, self.detector)
         if max(len(blob), self.layout.arena_bytes) > _MAX_BYTES:
             raise ExportError(
                 f"The C library's weights or arena would pass {_MAX_BYTES >> 30} GiB. "
@@ -88,10 +109,14 @@ class CLibrary:
             )
         texts = {path.name: path.read_text(encoding="utf-8") for path in LIBRARY.glob("[!.]*")}
         texts["staer.h"] = texts["staer.h"].replace(SIZES, self.sizes)
-        texts["staer_tables.h"] = tables.tables(self.layout, self.sensor, bool(self.detector))
-        texts["staer_weights.c"] = tables.weights(blob)
+        texts["staer_tables.h"] = tables.tables(
+            self.layout, self.sensor, bool(self.detector), learning
+        )
+        blobs = {BLOB: blob} | ({RULE: learning.rule_file(self.classes, blob)} if learning else {})
+        for name, content in blobs.items():
+            texts[f"staer_{Path(name).stem}.c"] = tables.compiled_in(Path(name).stem, content)
         named = {self.prefixed(name): self.prefixed(text).encode() for name, text in texts.items()}
-        return named | {BLOB: blob}
+        return named | blobs
 
     def prefixed(self, text: str) -> str:
         prefix = self.settings.prefix

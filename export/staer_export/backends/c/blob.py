@@ -54,49 +54,54 @@ def topology_of(graph: IntegerGraph, sensor: Sensor | None) -> int:
 
 
 def blob_of(
-    graph: IntegerGraph, classes: list[str], sensor: Sensor | None, detector: Detector | None = None
+    graph: IntegerGraph,
+    head: IntegerHead,
+    classes: list[str],
+    topology: int,
+    detector: Detector | None = None,
 ) -> bytes:
-    head = graph.head
-    assert isinstance(head, IntegerHead)
+    """The layers of `graph`, with a head that need not be its own."""
     weights = head.weight.T.astype("<i2")
     is_whole = np.array_equal(weights, head.weight.T) and math.isfinite(head.scale)
     if not is_whole or len(classes) != len(head.weight):
         raise ExportError("The head is not 16-bit weights for each class. Export the run again.")
     layers = b"".join(_layer(layer, graph) for layer in graph.layers)
-    fraction, exponent = math.frexp(head.scale)
-    summed = _REST.pack(
-        topology_of(graph, sensor),
-        len(classes),
-        _START.size + _REST.size + len(layers),
-        graph.input_limit,
-        graph.input_shift,
-        int(fraction * 2**53),
-        (exponent - 53) % 2**32,
-    )
+    head_at, inputs = _START.size + _REST.size + len(layers), (graph.input_limit, graph.input_shift)
+    summed = _REST.pack(topology, len(classes), head_at, *inputs, *scale_words(head.scale))
     summed += layers + weights.tobytes() + _names(classes)
     summed += bytes(_SPARE_BYTES + -len(summed) % 4) + (block_of(detector) if detector else b"")
-    length = _START.size + len(summed)
-    return _START.pack(b"STAR", WEIGHTS_VERSION, length, zlib.crc32(summed)) + summed
+    return sealed(b"STAR", WEIGHTS_VERSION, summed)
+
+
+def sealed(magic: bytes, version: int, summed: bytes) -> bytes:
+    return _START.pack(magic, version, _START.size + len(summed), zlib.crc32(summed)) + summed
+
+
+def scale_words(scale: float) -> tuple[int, int]:
+    """A float's mantissa and exponent, as `staer_logit_scale` gives them."""
+    fraction, exponent = math.frexp(scale)
+    return int(fraction * 2**53), (exponent - 53) % 2**32
 
 
 def blob_bytes(
-    graph: IntegerGraph, shapes: Shapes, classes: list[str], detects: bool = False
+    graph: IntegerGraph, shapes: Shapes, classes: list[str], detects: bool = False, width: int = 0
 ) -> int:
-    """The length of `blob_of`, if the nodes had these shapes."""
+    """The length of `blob_of`, if the nodes had these shapes. `width` is that of a taught head."""
     layers = sum(layer_bytes(layer, graph, shapes) for layer in graph.layers)
-    head = 2 * len(classes) * shapes[graph.output][0] + len(_names(classes))
+    head = 2 * len(classes) * (width or shapes[graph.output][0]) + len(_names(classes))
     tail = _SPARE_BYTES + BLOCK.size * detects
     return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + tail
 
 
-def max_blob_bytes(graph: IntegerGraph, classes: int, detects: bool = False) -> int:
-    """The bytes to reserve for a later task's weights, which may be quantized by channel."""
-    shapes = graph.shapes
+def max_blob_bytes(graph: IntegerGraph, classes: int, detects: bool, features: int) -> int:
+    """The bytes to reserve for later weights, which may be quantized by channel, or taught."""
+    shapes, names = graph.shapes, ["x" * (_NAME_BYTES - 1)] * classes
     grown = (
         layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes)
         for each in graph.layers
     )
-    return blob_bytes(graph, shapes, ["x" * (_NAME_BYTES - 1)] * classes, detects) + sum(grown)
+    width = max(features, shapes[graph.output][0])
+    return blob_bytes(graph, shapes, names, detects, width) + sum(grown)
 
 
 def layer_bytes(layer: Layer, graph: IntegerGraph, shapes: Shapes, least_form: int = 0) -> int:

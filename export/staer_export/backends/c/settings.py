@@ -17,6 +17,7 @@ class CSettings(BaseModel):
 
     prefix: str = Field("staer", pattern=r"^[a-z][a-z0-9_]{0,31}$")
     max_classes: int | None = Field(None, ge=1, le=65536)
+    new_classes: int = Field(16, ge=0, le=1024)
     schedule: Literal["auto", "layers", "steps"] = "auto"
 
     @field_validator("prefix")

@@ -11,6 +11,7 @@ from ...integer import neuron_of
 from . import detector, front_end
 from .blob import ONE_TO_ONE, geometry_of, max_blob_bytes, topology_of, weight_bytes
 from .layout import Layout, operation_of
+from .learning import Learning
 from .releases import SOURCES_VERSION, WEIGHTS_VERSION
 from .settings import Camera, Sensor, Signal
 
@@ -24,12 +25,14 @@ def sizes(
     takes_images: bool,
     prefix: str,
     detects: bool,
+    learning: Learning | None,
+    new_classes: int,
 ) -> str:
     """The `#define` lines that replace the marker in staer.h."""
     graph, (channels, height, width) = layout.graph, layout.graph.input_shape
     camera = sensor if isinstance(sensor, Camera) else None
     topology = f"UINT64_C({topology_of(graph, sensor):#018x})"
-    room = max_blob_bytes(graph, classes, detects)
+    room = max_blob_bytes(graph, classes, detects, learning.features if learning else 0)
     defined: list[front_end.Define] = [
         ("SOURCES_VERSION", SOURCES_VERSION, ""),
         ("WEIGHTS_VERSION", WEIGHTS_VERSION, ""),
@@ -56,13 +59,15 @@ def sizes(
         defined += front_end.defines(sensor, prefix)
     if sensor and detects:
         defined += detector.defines(sensor, graph.steps)
+    if learning:
+        defined += learning.defines(sensor, new_classes)
     return "\n".join(
         f"#define STAER_{name} {value}" + (f" /* {note} */" if note else "")
         for name, value, note in defined
     )
 
 
-def tables(layout: Layout, sensor: Sensor | None, detects: bool) -> str:
+def tables(layout: Layout, sensor: Sensor | None, detects: bool, learning: Learning | None) -> str:
     numbers = {name: number for number, name in enumerate(layout.frames)}
     inputs: list[tuple[str, str]] = []
     frames, nodes = [], []
@@ -88,6 +93,7 @@ def tables(layout: Layout, sensor: Sensor | None, detects: bool) -> str:
         _camera(sensor) if isinstance(sensor, Camera) else "",
         _signal(sensor) if isinstance(sensor, Signal) else "",
         detector.constants(sensor, layout.graph.steps) if sensor and detects else "",
+        learning.constants(layout) if learning else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -101,12 +107,13 @@ def table_bytes(layout: Layout, sensor: Sensor | None) -> int:
     return 4 * words + sum(array.nbytes for array in arrays)
 
 
-def weights(blob: bytes) -> str:
-    words = _lines(f"{word:#010x}" for word in np.frombuffer(blob, "<u4").tolist())
+def compiled_in(name: str, blob: bytes) -> str:
+    """The file `name`.bin as an array, which C doesn't allow to be empty."""
+    words = _lines(f"{word:#010x}" for word in np.frombuffer(blob, "<u4").tolist() or [0])
     return (
-        '/* weights.bin, as words. It is generated. */\n#include "staer.h"\n\n'
-        f"const uint32_t staer_weights_bytes = {len(blob)};\n"
-        f"const uint32_t staer_weights[] = {{\n{words}}};\n"
+        f'/* {name}.bin, as words. It is generated. */\n#include "staer.h"\n\n'
+        f"const uint32_t staer_{name}_bytes = {len(blob)};\n"
+        f"const uint32_t staer_{name}[] = {{\n{words}}};\n"
     )
 
 

@@ -6,14 +6,16 @@ from staer_datasets import Split
 from staer_datasets.preprocessing import SignalInput, parse_preprocessing
 from staer_export import Bundle
 from staer_export.backends.c import FOLDER, CLibrary, CSettings, refused_by_c
+from staer_export.integer import IntegerGraph
 from staer_export.passes import round_graph
 
-from ...target import SAME_SPIKES, Fit, Readiness, Target
+from ...target import SAME_SPIKES, Destination, Fit, Readiness, Target
 from ..integer import INTEGER, runs_like_integer
 from .build import GET_ARM_TOOLS, HOST, SETTING, Machine, chosen_machine, has_arm_tools
 from .detecting import CDetectingRuntime, CDetectingSignalRuntime
 from .fit import PARTS, fit_on_part
-from .runtime import CRuntime, CSignalRuntime, model_for, model_in, shipped_in
+from .learning import learner_for
+from .runtime import CRuntime, CSignalRuntime, as_released, model_for, model_in, shipped_in
 
 
 def _readiness() -> Readiness:
@@ -27,7 +29,7 @@ def _readiness() -> Readiness:
 
 
 def from_bundle(bundle: Bundle, machine: Machine | None = None) -> CRuntime:
-    model, how = model_in(bundle), parse_preprocessing(bundle.manifest.input)
+    model, how = as_released(bundle, model_in(bundle)), parse_preprocessing(bundle.manifest.input)
     shipped = shipped_in(bundle, model)
     runtime: CRuntime
     if isinstance(how, SignalInput):
@@ -40,6 +42,10 @@ def from_bundle(bundle: Bundle, machine: Machine | None = None) -> CRuntime:
     return runtime
 
 
+def _write(graph: IntegerGraph, to: Destination) -> None:
+    model_for(graph, to.description, to.statistics, to.trained).write(to.folder / FOLDER)
+
+
 def _fit(chip: str, bundle: Bundle, split: Split | None) -> Fit:
     return fit_on_part(model_in(bundle), chip)
 
@@ -48,9 +54,10 @@ C = Target(
     name=CRuntime.name,
     refusal=refused_by_c,
     passes=(round_graph,),
-    write=lambda graph, to: model_for(graph, to.description).write(to.folder / FOLDER),
+    write=_write,
     settings=CSettings,
     runtime=lambda bundle, threads: from_bundle(bundle),
+    learner=learner_for,
     reference=INTEGER.name,
     criterion=SAME_SPIKES,
     readiness=_readiness,

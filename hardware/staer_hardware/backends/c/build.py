@@ -96,6 +96,11 @@ class LoadedLibrary:
             library.probe_listen.argtypes = pointer, pointer, _Report
             library.probe_block.argtypes = pointer, pointer
             library.probe_finish.argtypes = (pointer,)
+        if model.learning:
+            library.probe_student_bytes.restype = ctypes.c_int64
+            library.probe_learn.argtypes = pointer, _Report
+            library.probe_teach.argtypes = pointer, pointer
+            library.probe_state.argtypes = (pointer,)
         self._library, self._lock = library, threading.Lock()
         self._probe = np.zeros(-(-library.probe_bytes() // 8), np.int64)
         self._address = self._probe.ctypes.data
@@ -130,14 +135,29 @@ class LoadedLibrary:
 
     def listened(self, job: bytes, blocks: Iterable[bytes], counted: bool) -> np.ndarray:
         """The words that `probe_detector.c` reports. Each stream has a net of its own."""
-        library, parts = self._library, []
-        report = _Report(lambda words, count: parts.append(ctypes.string_at(words, 8 * count)))
+        library, (report, words) = self._library, _collector()
         listener = np.zeros(-(-library.probe_listener_bytes() // 8), np.int64)
         _check(library.probe_listen(listener.ctypes.data, job, report))
         for block in blocks:
             _check(library.probe_block(listener.ctypes.data, block))
         _check(library.probe_finish(listener.ctypes.data))
-        return np.frombuffer(b"".join(parts), "<i8")
+        return np.frombuffer(words, "<i8")
+
+    def taught(self, examples: Iterable[bytes]) -> np.ndarray:
+        """The words that `probe_learner.c` reports."""
+        library, (report, words) = self._library, _collector()
+        student = np.zeros(-(-library.probe_student_bytes() // 8), np.int64)
+        _check(library.probe_learn(student.ctypes.data, report))
+        for example in examples:
+            _check(library.probe_teach(student.ctypes.data, example))
+        library.probe_state(student.ctypes.data)
+        return np.frombuffer(words, "<i8")
+
+
+def _collector() -> tuple[object, bytearray]:
+    """A function for C to report words to, and the bytes that it has been given."""
+    held = bytearray()
+    return _Report(lambda words, count: held.extend(ctypes.string_at(words, 8 * count))), held
 
 
 class Program:
@@ -172,6 +192,10 @@ class Program:
         written = self._written((-1, False, counted, 0), parts, _TIMEOUT_PER_STREAM)
         return np.frombuffer(written, "<i8")
 
+    def taught(self, examples: Iterable[bytes]) -> np.ndarray:
+        written = self._written((-2, False, False, 0), map(_sized, examples), _TIMEOUT_PER_STREAM)
+        return np.frombuffer(written, "<i8")
+
     def _run(
         self, job: tuple[int, bool, bool], parts: Iterable[bytes], count: int, size: int
     ) -> np.ndarray:
@@ -188,6 +212,10 @@ class Program:
             return Path(folder, "reports").read_bytes()
 
 
+def built(model: CLibrary, files: Mapping[str, bytes], machine: Machine) -> LoadedLibrary | Program:
+    return (LoadedLibrary if machine.runner is None else Program)(model, files, machine)
+
+
 def _sized(block: bytes) -> bytes:
     return len(block).to_bytes(4, "little") + block
 
@@ -201,10 +229,11 @@ def _compile(
     (folder / "c").mkdir()
     for name, content in files.items():
         (folder / "c" / name).write_bytes(content)
-    for name in ("probe.c", "probe_detector.c", "program.c"):
+    for name in ("probe.c", "probe_detector.c", "probe_learner.c", "program.c"):
         text = Path(__file__).with_name(name).read_text(encoding="utf-8")
         (folder / name).write_text(model.prefixed(text), encoding="utf-8")
-    command = [*machine.compiler, "-std=c99", main, model.prefixed("c/staer_weights.c")]
+    data = ["c/staer_weights.c", *["c/staer_rule.c"] * bool(model.learning)]
+    command = [*machine.compiler, "-std=c99", main, *map(model.prefixed, data)]
     _call([*command, "-o", "built"], folder, f"The C library can't be built for {machine.name}")
     return folder / "built"
 

@@ -34,6 +34,7 @@ _CODE_BYTES = 11400
 _EVENT_CODE_BYTES = 640
 _FRONT_END_CODE_BYTES = {"mel": 1500, "scaling": 520}
 _DETECTOR_CODE_BYTES = {"mel": 2100, "scaling": 2050, "layers": 2900, "steps": 1950}
+_FEATURE_CODE_BYTES, _LEARNER_CODE_BYTES = 1200, 4800
 _FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code and a later task's weights "
@@ -49,7 +50,7 @@ class LayerSize:
 
 
 def fit_on_part(model: CLibrary, chip: str) -> Fit:
-    graph, part = model.graph, PARTS[chip]
+    graph, part = model.network, PARTS[chip]
     width = len(graph.layers[0].bias) if graph.layers else 1
     needs = _needs(model, model.layout)
     problems = _problems(part, *needs)
@@ -76,11 +77,18 @@ def fit_on_part(model: CLibrary, chip: str) -> Fit:
     }
     if model.detector:  # firmware that only classifies clips doesn't need this part of `ram_bytes`
         totals["detector_ram_bytes"] = _detector_ram(model)
+    note = _NOTE
+    if (learning := model.learning) and (rule := learning.rule_bytes(model.classes)):
+        ram = learning.learner_bytes(model.settings.new_classes, model.class_limit)
+        totals["learner_flash_bytes"] = flash = rule + _LEARNER_CODE_BYTES
+        totals |= {"learner_ram_bytes": ram, "ram_bytes_a_class": learning.class_bytes}
+        totals["fits_with_learner"] = not _problems(part, needs[0] + flash, needs[1] + ram)
+        note += " Firmware that learns needs the learner's flash and RAM too."
     layers = [
         LayerSize(layer.name, math.prod(shapes[layer.name]), layer_bytes(layer, graph, shapes))
         for layer in graph.layers
     ]
-    return Fit(chip, not problems, problems, totals, layers, _NOTE)
+    return Fit(chip, not problems, problems, totals, layers, note)
 
 
 def _problems(part: Part, flash: int, ram: int) -> list[str]:
@@ -106,7 +114,13 @@ def _needs(model: CLibrary, layout: Layout) -> tuple[int, int]:
     if model.detector:
         schedule = "layers" if layout.by_layer else "steps"
         fixed += _DETECTOR_CODE_BYTES[model.signal.front_end.kind if model.signal else schedule]
-    weights = blob_bytes(model.graph, layout.shapes, model.classes, bool(model.detector))
+    width = 0
+    if learning := model.learning:
+        name = learning.layer.layer
+        share = layout.shapes[name][0] / model.network.shapes[name][0]  # of a narrowed network
+        fixed, state = fixed + _FEATURE_CODE_BYTES, state + math.ceil(share * learning.net_bytes)
+        width = math.ceil(share * learning.features) * learning.reads_features
+    weights = blob_bytes(model.network, layout.shapes, model.classes, bool(model.detector), width)
     return fixed + weights, -(-state // 8) * 8 + _detector_ram(model)
 
 
@@ -116,7 +130,7 @@ def _detector_ram(model: CLibrary) -> int:
 
 def _narrowed(model: CLibrary, tried: int, width: int) -> Layout:
     """Return the memory layout of the network with its channels scaled by `tried / width`."""
-    graph = model.graph
+    graph = model.network
     shapes = {
         name: (c if graph.types[name].is_input else -(-c * tried // width), h, w)
         for name, (c, h, w) in graph.shapes.items()

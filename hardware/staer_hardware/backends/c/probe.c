@@ -143,3 +143,6 @@ void probe_last(Probe *probe, uint32_t last_us) {
 #ifdef STAER_HAS_DETECTOR
 #include "probe_detector.c"
 #endif
+#ifdef STAER_LEARNS
+#include "probe_learner.c"
+#endif

@@ -65,25 +65,45 @@ static int play_clip(Probe *probe, FILE *samples, FILE *reports, int with_spikes
 }
 #endif
 
-#ifdef STAER_HAS_DETECTOR
+#if defined STAER_HAS_DETECTOR || defined STAER_LEARNS
 static FILE *events;
 
 static void write_words(const int64_t *words, int32_t count) {
     if (!fwrite(words, 8 * (size_t)count, 1, events)) exit(98);
 }
 
-/* After the job of `probe_listen`, each block follows its size in bytes. */
+/* Each block follows its size in bytes. The caller frees it, and the file's end gives none. */
+static void *next_block(FILE *samples) {
+    uint32_t bytes;
+    if (!fread(&bytes, sizeof bytes, 1, samples)) return NULL;
+    void *block = malloc(bytes);
+    if (!block || !fread(block, bytes, 1, samples)) exit(98);
+    return block;
+}
+#endif
+
+#ifdef STAER_LEARNS
+static int32_t teach_examples(FILE *samples) {
+    Student *student = malloc(sizeof *student); /* so that other jobs don't need its RAM */
+    if (!student) exit(98);
+    int32_t status = probe_learn(student, write_words);
+    for (void *block; !status && (block = next_block(samples)); free(block))
+        status = probe_teach(student, block);
+    if (!status) probe_state(student);
+    free(student);
+    return status;
+}
+#endif
+
+#ifdef STAER_HAS_DETECTOR
+/* The blocks follow the job of `probe_listen`. */
 static int32_t play_stream(Listener *listener, FILE *samples, int is_counted) {
     int64_t job[4];
     if (!fread(job, sizeof job, 1, samples)) exit(98);
     int32_t status = probe_listen(listener, job, write_words);
     listener->is_counted = is_counted;
-    for (uint32_t bytes; !status && fread(&bytes, sizeof bytes, 1, samples);) {
-        void *block = malloc(bytes);
-        if (!block || !fread(block, bytes, 1, samples)) exit(98);
+    for (void *block; !status && (block = next_block(samples)); free(block))
         status = probe_block(listener, block);
-        free(block);
-    }
     return status ? status : probe_finish(listener);
 }
 #endif
@@ -97,10 +117,18 @@ int main(void) {
 #endif
     static uint8_t sample[2 * STAER_STEPS * STAER_CHANNELS * STAER_HEIGHT * STAER_WIDTH];
     struct {
-        int32_t frames, with_spikes, is_counted, report_bytes; /* 0 frames: raw; -1: a stream */
-    } job;
+        int32_t frames, with_spikes, is_counted, report_bytes;
+    } job; /* 0 frames: raw input; -1: a stream; -2: examples to learn */
     FILE *samples = fopen("samples", "rb"), *reports = fopen("reports", "wb");
     if (!samples || !reports || fread(&job, sizeof job, 1, samples) != 1) return 98;
+#ifdef STAER_LEARNS
+    if (job.frames == -2) {
+        events = reports;
+        const int32_t taught = teach_examples(samples);
+        fclose(samples);
+        return fclose(reports) ? 98 : taught;
+    }
+#endif
 #ifdef STAER_HAS_DETECTOR
     if (job.frames < 0) {
         events = reports;

@@ -4,6 +4,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,24 +22,34 @@ from staer_export import Bundle, BundleError, ExportError
 from staer_export.backends.c import (
     BLOB,
     FOLDER,
+    RULE,
     SIZES,
     Camera,
     CLibrary,
     CSettings,
+    Learning,
     Signal,
     refused_by_c,
 )
-from staer_export.backends.c.releases import ANSWERS_NOTHING, DIGESTS, SOURCES_VERSION, digest_of
+from staer_export.backends.c.releases import (
+    ANSWERS_NOTHING,
+    DIGESTS,
+    LEARNS,
+    SOURCES_VERSION,
+    digest_of,
+)
 from staer_export.bundle.manifest import Description
+from staer_export.bundle.statistics import Statistics
 from staer_export.integer import IntegerGraph
+from staer_export.passes.feature_layer import choose_feature_layer
 from staer_export.support import check_nodes
 
 from ...runtime import FirmwareRuntime, Output, SignalRuntime, are_blank, batch_size_for
-from .build import LoadedLibrary, Machine, Program, chosen_machine
+from .build import Machine, Program, built, chosen_machine
 from .replay import Replay, Replayer
 
 _CLASS, _INSTRUCTIONS, _HEADER_WORDS = 2, 3, 4  # in a report's 64-bit words; see probe.c
-_GENERATED = "staer_tables.h", "staer_weights.c", BLOB  # the files that hold the network
+_GENERATED = "staer_tables.h", "staer_weights.c", "staer_rule.c", BLOB, RULE  # for each network
 
 
 class Shipped(NamedTuple):
@@ -62,8 +73,8 @@ class CRuntime(FirmwareRuntime):
         self._answers_nothing = (stated_release(files, model) or 0) >= ANSWERS_NOTHING
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
-        self._built = (LoadedLibrary if machine.runner is None else Program)(model, files, machine)
-        self._frames = {name: model.layout.frames[name] for name in graph.firing}
+        self._built = built(model, files, machine)
+        self._frames = {name: model.layout.frames[name] for name in model.network.firing}
         self._spike_bytes = [self.steps * f.shape[1] * f.row_bytes for f in self._frames.values()]
         self._logit_bytes = 8 * (_HEADER_WORDS + self.steps * len(model.classes))
 
@@ -104,6 +115,8 @@ class CRuntime(FirmwareRuntime):
             reports[:, self._logit_bytes :], np.cumsum(self._spike_bytes, dtype=int), 1
         )
         for (name, frames), part in zip(self._frames.items(), parts, strict=False):
+            if name not in self._model.graph.shapes:  # a taught head has no use for it
+                continue
             channels, height, width = frames.shape
             rows = part.reshape(len(part), self.steps, height, -1)
             fired = rows[..., frames.bit_bytes :][..., : channels * width]
@@ -162,7 +175,12 @@ def in_blocks(clip: np.ndarray, cuts: np.ndarray) -> bytes:
     return np.array([len(lengths), *lengths], "<i4").tobytes() + clip.tobytes()
 
 
-def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
+def model_for(
+    graph: IntegerGraph,
+    description: Description,
+    statistics: Statistics | None,
+    trained: IntegerGraph | None,
+) -> CLibrary:
     try:
         settings = CSettings.model_validate(description.target_settings.get(CRuntime.name, {}))
     except ValidationError:
@@ -178,13 +196,49 @@ def model_for(graph: IntegerGraph, description: Description) -> CLibrary:
         isinstance(preprocessing, ImageInput),
         signal_of(preprocessing),
         description.detector,
+        _learning(graph, description, statistics, trained) if settings.new_classes else None,
     )
+
+
+def _learning(
+    graph: IntegerGraph,
+    description: Description,
+    statistics: Statistics | None,
+    trained: IntegerGraph | None,
+) -> Learning | None:
+    """Return None for a network that can't be taught."""
+    if statistics is None:
+        try:
+            return Learning(graph, choose_feature_layer(graph), False)
+        except ExportError:
+            return None
+    teaching, detector, lead = description.teaching, description.detector, 0
+    if detector:
+        calibrated = (teaching and teaching.trained_detector) or detector
+        rate = detector.false_alarms_per_hour
+        lead = calibrated.for_rule(1, statistics.typical_lead).allowing(rate).threshold
+    # With the head `lda`, the nodes after the feature layer were never deployed.
+    if trained and teaching and statistics.taught and not teaching.trained_with_lda:
+        return Learning(trained, statistics.feature_layer, True, statistics, lead)
+    return Learning(graph, statistics.feature_layer, False, statistics, lead)
 
 
 def model_in(bundle: Bundle) -> CLibrary:
     """Generate the C library for a bundle's integer network."""
     check_nodes(bundle.graph, refused_by_c)  # the float graph may give the clearer reason
-    return model_for(bundle.integer_graph, bundle.manifest)
+    return model_for(
+        bundle.integer_graph, bundle.manifest, bundle.statistics, bundle.trained.integer
+    )
+
+
+def as_released(bundle: Bundle, model: CLibrary) -> CLibrary:
+    """The library as the release that wrote the bundle's own sources laid it out."""
+    header = model.prefixed("staer.h")
+    name = f"{FOLDER}/{header}"
+    if name not in bundle.manifest.files:
+        return model
+    release = stated_release({header: bundle.file(name).read_bytes()}, model)
+    return replace(model, learning=None) if release and release < LEARNS else model
 
 
 def shipped_in(bundle: Bundle, model: CLibrary) -> Shipped:
@@ -247,7 +301,8 @@ def is_ours(files: Mapping[str, bytes], model: CLibrary) -> bool:
     """Whether every byte is either what `model` generates now, or matches a release's digest."""
     if files == model.files:
         return True
-    release, generated = stated_release(files, model), set(map(model.prefixed, _GENERATED))
+    release = stated_release(files, model)
+    generated = model.files.keys() & map(model.prefixed, _GENERATED)
     if release not in DIGESTS or any(files.get(name) != model.files[name] for name in generated):
         return False
     library = {

@@ -2,7 +2,8 @@
 cmake_minimum_required(VERSION 3.13)
 project(staer_network C)
 
-add_library(staer_library STATIC staer.c staer_weights.c)
+file(GLOB rule staer_rule.c)
+add_library(staer_library STATIC staer.c staer_weights.c ${rule})
 target_include_directories(staer_library PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(staer_library PUBLIC c_std_99)
 

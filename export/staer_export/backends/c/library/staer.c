@@ -22,58 +22,110 @@ static int32_t header_word(const staer_net *net, int32_t word) {
     return net->weights ? word_at(net->weights, word) : 0;
 }
 
+#ifdef STAER_LEARNS
+#include "staer_features.h"
+#include "staer_rule.h"
+#else
+#define reads_features(net) 0
+#define FEATURE_NODE (-1)
+#define FEATURE_NODE_COUNT NODE_COUNT
+#define count_features(net, step) ((void)0)
+#define logits_of(net) ((net)->sums + 1)
+#define STAER_FEATURE_TOPOLOGY STAER_TOPOLOGY
+#define STAER_FEATURES 0
+#endif
+
+#define UNSUMMED (4 * (CHECKSUM + 1))
+
+/* Weights, a rule and a state all start with a magic word, a version, a length and a checksum. */
+static staer_status check_file(const uint8_t *file, uint32_t bytes, int32_t magic, int32_t version,
+                               uint32_t header_words) {
+    if (!file || bytes < UNSUMMED || word_at(file, MAGIC) != magic) return STAER_NO_WEIGHTS;
+    if (word_at(file, BLOB_VERSION) != version) return STAER_WRONG_VERSION;
+    const uint32_t length = (uint32_t)word_at(file, LENGTH);
+    if (length > bytes || length < 4 * header_words) return STAER_DAMAGED;
+    const uint32_t found = checksum(file + UNSUMMED, length - UNSUMMED);
+    return found == (uint32_t)word_at(file, CHECKSUM) ? STAER_OK : STAER_DAMAGED;
+}
+
 staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes) {
     const uint8_t *blob = weights;
-    const uint32_t unsummed = 4 * (CHECKSUM + 1);
-    if (!blob || bytes < unsummed || word_at(blob, MAGIC) != MAGIC_WORD) return STAER_NO_WEIGHTS;
-    if (word_at(blob, BLOB_VERSION) != STAER_WEIGHTS_VERSION) return STAER_WRONG_VERSION;
-    const uint32_t length = (uint32_t)word_at(blob, LENGTH);
-    if (length > bytes || length < 4 * HEADER_WORDS) return STAER_DAMAGED;
-    if (checksum(blob + unsummed, length - unsummed) != (uint32_t)word_at(blob, CHECKSUM))
-        return STAER_DAMAGED;
+    const staer_status status =
+        check_file(blob, bytes, MAGIC_WORD, STAER_WEIGHTS_VERSION, HEADER_WORDS);
+    if (status != STAER_OK) return status;
     uint64_t topology;
     memcpy(&topology, blob + 4 * TOPOLOGY_LOW, 8);
-    if (topology != STAER_TOPOLOGY) return STAER_WRONG_NETWORK;
+    if (topology != STAER_TOPOLOGY)
+        if (topology != STAER_FEATURE_TOPOLOGY) return STAER_WRONG_NETWORK;
     if ((uint32_t)word_at(blob, CLASSES) > STAER_MAX_CLASSES) return STAER_TOO_MANY_CLASSES;
+    memset(net, 0, sizeof *net);
     net->weights = blob;
-    staer_reset(net);
     return STAER_OK;
 }
 
-int32_t staer_class_count(const staer_net *net) { return header_word(net, CLASSES); }
+int32_t staer_class_count(const staer_net *net) {
+#ifdef STAER_LEARNS
+    if (taught(net)) return net->learner->classes;
+#endif
+    return header_word(net, CLASSES);
+}
+
+static const char *first_name(const staer_net *net) {
+    int32_t width = LAST->shape.channels;
+    if (reads_features(net)) width = STAER_FEATURES;
+    return (const char *)net->weights + header_word(net, HEAD_AT) +
+           2 * header_word(net, CLASSES) * width;
+}
 
 const char *staer_class_name(const staer_net *net, int32_t index) {
-    const int32_t classes = staer_class_count(net);
     if (index == STAER_NOTHING) return "nothing";
 #ifdef STAER_HAS_DETECTOR
     if (index == STAER_UNKNOWN) return "unknown";
 #endif
-    if (index < 0 || index >= classes) return NULL;
-    const char *name = (const char *)net->weights + header_word(net, HEAD_AT);
-    for (name += 2 * classes * LAST->shape.channels; index; name++) index -= !*name;
+#ifdef STAER_LEARNS
+    for (int32_t n = 0; net->learner && n < net->learner->state.count; n++)
+        if (net->learner->indices[n] == index && index >= header_word(net, CLASSES))
+            return net->learner->state.lessons[n].name;
+#endif
+    if (index < 0 || index >= header_word(net, CLASSES)) return NULL;
+    const char *name = first_name(net);
+    for (; index; name++) index -= !*name;
     return name;
 }
 
 void staer_logit_scale(const staer_net *net, int64_t *mantissa, int32_t *exponent) {
-    const uint32_t low = (uint32_t)header_word(net, SCALE_LOW);
-    *mantissa = header_word(net, SCALE_HIGH) * (INT64_C(1) << 32) + low;
-    *exponent = header_word(net, SCALE_EXPONENT);
+    const uint8_t *words = net->weights ? net->weights + 4 * SCALE_LOW : NULL;
+#ifdef STAER_LEARNS
+    if (taught(net)) words = net->learner->rule + 4 * RULE_SCALE_LOW;
+#endif
+    *mantissa = words ? long_at(words, 0) : 0;
+    *exponent = words ? word_at(words, 2) : 0;
 }
 
 void staer_reset(staer_net *net) {
     const uint8_t *weights = net->weights;
+#ifdef STAER_LEARNS
+    staer_learner *learner = net->learner;
+#endif
     memset(net, 0, sizeof *net);
     net->weights = weights;
+#ifdef STAER_LEARNS
+    net->learner = learner;
+#endif
 }
 
-static int64_t *logits_of(staer_net *net) { return net->sums + 1; }
+/* The nodes after the feature layer are of no use to a head that reads the features. */
+INLINE int32_t nodes_to_run(const staer_net *net) {
+    (void)net;
+    return NODE_COUNT - (reads_features(net) ? NODE_COUNT - FEATURE_NODE_COUNT : 0);
+}
 
 /* Runs the network for the steps that have ended but are not yet in the logits. */
 static void compute(staer_net *net) {
     if (net->computed == net->steps) return;
     const int32_t start = STAER_BY_LAYER ? 0 : net->computed, stop = net->steps;
     const uint8_t *next = net->weights + 4 * HEADER_WORDS;
-    for (int32_t n = 0; n < NODE_COUNT; n++) {
+    for (int32_t n = 0, count = nodes_to_run(net); n < count; n++) {
         const Node *node = NODES + n;
         for (int32_t step = start; step < stop; step++) clear_frame(net->arena, node->output, step);
         if (node->operation == LAYER) {
@@ -84,15 +136,19 @@ static void compute(staer_net *net) {
         for (int32_t step = start; step < stop; step++) {
             run_routing(net->arena, node, step);
             WATCH(net, n, step);
+            if (n != FEATURE_NODE) continue;
+            count_features(net, step);
+            if (reads_features(net)) WATCH(net, NODE_COUNT, step);
         }
     }
+    net->computed = stop;
+    if (reads_features(net)) return;
     if (!start) memset(net->sums, 0, sizeof net->sums);
     for (int32_t step = start; step < stop; step++) {
         const uint8_t *frame = frame_of(net->arena, LAST, step);
-        run_head(LAST, frame, next, header_word(net, CLASSES), logits_of(net));
+        run_head(LAST, frame, next, header_word(net, CLASSES), net->sums + 1);
         WATCH(net, NODE_COUNT, step);
     }
-    net->computed = stop;
 }
 
 const int64_t *staer_logits(staer_net *net) {
@@ -198,4 +254,7 @@ staer_status staer_run(staer_net *net, const uint8_t *sample, int32_t frames) {
 #endif
 #ifdef STAER_HAS_DETECTOR
 #include "staer_detector.h"
+#endif
+#ifdef STAER_LEARNS
+#include "staer_learner.h"
 #endif

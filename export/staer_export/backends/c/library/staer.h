@@ -26,13 +26,18 @@ typedef enum {
     STAER_OUTSIDE,          /* the event is not on the sensor */
     STAER_WRONG_FRAMES,     /* a sample has 1 frame, or STAER_STEPS, or twice that */
     STAER_NO_WEIGHTS,       /* the bytes are not weights, or no weights have been loaded */
-    STAER_WRONG_VERSION,    /* the weights are laid out for another version of this library */
-    STAER_DAMAGED,          /* the weights are cut short, or their checksum differs */
-    STAER_WRONG_NETWORK,    /* the weights are for another network or other preprocessing */
+    STAER_WRONG_VERSION,    /* the bytes are laid out for another version of this library */
+    STAER_DAMAGED,          /* the bytes are cut short, or their checksum differs */
+    STAER_WRONG_NETWORK,    /* the bytes are for another network or other preprocessing */
     STAER_TOO_MANY_CLASSES, /* the weights have more than STAER_MAX_CLASSES classes */
     STAER_AGAIN,            /* the detector has more to do: call it again */
     STAER_DETECTED,         /* a detection is ready: read it, and then call the detector again */
-    STAER_NO_DETECTOR       /* the weights have no detector, or `staer_listen` has not succeeded */
+    STAER_NO_DETECTOR,      /* the weights have no detector, or `staer_listen` has not succeeded */
+    STAER_NO_RULE,          /* the bytes are not a rule, or `staer_learn` has not succeeded */
+    STAER_NO_STATE,         /* the bytes are not a learner's state */
+    STAER_NO_EXAMPLE,       /* there is no finished sample to learn, or no example to take back */
+    STAER_WRONG_NAME,       /* a class's name needs from 1 to STAER_NAME_BYTES - 1 bytes */
+    STAER_FULL              /* there is no room for another class, or for another example of one */
 } staer_status;
 
 /* The class of an empty sample. It is negative, so check for it before you index a table. */
@@ -74,6 +79,11 @@ typedef struct {
 } staer_front_end;
 #endif
 
+#ifdef STAER_LEARNS
+typedef STAER_FEATURE_TYPE staer_feature;
+typedef struct staer_learner staer_learner;
+#endif
+
 /* All the RAM of one network, apart from the stack. Its fields are private to the library. */
 typedef struct {
     int64_t sums[1 + STAER_MAX_CLASSES]; /* a zero for STAER_NOTHING, and then the logits */
@@ -84,6 +94,11 @@ typedef struct {
     int32_t steps, computed; /* the steps that have ended, and those included in `sums` */
     uint8_t is_filled, has_input; /* whether any step had input, and any step that has ended */
     uint8_t is_timed;
+#ifdef STAER_LEARNS
+    uint8_t is_weighed; /* whether the logits are those of `features` */
+    staer_learner *learner;
+    staer_feature features[STAER_FEATURES];
+#endif
     uint32_t start_us, length_us;
     uint32_t opens_us, closes_us; /* the open step's start and end, relative to `start_us` */
     int32_t arena[STAER_ARENA_BYTES / 4];
@@ -101,11 +116,12 @@ extern const uint32_t staer_weights_bytes;
  * it returns a status from STAER_NO_WEIGHTS to STAER_TOO_MANY_CLASSES, and `net` is unchanged. */
 staer_status staer_load(staer_net *net, const void *weights, uint32_t bytes);
 
-/* The number of classes in the loaded weights. */
+/* The number of classes in the loaded weights, and of the new ones that a learner has. */
 int32_t staer_class_count(const staer_net *net);
 
-/* The UTF-8 name of a class, which lies in the weights. It is "nothing" for STAER_NOTHING, and a
- * null pointer if there is no such class. With a detector, it is "unknown" for STAER_UNKNOWN. */
+/* The UTF-8 name of a class, which lies in the weights or in the learner. It is "nothing" for
+ * STAER_NOTHING, and a null pointer if there is no such class. With a detector, it is "unknown" for
+ * STAER_UNKNOWN. */
 const char *staer_class_name(const staer_net *net, int32_t index);
 
 /* Input. A sample has STAER_STEPS steps, and input is added to the one that is open. A frame is
@@ -174,8 +190,8 @@ void staer_reset_between(staer_net *net, uint32_t first_us, uint32_t last_us);
 /* Output. If STAER_BY_LAYER is 1, the network runs when the last step ends. Asking for output
  * before that runs it again from the first step. */
 
-/* An array inside `net` with each class's sum over the steps that have ended. Later calls on `net`
- * overwrite it. Index STAER_NOTHING may be read too, and holds 0. */
+/* An array with each class's sum over the steps that have ended. It is valid until the next call on
+ * `net` or its learner. Index STAER_NOTHING may be read too, and holds 0. */
 const int64_t *staer_logits(staer_net *net);
 
 /* The index of the class with the largest sum, or the first of a tie. It is STAER_NOTHING if the
@@ -292,9 +308,88 @@ staer_status staer_listen_finish(staer_detector *detector);
 const staer_detection *staer_detected(const staer_detector *detector);
 
 /* The least margin with which an event is answered with a class. `staer_listen` takes it from the
- * weights. A higher one gives fewer false alarms and more misses. */
+ * weights. A higher one gives fewer false alarms and more misses. Once a learner has learnt
+ * something, both functions use the threshold of its head, which grows with each new class. */
 int64_t staer_threshold(const staer_detector *detector);
 void staer_set_threshold(staer_detector *detector, int64_t margin);
+#endif
+
+#ifdef STAER_LEARNS
+/* A learner learns new classes from a few examples, and adapts known ones to their user. The
+ * weights stay as they are. Once it has an example, its head answers for all classes, also in a
+ * detector. New classes follow those of the weights, in the order of their names' bytes, so their
+ * indices and the addresses of their names change when a class is added or removed.
+ *
+ * Until `staer_learn` has succeeded, the functions that return a status return STAER_NO_RULE. One
+ * that fails changes nothing. */
+
+typedef struct {
+    char name[STAER_NAME_BYTES];
+    uint32_t examples, squares[2];
+    uint16_t low[(STAER_FEATURES + 7) / 8 * 8]; /* each feature's sum has 20 bits */
+    uint8_t high[(STAER_FEATURES + 7) / 8 * 4];
+} staer_lesson;
+
+/* All the RAM of a learner, apart from its `staer_net`. Its fields are private to the library. */
+struct staer_learner {
+    int64_t sums[1 + STAER_MAX_CLASSES + STAER_NEW_CLASSES], lead;
+    staer_net *net;
+    const uint8_t *rule;
+    struct {
+        uint32_t header[7];
+        int32_t count;
+        staer_lesson lessons[STAER_NEW_CLASSES];
+    } state;
+    int32_t classes, indices[STAER_NEW_CLASSES]; /* each lesson's class */
+    int32_t vector[STAER_FEATURES], along[STAER_MAX_DIRECTIONS];
+    int32_t latest; /* the lesson that took `example`, or STAER_NOTHING */
+    staer_feature example[STAER_FEATURES];
+    int8_t rows[STAER_NEW_CLASSES][STAER_FEATURES];
+};
+
+/* rule.bin, compiled in. Firmware that doesn't learn needn't link staer_rule.c. It has 0 bytes if
+ * the bundle lacks the statistics of a class. */
+extern const uint32_t staer_rule[];
+extern const uint32_t staer_rule_bytes;
+
+/* Empties the learner, attaches it to `net`, and resets that. Call it after each `staer_load`,
+ * and before `staer_listen`. The rule must come from the same export as the weights, and is read in
+ * place as they are. Returns STAER_OK, STAER_NO_WEIGHTS, STAER_NO_RULE, STAER_WRONG_VERSION,
+ * STAER_DAMAGED or STAER_WRONG_NETWORK. */
+staer_status staer_learn(staer_learner *learner, staer_net *net, const void *rule, uint32_t bytes);
+
+/* Learns the sample that the net has just finished as an example of the class `name`, which is
+ * UTF-8 and is copied. Call it after `staer_run` or `staer_finish`, or between STAER_DETECTED and
+ * the detector's next call. The name of one of the weights' classes adapts that class, which also
+ * takes one of the STAER_NEW_CLASSES places. Returns STAER_OK, STAER_WRONG_NAME, STAER_NO_EXAMPLE
+ * or STAER_FULL. A class is full when a feature has counted 2^20 spikes, which with 50 steps and
+ * single spikes takes over 20,000 examples. */
+staer_status staer_teach(staer_learner *learner, const char *name);
+
+/* Takes back the last example, and its class if that was its only one. Returns STAER_NO_EXAMPLE if
+ * nothing was taught since the last `staer_undo`, `staer_forget` or `staer_restore`. */
+staer_status staer_undo(staer_learner *learner);
+
+/* Drops all examples of a class: a new class is gone, and an adapted one is as in the weights.
+ * Returns STAER_NO_EXAMPLE if the learner has none. */
+staer_status staer_forget(staer_learner *learner, const char *name);
+
+/* The number of examples that the learner has of a class. */
+uint32_t staer_examples(const staer_learner *learner, const char *name);
+
+/* The index of another class that the taught class `name` can't be told from, or STAER_NOTHING.
+ * Ask after about five examples. It costs about as much as `staer_teach`. */
+int32_t staer_too_like(staer_learner *learner, const char *name);
+
+/* All that the learner has learnt, with a version and a checksum, for `staer_restore` and for
+ * `staer teach --state`. `bytes` gets its length: a multiple of 4, up to STAER_STATE_ROOM. It lies
+ * inside the learner, and is valid until that changes. Before `staer_learn`, it is a null pointer. */
+const void *staer_state(staer_learner *learner, uint32_t *bytes);
+
+/* Replaces what the learner has learnt with a copy of `state`, which may have any alignment.
+ * `bytes` may reach past its end. Returns STAER_OK, STAER_NO_STATE, STAER_WRONG_VERSION,
+ * STAER_DAMAGED, STAER_FULL, or STAER_WRONG_NETWORK if it was learnt on another backbone. */
+staer_status staer_restore(staer_learner *learner, const void *state, uint32_t bytes);
 #endif
 
 #ifdef __cplusplus

@@ -4,7 +4,8 @@
  *     each layer   a byte of flags, a byte for its form and two zeros; each of its constants and
  *                  its bias, in words; the weights of each input, in bytes
  *                  (an adaptive layer has its constants neuron after neuron instead)
- *     the head     16 bits for each channel and class, channel after channel
+ *     the head     16 bits for each channel and class, channel after channel; in taught weights,
+ *                  whose topology is STAER_FEATURE_TOPOLOGY, for each feature and class
  *     the names    each ends in a zero
  *     zeros        96 or more, which a kernel may read
  *     the detector a word for each name in its enumeration below, if the bundle has a detector

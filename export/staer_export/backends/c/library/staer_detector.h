@@ -24,7 +24,7 @@ static staer_status judge(staer_detector *d, staer_time now, uint32_t tick) {
     staer_detection *found = &d->detection;
     found->margin = classes * sums[best] - total;
     found->answer = stands_out(&d->gate) ? STAER_UNKNOWN : STAER_NOTHING;
-    if (found->margin >= d->threshold) found->answer = best;
+    if (found->margin >= staer_threshold(d)) found->answer = best;
     found->start = now - (staer_time)d->gate.age * tick;
     found->end = now - (staer_time)d->gate.quiet * tick;
     found->answered = now;
@@ -67,6 +67,21 @@ const staer_detection *staer_detected(const staer_detector *detector) {
     return &detector->detection;
 }
 
-int64_t staer_threshold(const staer_detector *detector) { return detector->threshold; }
+int64_t staer_threshold(const staer_detector *detector) {
+#ifdef STAER_LEARNS
+    const staer_learner *l = detector->net ? taught(detector->net) : NULL;
+    if (l) return l->lead * l->classes;
+#endif
+    return detector->threshold;
+}
 
-void staer_set_threshold(staer_detector *detector, int64_t margin) { detector->threshold = margin; }
+void staer_set_threshold(staer_detector *detector, int64_t margin) {
+#ifdef STAER_LEARNS
+    staer_learner *l = detector->net ? taught(detector->net) : NULL;
+    if (l) {
+        l->lead = LEAST(MOST(margin, 0) / l->classes + (margin % l->classes > 0), MAX_LEAD);
+        return;
+    }
+#endif
+    detector->threshold = margin;
+}

@@ -39,6 +39,12 @@ INLINE int32_t word_at(const uint8_t *words, int32_t index) {
     return word;
 }
 
+INLINE int64_t long_at(const uint8_t *words, int32_t index) {
+    int64_t value;
+    memcpy(&value, words + 4 * index, 8);
+    return value;
+}
+
 INLINE int32_t value_at(const Frames *f, const uint8_t *row, int32_t i) {
     if (!f->bit_bytes) return word_at(row, i);
     return has_counts(f) ? row[f->bit_bytes + i] : row[i >> 3] >> (i & 7) & 1;

@@ -26,15 +26,18 @@ static void run_layer_slice(staer_net *net, const Node *node, int32_t part) {
 /* All the sample's steps must have ended. Call this with each slice from 0 to SLICES - 1. */
 static void run_slice(staer_net *net, int32_t slice) {
     const int32_t n = slice / STAER_STEPS, part = slice % STAER_STEPS;
+    if (n == NODE_COUNT) net->computed = part + 1;
+    if (n >= nodes_to_run(net) && reads_features(net)) return;
     if (n == NODE_COUNT) {
         if (!part) memset(net->sums, 0, sizeof net->sums);
         run_head(LAST, frame_of(net->arena, LAST, part), net->weights + header_word(net, HEAD_AT),
-                 header_word(net, CLASSES), logits_of(net));
-        net->computed = part + 1;
+                 header_word(net, CLASSES), net->sums + 1);
     } else if (NODES[n].operation == LAYER) {
         run_layer_slice(net, NODES + n, part);
     } else {
         clear_frame(net->arena, NODES[n].output, part);
         run_routing(net->arena, NODES + n, part);
     }
+    if (n != FEATURE_NODE || part < STAER_STEPS - 1) return;
+    for (int32_t step = 0; step < STAER_STEPS; step++) count_features(net, step);
 }

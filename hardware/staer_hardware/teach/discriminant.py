@@ -1,21 +1,15 @@
-"""Streaming LDA (Hayes and Kanan, 2020), with equal priors and a correction for few samples."""
+"""A linear discriminant in floating point: the head `lda`, and the distances behind "unknown"."""
 
 import math
 
 import numpy as np
 
-from staer_export.bundle.statistics import Statistics, Sums
+from staer_export.bundle.statistics import Statistics, augmentation_count
 from staer_export.passes.feature_layer import Graphs, with_feature_head
-
-# The directions in which each sample is shifted, to give it augmented copies.
-SHIFTS = ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
 
 SHRINKAGE = 0.3  # how far the covariance is moved toward a multiple of the identity
 # With one sample per class, the covariance comes only from augmentations, and mostly misleads.
 _ONE_SAMPLE_SHRINKAGE = 0.99
-# A taught class overlaps the trained ones, and would win their samples. So its squared distance
-# is increased by this share of the within-class spread, divided by √(its sample count).
-_MARGIN = 0.3
 _CONSTANT_RIDGE = 0.01  # regularises `constant_feature`, as a share of the mean variance
 # Features are far from Gaussian, and the plain logits would make every confidence 1.
 _TEMPERATURE = 12.0
@@ -39,44 +33,38 @@ def constant_feature(moments: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return np.linalg.solve(moments, mean)
 
 
-def augmentation_count(shift: int) -> int:
-    return len(SHIFTS) if shift else 1
-
-
-def covariance_of(sums: Sums, augmentations: int) -> np.ndarray:
-    assert sums.products is not None
-    rows = sums.samples * augmentations
-    return sums.products / rows - np.outer(sums.total / rows, sums.total / rows)
-
-
 class Discriminant:
-    """The linear discriminant that is fitted to `statistics`. Its classes are in sorted order."""
+    """LDA with equal priors, and a correction for few samples. Its classes are in sorted order.
+
+    Its covariance is that of the trained classes. Taught samples only move the means.
+    """
 
     def __init__(self, statistics: Statistics, corrected: bool = True) -> None:
         self.statistics, self.classes = statistics, statistics.classes
-        self._copies, taught = augmentation_count(statistics.shift), statistics.taught
-        sums = [statistics.of(label) for label in self.classes]
-        self._counts = np.array([each.samples for each in sums], np.float64)
-        self._means = np.array([each.total / (each.samples * self._copies) for each in sums])
+        self._copies = augmentation_count(statistics.shift)
+        self._covariance = statistics.covariance.astype(np.float64)
+        features = len(self._covariance)
+        self._counts = np.zeros(len(self.classes))
+        totals = np.zeros((len(self.classes), features))
+        for part, copies in ((statistics.trained, self._copies), (statistics.taught, 1)):
+            for label, sums in part.items():
+                self._counts[self.classes.index(label)] += sums.samples
+                totals[self.classes.index(label)] += sums.total / copies
+        self._means = totals / self._counts[:, None]
 
-        # Classes weigh equally, or thousands of old samples would outweigh twenty new ones.
-        self._parts = len(statistics.trained) + len(taught)
-        own = (covariance_of(taught[label], self._copies) for label in sorted(taught))
-        pooled = len(statistics.trained) * statistics.covariance.astype(np.float64)
-        self._covariance = sum(own, pooled) / self._parts
-        self._identity = np.eye(len(pooled)) * (np.trace(self._covariance) / len(pooled) or 1)
-        self._shrinkage = SHRINKAGE if self._counts.max() > 1 else _ONE_SAMPLE_SHRINKAGE
+        self._identity = np.eye(features) * (np.trace(self._covariance) / features or 1)
+        are_single = {sums.samples for sums in statistics.trained.values()} == {1}
+        self._shrinkage = _ONE_SAMPLE_SHRINKAGE if are_single else SHRINKAGE
         self._shrunk = (1 - self._shrinkage) * self._covariance + self._shrinkage * self._identity
         self._whiten = np.linalg.inv(np.linalg.cholesky(self._shrunk)).T
         self._whitened = self._means @ self._whiten
         # The error in a mean of n samples adds `_spread / n` to each squared distance from it.
         self._spread = corrected * np.vdot(self._covariance @ self._whiten, self._whiten)
         is_trained = np.isin(self.classes, list(statistics.trained))
-        self.margins = ~is_trained * _MARGIN * self._spread / np.sqrt(self._counts)
         self._landmarks = is_trained | (not statistics.calibrates_alone)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """Squared Mahalanobis distances, `[N, classes]`. The least, with `margins` added, wins."""
+        """Squared Mahalanobis distances, `[N, classes]`."""
         squared = _squared_distances(features @ self._whiten, self._whitened)
         return squared - self._spread / self._counts
 
@@ -90,40 +78,34 @@ class Discriminant:
         counted = self._landmarks & is_other | (len(self.classes) == 1)
         return (lengths.min(axis=1) / lengths.mean(axis=1, where=counted)).astype(np.float32)
 
-    def left_out(self, label: str, part: Sums, recording: np.ndarray) -> np.ndarray:
-        """Compute `distances` for a recording as if it had not been among the samples of `part`.
+    def left_out(self, label: str, recording: np.ndarray, in_covariance: bool) -> np.ndarray:
+        """Compute `distances` for a recording as if it had not been among its class's samples.
 
         The covariance loses a term of low rank, so Woodbury's identity saves inverting it again.
         The shrinkage target and the other samples' weights in the covariance stay as they are.
         """
-        own, gone, rows = self.classes.index(label), len(recording), part.samples * self._copies
-        augmented = recording.reshape(-1, recording.shape[2]) @ self._whiten
-        counts, means = self._counts.copy(), self._whitened.copy()
+        own, (gone, copies, _) = self.classes.index(label), recording.shape
+        augmented = recording.reshape(gone * copies, -1) @ self._whiten
+        counts, means, plain = self._counts.copy(), self._whitened.copy(), augmented[::copies]
         counts[own] -= gone
         means[own] += (means[own] - augmented.mean(axis=0)) * gone / counts[own]
+        squared = _squared_distances(plain, means) - self._spread / counts
+        if not in_covariance:
+            return squared
 
-        lost = augmented - part.total / rows @ self._whiten
-        if gone < part.samples:  # the remaining samples have a mean of their own
-            lost += (math.sqrt(part.samples / (part.samples - gone)) - 1) * lost.mean(axis=0)
-        weight = (1 - self._shrinkage) / (self._parts * rows)
+        lost, samples = augmented - self._whitened[own], self._counts[own]
+        # The remaining samples have a mean of their own.
+        lost += (math.sqrt(samples / counts[own]) - 1) * lost.mean(axis=0)
+        weight = (1 - self._shrinkage) / (len(self.statistics.trained) * samples * copies)
         inner = np.linalg.cholesky(np.eye(len(lost)) / weight - lost @ lost.T)
         regained = np.linalg.solve(inner, lost).T
-        plain = augmented[:: self._copies]
-        squared = _squared_distances(plain, means)
-        squared += _squared_distances(plain @ regained, means @ regained)
-        return squared - self._spread / counts
+        return squared + _squared_distances(plain @ regained, means @ regained)
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights and biases that pick the same class as `distances` with `margins`."""
+        """Weights and biases that pick the class with the least of `distances`."""
         weight, bias = solve_lda(self._means, self._shrunk)
-        bias += (self._spread / self._counts - self.margins) / 2
+        bias += self._spread / self._counts / 2
         return weight, bias - bias.mean()
-
-    def typical_lead(self) -> float:
-        """The median over the classes of how far the best logit of their mean exceeds the mean."""
-        weight, bias = self.affine()
-        logits = (self._means @ weight.T + bias) / _TEMPERATURE
-        return float(np.median(logits.max(axis=1) - logits.mean(axis=1)))
 
     def deployed(self, trained: Graphs, classes: list[str]) -> Graphs:
         """The network with this head, whose logits are in the order of `classes`."""
