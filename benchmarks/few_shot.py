@@ -59,14 +59,19 @@ def files_of(split, folder):
     return files
 
 
+def copied(files, folder):
+    for file in files:
+        (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder / file.parent.name)
+    return folder
+
+
 def taught(bundle, split, source, rows, out):
     """Teach from copies of the files where there are any, as a user would."""
-    examples = split.read(rows), split.labels[rows]
     if source.is_dir():
-        examples = out.with_suffix(".examples")
-        for file in files_of(split, source)[rows]:
-            (examples / file.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, examples / file.parent.name)
+        examples = copied(files_of(split, source)[rows], out.with_suffix(".examples"))
+    else:
+        examples = split.read(rows), split.labels[rows]
     return staer.teach(bundle, examples, out).bundle
 
 
@@ -106,17 +111,19 @@ def sessions(bundle, dataset, source, new, draw, folder):
 
 def by_the_tested_speaker(bundle, test, source, new, draw, folder):
     """Each speaker teaches with five takes of each new word, and is scored on their other clips."""
-    speakers = np.array([file.name.partition("_")[0] for file in files_of(test, source / "test")])
-    scores = []
+    files, scores = files_of(test, source / "test"), []
+    speakers = np.array([file.name.partition("_")[0] for file in files])
     for speaker in np.unique(speakers):
         own = np.flatnonzero(speakers == speaker)
         rows = own[drawn(test.labels[own], new, [int(speaker), draw])]
-        rest = test.select(np.setdiff1d(own, rows))
-        right = hits(taught(bundle, test, source / "test", rows, folder / f"own{speaker}"), rest)
+        rest = test.select(others := np.setdiff1d(own, rows))
+        after = taught(bundle, test, source / "test", rows, folder / f"own{speaker}")
+        clips = by_age(hits(after, rest), rest, new)
+        stream = in_a_stream(after, copied(files[others], folder / speaker / "test").parent, new)
         before = percent(hits(bundle, rest.of_classes(bundle.manifest.classes)))
-        scores.append([before, *map(by_age(right, rest, new).get, ("old", "new"))])
-    means = np.mean(scores, axis=0).round(2).tolist()
-    return dict(zip(("old_before", "old", "new"), means, strict=True))
+        scores.append([before, clips["old"], clips["new"], stream["old"], stream["new"]])
+    keys = "old_before", "old", "new", "stream_old", "stream_new"
+    return dict(zip(keys, np.mean(scores, axis=0).round(2).tolist(), strict=True))
 
 
 def in_a_stream(bundle, data, new):

@@ -387,7 +387,7 @@ class LearningSettings(Settings):
     )
     head_layer: str | None = setting(
         None,
-        "The feature layer that `teach`'s head reads",
+        "The feature layer that a taught or `lda` head reads",
         chosen="the end of the second-last stage",
     )
     head_grid: int | None = setting(

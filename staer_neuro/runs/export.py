@@ -197,7 +197,9 @@ class TaskTeaching:
             return self._exported.statistics
         recipe = self._recipe
         try:
-            feature_layer = choose_feature_layer(graph, recipe.head_layer, recipe.head_grid)
+            feature_layer = choose_feature_layer(
+                graph, recipe.head_layer, recipe.head_grid, recipe.head == "lda"
+            )
         except ExportError:  # no layer suits a head, which `teach` will explain
             return None
         if self.train:

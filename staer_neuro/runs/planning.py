@@ -284,7 +284,9 @@ def _check_feature_head(recipe: Recipe, trial: TrialExport, has_aligner: bool) -
     except ExportError as error:
         raise ExportError(f"The `lda` head learns from the integer network. {error}") from None
     integer = graphs.by_target[INTEGER.name]
-    feature_layer = choose_feature_layer(integer, recipe.head_layer, recipe.head_grid)
+    feature_layer = choose_feature_layer(
+        integer, recipe.head_layer, recipe.head_grid, recipe.head == "lda"
+    )
     shape = len(trial.graph.head.weight), feature_layer.features(integer)
     weight = initial_weights(shape, np.random.default_rng(0))
     floats, integer = with_feature_head(Graphs(trial.graph, integer), feature_layer, weight)

@@ -26,6 +26,8 @@ from staer_export.backends.c.blob import blob_bytes
 from staer_export.backends.c.detector import block_of
 from staer_export.bundle.detector import CameraClock, Detector, margins_of
 from staer_export.graph import INPUT, Pool
+from staer_export.integer import IntegerHead
+from staer_export.passes.feature_layer import FeatureLayer, features_graph
 from staer_frontend.gate import Gate
 from staer_hardware.backends.c.build import Machine, machine_named
 from staer_hardware.backends.c.detecting import CDetectingRuntime, CDetectingSignalRuntime
@@ -158,6 +160,19 @@ def test_each_event_gets_pythons_times_answer_and_sums(name):
     threshold = int(margins[-len(margins) // 4])
     found = assert_like_python(name, stream, 20, threshold=threshold, idle_us=777)
     assert {min(each.answer, 0) for each in found} == {0, IS_UNKNOWN, IS_NOTHING}
+
+
+@pytest.mark.parametrize("name", ["sensor", *CAMERAS])
+def test_a_head_on_the_first_layers_features_answers_events_as_in_python(name):
+    model, stream = model_named(name), stream_for(name)
+    layer = FeatureLayer(model.graph.firing[0], 2)
+    weight = 2 * np.random.default_rng(0).integers(-99, 99, (3, layer.features(model.graph)), "i2")
+    graph = replace(features_graph(model.graph, layer), head=IntegerHead(weight, 1.0))
+    learning = c.Learning(model.graph, layer, True)
+    taught = replace(model, graph=graph, classes=list("abc"), learning=learning)
+    found = runtime_for(name, SANITISED, taught).listen(stream).found
+    assert found == StreamDetector(IntegerRuntime(graph), bundle_of(name)).found_in(stream)
+    assert len({each.sums for each in found}) > 2
 
 
 def test_every_setting_of_the_gate_reaches_the_weights():

@@ -19,6 +19,7 @@ from graphs import (
     random_samples,
     recurrent_graph,
 )
+from manual import code_in
 from staer_datasets import Split
 from staer_export import BundleError
 from staer_export.backends.c import Learning
@@ -301,6 +302,35 @@ def test_ten_thousand_examples_of_one_class_overflow_nothing():
     )
     row = MODEL.learning.statistics.rule.row(examples)
     assert learnt.sums[-1][-1] == 2 * features_of(MODEL, samples)[-1] @ row
+
+
+def test_the_manuals_firmware_learns_a_class_and_warns_of_its_twin(tmp_path):
+    (code,) = code_in("learning-in-firmware.md", "## Teaching a class", "c")
+    sources, warned = written(MODEL, tmp_path), "char warned[64];"
+    warned += "void warn(const char *a, const char *b) { (void)a; strcpy(warned, b); }"
+    (sources / "main.c").write_text(f"#include <string.h>\n{code}{warned}\n")
+    call(
+        "cc",
+        *WARNINGS,
+        "-shared",
+        "-fPIC",
+        *sources.glob("*.c"),
+        "-Wl,-Bsymbolic",
+        "-o",
+        tmp_path / "it.so",
+    )
+    firmware = ctypes.CDLL(str(tmp_path / "it.so"))
+    firmware.on_sample.restype, said = (
+        ctypes.c_char_p,
+        (ctypes.c_char * 64).in_dll(firmware, "warned"),
+    )
+    firmware.on_start()
+    for sample in A[:5]:
+        firmware.on_example(sample.tobytes(), 8, b"new")
+    assert firmware.on_sample(A[5].tobytes(), 8) == b"new" and not said.value
+    for sample in A[5:]:
+        firmware.on_example(sample.tobytes(), 8, b"twin")
+    assert said.value == b"new"
 
 
 POWER_CUTS = r"""

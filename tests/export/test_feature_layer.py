@@ -93,6 +93,11 @@ def test_by_default_the_stage_before_the_last_is_read_in_cells_that_stay_few(set
     assert choose_feature_layer(graph_for(settings, (1, 24, 24))) == expected
 
 
+def test_the_head_lda_gets_more_cells_than_firmware_would_choose():
+    settings = NetworkSettings(steps=2, mean=[0], std=[1], network="convnet", width=80)
+    assert choose_feature_layer(graph_for(settings, (1, 24, 24)), for_lda=True).grid == 3
+
+
 def test_a_large_map_gets_cells_whose_counts_fit_a_byte_and_too_many_are_refused():
     ones = np.ones((1, 1, 1, 64, 64), np.uint8)
     assert features_of(copying(64, 64), FeatureLayer("all", 4), ones).max() == 2 * 15 * 15

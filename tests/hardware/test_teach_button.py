@@ -1,5 +1,6 @@
 """The example firmware with a "teach" button, on an emulated Cortex-M4 that is really reset."""
 
+import ctypes
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from test_detecting import RATE, WORDS, train_words
 
 import staer_neuro as staer
 from conftest import made_once
-from firmware import WARNINGS, call, needs
+from firmware import WARNINGS, Library, call, needs
 from staer_datasets import Split
 from staer_datasets.settings import ReadingSettings
 from staer_datasets.sources.simulated_words import spoken
@@ -66,3 +67,17 @@ def test_it_learns_a_word_and_knows_it_after_a_reset_and_at_home(shared, tmp_pat
     found = staer.detect(taught, after, rate=RATE)
     assert [f"heard {each.label}" for each in found] == said[-4:]
     assert staer.detect(taught, after, "c", rate=RATE) == found
+
+    # Restored on the host, the state gives the taught bundle's threshold.
+    library, learner, listener = (
+        Library(bundle.path / "c", tmp_path / "host"),
+        *((ctypes.c_int64 * 8192)() for _ in range(2)),
+    )
+    library.c.staer_threshold.restype, rule = ctypes.c_int64, bundle.file("c/rule.bin").read_bytes()
+    library.c.staer_learn(learner, library.net, rule, len(rule))
+    library.c.staer_listen(listener, library.net)
+    assert library.c.staer_threshold(listener) == bundle.manifest.detector.threshold
+    library.c.staer_restore(learner, state.encoded(), len(state.encoded()))
+    assert library.c.staer_threshold(listener) == taught.manifest.detector.threshold
+    library.c.staer_set_threshold(listener, ctypes.c_int64(1001))
+    assert library.c.staer_threshold(listener) == 1005  # a multiple of the five classes

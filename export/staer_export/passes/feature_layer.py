@@ -61,7 +61,7 @@ class FeatureLayer:
 
 
 def choose_feature_layer(
-    graph: Topology, layer: str | None = None, grid: int | None = None
+    graph: Topology, layer: str | None = None, grid: int | None = None, for_lda: bool = False
 ) -> FeatureLayer:
     """Choose a `layer` or `grid` that is None. Raise ExportError if the result is unusable."""
     if not graph.firing:
@@ -71,7 +71,7 @@ def choose_feature_layer(
             f"`head_layer` can't be {layer!r}. Choose from {', '.join(graph.firing)}."
         )
     layer = layer or _usual_layer(graph)
-    feature_layer = FeatureLayer(layer, grid or _usual_grid(graph, layer))
+    feature_layer = FeatureLayer(layer, grid or _usual_grid(graph, layer, for_lda))
     if (features := feature_layer.features(graph)) > MAX_FEATURES:
         raise ExportError(
             f"Layer {layer} gives a head {features} features, and the most is {MAX_FEATURES}. "
@@ -87,11 +87,10 @@ def early_feature_layer(graph: Topology) -> FeatureLayer:
     return FeatureLayer(layer, _finest_grid(graph, layer, _FINE_GRID))
 
 
-def _usual_grid(graph: Topology, layer: str) -> int:
-    """The finest grid that suits firmware. A wide layer still gets 2×2 cells, for accuracy."""
-    return max(
-        _finest_grid(graph, layer, _USUAL_GRID, _FIRMWARE_FEATURES), _finest_grid(graph, layer, 2)
-    )
+def _usual_grid(graph: Topology, layer: str, for_lda: bool) -> int:
+    """The finest grid that suits firmware, but at least 2×2. The head `lda` gains from more."""
+    for_firmware = _finest_grid(graph, layer, _USUAL_GRID, _FIRMWARE_FEATURES)
+    return max(for_firmware, _finest_grid(graph, layer, _USUAL_GRID if for_lda else 2))
 
 
 def _finest_grid(graph: Topology, layer: str, most: int, features: int = _USUAL_FEATURES) -> int:

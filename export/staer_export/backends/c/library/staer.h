@@ -309,7 +309,8 @@ const staer_detection *staer_detected(const staer_detector *detector);
 
 /* The least margin with which an event is answered with a class. `staer_listen` takes it from the
  * weights. A higher one gives fewer false alarms and more misses. Once a learner has learnt
- * something, both functions use the threshold of its head, which grows with each new class. */
+ * something, both functions use the threshold of its head. That is rounded up to a multiple of the
+ * number of classes, and grows with each new one. */
 int64_t staer_threshold(const staer_detector *detector);
 void staer_set_threshold(staer_detector *detector, int64_t margin);
 #endif
