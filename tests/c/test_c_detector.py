@@ -169,10 +169,20 @@ def test_a_head_on_the_first_layers_features_answers_events_as_in_python(name):
     weight = 2 * np.random.default_rng(0).integers(-99, 99, (3, layer.features(model.graph)), "i2")
     graph = replace(features_graph(model.graph, layer), head=IntegerHead(weight, 1.0))
     learning = c.Learning(model.graph, layer, True)
-    taught = replace(model, graph=graph, classes=list("abc"), learning=learning)
-    found = runtime_for(name, SANITISED, taught).listen(stream).found
-    assert found == StreamDetector(IntegerRuntime(graph), bundle_of(name)).found_in(stream)
-    assert len({each.sums for each in found}) > 2
+
+    def in_python(threshold, taught):
+        changes = {"calibration": ((1, threshold),), "taught": taught}
+        detector = model.detector.model_copy(update=changes)
+        listener = StreamDetector(IntegerRuntime(graph), bundle_of(name), detector)
+        return detector, listener.found_in(stream)
+
+    # This threshold is just out of reach for some events, unless their class counts as taught.
+    sums = np.array([each.sums for each in in_python(0, 0)[1]])
+    threshold = int(margins_of(sums[sums.argmax(axis=1) > 0]).max()) + 1
+    detector, expected = in_python(threshold, 2)
+    taught = replace(model, graph=graph, classes=list("abc"), learning=learning, detector=detector)
+    assert runtime_for(name, SANITISED, taught).listen(stream).found == expected
+    assert expected != in_python(threshold, 0)[1] and len(np.unique(sums, axis=0)) > 2
 
 
 def test_every_setting_of_the_gate_reaches_the_weights():

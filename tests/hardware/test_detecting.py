@@ -192,6 +192,7 @@ def test_a_taught_bundle_still_detects_and_forgetting_restores_its_threshold(bun
     taught = staer.teach(bundle, tmp_path / "new", tmp_path / "taught").bundle
     found = staer.detect(taught, speech([*WORDS, "i-a-u"])[0], rate=RATE, false_alarms_per_hour=4)
     assert sum(f.label == word for f, word in zip(found, [*WORDS, "i-a-u"], strict=True)) >= 4
+    assert taught.manifest.detector.taught == 1
     back = staer.teach(taught, None, tmp_path / "back", forget="i-a-u").bundle
     assert back.manifest.detector == bundle.manifest.detector != taught.manifest.detector
 

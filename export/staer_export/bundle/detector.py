@@ -48,6 +48,7 @@ class Detector(BaseModel):
     calibration: Calibration
     rule_calibration: Calibration | None = None  # the same, over its classes, for a taught head
     factor: int = Field(1, ge=1)  # on `calibration`: a taught head's number of classes
+    taught: NonNegativeInt = 0  # this many classes at the end were taught, and never trained
 
     @property
     def threshold(self) -> int:
@@ -56,6 +57,14 @@ class Detector(BaseModel):
         least = math.ceil(np.interp(self.false_alarms_per_hour, rates, margins))
         # A margin of 0 favours no class, and a head of one class gives no other.
         return min(self.factor * max(1, least), MAX_MARGIN)
+
+    def margins(self, sums: np.ndarray) -> np.ndarray:
+        """The margins that are held against the threshold.
+
+        The network wasn't trained to set a taught class apart, so its margin counts a quarter more.
+        """
+        margins, is_taught = margins_of(sums), sums.argmax(axis=-1) >= sums.shape[-1] - self.taught
+        return margins + is_taught * (margins // 4)
 
     def allowing(self, false_alarms_per_hour: float | None) -> Self:
         rate = false_alarms_per_hour or self.false_alarms_per_hour

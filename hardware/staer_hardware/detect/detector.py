@@ -14,7 +14,7 @@ from staer_datasets.preprocessing import EventInput, SignalInput, parse_preproce
 from staer_datasets.progress import log
 from staer_datasets.streams import LongRecording
 from staer_export import Bundle, BundleError
-from staer_export.bundle.detector import Detector, logits_per_sum, margins_of
+from staer_export.bundle.detector import Detector, logits_per_sum
 
 from ..backends.integer.runtime import IntegerRuntime
 from ..predict import softmax
@@ -173,7 +173,7 @@ class StreamDetector:
         found, size = [], self.runtime.batch_size
         for part in (heard[start : start + size] for start in range(0, len(heard), size)):
             sums = sums_of(self.runtime, np.stack([each.sample for each in part]), self.unit)
-            is_known = margins_of(sums) >= self.detector.threshold
+            is_known = self.detector.margins(sums) >= self.detector.threshold
             for each, own, knows in zip(part, sums, is_known, strict=True):
                 otherwise = IS_UNKNOWN if each.stands_out else IS_NOTHING
                 answer = int(own.argmax()) if knows else otherwise

@@ -12,7 +12,6 @@ from staer_datasets.progress import first_few, log, quiet
 from staer_datasets.settings import ReadingSettings
 from staer_datasets.streams import LongRecording, load_test_streams, open_recordings, play_clips
 from staer_export import Bundle
-from staer_export.bundle.detector import margins_of
 
 from ..evaluate import known_samples, load_test_split
 from .detector import IS_NOTHING, StreamDetector, stream_input, times_of
@@ -70,7 +69,7 @@ def score_detector(
             Answer(
                 *times_of(found, recording.rate, recording.start_us),
                 nearest=classes[int(np.argmax(found.sums))],
-                score=int(margins_of(np.array(found.sums))) * unit,
+                score=int(detector.detector.margins(np.array(found.sums))) * unit,
                 is_silent=found.answer == IS_NOTHING,
             )
             for found in detector.found_in(recording)

@@ -1,6 +1,7 @@
 """Writes the new bundle after classes have been taught or forgotten."""
 
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,8 @@ def write_taught_bundle(
     if calibrated and manifest.detector:
         if statistics and statistics.taught:
             detector = calibrated.for_rule(len(classes), statistics.typical_lead)
+            untrained = takewhile(lambda label: label not in statistics.trained, reversed(classes))
+            detector = detector.model_copy(update={"taught": len(list(untrained))})
         else:  # the samples that it was calibrated on are gone, so it keeps its proportion
             typical = calibrated.typical_margin * len(classes) / len(teaching.trained_classes)
             detector = calibrated.scaled_to(round(typical))

@@ -69,7 +69,8 @@ def blob_of(
     head_at, inputs = _START.size + _REST.size + len(layers), (graph.input_limit, graph.input_shift)
     summed = _REST.pack(topology, len(classes), head_at, *inputs, *scale_words(head.scale))
     summed += layers + weights.tobytes() + _names(classes)
-    summed += bytes(_SPARE_BYTES + -len(summed) % 4) + (block_of(detector) if detector else b"")
+    summed += bytes(_SPARE_BYTES - 4 + -len(summed) % 4)
+    summed += struct.pack("<i", detector.taught) + block_of(detector) if detector else bytes(4)
     return sealed(b"STAR", WEIGHTS_VERSION, summed)
 
 

@@ -11,7 +11,7 @@ DIGESTS = {
     4: "b3464044cb10c7d07b964f0ca21afcb8442f543f428cd867943b03cdb3d1aa87",
     5: "c8275fd0744fa944240d1572619538acea29e6a81192269ea81dfdaa4b04db60",
     6: "20e9c964539442a8f5a60118b5b9ac545262a071ab80776b36e61858e6ba97a2",
-    7: "95a5f9c10499a45e6b0c37fc2d54386e01a89714af76787c9dcf0b5c7c074ab4",
+    7: "096b072eac030de8a5fa08c4b4ab3a2ecd5d734b4a7aca3ddc211def825e918d",
 }
 SOURCES_VERSION = max(DIGESTS)
 WEIGHTS_VERSION = 1  # of weights.bin; it rises when older firmware would misread the file

@@ -221,7 +221,9 @@ typedef uint64_t staer_time; /* samples of each channel since `staer_listen` */
 #endif
 
 typedef struct {
-    int64_t margin;        /* the largest sum times the number of classes, less all the sums */
+    /* The largest sum times the number of classes, less all the sums. It is a quarter more if that
+     * sum's class was taught, and never trained. */
+    int64_t margin;
     staer_time start, end; /* the end is exclusive */
     staer_time answered;   /* when the gate knew that the event was over */
     int32_t answer;        /* a class's index, or STAER_UNKNOWN */

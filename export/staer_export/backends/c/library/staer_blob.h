@@ -7,7 +7,8 @@
  *     the head     16 bits for each channel and class, channel after channel; in taught weights,
  *                  whose topology is STAER_FEATURE_TOPOLOGY, for each feature and class
  *     the names    each ends in a zero
- *     zeros        96 or more, which a kernel may read
+ *     padding      96 bytes or more, which a kernel may read; all zeros but the last word, which
+ *                  tells a detector how many classes at the end were taught and never trained
  *     the detector a word for each name in its enumeration below, if the bundle has a detector
  */
 #ifndef STAER_BLOB_H

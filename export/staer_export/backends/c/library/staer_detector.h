@@ -11,6 +11,12 @@
 #define WATCH_EVENT(detector) ((void)0)
 #endif
 
+/* The index of the first class that was taught and never trained. */
+static int32_t first_taught(const staer_net *net) {
+    const int32_t before_block = header_word(net, LENGTH) / 4 - DETECTOR_WORDS - 1;
+    return header_word(net, CLASSES) - header_word(net, before_block);
+}
+
 /* Ends the event whose sums are in the net. `now` is when its last tick ended. */
 static staer_status judge(staer_detector *d, staer_time now, uint32_t tick) {
     const int64_t *sums = logits_of(d->net);
@@ -23,6 +29,7 @@ static staer_status judge(staer_detector *d, staer_time now, uint32_t tick) {
     }
     staer_detection *found = &d->detection;
     found->margin = classes * sums[best] - total;
+    if (best >= first_taught(d->net)) found->margin += found->margin / 4;
     found->answer = stands_out(&d->gate) ? STAER_UNKNOWN : STAER_NOTHING;
     if (found->margin >= staer_threshold(d)) found->answer = best;
     found->start = now - (staer_time)d->gate.age * tick;
