@@ -8,6 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from drawn_features import WIDTH, drawn, statistics_of
 from staer_hardware.teach.discriminant import SHRINKAGE, Discriminant
+from staer_hardware.teach.unknown import _threshold_of_few
 
 
 def test_without_the_correction_it_is_scikit_learns_with_equal_priors():
@@ -76,3 +77,9 @@ def test_leaving_a_taught_sample_out_equals_never_teaching_it():
     found = Discriminant(statistics_of(by_class, 2)).left_out("2", by_class[2][:1], False)
     without = Discriminant(statistics_of([*by_class[:2], by_class[2][1:]], 2))
     np.testing.assert_allclose(found, without.distances(by_class[2][:1, 0]), 1e-6)
+
+
+def test_a_threshold_from_five_scores_is_exceeded_less_often_than_their_largest():
+    scores = np.random.default_rng(0).normal(0.5, 0.05, (2000, 6))
+    limits = np.array([_threshold_of_few(row[:5], 0.05) for row in scores])
+    assert (scores[:, 5] > limits).mean() < 0.1 < 0.15 < (scores.argmax(axis=1) == 5).mean()

@@ -1,6 +1,7 @@
 """Out-of-distribution detection: a sample is "unknown" if it is far from every class."""
 
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -73,10 +74,17 @@ def _thresholds(bundle: Bundle, statistics: Statistics, rate: float) -> dict[str
             f"{100 * rate:g}%. Expect about {100 / (count + 1):.1f}%."
         )
     shared = _threshold(stored, rate)
-    own = {
-        c: _threshold([each.ood_scores], rate) for c, each in taught.items() if len(each.ood_scores)
-    }
+    own = {c: _threshold_of_few(s.ood_scores, rate) for c, s in taught.items() if len(s.ood_scores)}
     return {label: max(shared, own.get(label, 0)) for label in classes}
+
+
+def _threshold_of_few(scores: np.ndarray, rate: float) -> float:
+    """The largest of five scores is exceeded by one sample in six, so extrapolate beyond it."""
+    seen, count = _threshold([scores], rate), len(scores)
+    if count < 2 or count * rate >= 1:
+        return seen
+    reach = NormalDist().inv_cdf(1 - rate) * np.sqrt(1 + 1 / count)
+    return max(seen, float(scores.mean() + reach * scores.std(ddof=1)))
 
 
 def _threshold(by_class: list[np.ndarray], rate: float) -> float:

@@ -34,7 +34,7 @@ _CODE_BYTES = 11400
 _EVENT_CODE_BYTES = 640
 _FRONT_END_CODE_BYTES = {"mel": 1500, "scaling": 520}
 _DETECTOR_CODE_BYTES = {"mel": 2100, "scaling": 2050, "layers": 2900, "steps": 1950}
-_FEATURE_CODE_BYTES, _LEARNER_CODE_BYTES = 1200, 4800
+_FEATURE_CODE_BYTES, _LEARNER_CODE_BYTES = 1400, 4800
 _FIELD_BYTES = 40  # the size of a `staer_net` without its logits and its arena
 _NOTE = (
     "The library alone, with one copy of the weights: your own code and a later task's weights "
