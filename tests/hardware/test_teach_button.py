@@ -1,6 +1,5 @@
 """The example firmware with a "teach" button, on an emulated Cortex-M4 that is really reset."""
 
-import ctypes
 import shutil
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from test_detecting import RATE, WORDS, train_words
 
 import staer_neuro as staer
 from conftest import made_once
-from firmware import WARNINGS, Library, call, needs
+from firmware import WARNINGS, call, needs
 from staer_datasets import Split
 from staer_datasets.settings import ReadingSettings
 from staer_datasets.sources.simulated_words import spoken
@@ -21,6 +20,24 @@ from staer_hardware.teach.statistics import Features
 
 NEW = "i-a-u"
 BOARD = Path(__file__).with_name("button_board.c")
+THRESHOLDS = """
+#include <stdio.h>
+#include "staer.c"
+int main(void) {
+    static staer_net net;
+    static staer_learner learner;
+    static staer_detector detector;
+    static char state[STAER_STATE_ROOM];
+    staer_load(&net, staer_weights, staer_weights_bytes);
+    staer_learn(&learner, &net, staer_rule, staer_rule_bytes);
+    staer_listen(&detector, &net);
+    printf("%lld ", (long long)threshold_of(&detector));
+    staer_restore(&learner, state, (uint32_t)fread(state, 1, sizeof state, stdin));
+    printf("%lld ", (long long)threshold_of(&detector));
+    staer_set_threshold(&detector, 2 * staer_threshold(&detector));
+    printf("%lld", (long long)threshold_of(&detector));
+}
+"""
 
 
 def recording(words, first_take):
@@ -68,16 +85,10 @@ def test_it_learns_a_word_and_knows_it_after_a_reset_and_at_home(shared, tmp_pat
     assert [f"heard {each.label}" for each in found] == said[-4:]
     assert staer.detect(taught, after, "c", rate=RATE) == found
 
-    # Restored on the host, the state gives the taught bundle's threshold.
-    library, learner, listener = (
-        Library(bundle.path / "c", tmp_path / "host"),
-        *((ctypes.c_int64 * 8192)() for _ in range(2)),
-    )
-    library.c.staer_threshold.restype, rule = ctypes.c_int64, bundle.file("c/rule.bin").read_bytes()
-    library.c.staer_learn(learner, library.net, rule, len(rule))
-    library.c.staer_listen(listener, library.net)
-    assert library.c.staer_threshold(listener) == bundle.manifest.detector.threshold
-    library.c.staer_restore(learner, state.encoded(), len(state.encoded()))
-    assert library.c.staer_threshold(listener) == taught.manifest.detector.threshold
-    library.c.staer_set_threshold(listener, ctypes.c_int64(1001))
-    assert library.c.staer_threshold(listener) == 1005  # a multiple of the five classes
+    # Restored on the host, the state gives the taught bundle's threshold, which the user can scale.
+    (main := tmp_path / "main.c").write_text(THRESHOLDS)
+    data = (bundle.path / f"c/staer_{name}.c" for name in ("weights", "rule"))
+    call("cc", "-I", bundle.path / "c", main, *data, "-o", tmp_path / "host")
+    printed = call(tmp_path / "host", input=state.encoded()).stdout.split()
+    thresholds = [each.manifest.detector.threshold for each in (bundle, taught)]
+    assert list(map(int, printed)) == [*thresholds, 2 * thresholds[1]]

@@ -22,7 +22,7 @@ from .settings import Sensor
 
 # After the first four words, as staer_rule.h names them.
 _HEADER = struct.Struct("<4s8siiqqqIq")
-_MAX_LEAD = 2**45
+_MAX_LEAD = 2**38  # so that no threshold overflows
 _FIELD_BYTES = 32  # of a `staer_learner` without its arrays
 
 

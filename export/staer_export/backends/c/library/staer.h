@@ -310,9 +310,8 @@ staer_status staer_listen_finish(staer_detector *detector);
 const staer_detection *staer_detected(const staer_detector *detector);
 
 /* The least margin with which an event is answered with a class. `staer_listen` takes it from the
- * weights. A higher one gives fewer false alarms and more misses. Once a learner has learnt
- * something, both functions use the threshold of its head. That is rounded up to a multiple of the
- * number of classes, and grows with each new one. */
+ * weights. A higher one gives fewer false alarms and more misses. A learner's head has margins
+ * on another scale, so it has a threshold of its own, which changes in proportion to this one. */
 int64_t staer_threshold(const staer_detector *detector);
 void staer_set_threshold(staer_detector *detector, int64_t margin);
 #endif
@@ -366,7 +365,7 @@ staer_status staer_learn(staer_learner *learner, staer_net *net, const void *rul
  * the detector's next call. The name of one of the weights' classes adapts that class, which also
  * takes one of the STAER_NEW_CLASSES places. Returns STAER_OK, STAER_WRONG_NAME, STAER_NO_EXAMPLE
  * or STAER_FULL. A class is full when a feature has counted 2^20 spikes, which with 50 steps and
- * single spikes takes over 20,000 examples. */
+ * single spikes takes over 20,000 examples. Even a blank sample is learnt. */
 staer_status staer_teach(staer_learner *learner, const char *name);
 
 /* Takes back the last example, and its class if that was its only one. Returns STAER_NO_EXAMPLE if

@@ -17,6 +17,23 @@ static int32_t first_taught(const staer_net *net) {
     return header_word(net, CLASSES) - header_word(net, before_block);
 }
 
+/* A learner's head has a threshold of its own, which follows the detector's in proportion. */
+static int64_t threshold_of(const staer_detector *d) {
+#ifdef STAER_LEARNS
+    const staer_learner *l = taught(d->net);
+    if (l) {
+        const int32_t block = header_word(d->net, LENGTH) / 4 - DETECTOR_WORDS;
+        const int64_t usual = long_at(d->net->weights, block + MARGIN_LOW);
+        const int64_t own = l->lead * l->classes;
+        if (d->threshold == usual) return own;
+        const int64_t asked = LEAST(MOST(d->threshold, 0), INT64_C(1) << 54);
+        const int64_t share = LEAST(256 * asked / usual, 256 * 64); /* in 256ths */
+        return own / 256 * share + own % 256 * share / 256;
+    }
+#endif
+    return d->threshold;
+}
+
 /* Ends the event whose sums are in the net. `now` is when its last tick ended. */
 static staer_status judge(staer_detector *d, staer_time now, uint32_t tick) {
     const int64_t *sums = logits_of(d->net);
@@ -31,7 +48,7 @@ static staer_status judge(staer_detector *d, staer_time now, uint32_t tick) {
     found->margin = classes * sums[best] - total;
     if (best >= first_taught(d->net)) found->margin += found->margin / 4;
     found->answer = stands_out(&d->gate) ? STAER_UNKNOWN : STAER_NOTHING;
-    if (found->margin >= staer_threshold(d)) found->answer = best;
+    if (found->margin >= threshold_of(d)) found->answer = best;
     found->start = now - (staer_time)d->gate.age * tick;
     found->end = now - (staer_time)d->gate.quiet * tick;
     found->answered = now;
@@ -74,21 +91,6 @@ const staer_detection *staer_detected(const staer_detector *detector) {
     return &detector->detection;
 }
 
-int64_t staer_threshold(const staer_detector *detector) {
-#ifdef STAER_LEARNS
-    const staer_learner *l = detector->net ? taught(detector->net) : NULL;
-    if (l) return l->lead * l->classes;
-#endif
-    return detector->threshold;
-}
+int64_t staer_threshold(const staer_detector *detector) { return detector->threshold; }
 
-void staer_set_threshold(staer_detector *detector, int64_t margin) {
-#ifdef STAER_LEARNS
-    staer_learner *l = detector->net ? taught(detector->net) : NULL;
-    if (l) {
-        l->lead = LEAST(MOST(margin, 0) / l->classes + (margin % l->classes > 0), MAX_LEAD);
-        return;
-    }
-#endif
-    detector->threshold = margin;
-}
+void staer_set_threshold(staer_detector *detector, int64_t margin) { detector->threshold = margin; }

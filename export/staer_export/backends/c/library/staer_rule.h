@@ -25,7 +25,6 @@ enum {
     LEAD_HIGH,
     RULE_WORDS
 };
-#define MAX_LEAD (INT64_C(1) << 45) /* no lead reaches this, and no threshold overflows */
 #define RULE_MAGIC_WORD 0x454c5552 /* "RULE" */
 
 /* Where the rule's record of one of the weights' classes starts, which is at its row. */
