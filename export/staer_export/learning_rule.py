@@ -1,4 +1,4 @@
-"""The rule by which `teach` and firmware learn a class, in integers. staer_learner.h is its copy.
+"""The rule by which `teach` and firmware learn a class, in integers. staer_rule.h is its copy.
 
 A class is its number of examples, the sum of their features, and the sum of the squares. Its row of
 the head is its mean after whitening, at unit length, so a sample goes to the class with the largest

@@ -26,7 +26,8 @@ NAME_BYTES = 64  # with the zero that ends a name
 MAX_SUM = 2**20 - 1  # with 32 bits, a class of 512 features would pass 2 KB of RAM
 MAX_SQUARES = 2**60
 _MAGIC = b"LERN"
-_START = struct.Struct("<4sIII")  # the magic, the version, the length, and the rest's CRC-32
+# A state, `weights.bin` and `rule.bin` all start alike.
+START = struct.Struct("<4sIII")  # the magic, the version, the length, and the rest's CRC-32
 _REST = struct.Struct("<8sII")  # the backbone, and the numbers of features and of classes
 
 
@@ -43,8 +44,11 @@ class State(NamedTuple):
             rows.append((name, examples.samples, examples.squares, sums & 0xFFFF, high))
         summed = _REST.pack(self.backbone, self.features, len(rows))
         summed += np.array(rows, _lesson(self.features)).tobytes()
-        length = _START.size + len(summed)
-        return _START.pack(_MAGIC, STATE_VERSION, length, zlib.crc32(summed)) + summed
+        return sealed(_MAGIC, STATE_VERSION, summed)
+
+
+def sealed(magic: bytes, version: int, summed: bytes) -> bytes:
+    return START.pack(magic, version, START.size + len(summed), zlib.crc32(summed)) + summed
 
 
 def backbone_of(graph: IntegerGraph, layer: FeatureLayer) -> bytes:
@@ -58,23 +62,23 @@ def backbone_of(graph: IntegerGraph, layer: FeatureLayer) -> bytes:
 
 
 def state_size(features: int, classes: int) -> int:
-    return _START.size + _REST.size + classes * (NAME_BYTES + 12 + 20 * -(-features // 8))
+    return START.size + _REST.size + classes * (NAME_BYTES + 12 + 20 * -(-features // 8))
 
 
 def decode_state(data: bytes, origin: object) -> State:
     """Read a state, which may be followed by other bytes, as in a dump of flash."""
     if len(data) < state_size(0, 0) or not data.startswith(_MAGIC):
         raise BundleError(f"{origin}: is not a device's state. Give the bytes of `staer_state`.")
-    _, version, length, checksum = _START.unpack_from(data)
+    _, version, length, checksum = START.unpack_from(data)
     if version != STATE_VERSION:
         raise BundleError(
             f"{origin}: has version {version}, and this version reads {STATE_VERSION}. "
             "Upgrade staer-neuro."
         )
-    backbone, features, count = _REST.unpack_from(data, _START.size)
+    backbone, features, count = _REST.unpack_from(data, START.size)
     damaged = BundleError(f"{origin}: is cut short or damaged. Read it from the device again.")
     is_whole = len(data) >= length == state_size(features, count)
-    if not is_whole or zlib.crc32(data[_START.size : length]) != checksum:
+    if not is_whole or zlib.crc32(data[START.size : length]) != checksum:
         raise damaged
     rows = np.frombuffer(data, _lesson(features), count, state_size(0, 0)) if count else ()
     classes = {}

@@ -1,10 +1,13 @@
 """A linear discriminant in floating point: the head `lda`, and the distances behind "unknown"."""
 
+import copy
 import math
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from staer_export.bundle.statistics import Statistics, augmentation_count
+from staer_export.bundle.statistics import Statistics, Sums, augmentation_count
 from staer_export.passes.feature_layer import Graphs, with_feature_head
 
 SHRINKAGE = 0.3  # how far the covariance is moved toward a multiple of the identity
@@ -40,26 +43,34 @@ class Discriminant:
     """
 
     def __init__(self, statistics: Statistics, corrected: bool = True) -> None:
-        self.statistics, self.classes = statistics, statistics.classes
-        self._copies = augmentation_count(statistics.shift)
         self._covariance = statistics.covariance.astype(np.float64)
         features = len(self._covariance)
-        self._counts = np.zeros(len(self.classes))
-        totals = np.zeros((len(self.classes), features))
-        for part, copies in ((statistics.trained, self._copies), (statistics.taught, 1)):
-            for label, sums in part.items():
-                self._counts[self.classes.index(label)] += sums.samples
-                totals[self.classes.index(label)] += sums.total / copies
-        self._means = totals / self._counts[:, None]
-
         self._identity = np.eye(features) * (np.trace(self._covariance) / features or 1)
         are_single = {sums.samples for sums in statistics.trained.values()} == {1}
         self._shrinkage = _ONE_SAMPLE_SHRINKAGE if are_single else SHRINKAGE
         self._shrunk = (1 - self._shrinkage) * self._covariance + self._shrinkage * self._identity
         self._whiten = np.linalg.inv(np.linalg.cholesky(self._shrunk)).T
-        self._whitened = self._means @ self._whiten
         # The error in a mean of n samples adds `_spread / n` to each squared distance from it.
         self._spread = corrected * np.vdot(self._covariance @ self._whiten, self._whiten)
+        self._take_means(statistics)
+
+    def with_only(self, taught: dict[str, Sums]) -> Self:
+        """The discriminant for other taught classes, without factorising the covariance again."""
+        other = copy.copy(self)
+        other._take_means(replace(self.statistics, taught=taught))
+        return other
+
+    def _take_means(self, statistics: Statistics) -> None:
+        self.statistics, self.classes = statistics, statistics.classes
+        self._counts = np.zeros(len(self.classes))
+        totals = np.zeros((len(self.classes), len(self._covariance)))
+        parts = (statistics.trained, augmentation_count(statistics.shift)), (statistics.taught, 1)
+        for part, copies in parts:
+            for label, sums in part.items():
+                self._counts[self.classes.index(label)] += sums.samples
+                totals[self.classes.index(label)] += sums.total / copies
+        self._means = totals / self._counts[:, None]
+        self._whitened = self._means @ self._whiten
         is_trained = np.isin(self.classes, list(statistics.trained))
         self._landmarks = is_trained | (not statistics.calibrates_alone)
 

@@ -123,11 +123,11 @@ def taught_statistics(
         seen = (one.tobytes() for batch in samples.batches(64) for one in batch)
         by_class[label] = ClassFeatures(Sums.taught(learnt, seen), folds_of(samples, own))
     after, scored = before.with_taught({c: each.sums for c, each in by_class.items()}), {}
+    whole = Discriminant(after)
     for label, each in by_class.items():
         # Compare only with the trained classes, if there are enough of them, so that the
         # order of teaching can't affect the scores.
-        alone = replace(after, taught={label: after.taught[label]})
-        head = Discriminant(alone if after.calibrates_alone else after)
+        head = whole.with_only({label: after.taught[label]}) if after.calibrates_alone else whole
         scored[label] = _with_ood_scores(head, label, each, False)
     return before.with_taught(scored), {label: each.folds for label, each in by_class.items()}
 

@@ -1,6 +1,5 @@
 """Out-of-distribution detection: a sample is "unknown" if it is far from every class."""
 
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -41,7 +40,7 @@ class UnknownDetector:
         # A head of the trained classes alone is asked too, so that a sample which they recognised
         # before never becomes unknown.
         if statistics.taught and statistics.calibrates_alone:
-            self._heads.append(Discriminant(replace(statistics, taught={})))
+            self._heads.append(self._heads[0].with_only({}))
 
     def of(self, split: Split) -> np.ndarray:
         """Return `[2, N]`: each sample's OOD score, and the threshold of its nearest class."""

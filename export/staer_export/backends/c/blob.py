@@ -4,12 +4,12 @@ import hashlib
 import json
 import math
 import struct
-import zlib
 
 import numpy as np
 
 from ...arithmetic import Constants, Kind, rests
 from ...bundle.detector import Detector
+from ...bundle.state import NAME_BYTES, START, sealed
 from ...errors import ExportError
 from ...graph import Conv, Delay, Layer, Node, Pool, Skip, Window
 from ...integer import IntegerGraph, IntegerHead, neuron_of
@@ -18,11 +18,9 @@ from .layout import Shapes, operation_of
 from .releases import WEIGHTS_VERSION
 from .settings import Sensor
 
-_START = struct.Struct("<4sIII")  # the header up to and including the checksum
-_REST = struct.Struct("<QiiiiqI")  # the rest of the header
+_REST = struct.Struct("<QiiiiqI")  # the header after its checksum
 _SPARE_BYTES = 96  # padding at the end, because a kernel reads this many weights at once
 _FOR_LAYER, _BY_CHANNEL, _BY_NEURON = range(3)  # how a layer's constants are shared
-_NAME_BYTES = 64  # reserved for each class's name
 ONE_TO_ONE = Window.of(1, 1, 0)
 
 
@@ -66,16 +64,12 @@ def blob_of(
     if not is_whole or len(classes) != len(head.weight):
         raise ExportError("The head is not 16-bit weights for each class. Export the run again.")
     layers = b"".join(_layer(layer, graph) for layer in graph.layers)
-    head_at, inputs = _START.size + _REST.size + len(layers), (graph.input_limit, graph.input_shift)
+    head_at, inputs = START.size + _REST.size + len(layers), (graph.input_limit, graph.input_shift)
     summed = _REST.pack(topology, len(classes), head_at, *inputs, *scale_words(head.scale))
     summed += layers + weights.tobytes() + _names(classes)
     summed += bytes(_SPARE_BYTES - 4 + -len(summed) % 4)
     summed += struct.pack("<i", detector.taught) + block_of(detector) if detector else bytes(4)
     return sealed(b"STAR", WEIGHTS_VERSION, summed)
-
-
-def sealed(magic: bytes, version: int, summed: bytes) -> bytes:
-    return _START.pack(magic, version, _START.size + len(summed), zlib.crc32(summed)) + summed
 
 
 def scale_words(scale: float) -> tuple[int, int]:
@@ -91,12 +85,12 @@ def blob_bytes(
     layers = sum(layer_bytes(layer, graph, shapes) for layer in graph.layers)
     head = 2 * len(classes) * (width or shapes[graph.output][0]) + len(_names(classes))
     tail = _SPARE_BYTES + BLOCK.size * detects
-    return _START.size + _REST.size + -(-(layers + head) // 4) * 4 + tail
+    return START.size + _REST.size + -(-(layers + head) // 4) * 4 + tail
 
 
 def max_blob_bytes(graph: IntegerGraph, classes: int, detects: bool, features: int) -> int:
     """The bytes to reserve for later weights, which may be quantized by channel, or taught."""
-    shapes, names = graph.shapes, ["x" * (_NAME_BYTES - 1)] * classes
+    shapes, names = graph.shapes, ["x" * (NAME_BYTES - 1)] * classes
     grown = (
         layer_bytes(each, graph, shapes, _BY_CHANNEL) - layer_bytes(each, graph, shapes)
         for each in graph.layers

@@ -7,14 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import learning_rule
-from ...bundle.state import MAX_SQUARES, NAME_BYTES, STATE_VERSION, backbone_of, state_size
+from ...bundle.state import (
+    MAX_SQUARES,
+    NAME_BYTES,
+    START,
+    STATE_VERSION,
+    backbone_of,
+    sealed,
+    state_size,
+)
 from ...bundle.statistics import Statistics
 from ...errors import ExportError
 from ...graph import Pool
 from ...graph.graph import needed_by
 from ...integer import MAX_ACTIVATION, IntegerGraph
 from ...passes.feature_layer import FeatureLayer
-from .blob import ONE_TO_ONE, scale_words, sealed, topology_of
+from .blob import ONE_TO_ONE, scale_words, topology_of
 from .front_end import Define
 from .layout import Layout
 from .releases import RULE_VERSION
@@ -88,8 +96,9 @@ class Learning:
         """The length of `rule.bin`, which is empty if a class has no statistics."""
         if not self.statistics or set(classes) - set(self.statistics.classes):
             return 0
+        fixed = START.size + _HEADER.size + self.statistics.rule.directions.nbytes
         records = len(classes) * (5 * self.features + 16)
-        return -(-(16 + _HEADER.size + self.statistics.rule.directions.nbytes + records) // 4) * 4
+        return -(-(fixed + records) // 4) * 4
 
     def rule_file(self, classes: list[str], weights: bytes) -> bytes:
         """`rule.bin` for the bytes of `weights.bin`."""

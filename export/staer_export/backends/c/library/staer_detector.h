@@ -11,10 +11,14 @@
 #define WATCH_EVENT(detector) ((void)0)
 #endif
 
+/* The index of the weights' word at which the detector's block starts. */
+static int32_t block_at(const staer_net *net) {
+    return header_word(net, LENGTH) / 4 - DETECTOR_WORDS;
+}
+
 /* The index of the first class that was taught and never trained. */
 static int32_t first_taught(const staer_net *net) {
-    const int32_t before_block = header_word(net, LENGTH) / 4 - DETECTOR_WORDS - 1;
-    return header_word(net, CLASSES) - header_word(net, before_block);
+    return header_word(net, CLASSES) - header_word(net, block_at(net) - 1);
 }
 
 /* A learner's head has a threshold of its own, which follows the detector's in proportion. */
@@ -22,8 +26,7 @@ static int64_t threshold_of(const staer_detector *d) {
 #ifdef STAER_LEARNS
     const staer_learner *l = taught(d->net);
     if (l) {
-        const int32_t block = header_word(d->net, LENGTH) / 4 - DETECTOR_WORDS;
-        const int64_t usual = long_at(d->net->weights, block + MARGIN_LOW);
+        const int64_t usual = long_at(d->net->weights, block_at(d->net) + MARGIN_LOW);
         const int64_t own = l->lead * l->classes;
         if (d->threshold == usual) return own;
         const int64_t asked = LEAST(MOST(d->threshold, 0), INT64_C(1) << 54);
@@ -73,7 +76,7 @@ static void end_event(staer_detector *d) {
 staer_status staer_listen(staer_detector *detector, staer_net *net) {
     memset(detector, 0, sizeof *detector);
     if (!net->weights) return STAER_NO_WEIGHTS;
-    const uint8_t *block = net->weights + header_word(net, LENGTH) - 4 * DETECTOR_WORDS;
+    const uint8_t *block = net->weights + 4 * block_at(net);
     if (word_at(block, DETECTOR_MAGIC) != DETECTOR_MAGIC_WORD) return STAER_NO_DETECTOR;
     if (word_at(block, GATE_LONGEST) > MAX_TICKS) return STAER_WRONG_NETWORK;
     staer_gate *g = &detector->gate;

@@ -7,9 +7,7 @@
 
 /* Whether the weights' own head reads the features, and not the last node. */
 static int reads_features(const staer_net *net) {
-    uint64_t topology = 0;
-    if (net->weights) memcpy(&topology, net->weights + 4 * TOPOLOGY_LOW, 8);
-    return topology == STAER_FEATURE_TOPOLOGY;
+    return net->weights && (uint64_t)long_at(net->weights, TOPOLOGY_LOW) == STAER_FEATURE_TOPOLOGY;
 }
 
 /* Neurons that fire several spikes a step can pass the 255 at which a cell stops in each step. */
