@@ -409,7 +409,19 @@ int main(void) {
     flash[current][40] ^= 1; /* the newest copy decays, and the one before it counts */
     boot();
     printf("%ld %ld %d", outcomes[0], outcomes[1], STAER_COPY_BYTES);
-    return !holds(states[0]);
+    if (!holds(states[0])) return 1;
+
+    /* The state of a later version is refused, and is not overwritten. */
+    memcpy(flash, saved, sizeof flash);
+    flash[0][4] = flash[1][4] = 2;
+    memcpy(saved, flash, sizeof flash);
+    power = -2;
+    boot();
+    if (staer_save_copy(&learner, &current) != STAER_FULL) return 5;
+    if (memcmp(flash, saved, sizeof flash)) return 6;
+    board_erase(0), board_erase(1);
+    boot();
+    return staer_save_copy(&learner, &current) != STAER_OK;
 }
 """
 

@@ -11,7 +11,7 @@ DIGESTS = {
     4: "b3464044cb10c7d07b964f0ca21afcb8442f543f428cd867943b03cdb3d1aa87",
     5: "c8275fd0744fa944240d1572619538acea29e6a81192269ea81dfdaa4b04db60",
     6: "20e9c964539442a8f5a60118b5b9ac545262a071ab80776b36e61858e6ba97a2",
-    7: "b62ae744348c8bff9980bf6c257b8acc9a790a71d60e64859c864e2ba60f9606",
+    7: "64a892d4d4154187e3698094fce174c4ab575fa763efb0c6a1ac8cffb2d38818",
 }
 SOURCES_VERSION = max(DIGESTS)
 WEIGHTS_VERSION = 1  # of weights.bin; it rises when older firmware would misread the file

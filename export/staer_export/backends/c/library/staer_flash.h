@@ -14,6 +14,7 @@
  * copy flash pages of its own. Writes are in multiples of 4 bytes, from a multiple of 8. */
 #define STAER_SERIAL_AT ((STAER_STATE_ROOM + 7) / 8 * 8)
 #define STAER_COPY_BYTES (STAER_SERIAL_AT + 8)
+#define STAER_PROTECTED (-1)
 
 const uint8_t *board_flash(int copy); /* where copy 0 or 1 can be read */
 void board_erase(int copy);
@@ -27,19 +28,27 @@ static inline uint32_t staer_serial(int copy) {
 }
 
 /* Restores the newest copy that is whole, and sets `current` to it for `staer_save_copy`. If there
- * is none, it returns why the newest was refused, which is STAER_NO_STATE on a new device. */
+ * is none, it returns why the newest was refused, which is STAER_NO_STATE on a new device.
+ *
+ * A whole state that this firmware can't use is protected: no save succeeds until you have fetched
+ * it, erased both copies, and called this again. */
 static inline staer_status staer_restore_copy(staer_learner *learner, int *current) {
     const int newest = *current = staer_serial(1) > staer_serial(0);
     if (!staer_serial(newest)) return STAER_NO_STATE;
     const staer_status status = staer_restore(learner, board_flash(newest), STAER_STATE_ROOM);
-    if (status != STAER_DAMAGED && status != STAER_NO_STATE) return status;
+    if (status != STAER_DAMAGED && status != STAER_NO_STATE) {
+        if (status != STAER_OK) *current = STAER_PROTECTED;
+        return status;
+    }
     if (staer_restore(learner, board_flash(!newest), STAER_STATE_ROOM) != STAER_OK) return status;
     *current = !newest;
     return STAER_OK;
 }
 
-/* Returns STAER_OK, or STAER_DAMAGED if the flash doesn't hold what was written. */
+/* Returns STAER_OK, STAER_FULL if the copies are protected, or STAER_DAMAGED if the flash doesn't
+ * hold what was written. */
 static inline staer_status staer_save_copy(staer_learner *learner, int *current) {
+    if (*current == STAER_PROTECTED) return STAER_FULL;
     const int spare = !*current;
     const uint32_t pair[2] = {staer_serial(*current) + 1, ~(staer_serial(*current) + 1)};
     uint32_t bytes;
