@@ -10,6 +10,7 @@ from .api import evaluate as evaluate
 from .api import export as export
 from .api import fit as fit
 from .api import import_nir as import_nir
+from .api import import_onnx as import_onnx
 from .api import inspect as inspect
 from .api import learn as learn
 from .api import load_dataset as load_dataset

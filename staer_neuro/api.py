@@ -27,6 +27,7 @@ from staer_export import Bundle, BundleError, CheckFailed, ExportError, open_bun
 from staer_export.bundle import bundles_in
 from staer_export.bundle.writing import replacing
 from staer_hardware import Runtime, RuntimeFailure, open_runtime
+from staer_hardware.activity import beside_ann, measure
 from staer_hardware.detect.detector import Detection, StreamDetector, detector_of
 from staer_hardware.detect.evaluate import StreamEvaluation, score_detector, streams_to_score
 from staer_hardware.evaluate import Evaluation, known_samples, load_test_split, score
@@ -179,6 +180,17 @@ def import_nir(
     from .importing import import_and_score
 
     return import_and_score(model, out, data, replace, settings)[0]
+
+
+def import_onnx(
+    model: StrPath, out: StrPath, data: Source, *, replace: bool = False, **settings: Any
+) -> Bundle:
+    """Convert the ReLU network of an ONNX file to spikes, and write it as a bundle in `out`.
+
+    The conversion is calibrated on `data`. `steps` and `max_spikes` choose how many spikes a neuron
+    has, and `manifest.conversion` says what that cost. Other settings are those of `import_nir`.
+    """
+    return import_nir(model, out, data, replace=replace, **settings)
 
 
 def export(
@@ -384,7 +396,11 @@ def fit(
     """
     bundle, fit_on_chip = _as_bundle(bundle), fit_for(chip)
     split = None if data is None else _known_samples(bundle, data, samples, None, reading)
-    return fit_on_chip(bundle, split)
+    found = fit_on_chip(bundle, split)
+    if conversion := bundle.manifest.conversion:
+        activity = measure(bundle.integer_graph, split) if split else None
+        found.totals.update(beside_ann(conversion, bundle.graph, activity))
+    return found
 
 
 def watch(

@@ -13,7 +13,7 @@ from .recipe import RecipeError
 # The extra that brings each optional package.
 _EXTRAS = {
     **dict.fromkeys(("torch", "torchvision", "norse", "sklearn", "scipy"), "all"),
-    **dict.fromkeys(("uv", "matplotlib", "jinja2"), "all"),
+    **dict.fromkeys(("uv", "matplotlib", "jinja2", "timm"), "all"),
     **{name: name for name in ("faery", "ray", "tensorboard", "tonic")},
 }
 _COMPILERS = {"faery": "Rust", "tonic": "a C compiler"}

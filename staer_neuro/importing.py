@@ -1,7 +1,7 @@
-"""`import_nir`: writing the network of a NIR file as a bundle."""
+"""`staer import`: writing a NIR file's network, or a converted ANN, as a bundle."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,22 +15,24 @@ from staer_datasets.settings import Label, PreprocessingSettings, ReadingSetting
 from staer_datasets.sources.listing import printable
 from staer_export import Bundle, ExportError
 from staer_export.bundle import INTEGER_GRAPH
-from staer_export.bundle.manifest import Description
+from staer_export.bundle.manifest import Conversion, Description
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import replacing
 from staer_export.errors import explain_invalid
+from staer_export.graph import Graph
 from staer_export.integer import IntegerGraph
 from staer_export.passes import lower
-from staer_export.passes.feature_layer import choose_feature_layer
-from staer_export.readers.nir import NirModel, read_nir
+from staer_export.passes.feature_layer import choose_feature_layer, pretrained_features
+from staer_export.readers.nir import read_nir
 from staer_export.support import check_nodes
 from staer_hardware.exporting import lower_for_targets, with_number_formats
+from staer_hardware.target import Target
 from staer_hardware.targets import target_named
 from staer_hardware.teach.statistics import shift_for, trained_statistics
 
 from .exporting import export_network
-from .nir_conventions import NIR_SETTINGS, Candidate, Score, check_above_chance, choose_conventions
-from .nir_input import InputSpec
+from .nir_conventions import NIR_SETTINGS, Candidate, check_above_chance, choose_conventions
+from .nir_input import InputSpec, calibration_samples
 from .recipe import Recipe, RecipeError, keys_that_are, network_names
 from .recipe.defaults import usual_shift
 
@@ -44,13 +46,27 @@ _SETTINGS = {
 _SAMPLES_A_CLASS = 100
 
 
+@dataclass(frozen=True)
+class Imported:
+    """A model that is ready to be written as a bundle."""
+
+    network: Graph
+    inputs: InputSpec
+    settings: dict[str, Any]  # the network's, as they were resolved
+    classes: list[str]
+    assumed: list[str]
+    score: dict[str, Any] | None  # in floats: the `accuracy`, the `samples` and what they were `on`
+    input_range: tuple[int, int] | None = None  # the input's limit and shift, if the file has them
+    conversion: Conversion | None = None
+
+
 def import_and_score(
     model: str | os.PathLike[str],
     out: str | os.PathLike[str],
     data: Source | None,
     may_replace: bool,
     settings: dict[str, Any],
-) -> tuple[Bundle, Score | None]:
+) -> tuple[Bundle, dict[str, Any] | None]:
     settings = import_settings(settings)
     given = {key: settings.get(key) for key in NIR_SETTINGS}
     named, _ = (settings.pop(key, None) for key in ("classes", "library"))
@@ -58,6 +74,28 @@ def import_and_score(
     targets = [target_named(name) for name in asked.to or ()]
     if data is not None:
         check_exists(data)
+    if not network_names.is_onnx(path.name):
+        imported = _from_nir(path, data, asked, named, given, targets)
+    elif given["library"] or given["dt"]:
+        raise RecipeError(f"{path}: is an ANN, and --from and --dt are for NIR. Leave them out.")
+    elif data is None:
+        raise RecipeError(f"{path}: is an ANN, whose conversion needs real samples. Give --data.")
+    else:
+        imported = _from_onnx(path, data, asked, named)
+    with replacing(Path(out), may_replace):
+        return _written(
+            Path(out), imported, asked, _description(path, imported, asked)
+        ), imported.score
+
+
+def _from_nir(
+    path: Path,
+    data: Source | None,
+    asked: Recipe,
+    named: Any,
+    given: dict[str, Any],
+    targets: list[Target],
+) -> Imported:
     file = read_nir(path, **given)
     if targets:
         lowered = lower(file.graph)
@@ -65,37 +103,62 @@ def import_and_score(
             check_nodes(lowered, target.refusal)
 
     candidate = Candidate.of(path, data, asked, file, **given)
-    classes = _classes(path, file, candidate.inputs, named)
+    stated = file.stated.get("classes") if named is None else named
+    classes = _classes(path, len(file.graph.head.weight), candidate.inputs.labels, stated)
     candidate, score, changes = choose_conventions(candidate, classes)
-    description = _description(candidate, classes, [*changes, *candidate.assumed])
-    for sentence in description.assumed:
-        log.warning(f"Assumed: {sentence}")
+    assumed, found = [*changes, *candidate.assumed], None
+    _announce(assumed)
     if score:
         check_above_chance(score)
-    with replacing(Path(out), may_replace):
-        return _written(Path(out), candidate, description), score
+        found = {"accuracy": score.accuracy, "samples": len(score.samples), "on": score.split}
+    file, input_range = candidate.file, None
+    is_rescaled = candidate.asked.mean or candidate.asked.std
+    if {"input_limit", "input_shift"} <= set(file.stated) and not is_rescaled:
+        input_range = file.stated["input_limit"], file.stated["input_shift"]
+    settings = {"library": file.library, **file.settings}
+    network, inputs = candidate.network, candidate.inputs
+    return Imported(network, inputs, settings, classes, assumed, found, input_range)
 
 
-def _description(candidate: Candidate, classes: list[str], assumed: list[str]) -> Description:
-    path, file, inputs, asked = candidate.path, candidate.file, candidate.inputs, candidate.asked
-    resolved = {
-        "network": network_names.as_text(Path(printable(path.name))),
-        "library": file.library,
-        "steps": inputs.steps,
-        **file.settings,
-    }
-    resolved |= {"mean": inputs.mean, "std": inputs.std}
+def _from_onnx(path: Path, data: Source, asked: Recipe, named: Any) -> Imported:
+    from .converting import ann_in_file, choose_scaling, converted, score_conversion
+
+    ann = ann_in_file(path, data, asked)
+    dataset = ann.dataset
+    labels = in_order([*dataset.train.classes, *dataset.test.classes])
+    classes, samples = _classes(path, ann.outputs, labels, named), calibration_samples(dataset)
+    # Only training samples may decide a setting.
+    scaling, assumed = choose_scaling(ann, asked, dataset.train, classes)
+    _announce(assumed)
+    origin = converted(ann, asked, scaling, dataset.train or dataset.test)
+    graph, score = origin.graph, score_conversion(ann, scaling, origin, classes, asked)
+    how, rms = dataset.preprocessing, graph.input_rms
+    inputs = InputSpec(how, graph.steps, *scaling, rms, labels, samples, assumed, dataset)
+    settings = origin.settings.model_dump(include={"reset", "max_spikes", "floor"})
+    return Imported(graph, inputs, settings, classes, assumed, score, None, origin.conversion)
+
+
+def _announce(assumed: list[str]) -> None:
+    for sentence in assumed:
+        log.warning(f"Assumed: {sentence}")
+
+
+def _description(path: Path, imported: Imported, asked: Recipe) -> Description:
+    inputs, name = imported.inputs, network_names.as_text(Path(printable(path.name)))
+    resolved = {"network": name, "steps": inputs.steps, "mean": inputs.mean, "std": inputs.std}
+    given = asked.model_dump(mode="json", include=_NETWORK_SETTINGS)
     return Description(
-        classes=classes,
-        tasks=[classes],
+        classes=imported.classes,
+        tasks=[imported.classes],
         domains=[""],
         steps=inputs.steps,
         input=inputs.preprocessing.model_dump(mode="json"),
         split=asked.model_dump(include=keys_that_are("split")),
-        network=asked.model_dump(mode="json", include=_NETWORK_SETTINGS) | resolved,
+        network=given | imported.settings | resolved,
         method="import",
         previous=None,
-        assumed=assumed,
+        assumed=imported.assumed,
+        conversion=imported.conversion,
     )
 
 
@@ -109,17 +172,14 @@ def import_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _written(out: Path, candidate: Candidate, description: Description) -> Bundle:
+def _written(out: Path, imported: Imported, asked: Recipe, description: Description) -> Bundle:
     from .networks.build import weights_of  # torch loads only once the input has been checked
     from .networks.quantization import quantization_options
     from .networks.runtime import trained_runtime
 
-    network, asked = candidate.network, candidate.asked
-    file, inputs = candidate.file, candidate.inputs
+    network, inputs = imported.network, imported.inputs
     options, to = quantization_options(asked), asked.to or []
-    if {"input_limit", "input_shift"} <= set(file.stated) and not (asked.mean or asked.std):
-        options = replace(options, input=(file.stated["input_limit"], file.stated["input_shift"]))
-    options = replace(options, worst_case=inputs.samples is None)
+    options = replace(options, input=imported.input_range, worst_case=inputs.samples is None)
     if to:
         lower_for_targets(lower(network), to, with_number_formats(options, to))
     reference = trained_runtime(network, {})
@@ -133,7 +193,7 @@ def _written(out: Path, candidate: Candidate, description: Description) -> Bundl
         options=options,
         samples=inputs.samples,
         max_loss=asked.max_quantization_loss,
-        statistics_of=partial(_class_statistics, inputs, description.classes),
+        statistics_of=partial(_class_statistics, imported),
     )
     if INTEGER_GRAPH not in bundle.manifest.files:
         try:
@@ -143,27 +203,26 @@ def _written(out: Path, candidate: Candidate, description: Description) -> Bundl
     return bundle
 
 
-def _class_statistics(
-    inputs: InputSpec, classes: list[str], graph: IntegerGraph
-) -> Statistics | None:
+def _class_statistics(imported: Imported, graph: IntegerGraph) -> Statistics | None:
     """What `teach` needs to keep the network's classes. Test samples stay unseen, for `eval`."""
-    if not inputs.dataset or not (samples := inputs.dataset.train.of_classes(classes)):
+    inputs = imported.inputs
+    if not inputs.dataset or not (samples := inputs.dataset.train.of_classes(imported.classes)):
         return None
     try:
-        feature_layer = choose_feature_layer(graph)
+        pretrained = pretrained_features(graph) if imported.conversion else None
+        feature_layer = pretrained or choose_feature_layer(graph)
     except ExportError:  # no layer suits a head, which `teach` will explain
         return None
     shift = shift_for(usual_shift(inputs.preprocessing))
     return trained_statistics(graph, feature_layer, shift, samples.limit(_SAMPLES_A_CLASS))
 
 
-def _classes(path: Path, file: NirModel, inputs: InputSpec, named: Any) -> list[str]:
-    """Return a label for each output: from `named`, from the file, from the data, or its number."""
-    count, labels = len(file.graph.head.weight), inputs.labels
+def _classes(path: Path, count: int, labels: list[str], named: Any) -> list[str]:
+    """Return a label for each of `count` outputs: from `named`, from the data, or its number."""
     numbers = list(map(str, range(count)))
     remedy = "Name each output once, in order, as in --set classes=cat,dog."
-    if named is not None or "classes" in file.stated:
-        classes = file.stated["classes"] if named is None else _names(named, remedy)
+    if named is not None:
+        classes = _names(named, remedy)
         if len(classes) != count or len(set(classes)) != count:
             raise RecipeError(
                 f"{path}: has {count} outputs, named {first_few(classes, 12)}. {remedy}"
@@ -174,7 +233,7 @@ def _classes(path: Path, file: NirModel, inputs: InputSpec, named: Any) -> list[
     if len(labels) != count and not set(labels) <= set(numbers):
         raise RecipeError(
             f"{path}: has {count} outputs, and the data has {len(labels)} labels: "
-            f"{first_few(labels, 12)}. {remedy}"
+            f"{first_few(labels, 12)}. {remedy} To learn new classes, use `staer train --network`."
         )
     classes = labels if len(labels) == count else numbers
     log.info(f"The outputs are labelled {first_few(classes, 12)}. --set classes=... names them.")

@@ -109,20 +109,24 @@ class Score:
         return round(100 * float(np.mean(self.answers == self.targets)), 2)
 
     @property
-    def chance(self) -> float:
-        return 1 / (count if (count := len(self.samples.classes)) > 1 else len(self.classes))
-
-    @property
     def is_near_chance(self) -> bool:
-        """Judge by mean recall, so that always predicting the commonest class doesn't pass."""
-        right, chance = self.answers == self.targets, self.chance
-        recall = np.mean([right[self.targets == each].mean() for each in np.unique(self.targets)])
-        luck = _DEVIATIONS * math.sqrt(chance * (1 - chance) / len(right))
-        margin = max(min(0.15 * (1 - chance), 1.5 * chance), min(luck, (1 - chance) / 2))
-        return bool(recall < chance + margin)
+        return is_near_chance(self.answers, self.targets, len(self.classes))
 
     def __str__(self) -> str:
         return f"{self.accuracy:.1f}% on {len(self.samples):,} {self.split} samples"
+
+
+def chance_for(targets: np.ndarray, classes: int) -> float:
+    return 1 / (count if (count := len(np.unique(targets))) > 1 else classes)
+
+
+def is_near_chance(answers: np.ndarray, targets: np.ndarray, classes: int) -> bool:
+    """Judge by mean recall, so that always predicting the commonest class doesn't pass."""
+    right, chance = answers == targets, chance_for(targets, classes)
+    recall = np.mean([right[targets == each].mean() for each in np.unique(targets)])
+    luck = _DEVIATIONS * math.sqrt(chance * (1 - chance) / len(right))
+    margin = max(min(0.15 * (1 - chance), 1.5 * chance), min(luck, (1 - chance) / 2))
+    return bool(recall < chance + margin)
 
 
 def choose_conventions(
@@ -168,9 +172,10 @@ def check_above_chance(score: Score) -> None:
             "--set mean=[M] --set std=[S]. If these are new classes, name the network's own with "
             "--set classes=..., or learn them with `staer train --network`."
         )
+    chance = chance_for(score.targets, len(score.classes))
     raise CheckFailed(
         f"{printable(score.candidate.path)}: scores {score} of {score.candidate.dataset.name}, and "
-        f"chance is {100 * score.chance:.1f}%, so no bundle was written. {remedy}"
+        f"chance is {100 * chance:.1f}%, so no bundle was written. {remedy}"
     )
 
 
@@ -308,7 +313,7 @@ def _order_of_outputs(score: Score) -> list[tuple[Changes, Score]]:
         order[output] = target
         votes[output] = votes[:, target] = -1
     renamed = replace(score, answers=order[score.answers])
-    if renamed.accuracy < 50 * (1 + score.chance):
+    if renamed.accuracy < 50 * (1 + chance_for(score.targets, len(score.classes))):
         return []
     return [({"classes": ",".join(score.classes[each] for each in order)}, renamed)]
 

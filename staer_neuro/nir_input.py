@@ -78,7 +78,7 @@ def choose_input(
         reason = "as long as a sample lasts" if is_measured else "since nothing says how many"
         assumed.append(f"{steps} steps, {reason}. --steps sets them.")
     mean, std = _scaling(file, preprocessing, asked, assumed)
-    samples = _calibration_samples(dataset) if dataset else None
+    samples = calibration_samples(dataset) if dataset else None
     labels = in_order([*dataset.train.classes, *dataset.test.classes]) if dataset else []
     rms = (
         file.stated.get("input_rms")
@@ -125,7 +125,7 @@ def _scaling(
     return asked.mean or mean, asked.std or std
 
 
-def _calibration_samples(dataset: Dataset) -> Split:
+def calibration_samples(dataset: Dataset) -> Split:
     if not len(split := dataset.train):
         split = dataset.test
         log.warning(

@@ -12,6 +12,7 @@ from .settings import DataSettings
 
 Shape = tuple[int, int, int]
 Sides = tuple[int, int]  # width and height
+MAX_ENLARGEMENT = 4  # enlarging an image further adds no detail, and cost grows with the area
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class NetworkInput:
     shape: Shape  # (C, H, W); a vector is (C, 1, 1)
     dt: float  # a step's length, in seconds
     steps: int | None = None  # None takes as many steps as the data has
+    any_size: bool = False  # whether it also takes images of other sizes
 
     @property
     def step_ms(self) -> float:
@@ -29,6 +31,11 @@ class NetworkInput:
         return self.shape[1:] == (1, 1)
 
     def for_images(self, name: str, sides: Sides, channels: int, given: DataSettings) -> ImageInput:
+        if self.any_size:
+            share = min(1, MAX_ENLARGEMENT * max(sides) / max(self.shape[1:]))
+            usual = round(self.shape[2] * share), round(self.shape[1] * share)
+            width, height = given.image_size or usual
+            return ImageInput(channels=self.shape[0], height=height, width=width)
         sides = given.image_size or sides
         for count in [given.channels] if given.channels else [channels, 1, 3]:
             if found := self._sides(count, sides):

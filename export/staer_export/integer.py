@@ -18,6 +18,7 @@ from .graph import (
     IntegerLif,
     IntegerReadout,
     Layer,
+    Lif,
     Node,
     Pool,
     Product,
@@ -42,6 +43,9 @@ FRACTION_BITS = 6  # currents and potentials are kept in 64ths of a weight
 MAX_LEVEL = MAX_STATE >> FRACTION_BITS  # a floor or a reset potential, in units of a weight
 # A wider sum than Lava's. It is exact in float32, and fits 32 bits in 64ths with a state added.
 MAX_WIDE_SUM = 2**24 - 1
+# Neurons that fire several spikes a step may have a bias of many thresholds. With a narrow sum
+# added, this one still fits a state.
+MAX_COUNTING_BIAS = 2**16 - 1
 # Adaptive neurons run on no Loihi, so their ranges are as wide as 32-bit arithmetic allows.
 MAX_ADAPTIVE_STATE = 2**28 - 1
 MAX_ADAPTIVE_BIAS = 2**22 - 1
@@ -188,7 +192,10 @@ def neuron_of(layer: Layer) -> IntegerNeuron:
 
 
 def max_bias_of(neuron: Neuron) -> int:
-    return MAX_ADAPTIVE_BIAS if isinstance(neuron, Adaptive) else MAX_BIAS
+    if isinstance(neuron, Adaptive):
+        return MAX_ADAPTIVE_BIAS
+    counts = isinstance(neuron, Lif | IntegerLif) and neuron.max_spikes > 1
+    return MAX_COUNTING_BIAS if counts else MAX_BIAS
 
 
 def max_state_of(neuron: Neuron) -> int:

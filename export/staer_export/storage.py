@@ -45,8 +45,8 @@ _CLASSES: dict[str, type] = {
     "aligned-head": g.AlignedHead,
     "integer-head": IntegerHead,
 }
-# Formats 3 and later only add kinds of node.
-GRAPH_FORMAT = Format(7, {1: graph_from_1} | dict.fromkeys(range(2, 7), unchanged))
+# Formats 3 and later only add kinds of node, or widen a range.
+GRAPH_FORMAT = Format(8, {1: graph_from_1} | dict.fromkeys(range(2, 8), unchanged))
 _WORDS = {kind: word for word, kind in _CLASSES.items()}
 
 Stored = TypeVar("Stored")

@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from staer_datasets import Split
-from staer_export.graph import Conv, Product, Shape
+from staer_export.bundle.manifest import Conversion
+from staer_export.graph import Conv, Product, Shape, Topology
 from staer_export.graph.types import ValueKind
 from staer_export.integer import IntegerGraph, IntegerHead
 
@@ -33,6 +35,7 @@ class Activity:
     dense: float
     shortcut_additions: float  # in identity shortcuts, which NeuroBench doesn't count
     mask_operations: float = 0.0  # spikes at attention masks, which NeuroBench doesn't count
+    spike_operations: float = 0.0  # as `operations` in all, but a count of n spikes takes n
 
 
 def measure(graph: IntegerGraph, split: Split) -> Activity:
@@ -41,7 +44,10 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
     active = {name: np.zeros(shape, np.int64) for name, shape in graph.shapes.items()}
     binary = {name for name in graph.firing if graph.types[name].kind == ValueKind.SPIKES}
     graded = {name: np.zeros_like(a) for name, a in active.items() if name not in binary}
-    bursts = {name: 0 for name in graph.firing if name not in binary}  # total spike counts
+    # Where a value counts spikes, their total. A pixel is one multiplication, however bright.
+    bursts = {
+        name: np.zeros_like(a) for name, a in graded.items() if not graph.types[name].is_input
+    }
     for batch in batches(split, runtime.batch_size, "Counting operations"):
         for length, chunk in runtime.activity_in_chunks(batch):
             for name, outputs in chunk.items():
@@ -51,8 +57,9 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
                     frames = outputs[np.abs(outputs).max(axis=(2, 3, 4)) > 1]
                     graded[name] += repeats * np.count_nonzero(frames, axis=0)
                 if name in bursts:
-                    bursts[name] += int(outputs.sum())
-    spikes = {name: bursts.get(name, active[name].sum()) for name in graph.firing}
+                    bursts[name] += outputs.sum(axis=(0, 1), dtype=np.int64)
+    events = active | bursts
+    spikes = {name: events[name].sum() for name in graph.firing}
 
     convs = _convs(graph)
     operations: Counter[str] = Counter()
@@ -74,7 +81,32 @@ def measure(graph: IntegerGraph, split: Split) -> Activity:
         dense=float(steps * sum(connections(c, graph.shapes[c.source]) for _, c in convs)),
         shortcut_additions=sum(int(active[skip.source].sum()) for skip in skips) / count,
         mask_operations=sum(int(active[name].sum()) for name in masked) / count,
+        spike_operations=sum(_effective(conv, events[conv.source]) for _, conv in convs) / count,
     )
+
+
+def beside_ann(
+    conversion: Conversion, graph: Topology, activity: Activity | None
+) -> dict[str, Any]:
+    """Compare a converted network's operations for one sample with its ANN's multiply-adds."""
+    ann = conversion.ann_multiply_adds + graph.head.weight.size
+    if not activity:
+        return {"ann_multiply_adds": ann}
+    spiking = round(activity.spike_operations)
+    verdict = "Spikes save nothing: they take" if spiking >= ann else "Spikes take"
+    words = f"{verdict} {spiking / ann:.2g} times as many operations as the ANN has multiply-adds."
+    products = round(activity.effective_acs + activity.effective_macs)
+    if products < spiking:
+        words += (
+            f" A processor that multiplies by a count and skips zeros takes {products / ann:.2g} "
+            "times as many."
+        )
+    return {
+        "ann_multiply_adds": ann,
+        "spike_operations": spiking,
+        "saves_operations": spiking < ann,
+        "beside_the_ann": words,
+    }
 
 
 def layer_sizes(graph: IntegerGraph) -> dict[str, tuple[int, int]]:

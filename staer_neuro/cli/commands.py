@@ -146,11 +146,9 @@ def teach(
 
 
 def import_nir(
-    model: Annotated[Path, Argument(metavar="MODEL.nir")],
+    model: Annotated[Path, Argument(metavar="MODEL.nir|MODEL.onnx")],
     out: Annotated[Path, Option(help="The bundle's folder.")],
-    data: Annotated[
-        str | None, Option(help="To score the network, and to calibrate its quantization.")
-    ] = None,
+    data: Annotated[str | None, Option(help="To score the network, and to calibrate on.")] = None,
     from_: Annotated[
         str | None,
         Option(
@@ -159,7 +157,7 @@ def import_nir(
             help="The file's writer: snntorch, norse, sinabs, spikingjelly, rockpool or spyx.",
         ),
     ] = None,
-    steps: Annotated[int | None, Option(metavar="T", help="By default, the data's.")] = None,
+    steps: Annotated[int | None, Option(metavar="T", help="The time steps for a sample.")] = None,
     dt: Annotated[float | None, Option(metavar="SECONDS", help="A step's length.")] = None,
     reset: Annotated[
         str | None, Option(metavar="hard|soft|subtract", help="After a spike.")
@@ -172,16 +170,15 @@ def import_nir(
     replace: options.Replace = False,
     json: options.Json = False,
 ) -> None:
-    """Write the network of a NIR file as a bundle, and say what had to be assumed."""
+    """Write a NIR file as a bundle, or convert an ONNX file's ReLU network to spikes."""
     from ..importing import import_and_score, import_settings
 
     flags = {"library": from_, "steps": steps, "dt": dt, "reset": reset, "to": to}
     settings = import_settings(options.parse_settings(set_)) | import_settings(flags)
-    bundle, found = import_and_score(model, out, data, replace, settings)
+    bundle, score = import_and_score(model, out, data, replace, settings)
     manifest = bundle.manifest
-    shown = {"classes", "steps", "input", "network", "rounding", *["assumed"] * json}
+    shown = {"classes", "steps", "input", "network", "conversion", "rounding", *["assumed"] * json}
     content = {"bundle": str(bundle.path), **manifest.model_dump(include=shown)}
-    score = found and {"accuracy": found.accuracy, "samples": len(found.samples), "on": found.split}
     show.result(content | {"score": score, "files": list(manifest.files)}, json, show.summary)
 
 

@@ -42,7 +42,7 @@ def rows(content: list[dict[str, Any]], title: str | None = None) -> None:
 
 
 def summary(content: dict[str, Any]) -> None:
-    apart = ("metrics", "rounding", "assumed")
+    apart = ("metrics", "conversion", "rounding", "assumed")
     assumed = {"assumed": " ".join(content["assumed"])} if content.get("assumed") else {}
     shown = {key: value for key, value in content.items() if key not in apart}
     if detector := shown.pop("detector", None):
@@ -51,6 +51,8 @@ def summary(content: dict[str, Any]) -> None:
     pairs(shown | assumed)
     if "metrics" in content:
         metrics(content["metrics"])
+    if content.get("conversion"):
+        rows([_cost(row) for row in content["conversion"]["layers"]], "What conversion cost")
     if content.get("rounding"):
         rows([_cost(row) for row in content["rounding"]], "What quantization cost")
 
@@ -178,10 +180,10 @@ def log_line(entry: dict[str, Any]) -> str:
 
 
 def _cost(row: dict[str, Any]) -> dict[str, Any]:
-    """Format one layer's quantization cost: rates in spikes per neuron and step, the rest in %."""
+    """Format what a pass cost in one layer: rates and spikes per neuron, and the rest in %."""
     shown = {}
     for key, value in row.items():
-        is_rate = key.startswith("rate")
+        is_rate = key.startswith(("rate", "spikes"))
         shown[key] = (
             format(value, ".4f" if is_rate else ".2%") if isinstance(value, float) else value
         )

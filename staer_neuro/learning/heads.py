@@ -38,12 +38,15 @@ def balanced_head(
     return discriminant(ClassStatistics.of(latents, targets, network.classes))
 
 
-def discriminant(statistics: ClassStatistics) -> np.ndarray:
-    """Return the weights of a linear discriminant with equal priors, with its bias folded in."""
+def discriminant(statistics: ClassStatistics, shrinkage: float = 1.0) -> np.ndarray:
+    """Return the weights of a linear discriminant with equal priors, with its bias folded in.
+
+    `shrinkage` times the mean variance is added to each variance. The default is large, for
+    statistics that come from few samples or from an estimate of drift.
+    """
     means, covariance = statistics.means.astype(float), statistics.covariance.astype(float)
     shares, identity = statistics.counts / statistics.counts.sum(), ridge(covariance)
-    # The ridge is large, since the statistics come from few samples or from an estimate of drift.
-    weight, bias = solve_lda(means, covariance + identity)
+    weight, bias = solve_lda(means, covariance + shrinkage * identity)
     moments = covariance + (means.T * shares) @ means
     constant = constant_feature(moments + identity / 100, shares @ means)
     return (weight + np.outer(bias, constant)).astype(np.float32)

@@ -91,7 +91,7 @@ class Learner:
         rng, memory = self.rng(RandomStream.END), self.method.memory
         finished = FinishedTask(self.task, train, targets, rng)
         self.method.end_task(finished)
-        if not self.recipe.average:
+        if not (self.recipe.average and self.method.trains_weights):
             load_weights(self.average, weights_of(self.network))
         elif len(memory) >= _MIN_NORM_SAMPLES:
             estimate_norms(self.average, memory.draw(_MAX_NORM_SAMPLES, rng)["samples"], rng)

@@ -78,6 +78,8 @@ class Method(ABC):
     learns_jointly: ClassVar[bool] = False
     starts_over: ClassVar[bool] = False  # each task has fresh weights, so the average restarts
     has_aligner: ClassVar[bool] = False  # `readout` returns an aligner, which some targets refuse
+    trains_weights: ClassVar[bool] = True  # False if `readout` fits a head, and nothing else learns
+    max_latents: ClassVar[float] = math.inf  # the most features that the head may read
     # If True, `remember` and `record` run before the optimiser changes the weights.
     remembers_before_step: ClassVar[bool] = False
 

@@ -110,7 +110,7 @@ def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generat
     norms = _norms(network).values()
     network.train()
     batches = np.array_split(rng.permutation(len(samples)), -(-len(samples) // _NORM_BATCH))
-    for number, positions in enumerate(batches, 1):
+    for number, positions in enumerate(batches if norms else (), 1):
         for norm in norms:
             norm.momentum = 1 / number  # a plain mean over the batches
         network.features(samples[positions])

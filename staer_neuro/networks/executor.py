@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from staer_datasets.frames import to_steps
 from staer_export.graph import (
     INPUT,
+    ClippedRelu,
     Delay,
     Dropout,
     Graph,
@@ -66,6 +68,8 @@ class Network(nn.Module):
                 self._kernels[name] = kernel_for(neuron, graph.shapes[name][0])
             elif isinstance(neuron, Readout):
                 self._kernels[name] = ReadoutKernel(neuron)
+            elif isinstance(neuron, ClippedRelu):
+                self._kernels[name] = partial(relu_kernel, ceiling=neuron.ceiling)
             else:
                 self._kernels[name] = (
                     residual_kernel if isinstance(neuron, Residual) else relu_kernel

@@ -11,6 +11,7 @@ from torch import nn
 from staer_datasets.network_input import plain_scaling
 from staer_datasets.preprocessing import Preprocessing, SignalInput
 from staer_export import ExportError
+from staer_export.bundle.manifest import Conversion
 from staer_export.graph import Graph, LinearHead, Shape
 from staer_export.passes.adapters import with_preprocessing, without_readout
 
@@ -31,41 +32,42 @@ class Origin:
     input: Preprocessing
     settings: NetworkSettings  # the settings that describe the graph
     mark: str = ""  # a fingerprint of the source, to notice when that changes
+    conversion: Conversion | None = None  # if it was converted from an ANN
 
     @property
     def digest(self) -> str:
         """A hash of the graph and the classes. Origins with equal hashes train alike."""
-        parts = b"".join(_contents((self.graph, tuple(self.classes))))
-        return hashlib.sha256(parts).hexdigest()
+        return digest((self.graph, tuple(self.classes)))
 
 
-def from_module(module: Module | None, asked: Recipe, preprocessing: Preprocessing) -> Origin:
-    """Trace `module`, or if that is None, the module of the function that `network` names."""
-    from .tracing import module_from, trace  # this loads Norse
+def built(function: Module | None, asked: Recipe, shape: Shape) -> nn.Module:
+    """Call `function` for its module, or if that is None, the function that `network` names."""
+    from .tracing import module_from  # this loads Norse
     from .tracing.recorder import seeded
 
-    mean, std = plain_scaling(
-        preprocessing
-    )  # a shift could not be folded into a padded convolution
+    if function is None:
+        return module_from(asked.network, shape, asked.seed)
+    with seeded(asked.seed):
+        module = function(shape)
+    if not isinstance(module, nn.Module):
+        raise RecipeError(
+            f"`network` returned {type(module).__name__}. Give a torch module, or a function "
+            "that takes the input's shape and returns one."
+        )
+    return module
+
+
+def from_traced(graph: Graph, asked: Recipe, preprocessing: Preprocessing) -> Origin:
+    """Start from the graph of a spiking module."""
+    mean, std = plain_scaling(preprocessing)  # no shift can be folded into a padded convolution
     steps = asked.steps or MODULE_STEPS
     if isinstance(preprocessing, SignalInput):
         steps = preprocessing.steps
     settings = NetworkSettings(
         network=asked.network, steps=steps, mean=asked.mean or mean, std=asked.std or std
     )
-    shape = preprocessing.sample_shape[1:]
-    if module is None:
-        module = module_from(asked.network, shape, asked.seed)
-    elif not isinstance(module, nn.Module):
-        with seeded(asked.seed):
-            module = module(shape)
-        if not isinstance(module, nn.Module):
-            raise RecipeError(
-                f"`network` returned {type(module).__name__}. Give a torch module, or a function "
-                "that takes the input's shape and returns one."
-            )
-    graph = trace(module, shape, steps)
-    return Origin(_with_preprocessing(graph, settings, preprocessing), [], preprocessing, settings)
+    graph = _with_preprocessing(replace(graph, steps=steps), settings, preprocessing)
+    return Origin(graph, [], preprocessing, settings)
 
 
 def from_nir(
@@ -84,11 +86,12 @@ def from_weights(
     classes: list[str],
     preprocessing: Preprocessing,
     settings: NetworkSettings,
+    conversion: Conversion | None,
 ) -> Origin:
     """Start from a trained network, without its aligner: a new run has no drift to undo yet."""
     backbone = {name: value for name, value in weights.items() if "/" not in name}
     trained = without_readout(reference_network(graph, backbone).graph())
-    return Origin(trained, classes, preprocessing, settings)
+    return Origin(trained, classes, preprocessing, settings, conversion=conversion)
 
 
 def headless(graph: Graph) -> Graph:
@@ -107,6 +110,11 @@ def _with_preprocessing(
         )
     except ExportError as error:
         raise RecipeError(f"{settings.network}: {error}") from None
+
+
+def digest(value: Any) -> str:
+    """Hash graphs, nodes and tuples of them by their contents."""
+    return hashlib.sha256(b"".join(_contents(value))).hexdigest()
 
 
 def _contents(value: Any) -> list[bytes]:

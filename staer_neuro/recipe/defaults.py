@@ -12,6 +12,8 @@ from staer_datasets.preprocessing import EventInput, ImageInput, Preprocessing, 
 from staer_datasets.progress import log
 from staer_datasets.settings import PreprocessingSettings
 from staer_datasets.tasks import Task, default_classes_per_task
+from staer_export.graph import Graph
+from staer_export.passes.feature_layer import pretrained_features
 
 from . import detector_defaults, network_names, signal_defaults
 from .recipe import Recipe, flatten
@@ -26,6 +28,7 @@ _MAX_EPOCHS = 30
 # `learn` holds nothing out of a class that would be left with fewer samples than this.
 _MIN_TRAIN = 20
 _CHECKPOINTS = 10
+_TUNING_RATE = 1e-4  # the learning rate of a converted ANN
 _FEW_SAMPLES = 20  # per class, on average; a data set up to this size counts as small
 _SAMPLES_EXAMINED = 32  # samples that decide `stem_padding`
 _DARK_EDGES = 0.05  # the share of edge pixels that may be dark in a bright background
@@ -54,6 +57,20 @@ def with_network_for(asked: Recipe, preprocessing: Preprocessing) -> Recipe:
     if not isinstance(preprocessing, SignalInput) or asked.is_own or "network" in asked.stated():
         return asked
     return Recipe.load(asked, network="temporal")
+
+
+def for_converted(asked: Recipe, graph: Graph, max_latents: float) -> Recipe:
+    """Freeze a converted ANN and fit only a head, or else train it on gently."""
+    layers, stated = len(graph.neurons), asked.stated()
+    # With bf16, a sum of many counts would be off by whole spikes.
+    usual: dict[str, Any] = {"freeze": layers, "precision": "fp32"}
+    if stated.get("freeze", layers) < layers:
+        usual |= {"method": "er", "learning_rate": _TUNING_RATE}
+    else:
+        usual["method"] = "slda" if graph.head.weight.shape[1] <= max_latents else "er"
+    if not {"head_layer", "head_grid"} & set(stated) and (layer := pretrained_features(graph)):
+        usual |= {"head_layer": layer.layer, "head_grid": layer.grid}
+    return Recipe.load(asked, **{key: value for key, value in usual.items() if key not in stated})
 
 
 def epochs_for(recipe: Recipe, tasks: list[Task]) -> int:

@@ -8,10 +8,12 @@ BUILT_IN_NETWORKS = ("resnet19", "resnet18", "convnet", "vgg", "speck", "transfo
 FRESH_INITS = ("identity", "plain")
 BUILT_IN_NAMES = {"network": BUILT_IN_NETWORKS, "init": FRESH_INITS}
 CHOICES = {
-    "network": f"{', '.join(BUILT_IN_NETWORKS)}, MODEL.nir or FILE.py:FUNCTION",
+    "network": f"{', '.join(BUILT_IN_NETWORKS)}, MODEL.nir, MODEL.onnx, timm:NAME or "
+    "FILE.py:FUNCTION",
     "init": f"{', '.join(FRESH_INITS)}, or the folder of a run or a bundle",
 }
 IN_PYTHON = "python:"  # prefixes the name of a module or function that was passed in Python
+TIMM = "timm:"  # prefixes the name of a pretrained model, or the folder that holds one
 
 
 def as_text(place: Any) -> Any:
@@ -29,7 +31,9 @@ def short_name(key: str, place: str) -> str:
     """The name that runs and bundles record, which is the same from any working directory."""
     if place in BUILT_IN_NAMES[key]:
         return place
-    return _marked(Path(os.path.normpath(Path(place).absolute())).name)
+    prefix = TIMM if key == "network" and place.startswith(TIMM) else ""
+    path = Path(os.path.normpath(Path(place.removeprefix(prefix)).absolute()))
+    return _marked(prefix + path.name)
 
 
 def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
@@ -39,9 +43,12 @@ def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
     """
     is_stored = file.name == "recipe.toml" and file.with_name("run.json").exists()
 
-    def path_of(key: str, place: str) -> Path:
+    def path_of(key: str, place: str) -> Path | str:
         if is_stored:
             return file.parent / short_name(key, place)
+        if key == "network" and place.startswith(TIMM):
+            folder = file.parent / file_of(place)
+            return f"{TIMM}{folder}" if folder.is_dir() else place
         return Path(place) if place.startswith("~") else file.parent / place
 
     return settings | {
@@ -61,9 +68,13 @@ def is_module(network: str) -> bool:
     return ".py:" in network or short_name("network", network).startswith(IN_PYTHON)
 
 
+def is_onnx(network: str) -> bool:
+    return network.lower().endswith(".onnx")
+
+
 def file_of(place: str) -> Path:
-    """The path in a value of `network` or `init`, without the `:FUNCTION` that may follow it."""
-    file = place.rpartition(":")[0] if ".py:" in place else place
+    """The path in a value of `network` or `init`, without any `timm:` or `:FUNCTION` around it."""
+    file = place.rpartition(":")[0] if ".py:" in place else place.removeprefix(TIMM)
     return Path(os.path.expanduser(file))  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 

@@ -30,6 +30,7 @@ _BUILT_IN = {
     "gmed": "Gmed",
     "metasp": "MetaSp",
     "clser": "ClsEr",
+    "slda": "Slda",
 }
 
 

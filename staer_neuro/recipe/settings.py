@@ -187,7 +187,8 @@ class NetworkSettings(Settings):
     network: Place = setting(
         "resnet19",
         "The network: `resnet19`, `resnet18`, `convnet`, `vgg`, `speck`, `transformer`, `temporal` "
-        "(the default for signals), or your own as `MODEL.nir` or `FILE.py:FUNCTION`",
+        "(the default for signals), your own as `MODEL.nir` or `FILE.py:FUNCTION`, or a trained "
+        "ANN as `MODEL.onnx` or `timm:NAME`",
         flag_on="train",
     )
     ann: bool = setting(
@@ -217,7 +218,8 @@ class NetworkSettings(Settings):
     steps: int | None = setting(
         None,
         "Time steps per sample, T",
-        chosen="2 for images, 4 for events, 8 for your own module; from the length of signals",
+        chosen="2 for images, 4 for events, 8 for your own module, 1 for a converted ANN; from the "
+        "length of signals",
         flag_on="train",
         ge=1,
         le=MAX_STEPS,
@@ -227,12 +229,14 @@ class NetworkSettings(Settings):
         None, "Pad the input with zeros", chosen="true, unless the background is bright"
     )
     reset: Literal["hard", "soft", "subtract"] = setting(
-        "hard", "The reset after a spike (`speck` defaults to `subtract`)", flag_on="train"
+        "hard",
+        "The reset after a spike (`speck` and converted counts default to `subtract`)",
+        flag_on="train",
     )
     max_spikes: int | None = setting(
         None,
         "The most spikes that a neuron sends per step",
-        chosen="1; 255 in `speck`",
+        chosen="1; 255 in `speck`, 63 for a converted ANN",
         ge=1,
         le=255,
     )
@@ -272,7 +276,9 @@ class NetworkSettings(Settings):
         None, "Each input channel's standard deviation", chosen="from the first task"
     )
     freeze: NonNegativeInt | None = setting(
-        None, "How many of the first layers keep their weights", chosen="none"
+        None,
+        "How many of the first layers keep their weights",
+        chosen="none; all in a converted ANN",
     )
     weight_bits: int | None = setting(None, "Bits per quantized weight", chosen="8", ge=2, le=8)
     round_by: Literal["layer", "channel"] | None = setting(
@@ -296,7 +302,10 @@ class NetworkSettings(Settings):
         if self.network in BUILT_IN_NETWORKS:
             return {"dt", "library", *_NOT_IN[self.network]}
         unused = _FOR_BUILDING | ({"init"} if self.init in FRESH_INITS else set())
-        return unused | {"dt", "library", *_FOR_NEURONS} if is_module(self.network) else unused
+        if is_module(self.network) and self.max_spikes is None:  # conversion always sets that
+            return unused | {"dt", "library", *_FOR_NEURONS}
+        is_ann = network_names.is_onnx(self.network) or self.network.startswith(network_names.TIMM)
+        return unused | {"dt", "library"} if is_ann or is_module(self.network) else unused
 
     def named_short(self) -> Self:
         """A copy in which the paths in `network` and `init` are cut down to their last part."""
@@ -323,7 +332,10 @@ class NetworkSettings(Settings):
 
 class LearningSettings(Settings):
     method: str = setting(
-        "staer", "The continual learning method (`er` for signals)", "fixed", flag_on="train"
+        "staer",
+        "The continual learning method (`er` for signals, `slda` for a frozen, converted ANN)",
+        "fixed",
+        flag_on="train",
     )
     seed: int = setting(0, "The random seed", "fixed", flag_on="train", ge=0, lt=2**63)
     buffer: NonNegativeInt = setting(

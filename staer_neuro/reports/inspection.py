@@ -112,7 +112,7 @@ def _bundle(path: Path) -> dict[str, Any]:
     return {
         "kind": "bundle",
         **manifest.model_dump(include={"classes", "tasks", "steps", "input", "method", "hash"}),
-        **manifest.model_dump(include={"assumed", "rounding"}),
+        **manifest.model_dump(include={"assumed", "conversion", "rounding"}),
         "network": manifest.network,
         "layers": len(bundle.graph.layers),
         "detector": _detector(manifest),

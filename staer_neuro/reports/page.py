@@ -12,7 +12,7 @@ from staer_datasets.preprocessing import SignalInput
 from staer_export import Bundle, BundleError, ExportError, open_bundle
 from staer_export.formats import read_json
 from staer_files import write_file
-from staer_hardware.activity import layer_sizes, measure
+from staer_hardware.activity import beside_ann, layer_sizes, measure
 from staer_hardware.backends import BUILT_IN, IN_EVERY_BUNDLE
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.evaluate import final_average_accuracy
@@ -163,6 +163,9 @@ def _on_chip(run: Run, kept: Split) -> dict[str, Any]:
         "activity": split and measure(graph, split),
         "rounding": bundle.manifest.rounding,
     }
+    if conversion := bundle.manifest.conversion:
+        content["conversion"] = conversion
+        content["ann"] = beside_ann(conversion, graph, content["activity"])
     if split is not None:
         sample = split.read(slice(1))
         output = IntegerRuntime(graph).run(sample, spikes=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,18 @@ from staer_datasets import Split
 from staer_datasets.preprocessing import ImageInput
 from staer_datasets.progress import log
 from staer_export import Bundle, BundleError, ExportError, open_bundle
+from staer_export.backends import number_formats
 from staer_export.bundle import INTEGER_GRAPH, WEIGHTS
 from staer_export.bundle.detector import Detector
 from staer_export.bundle.manifest import Description, read_manifest
 from staer_export.bundle.statistics import Statistics
 from staer_export.bundle.writing import belongs_to_run
+from staer_export.graph import Graph, LinearHead
 from staer_export.integer import IntegerGraph
+from staer_export.passes.ann import on_grid
 from staer_export.passes.feature_layer import choose_feature_layer
+from staer_export.quantize import QuantizationOptions
+from staer_export.quantize.network import quantize_head
 from staer_hardware.calibration import Quantized
 from staer_hardware.detect.calibration import calibrate
 from staer_hardware.evaluate import LEARNT_WHOLE
@@ -31,6 +36,7 @@ from ..errors import RunError, listed
 from ..exporting import export_network
 from ..learning.augment import augment
 from ..networks.build import Arrays, part_of
+from ..networks.origin import digest
 from ..networks.quantization import quantization_options
 from ..networks.runtime import trained_runtime
 from ..recipe import Recipe, ResolvedAugmentation, keys_that_are
@@ -61,6 +67,8 @@ def export_task(
     recipe, plan, state = run.recipe, run.plan, read_checkpoint(run, task)
     weights, memory = deployed_weights(state), part_of(state, "memory")
     del state  # free the optimiser and the other networks, which are large
+    if plan.conversion:
+        weights |= {key: on_grid(each) for key, each in weights.items() if key.startswith("nodes.")}
     with misfit_reported(run.checkpoint(task)):
         reference = trained_runtime(run.graph, weights)
     description = Description(
@@ -73,9 +81,13 @@ def export_task(
         network=network_of(recipe),
         method=recipe.method,
         previous=_hash_of(run.bundle(task - 1)),
+        conversion=plan.conversion,
     )
     teaching = TaskTeaching(run, task, memory, train)
     samples = _calibration_samples(memory, description.classes, train)
+    options = quantization_options(recipe)
+    stored = _stored_integers(run.bundle(task)) if train is None else None
+    stored = stored or _unchanged_integers(run.bundle(task - 1), reference.graph, options)
     return export_network(
         out,
         reference,
@@ -83,10 +95,10 @@ def export_task(
         formats,
         weights=weights,
         own=run.own_graph,
-        options=quantization_options(recipe),
+        options=options,
         samples=samples,
         max_loss=recipe.max_quantization_loss if max_loss is None else max_loss,
-        stored=_stored_integers(run.bundle(task)) if train is None else None,
+        stored=stored,
         dt=dt,
         statistics_of=teaching.statistics,
         deploys_lda=teaching.deploys_lda,
@@ -156,6 +168,19 @@ def _stored_integers(path: Path) -> Quantized | None:
     with suppress(BundleError):
         if INTEGER_GRAPH in (bundle := open_bundle(path)).manifest.files:
             return Quantized(bundle.trained.integer, bundle.manifest.rounding)
+    return None
+
+
+def _unchanged_integers(path: Path, graph: Graph, options: QuantizationOptions) -> Quantized | None:
+    """If only the head has learnt since the bundle at `path`, keep that bundle's integer layers."""
+    with suppress(BundleError, ExportError):
+        if INTEGER_GRAPH in (bundle := open_bundle(path)).manifest.files:
+            floats, integer = bundle.trained
+            if isinstance(graph.head, LinearHead) and digest(floats.nodes) == digest(graph.nodes):
+                limit = number_formats(graph, options)[0].max_head_sum
+                read = integer.shapes[integer.output], integer.max_values[integer.output]
+                head = quantize_head(graph.head, *read, integer.output_unit, limit)
+                return Quantized(replace(integer, head=head), bundle.manifest.rounding)
     return None
 
 

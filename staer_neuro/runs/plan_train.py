@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
-from staer_datasets import Dataset, load_dataset
+from staer_datasets import Dataset, Split, load_dataset
 from staer_datasets.load import Source
 from staer_datasets.preprocessing import Preprocessing, parse_preprocessing
 from staer_datasets.progress import log, quiet
@@ -19,12 +20,23 @@ from staer_export import BundleError, open_bundle
 from staer_export.errors import explain_invalid
 from staer_export.readers.nir import read_nir
 
+from ..converting import Ann, Scaling, ann_in_file, choose_scaling, converted, data_for_weights
 from ..errors import RunError, listed
 from ..learning import machine
 from ..methods.elastic import UNALIGNED_HEAD
 from ..networks.architectures import graph_for
 from ..networks.build import Arrays
-from ..networks.origin import MODULE_STEPS, Module, Origin, from_module, from_nir, from_weights
+from ..networks.origin import (
+    MODULE_STEPS,
+    Module,
+    Origin,
+    built,
+    from_nir,
+    from_traced,
+    from_weights,
+    headless,
+)
+from ..networks.pretrained import from_timm, trained_input
 from ..networks.runtime import training_graph
 from ..nir_conventions import NIR_SETTINGS, Candidate, choose_conventions
 from ..recipe import NetworkSettings, Recipe, defaults, network_names
@@ -97,7 +109,11 @@ def create_run(
     stages: list[Stage],
     origin: Origin | None,
 ) -> None:
-    record = OriginRecord(classes=origin.classes, mark=origin.mark) if origin else None
+    record = None
+    if origin is not None:
+        record = OriginRecord(
+            classes=origin.classes, mark=origin.mark, conversion=origin.conversion
+        )
     plan = Plan(input=preprocessing, stages=stages, origin=record)
     run.create(recipe, plan, origin.graph if origin else None)
 
@@ -163,9 +179,11 @@ def open_origin(
         origin = _from_folder(network_names.file_of(place))
         check_agrees(asked, origin.settings, origin.input)
         dataset = loaded or load_for(data, asked, origin)
-    elif network_names.is_module(place):
-        dataset = loaded or load_dataset(data, asked, steps=asked.steps, event_steps=MODULE_STEPS)
-        origin = from_module(module, asked, dataset.preprocessing)
+    elif network_names.is_module(place) or place.startswith(network_names.TIMM):
+        dataset, origin = _from_module(data, asked, module, loaded)
+    elif network_names.is_onnx(place):
+        ann = ann_in_file(network_names.file_of(place), data, asked, loaded)
+        dataset, origin = ann.dataset, _from_ann(ann, asked)
     else:
         dataset, origin = _from_file(data, asked)
     settings = origin.settings.model_copy(update={key: network_names.short_name(key, place)})
@@ -180,7 +198,7 @@ def stored_origin(run: Run) -> Origin:
     if graph is None or record is None:
         raise RunError(f"{run.recipe_file}: doesn't fit the run. Undo any change to that file.")
     settings = NetworkSettings.model_validate(network_of(run.recipe))
-    return Origin(graph, record.classes, run.plan.input, settings, record.mark)
+    return Origin(graph, record.classes, run.plan.input, settings, record.mark, record.conversion)
 
 
 def _resumed_origin(run: Run, asked: Recipe, module: Module | None) -> Origin:
@@ -201,6 +219,37 @@ def started_otherwise(run: Run, changes: str) -> RunError:
         f"{run.path}: was started with another recipe: {changes}. "
         "Give the same settings to resume it, or start another run."
     )
+
+
+def _from_module(
+    data: Source, asked: Recipe, module: Module | None, loaded: Dataset | None
+) -> tuple[Dataset, Origin]:
+    """Trace a module, and convert it if it is an ANN. Pretrained weights decide the input."""
+    from ..networks.tracing import trace  # this loads Norse
+
+    usual = cache(lambda: load_dataset(data, asked, steps=asked.steps, event_steps=MODULE_STEPS))
+    if asked.network.startswith(network_names.TIMM):
+        module = from_timm(asked.network)
+    elif not isinstance(module, nn.Module):
+        module = built(module, asked, (loaded or usual()).preprocessing.sample_shape[1:])
+    trained = trained_input(module)
+    dataset = loaded or (data_for_weights(data, asked, trained) if trained else usual())
+    graph = trace(module, dataset.preprocessing.sample_shape[1:], 1)
+    if graph.spiking:
+        return dataset, from_traced(graph, asked, dataset.preprocessing)
+    scaling = Scaling(trained.mean, trained.std) if trained else None
+    return dataset, _from_ann(Ann(asked.network, graph, dataset, scaling), asked)
+
+
+def _from_ann(ann: Ann, asked: Recipe) -> Origin:
+    """Convert on the first task, since later ones are not known yet. The classifier is dropped."""
+    first, labels = _first_task(ann.dataset, asked), ann.dataset.train.classes
+    classes = labels if len(labels) == ann.outputs else None
+    scaling, assumed = choose_scaling(ann, asked, first, classes)
+    for sentence in assumed:
+        log.warning(f"Assumed: {sentence}")
+    origin = converted(ann, asked, scaling, first)
+    return replace(origin, graph=headless(origin.graph))
 
 
 def _from_file(data: Source, asked: Recipe) -> tuple[Dataset, Origin]:
@@ -236,7 +285,8 @@ def _from_folder(path: Path) -> Origin:
         settings = NetworkSettings.model_validate(network_of(run.recipe))
         classes = run.plan.classes(task)
         with misfit_reported(run.checkpoint(task)):
-            return from_weights(run.graph, weights, classes, run.plan.input, settings)
+            how, conversion = run.plan.input, run.plan.conversion
+            return from_weights(run.graph, weights, classes, how, settings, conversion)
     bundle = open_bundle(path)
     manifest, weights = bundle.manifest, _unaligned(bundle.weights())
     try:
@@ -247,7 +297,8 @@ def _from_folder(path: Path) -> Origin:
             f"{path}: has a manifest that is not valid. {explain_invalid(error)} Export it again."
         ) from error
     classes = manifest.history.trained_classes
-    return from_weights(training_graph(bundle), weights, classes, preprocessing, settings)
+    graph = training_graph(bundle)
+    return from_weights(graph, weights, classes, preprocessing, settings, manifest.conversion)
 
 
 def _unaligned(weights: Arrays) -> Arrays:
@@ -268,7 +319,11 @@ def _origin_hash(asked: Recipe, module: Module | None) -> str:
 
 def _typical_input(dataset: Dataset, asked: Recipe, steps: int) -> float:
     """The input's root mean square over the first task, since later tasks are not known yet."""
-    with quiet():
-        first = make_tasks(dataset, asked)[0]
-    mean, std = map(np.array, defaults.channel_statistics(first.train.spread(64), steps))
+    samples = _first_task(dataset, asked).spread(64)
+    mean, std = map(np.array, defaults.channel_statistics(samples, steps))
     return round(float(np.sqrt(np.mean(mean**2 + std**2))), 4)
+
+
+def _first_task(dataset: Dataset, asked: Recipe) -> Split:
+    with quiet():
+        return make_tasks(dataset, asked)[0].train

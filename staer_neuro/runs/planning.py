@@ -31,6 +31,7 @@ from staer_hardware.targets import runnable_target, target_named
 from ..learning import machine
 from ..learning.learner import Learner
 from ..methods import method_named, table_of
+from ..methods.slda import Slda
 from ..networks.architectures import graph_for, initial_weights
 from ..networks.executor import frozen_nodes
 from ..networks.origin import Origin
@@ -39,6 +40,7 @@ from ..recipe import NetworkSettings, Recipe, RecipeError, Resolved, flatten, ke
 from ..recipe.defaults import (
     CHIP_OF,
     check_spiking,
+    for_converted,
     from_data,
     has_few_samples,
     inherited,
@@ -106,6 +108,8 @@ def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin
         check_has_time(dataset.preprocessing)
     asked = with_network_for(asked, dataset.preprocessing)
     asked = inherited(asked, origin.settings if origin else asked)
+    if origin and origin.conversion:
+        asked = for_converted(asked, origin.graph, Slda.max_latents)
     recipe = from_data(asked.without_tables_but(asked.method), dataset, tasks)
     method = method_named(recipe.method)
     selection = method.default_selection
@@ -115,7 +119,9 @@ def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin
         "selection": recipe.selection or selection,
         **flatten({recipe.method: table_of(recipe.method, recipe)}),
     }
-    if not (recipe.head or has_few_samples(tasks)):  # else `with_head` chooses, by a trial export
+    if not method.trains_weights:
+        chosen |= {"epochs": asked.epochs or 1, "head": recipe.head or "trained"}
+    elif not (recipe.head or has_few_samples(tasks)):  # else `with_head` chooses, by a trial export
         is_wide = origin is not None and origin.graph.head.weight.shape[1] > _MAX_COMPENSATED
         compensates = method.has_memory and not (method.has_aligner or is_wide)
         chosen["head"] = "compensated" if compensates else "balanced"
@@ -251,6 +257,11 @@ def check_feasible(recipe: Recipe, trial: TrialExport) -> None:
         raise RecipeError(
             f'`head = "compensated"` and the aligner of `{recipe.method}` would both undo the same '
             "drift. Choose another head, or a method without an aligner."
+        )
+    if (latents := trial.graph.head.weight.shape[1]) > method.max_latents:
+        raise RecipeError(
+            f"The head reads {latents} features, and `{recipe.method}` takes {method.max_latents}. "
+            "End the network with a pool or a dense layer, or choose another method."
         )
     graph = _as_if_aligned(trial.graph) if method.has_aligner else trial.graph
     check_deployable(graph, recipe.deploy, recipe.to, trial.quantized_for(recipe))

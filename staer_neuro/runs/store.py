@@ -15,6 +15,7 @@ from staer_datasets import Split
 from staer_datasets.preprocessing import Preprocessing
 from staer_export import BundleError
 from staer_export.bundle import NETWORK
+from staer_export.bundle.manifest import Conversion
 from staer_export.bundle.writing import allowing
 from staer_export.errors import explain_invalid
 from staer_export.formats import Format, read_json, read_tensors, write_json, write_tensors
@@ -65,6 +66,7 @@ class OriginRecord(BaseModel):
 
     classes: list[str]  # the labels of the rows that its head came with
     mark: str  # a hash of the file, run, bundle or module that it came from
+    conversion: Conversion | None = None
 
 
 class Plan(BaseModel):
@@ -81,6 +83,10 @@ class Plan(BaseModel):
     @property
     def domains(self) -> list[str]:
         return [domain for stage in self.stages for domain in stage.domains]
+
+    @property
+    def conversion(self) -> Conversion | None:
+        return self.origin.conversion if self.origin else None
 
     def stage_of(self, task: int) -> Stage:
         return [stage for stage in self.stages for _ in stage.tasks][task - 1]

@@ -35,6 +35,22 @@ class Teaching(BaseModel):
         return self.trained_with_lda or bool(statistics.taught)
 
 
+class LayerConversion(BaseModel):
+    """What converting one ReLU cost, measured on the calibration samples."""
+
+    layer: str
+    spikes: float  # of a neuron for one sample, on average
+    values_clipped: float  # the share of the ANN's nonzero values that exceed a neuron's range
+    error: float  # between the ANN's values and what the spikes stand for, relative to the former
+
+
+class Conversion(BaseModel):
+    """The record of a network that was converted from a trained ANN."""
+
+    ann_multiply_adds: int  # for one sample, without the classifier
+    layers: list[LayerConversion]
+
+
 class Description(BaseModel):
     """The facts about a network that the trainer knows and that its graph doesn't hold."""
 
@@ -47,7 +63,8 @@ class Description(BaseModel):
     network: dict[str, Any]  # what it takes to build the torch network again
     method: str
     previous: str | None  # the hash of the bundle before
-    assumed: list[str] = []  # what a NIR file left open, and was guessed
+    assumed: list[str] = []  # what an imported file left open, and was guessed
+    conversion: Conversion | None = None
     target_settings: dict[str, dict[str, Any]] = {}  # by target, what `export` was given
     teaching: Teaching | None = None
     detector: Detector | None = None

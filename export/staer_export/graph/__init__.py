@@ -5,6 +5,7 @@ from .builder import GraphBuilder
 from .graph import AlignedHead, Graph, Head, LinearHead, Topology, infer_types
 from .neurons import (
     AdaptiveLif,
+    ClippedRelu,
     IntegerAdaptiveLif,
     IntegerLif,
     IntegerReadout,
@@ -25,6 +26,7 @@ __all__ = [
     "AdaptiveLif",
     "Add",
     "AlignedHead",
+    "ClippedRelu",
     "Concat",
     "Constant",
     "Conv",

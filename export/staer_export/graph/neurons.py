@@ -113,6 +113,13 @@ class Relu:
 
 
 @dataclass(frozen=True)
+class ClippedRelu(Relu):
+    """A ReLU that stops at `ceiling`, such as ReLU6. It is converted to spikes, never stored."""
+
+    ceiling: float
+
+
+@dataclass(frozen=True)
 class Residual:
     """A sum on a residual path of potentials. It outputs its input, and has no state.
 

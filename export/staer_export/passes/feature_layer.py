@@ -87,6 +87,12 @@ def early_feature_layer(graph: Topology) -> FeatureLayer:
     return FeatureLayer(layer, _finest_grid(graph, layer, _FINE_GRID))
 
 
+def pretrained_features(graph: Topology) -> FeatureLayer | None:
+    """The layer that a converted ANN's classifier read, if any. It was trained for many classes."""
+    fits = graph.output in graph.firing and graph.shapes[graph.output][0] <= MAX_FEATURES
+    return FeatureLayer(graph.output, 1) if fits else None
+
+
 def _usual_grid(graph: Topology, layer: str, for_lda: bool) -> int:
     """The finest grid that suits firmware, but at least 2×2. The head `lda` gains from more."""
     for_firmware = _finest_grid(graph, layer, _USUAL_GRID, _FIRMWARE_FEATURES)

@@ -171,10 +171,12 @@ def relu_kernel(
     steps: int,
     static: bool,
     carried: NeuronState | None = None,
+    ceiling: float | None = None,
 ) -> Tensor:
     """The ReLU that replaces spiking neurons in a non-spiking (ANN) network."""
     current = input_current(drive, norm, shortcut)
     activity = current.relu() if current is drive else current.relu_()
+    activity = activity if ceiling is None else activity.clamp(max=ceiling)
     return residual_kernel(activity, None, None, steps, static)
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from threading import RLock, get_ident
 from types import FunctionType
@@ -117,8 +118,11 @@ def _outputs(module: nn.Module, inputs: list[Tensor]) -> Iterator[Any]:
 def _finished(tape: Tape, outputs: list[Any]) -> Run:
     who = titled(tape.module, "")
     tags = [tape.tags.get(out) if isinstance(out, Tensor) else None for out in outputs]
-    if refused := next((tag for tag in tags if isinstance(tag, Refused)), None):
-        raise RecipeError(refused.message)
+    for index, tag in enumerate(tags):
+        if isinstance(tag, Refused):
+            if tag.logits is None:
+                raise RecipeError(tag.message)
+            tags[index], tape.only_in_anns[tag.logits.name] = tag.logits, tag.message
     signals = [tag for tag in tags if isinstance(tag, Signal)]
     if len(signals) < len(tags) or (name := signals[0].name) == INPUT:
         raise RecipeError(f"{who} returns no tensor that its layers made of the input. {ONE_STEP}")
@@ -199,6 +203,10 @@ class Recorder(TorchFunctionMode):
         name = (func.__self__ if func.__name__ == "__get__" else func).__name__.strip("_")
         # Dropout is skipped, as in eval mode, even where the user's code left it switched on.
         drops = "dropout" in name and name in layers.RULES
+        if name in ("softmax", "log_softmax") and isinstance(tape.tags[traced[0]], Signal):
+            result = traced[0].clone()
+            tape.tags[result] = replace(tape.refused(unknown(name)), logits=tape.tags[traced[0]])
+            return result
         result = traced[0] if drops else func(*args, **kwargs)
         outputs = [args[0]] if name == "setitem" else _tensors(result)
         if not outputs:
@@ -255,7 +263,7 @@ class Recorder(TorchFunctionMode):
     def _follow(self, rule: Callable[[], Any], inputs: list[Tensor]) -> Any:
         for each in inputs:
             if isinstance(tag := self.tape.tags[each], Refused):
-                return tag
+                return replace(tag, logits=None)
         try:
             tags = rule()
         except Unsupported as unsupported:

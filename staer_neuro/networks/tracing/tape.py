@@ -29,7 +29,7 @@ ONE_STEP = (
     "returned a step before, and ends in `return out, state`."
 )
 _HEAD = "Leave it out: return the last neurons' output at every step, and our head decodes that."
-_ANY = f"Build it of Conv2d, Linear, BatchNorm, pooling, sums and Norse's {CELLS}."
+_ANY = f"Build it of Conv2d, Linear, BatchNorm, pooling, sums, and ReLU or Norse's {CELLS}."
 
 # Remedies, keyed by a pattern for a class's full name. Such a module is refused as a whole,
 # whichever of its calls failed.
@@ -49,7 +49,8 @@ _MODULES = {
 _FUNCTIONS = {
     r"softmax|argmax|^max$": _HEAD,
     r"elu|sigmoid|tanh|silu|mish|softplus|hardswish|clamp|clip|threshold": (
-        "Put spiking neurons in its place, such as Norse's LIFCell."
+        "Put spiking neurons in its place, such as Norse's LIFCell. An ANN without any spiking "
+        "neurons may have ReLU and ReLU6."
     ),
     r"^(gt|ge|lt|le|heaviside|where|sign)$": f"Make spikes with Norse's {CELLS}.",
     "stack": "Join the branches with `torch.cat` along the channels, or add them.",
@@ -97,6 +98,7 @@ class Refused:
     """Marks the result of an unsupported call. It is an error only if it reaches the output."""
 
     message: str
+    logits: Signal | None = None  # for a softmax, its input: an ANN may end in one
 
 
 class Tape(GraphBuilder):
@@ -107,6 +109,7 @@ class Tape(GraphBuilder):
         # A Signal or a Refused for each tensor that depends on the input.
         self.tags = WeakIdKeyDictionary()
         self.notes: dict[str, str] = {}  # warnings, by node
+        self.only_in_anns: dict[str, str] = {}  # by node, its refusal in a spiking network
         self.stack: list[nn.Module] = []  # the modules that are being called
         self.followed = 0  # the number of calls that were traced successfully
         self.paths = {each: path for path, each in module.named_modules()}

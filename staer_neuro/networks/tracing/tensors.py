@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from staer_export.graph import Add, Constant, Pool, Scale
+from staer_export.graph import Add, ClippedRelu, Constant, Neurons, Pool, Relu, Scale
 from staer_export.graph.routing import Concat
 
 from .layers import Kind
@@ -99,7 +99,7 @@ def _over_positions(
 
 
 def _rectify(name: str, tape: Tape, _: Tensor, input: Tensor, *args: Any, **named: Any) -> Signal:
-    """Skip a function such as ReLU if the input stays in the range that it leaves unchanged."""
+    """Skip a function that leaves its input's range unchanged. Otherwise only ReLU has a node."""
     low, high = _UNCHANGED_WITHIN[name](*args, **named)
     signal = tape.signal(input)
     max_value = tape.types[signal.name].largest
@@ -108,8 +108,14 @@ def _rectify(name: str, tape: Tape, _: Tensor, input: Tensor, *args: Any, **name
         and (high is None or max_value <= high)
         and (low is None or low <= 0)
     )
-    if not is_inside:
+    if is_inside:
+        return signal
+    if name in _NOT_FLAT_BELOW or not (np.isscalar(low) and low == 0):
         raise unknown(name)
+    x = tape.read(input)
+    relu = Relu() if high is None else ClippedRelu(float(high))
+    signal = tape.record(Neurons(tape.role(name), x.name, relu), x.step)
+    tape.only_in_anns[signal.name] = tape.refused(unknown(name)).message
     return signal
 
 
@@ -203,6 +209,7 @@ _UNCHANGED_WITHIN: dict[str, Callable[..., tuple[Any, Any]]] = {
     "relu6": lambda **_: (0, 6),
     "hardtanh": lambda min_val=-1, max_val=1, inplace=False: (min_val, max_val),
 }
+_NOT_FLAT_BELOW = ("leaky_relu", "elu", "abs")
 _VIEWS = "view reshape view_as reshape_as flatten unflatten squeeze unsqueeze"
 _COPIES = "contiguous clone detach data to cpu float type type_as requires_grad"
 _CONSTANTS = "zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty"

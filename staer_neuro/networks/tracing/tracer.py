@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from staer_datasets.progress import log
-from staer_export.graph import Dense, Graph, Lif, Neurons, Node, Readout, Scale, Shape
+from staer_export.graph import Dense, Graph, Lif, Neurons, Node, Readout, Relu, Scale, Shape
 
 from ...recipe import RecipeError
 from ..build import on_norse
@@ -46,10 +46,12 @@ def _trace(module: nn.Module, input_shape: Shape, steps: int) -> Graph:
             continue
         graph = _graph(traced, steps)
         _check_numbers(graph)
+        _check_is_one_kind(graph, traced)
         check(graph, module, layout)
         for name in filter(graph.by_name.__contains__, traced.tape.notes):
             log.warning(f"Layer `{name}` {traced.tape.notes[name]}")
-        _warn_of_ends(graph, module)
+        if graph.spiking:
+            _warn_of_ends(graph, module)
         return graph
     furthest = max(failures, key=lambda each: each.followed)
     raise RecipeError(str(furthest)) from furthest.__cause__
@@ -74,6 +76,14 @@ def _check_numbers(graph: Graph) -> None:
     for node in graph.nodes:
         if not all(np.isfinite(v).all() for v in vars(node).values() if isinstance(v, np.ndarray)):
             raise RecipeError(f"Layer `{node.name}` holds NaN or infinity. Load other weights.")
+
+
+def _check_is_one_kind(graph: Graph, traced: Run) -> None:
+    """Refuse what only an ANN may have, ReLU and a last softmax, in any other network."""
+    is_ann = not graph.spiking and all(isinstance(each, Relu) for each in graph.neurons.values())
+    for name, message in traced.tape.only_in_anns.items():
+        if name in graph.by_name and not is_ann:
+            raise RecipeError(message)
 
 
 def _warn_of_ends(graph: Graph, module: nn.Module) -> None:
