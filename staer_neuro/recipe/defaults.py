@@ -62,14 +62,27 @@ def with_network_for(asked: Recipe, preprocessing: Preprocessing) -> Recipe:
 def for_converted(asked: Recipe, graph: Graph, max_latents: float) -> Recipe:
     """Freeze a converted ANN and fit only a head, or else train it on gently."""
     layers, stated = len(graph.neurons), asked.stated()
-    # With bf16, a sum of many counts would be off by whole spikes.
-    usual: dict[str, Any] = {"freeze": layers, "precision": "fp32"}
+    usual: dict[str, Any] = {"freeze": layers}
+    if (asked.max_spikes or 1) > 1:
+        # bf16 would be off by whole spikes, and the C kernels are fast only on single ones.
+        usual |= {"precision": "fp32", "compiled": False}
     if stated.get("freeze", layers) < layers:
         usual |= {"method": "er", "learning_rate": _TUNING_RATE}
     else:
         usual["method"] = "slda" if graph.head.weight.shape[1] <= max_latents else "er"
     if not {"head_layer", "head_grid"} & set(stated) and (layer := pretrained_features(graph)):
         usual |= {"head_layer": layer.layer, "head_grid": layer.grid}
+    return _with_defaults(asked, usual)
+
+
+def for_one_pass(asked: Recipe) -> Recipe:
+    """The defaults of a method that reads each sample once, as it is, and fits its own head."""
+    still = dict.fromkeys(("augment.shift", "augment.rotate", "augment.zoom", "augment.drop"), 0)
+    return _with_defaults(asked, {"epochs": 1, "head": "trained", **still})
+
+
+def _with_defaults(asked: Recipe, usual: dict[str, Any]) -> Recipe:
+    stated = asked.stated()
     return Recipe.load(asked, **{key: value for key, value in usual.items() if key not in stated})
 
 
@@ -102,10 +115,7 @@ def from_data(recipe: Recipe, dataset: Dataset, tasks: list[Task]) -> Recipe:
     if isinstance(preprocessing, SignalInput):
         usual = usual | flatten(signal_defaults.usual(preprocessing, tasks))
     usual = usual | detector_defaults.usual(recipe, preprocessing, tasks[0].train)
-    given = recipe.stated()
-    recipe = Recipe.load(
-        recipe, **{k: v for k, v in usual.items() if k not in given} | {"steps": steps}
-    )
+    recipe = Recipe.load(_with_defaults(recipe, usual), steps=steps)
     # Scale by the first task only: a continual learner has not met the others yet.
     is_scaled = recipe.mean and recipe.std
     mean, std = ([], []) if is_scaled else channel_statistics(tasks[0].train.spread(2000), steps)

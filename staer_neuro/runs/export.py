@@ -35,6 +35,7 @@ from staer_hardware.teach.statistics import shift_for, trained_statistics
 from ..errors import RunError, listed
 from ..exporting import export_network
 from ..learning.augment import augment
+from ..methods import method_named
 from ..networks.build import Arrays, part_of
 from ..networks.origin import digest
 from ..networks.quantization import quantization_options
@@ -235,7 +236,9 @@ class TaskTeaching:
         if recipe.head != "lda" or self._missing:
             samples = self._with_examples(samples)
         settings = ResolvedAugmentation(**recipe.augment.model_dump(exclude_none=True))
-        vary = partial(augment, settings=settings, rng=np.random.default_rng(0))
+        vary = None
+        if method_named(recipe.method).trains_weights:
+            vary = partial(augment, settings=settings, rng=np.random.default_rng(0))
         return trained_statistics(graph, feature_layer, shift, samples, vary) if samples else None
 
     def deploys_lda(self) -> bool:

@@ -41,6 +41,7 @@ from ..recipe.defaults import (
     CHIP_OF,
     check_spiking,
     for_converted,
+    for_one_pass,
     from_data,
     has_few_samples,
     inherited,
@@ -110,8 +111,9 @@ def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin
     asked = inherited(asked, origin.settings if origin else asked)
     if origin and origin.conversion:
         asked = for_converted(asked, origin.graph, Slda.max_latents)
+    if not (method := method_named(asked.method)).trains_weights:
+        asked = for_one_pass(asked)
     recipe = from_data(asked.without_tables_but(asked.method), dataset, tasks)
-    method = method_named(recipe.method)
     selection = method.default_selection
     if selection == "reservoir" and has_few_samples(tasks):
         selection = "balanced"  # with a reservoir, some of many classes would get no slot
@@ -119,9 +121,7 @@ def filled_in(asked: Recipe, dataset: Dataset, tasks: list[Task], origin: Origin
         "selection": recipe.selection or selection,
         **flatten({recipe.method: table_of(recipe.method, recipe)}),
     }
-    if not method.trains_weights:
-        chosen |= {"epochs": asked.epochs or 1, "head": recipe.head or "trained"}
-    elif not (recipe.head or has_few_samples(tasks)):  # else `with_head` chooses, by a trial export
+    if not (recipe.head or has_few_samples(tasks)):  # else `with_head` chooses, by a trial export
         is_wide = origin is not None and origin.graph.head.weight.shape[1] > _MAX_COMPENSATED
         compensates = method.has_memory and not (method.has_aligner or is_wide)
         chosen["head"] = "compensated" if compensates else "balanced"
