@@ -20,7 +20,6 @@ from staer_export.graph import (
     ClippedRelu,
     Concat,
     Conv,
-    Dense,
     Flatten,
     Graph,
     Lif,
@@ -35,6 +34,7 @@ from staer_export.graph import (
 from staer_export.graph.builder import GraphBuilder
 from staer_export.integer import MAX_ACTIVATION
 from staer_export.passes.ann import folded
+from staer_export.passes.lowering import dense_as_conv
 
 from .kernels.neuron import Neuron
 from .kernels.plain import PlainKernel
@@ -64,7 +64,7 @@ def convert(
 
     `ann` and `head_bias` come from `split_classifier`. `samples` are images, `[N, 1, C, H, W]`.
     """
-    converter = _Converter(ann, neuron, steps)
+    converter = _Converter(dense_as_conv(ann), neuron, steps)
     last = converter.run(torch.from_numpy(samples[:, 0]).float())
     names = list(converter.builder.nodes)
     order, head = names[: names.index(last.node) + 1], _fitted_head(ann, head_bias, last)
@@ -129,7 +129,7 @@ class _Converter:
         match node:
             case Scale() if node.is_by_channel:
                 return _times(replace(source, wanted=wanted), node.gain, node.shift)
-            case Conv() | Dense():
+            case Conv():
                 return self._weighted(node, wanted)
             case Pool():
                 return self._pooled(node, wanted)
@@ -174,9 +174,9 @@ class _Converter:
         spikes = self._rectified(self.builder.unused_name(f"{name}.spikes"), raised)
         return replace(spikes, wanted=value.wanted, shift=least)
 
-    def _weighted(self, node: Conv | Dense, wanted: Tensor) -> _Value:
+    def _weighted(self, node: Conv, wanted: Tensor) -> _Value:
         source = self._as_spikes(node.source)
-        if not (isinstance(node, Conv) and any(node.window.padding) and source.shift.any()):
+        if not (any(node.window.padding) and source.shift.any()):
             return self._added(node, wanted, self._scaled(source))
         # Integer targets pad with silence, which here doesn't stand for the ANN's zeros.
         if source.node == INPUT and self._neuron.max_spikes == 1:
