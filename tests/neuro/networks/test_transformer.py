@@ -137,7 +137,7 @@ def test_freezing_counts_neurons_and_not_the_stream():
     assert "block1_q_conv" not in frozen
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].trains_weights])
 def test_every_method_trains_it(method):
     quick = {"aligner.iterations": 2} | ({"hal.anchor_steps": 2} if method == "hal" else {})
     learner = new_learner(**SMALL, **quick, method=method, steps=2, batch_size=4, buffer=8)

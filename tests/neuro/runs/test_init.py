@@ -80,7 +80,7 @@ def test_a_recurrent_file_starts_from_its_weights_and_says_what_was_assumed(mode
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].trains_weights])
 def test_every_method_goes_on_from_a_file(model, data, method):
     out, settings = model.with_name("run"), {"method": method, "aligner.iterations": 2}
     metrics = staer.train(data, out, network=model, steps=3, **QUICK | settings)
