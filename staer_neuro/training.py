@@ -66,6 +66,7 @@ def carry_out(work: Work) -> None:
         diagnostics.announce_input(work.dataset.preprocessing, work.recipe)
         if not work.earlier:
             diagnostics.announce_head(work.recipe, run.plan.stages[0].settings)
+            diagnostics.announce_frozen(work.recipe, run.plan.stages[0].settings)
         diagnostics.warn_of_one_class(run.plan.classes(work.last))
         machine.keep_freed_memory()
         with machine.thread_count(work.recipe.threads), full_fp32(), repeatable():

@@ -102,6 +102,14 @@ def announce_head(recipe: Resolved, stated: Collection[str]) -> None:
         )
 
 
+def announce_frozen(recipe: Resolved, stated: Collection[str]) -> None:
+    if recipe.freeze and "freeze" not in stated:
+        log.info(
+            f"All {recipe.freeze} layers are frozen, and only the head learns, by {recipe.method}. "
+            "A lower --set freeze=N trains the layers after the first N."
+        )
+
+
 def _those_that_hold(phrases: Mapping[str, object]) -> str:
     return ", ".join(phrase for phrase, holds in phrases.items() if holds)
 
