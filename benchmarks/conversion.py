@@ -110,7 +110,7 @@ def measure(kind, seed, data, folder):
             yield f"ours, counts, on {runtime}", 1, staer.evaluate(bundle, data, runtime).accuracy
         return
     for name, settings in OURS.items():
-        for steps in STEPS if settings else STEPS[:2]:
+        for steps in STEPS:
             bundle = convert(steps=steps, **settings)
             yield name, steps, staer.evaluate(bundle, data, "integer").accuracy
     for library in (on_spikingjelly, on_sinabs):

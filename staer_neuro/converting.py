@@ -172,7 +172,7 @@ def _loss(logits: np.ndarray, targets: np.ndarray) -> float:
 
 def converted(ann: Ann, asked: Recipe, scaling: Scaling, split: Split) -> Origin:
     """Convert the ANN, calibrated on samples of `split`. Its classifier becomes the head."""
-    most = asked.max_spikes or max(1, _SPIKES // (asked.steps or 1))
+    most = asked.max_spikes or max(2, _SPIKES // (asked.steps or 1))
     steps = asked.steps or min(_MAX_STEPS, max(1, _SPIKES // most))
     # Subtracting is more accurate, but Lava's IF neurons have only a hard reset.
     reset = "subtract" if most > 1 and "reset" not in asked.stated() else asked.reset

@@ -19,7 +19,13 @@ from staer_export.graph import (
     Residual,
     Skip,
 )
-from staer_export.integer import MAX_NARROW_SUM, IntegerGraph, IntegerHead, largest_sum
+from staer_export.integer import (
+    MAX_COUNTING_BIAS,
+    MAX_NARROW_SUM,
+    IntegerGraph,
+    IntegerHead,
+    largest_sum,
+)
 
 
 def conv(source, weight, stride=1):
@@ -150,6 +156,8 @@ def recurrent_graph(seed, steps, widest=3):
         if seed % 4 == 3 and rng.random() < 0.7:
             neuron = random_adaptive(rng, shape, int(rng.choice([40, 2047])))
         bias = rng.integers(-20, 40, shape[0])
+        if seed % 2 and getattr(neuron, "max_spikes", 1) > 1:  # these may have a wider bias
+            bias[0] = MAX_COUNTING_BIAS * np.sign(bias[0])
         nodes.append(Layer(last := f"layer{number}", tuple(map(synapses, sources)), bias, neuron))
     if rng.random() < 0.4:
         neuron = random_neurons(rng, shape, 4)

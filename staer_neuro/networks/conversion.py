@@ -43,7 +43,9 @@ from .operators import module_for
 _SAMPLES = 8, 512  # the fewest and the most that are calibrated on
 _MAX_VALUES = 1 << 26  # in the largest layer, over all samples and steps
 _FITTED_VALUES = 2048  # of each channel, from which its threshold is chosen
-_RANGES = np.geomspace(1.25, 0.1, 16)  # the ranges to try, as shares of a channel's largest value
+# The ranges to try, as shares of a channel's largest value. A hard reset discards what exceeds the
+# threshold, which is less at lower rates.
+_RANGES, _RANGES_IF_HARD = np.geomspace(1.25, 0.1, 16), np.geomspace(5, 0.1, 24)
 # Later classes may drive a channel harder than the calibration samples do. So this share of its
 # values is assumed to be as large as the largest, and that at least the layer's mean.
 _UNSEEN = 1e-3
@@ -250,7 +252,8 @@ class _Converter:
     ) -> tuple[Tensor, Tensor]:
         """Return each channel's threshold of least squared error, and what its spikes are worth."""
         most, largest = self._neuron.max_spikes, largest.clamp(min=float(largest.mean()) or 1.0)
-        ranges = torch.stack([(largest * share).clamp(max=ceiling) for share in _RANGES])
+        shares = _RANGES_IF_HARD if self._neuron.reset == "hard" else _RANGES
+        ranges = torch.stack([(largest * share).clamp(max=ceiling) for share in shares])
         errors, worths = torch.empty(2, *ranges.shape)
         for index, reach in enumerate(ranges):
             spikes = self._fired(currents * (most / reach) + self._head_start, len(wanted))
