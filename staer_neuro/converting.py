@@ -17,7 +17,7 @@ from staer_datasets.progress import log
 from staer_datasets.sources.listing import printable
 from staer_export import CheckFailed, ExportError
 from staer_export.bundle.manifest import Conversion
-from staer_export.graph import Graph, Lif
+from staer_export.graph import Graph, Lif, LinearHead
 from staer_export.passes.adapters import with_preprocessing
 from staer_export.passes.ann import multiply_adds, simplified, split_classifier
 from staer_export.readers.onnx import OnnxFile, open_onnx, read_onnx
@@ -72,12 +72,17 @@ class Ann:
 
     @property
     def outputs(self) -> int:
-        return self.graph.shapes[self.graph.output][0]
+        """The number of classes. A single output is the logit of the second of two."""
+        return max(2, self.graph.shapes[self.graph.output][0])
 
     def scaled(self, scaling: Scaling) -> tuple[Graph, np.ndarray]:
         """Return the ANN for raw samples, with its classifier as the head, and the head's bias."""
         shape = self.dataset.preprocessing.sample_shape[1:]
-        return split_classifier(simplified(with_preprocessing(self.graph, shape, *scaling)))
+        graph, bias = split_classifier(simplified(with_preprocessing(self.graph, shape, *scaling)))
+        if len(bias) > 1:
+            return graph, bias
+        halves = np.array([-0.5, 0.5], np.float32)  # their softmax is the output's sigmoid
+        return replace(graph, head=LinearHead(halves[:, None] * graph.head.weight)), halves * bias
 
     def logits(self, scaling: Scaling, samples: np.ndarray) -> np.ndarray:
         graph, bias = self.scaled(scaling)
@@ -104,7 +109,13 @@ def ann_in_file(path: Path, data: Source, asked: Recipe, loaded: Dataset | None 
         dataset = loaded or load_for_network(data, asked, NetworkInput(shape, 1e-3))
     else:
         dataset = loaded or load_dataset(data, Recipe.load(asked, channels=file.axes[1]))
-        graph, output = read_onnx(file, dataset.preprocessing.sample_shape[1:])
+        how = dataset.preprocessing
+        graph, output = read_onnx(file, how.sample_shape[1:])
+        if not asked.image_size:
+            log.warning(
+                f"Assumed: {file.name} was trained on images of {how.width}×{how.height}, since it "
+                "states no size. Give the true one as --set image_size=WxH."
+            )
     _check_reading(file, graph, output)
     return Ann(file.name, graph, dataset)
 

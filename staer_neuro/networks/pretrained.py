@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from torch import nn
 
 from staer_datasets.frames import MAX_COUNT
@@ -44,10 +45,15 @@ def from_timm(network: str) -> nn.Module:
 
 
 def trained_input(module: nn.Module) -> TrainedInput | None:
-    """Return what a model of timm's says about its input, and None for any other module."""
-    stated = getattr(module, "pretrained_cfg", None)
+    """Return what an ANN of timm's says about its input, and None for any other module."""
+    stated, layers = getattr(module, "pretrained_cfg", None), list(module.modules())
     if not isinstance(stated, dict) or not {"input_size", "mean", "std"} <= set(stated):
         return None
+    if any(type(each).__module__.startswith("norse.") for each in layers):
+        return None
     channels, height, width = stated["input_size"]
-    mean, std = ([round(MAX_COUNT * x, 4) for x in stated[key]] for key in ("mean", "std"))
-    return TrainedInput((channels, height, width), mean, std)
+    mean, std = (MAX_COUNT * np.array(stated[key]) for key in ("mean", "std"))
+    first = next((each.in_channels for each in layers if isinstance(each, nn.Conv2d)), channels)
+    if first != channels:  # timm has adapted the weights, as for grey images
+        mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
+    return TrainedInput((first, height, width), mean.round(4).tolist(), std.round(4).tolist())

@@ -67,6 +67,10 @@ def for_converted(asked: Recipe, graph: Graph, max_latents: float) -> Recipe:
         # bf16 would be off by whole spikes, and the C kernels are fast only on single ones.
         usual |= {"precision": "fp32", "compiled": False}
     if stated.get("freeze", layers) < layers:
+        if asked.method == "slda":
+            raise RecipeError(
+                "`slda` trains no layer. Leave out `freeze`, or choose another method."
+            )
         usual |= {"method": "er", "learning_rate": _TUNING_RATE}
     else:
         usual["method"] = "slda" if graph.head.weight.shape[1] <= max_latents else "er"

@@ -43,7 +43,8 @@ class LearnRequest:
         self._dataset = load_dataset(data, asked, preprocessing=run.plan.input)
         tasks = make_tasks(self._dataset, asked)
         epochs_are_set = "epochs" in run.plan.stages[0].settings
-        chosen |= defaults.training_for_learn(asked, tasks, stated, epochs_are_set)
+        if method_named(inherited.method).trains_weights:
+            chosen |= defaults.training_for_learn(asked, tasks, stated, epochs_are_set)
         self.stage = new_stage(self._dataset, tasks, stated)
         self.stage.chosen = {key: value for key, value in chosen.items() if key not in stated}
         self._loaded = {_sample_settings(asked): (self._dataset, self.stage.fingerprint)}

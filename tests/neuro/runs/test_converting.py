@@ -12,7 +12,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
 import staer_neuro as staer
-from anns import accuracy_of, inputs_of, saved, trained_cnn
+from anns import accuracy_of, ending, inputs_of, saved, trained_cnn
 from conftest import made_once
 from samples import write_npz
 from staer_hardware.self_check import passes_self_check
@@ -109,6 +109,27 @@ def test_import_keeps_the_accuracy_whatever_scaling_the_ann_had(digits, tmp_path
     accuracy = accuracy_of(model, digits.test, scaling)
     assert staer.evaluate(bundle, "digits", "integer").accuracy >= accuracy - 1.5 > 80
     assert "--set mean=[" in bundle.manifest.assumed[0]
+
+
+def test_a_single_sigmoid_output_tells_two_classes_apart(ann, digits, tmp_path):
+    binary, last = nn.Linear(32, 1), ann.model[-1]
+    binary.load_state_dict({key: each[[1]] - each[[0]] for key, each in last.state_dict().items()})
+    file = saved(
+        nn.Sequential(*ann.model[:-1], binary, nn.Sigmoid()), tmp_path / "m.onnx", (1, 8, 8)
+    )
+    splits = (each.of_classes("01") for each in (digits.train, digits.test))
+    data = [(each.read()[:, 0], each.labels) for each in splits]
+    bundle = staer.import_onnx(file, tmp_path / "b", data)
+    assert min(staer.evaluate(bundle, data, "integer").per_class.values()) > 90
+
+
+def test_a_file_of_any_size_takes_that_of_the_data_and_says_so(tmp_path, cli):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), ending(4))
+    sides = {"input_names": ["x"], "dynamic_axes": {"x": {2: "height", 3: "width"}}}
+    flags = "--network", saved(model, tmp_path / "m.onnx", (3, 9, 9), **sides), "--deploy", "none"
+    shown = cli("train", "--data", write_npz(tmp_path / "x.npz"), "--out", tmp_path / "run", *flags)
+    assert shown.status == 0 and "was trained on images of 6×6" in shown.err
+    assert Run(tmp_path / "run").plan.input.sample_shape == (1, 3, 6, 6)
 
 
 def test_import_writes_nothing_that_it_cannot_stand_behind(ann, tmp_path, cli, recordings):
@@ -217,6 +238,17 @@ def test_timm_weights_from_a_folder_bring_their_own_preprocessing(tmp_path):
     found = latents_of(staer.load_runtime(run.path, "torch").network, test.read())[:, 0]
     worth = (found * wanted).sum(0) / (np.square(found).sum(0) + 1e-9)
     assert np.linalg.norm(found * worth - wanted) < 0.05 * np.linalg.norm(wanted)
+
+
+def test_a_model_of_timms_for_grey_images_gets_grey_images(tmp_path):
+    import timm
+
+    model, data = timm.create_model("test_resnet", in_chans=1), write_npz(tmp_path / "x.npz")
+    settings = {"image_size": (32, 32), "deploy": "none", "classes_per_task": 4}
+    with pytest.raises(staer.RecipeError, match="`slda` trains no layer"):
+        staer.train(data, tmp_path / "run", network=model, **settings, method="slda", freeze=1)
+    staer.train(data, tmp_path / "run", network=model, **settings)
+    assert Run(tmp_path / "run").plan.input.channels == len(Run(tmp_path / "run").recipe.mean) == 1
 
 
 def test_timm_says_what_is_missing(tmp_path, cli):
