@@ -105,6 +105,8 @@ def _run_content(path: Path) -> dict[str, Any]:
         "classes": classes,
         "has_confusion": len(classes) <= _MAX_CONFUSION_CLASSES,
         "curves": line_chart(dict(curves), "after task"),
+        "is_converted": plan.conversion is not None,
+        "has_memory": not state or len(state.get("memory/targets", ())) > 0,
         "stored": stored_bytes(state),
         "traces": _traces(run, state, classes),
         "detector": detector_view(metrics["stream"]) if "stream" in metrics else None,

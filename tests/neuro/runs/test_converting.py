@@ -156,6 +156,7 @@ def test_by_default_only_the_head_learns(frozen):
     assert run.metrics["runtimes"]["integer"]["class_il"]["faa"] > 90
     page = run.report_file.read_text(encoding="utf-8")
     assert "What conversion from the ANN cost" in page and "Spikes save nothing" in page
+    assert "converted from a trained ANN" in page and "no stored samples" in page
 
 
 def test_the_head_is_the_discriminant_of_all_tasks_at_once(frozen, digits, tmp_path):

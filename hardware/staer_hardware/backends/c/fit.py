@@ -40,7 +40,9 @@ class LayerSize:
 def fit_on_part(model: CLibrary, chip: str, work: Work | None = None) -> Fit:
     """`work` is what a sample takes, if there is data."""
     graph, part = model.network, part_named(chip)
-    width = len(graph.layers[0].bias) if graph.layers else 1
+    # A first layer with groups, such as a converted ANN's `on_off`, is only as wide as the input.
+    mixing = [layer for layer in graph.layers if getattr(layer.conv, "groups", 1) == 1]
+    width = next((len(layer.bias) for layer in (*mixing, *graph.layers)), 1)
     needs = _needs(model, model.layout, part)
     problems = _problems(part, *needs)
 
