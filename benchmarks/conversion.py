@@ -123,8 +123,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="MNIST's name or folder")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
-    for kind in KINDS:
+    for kind in options.kinds:
         found = defaultdict(lambda: defaultdict(list))
         for seed in range(options.seeds):
             with tempfile.TemporaryDirectory() as temporary:

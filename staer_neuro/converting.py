@@ -34,7 +34,7 @@ from .nir_conventions import is_near_chance
 from .recipe import NetworkSettings, Recipe, RecipeError
 from .recipe.defaults import channel_statistics, check_scaling
 
-# By default, a neuron can send this many spikes for a sample. A 2×2 pool of them fits a byte.
+# By default, a neuron can send this many spikes in a step. A 2×2 pool of them fits a byte.
 _SPIKES = 63
 _MAX_STEPS = 32  # by default
 _IMAGENET_CLASSES = 1000
@@ -183,7 +183,7 @@ def _loss(logits: np.ndarray, targets: np.ndarray) -> float:
 
 def converted(ann: Ann, asked: Recipe, scaling: Scaling, split: Split) -> Origin:
     """Convert the ANN, calibrated on samples of `split`. Its classifier becomes the head."""
-    most = asked.max_spikes or max(2, _SPIKES // (asked.steps or 1))
+    most = asked.max_spikes or _SPIKES
     steps = asked.steps or min(_MAX_STEPS, max(1, _SPIKES // most))
     # Subtracting is more accurate, but Lava's IF neurons have only a hard reset.
     reset = "subtract" if most > 1 and "reset" not in asked.stated() else asked.reset

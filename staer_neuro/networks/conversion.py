@@ -45,7 +45,7 @@ _MAX_VALUES = 1 << 26  # in the largest layer, over all samples and steps
 _FITTED_VALUES = 2048  # of each channel, from which its threshold is chosen
 # The ranges to try, as shares of a channel's largest value. A hard reset discards what exceeds the
 # threshold, which is less at lower rates.
-_RANGES, _RANGES_IF_HARD = np.geomspace(1.25, 0.1, 16), np.geomspace(5, 0.1, 24)
+_RANGES, _RANGES_IF_HARD = np.geomspace(1.25, 0.1, 16), np.geomspace(2.5, 0.1, 20)
 # Later classes may drive a channel harder than the calibration samples do. So this share of its
 # values is assumed to be as large as the largest, and that at least the layer's mean.
 _UNSEEN = 1e-3
@@ -264,7 +264,8 @@ class _Converter:
             errors[index], worths[index] = (rates * worth - wanted).square().mean(0) + unseen, worth
         if most == 1:
             # Loihi's channels share one scale, where a low threshold coarsens the others' weights.
-            usual = ranges.gather(0, errors.argmin(0, keepdim=True)).median()
+            chosen = ranges.gather(0, errors.argmin(0, keepdim=True))[0]
+            usual = (chosen[wanted.any(0)] if wanted.any() else chosen).median()
             errors[ranges < ranges[0].clamp(max=usual)] = math.inf
         best = errors.argmin(0, keepdim=True)
         return ranges.gather(0, best)[0] / most, worths.gather(0, best)[0].clamp(min=0)
