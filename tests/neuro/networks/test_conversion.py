@@ -97,8 +97,9 @@ def test_an_ann_without_biases_gets_none(most):
 
 def test_dead_neurons_do_not_raise_the_thresholds_of_the_others():
     model = as_if_trained(anns.tutorial, scaled(CALIBRATION))
-    model.hidden.bias.data[:16] -= 100
-    assert converted(model, 2, 1, "hard")[1][-1].error < 0.5
+    model.hidden.weight.data *= 3
+    model.hidden.bias.data += torch.tensor([-100] * 13 + [0.5] * 11)
+    assert converted(model, 1, 1, "hard")[1][-1].error < 0.48
 
 
 def test_a_silent_layer_converts_to_finite_weights():
