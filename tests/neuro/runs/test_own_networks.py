@@ -222,7 +222,7 @@ def biased_current(shape):
     [
         (
             {"network": "resnet20"},
-            "resnet18, convnet, vgg, speck, transformer, temporal, MODEL.nir or FILE.py:FUNCTION",
+            "vgg, speck, transformer, temporal, MODEL.nir, MODEL.onnx, timm:NAME or FILE.py",
         ),
         ({"network": "gone.nir"}, "no such file. Give resnet19"),
         ({"network": "net.py"}, "names no function"),
