@@ -22,11 +22,10 @@ from staer_export.bundle import bundles_in
 from staer_export.bundle.manifest import MANIFEST, read_manifest
 from staer_export.errors import IncompleteBundleError
 
-from ..evaluate import accuracies, hits_of, known_samples, percent, task_members
+from ..evaluate import accuracies, batches, hits_of, known_samples, percent, task_members
 from ..runtime import NonFiniteLogits, Runtime
 from ..self_check import passes_self_check
 from ..targets import is_slow
-from .device import against_device
 from .log import Entry, WatchLog
 from .streams import Recalls, Streams
 
@@ -196,7 +195,7 @@ class Watcher:
                 # The current bundle gets every sample of a new class wrong.
                 gain = round(percent(hits) - before * float(share), 9)
         elif not current:
-            drop, gain = against_device(runtime, bundle, test, self._samples)
+            drop, gain = _against_device(runtime, bundle, test, self._samples)
         return {
             **accuracies(hits, runtime, bundle, split),
             **bundle.manifest.model_dump(include={"tasks", "domains"}),
@@ -249,6 +248,23 @@ def _is_older(bundle: Bundle, current: Entry | None) -> bool:
     tasks, later = bundle.manifest.tasks, current["tasks"]
     knows_less = len(tasks) < len(later) and later[: len(tasks)] == tasks
     return knows_less or bundle.manifest.hash in current.get("ancestors", ())
+
+
+def _against_device(
+    runtime: Runtime, bundle: Bundle, test: Split, samples: int | None
+) -> tuple[float | None, float | None]:
+    """A log entry's `drop` on the device's classes, and its `gain` on the classes of either."""
+    device, manifest = runtime.connected_device, bundle.manifest
+    if not device or device.is_installed:
+        return None, None
+    own = [name for name in device.own_classes() if name not in manifest.history.forgotten]
+    split = test.select(np.isin(test.labels, [*own, *manifest.classes])).spread(samples)
+    if not (known := np.isin(split.labels, own)).any():
+        return None, None
+    pending = batches(split, runtime.batch_size, "Scoring the device's own weights")
+    before = np.array(device.own_answers(pending)) == split.labels
+    after = hits_of(runtime, bundle, split)
+    return percent(before[known]) - percent(after[known]), percent(after) - percent(before)
 
 
 def _timed_hits(runtime: Runtime, bundle: Bundle, split: Split) -> tuple[np.ndarray, float | None]:
