@@ -88,7 +88,8 @@ def export_task(
     samples = _calibration_samples(memory, description.classes, train)
     options = quantization_options(recipe)
     stored = _stored_integers(run.bundle(task)) if train is None else None
-    stored = stored or _unchanged_integers(run.bundle(task - 1), reference.graph, options)
+    if not stored and (recipe.freeze or not method_named(recipe.method).trains_weights):
+        stored = _unchanged_integers(run.bundle(task - 1), reference.graph, options)
     return export_network(
         out,
         reference,
