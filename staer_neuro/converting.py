@@ -25,6 +25,7 @@ from staer_hardware.calibration import spaced_indices
 from staer_hardware.calibration.accuracy import AccuracyLoss
 from staer_hardware.evaluate import mean_logits, percent
 
+from .errors import warn_of_assumptions
 from .networks.build import latents_of, on_norse
 from .networks.conversion import calibration_count, convert
 from .networks.origin import Origin
@@ -112,9 +113,9 @@ def ann_in_file(path: Path, data: Source, asked: Recipe, loaded: Dataset | None 
         how = dataset.preprocessing
         graph, output = read_onnx(file, how.sample_shape[1:])
         if not asked.image_size:
-            log.warning(
-                f"Assumed: {file.name} was trained on images of {how.width}×{how.height}, since it "
-                "states no size. Give the true one as --set image_size=WxH."
+            warn_of_assumptions(
+                f"{file.name} was trained on images of {how.width}×{how.height}, since it states "
+                "no size. Give the true one as --set image_size=WxH."
             )
     _check_reading(file, graph, output)
     return Ann(file.name, graph, dataset)
@@ -164,7 +165,7 @@ def choose_scaling(
             Scaling(*channel_statistics(split.spread(2000), 1)),
             Scaling([MAX_COUNT / 2], [MAX_COUNT / 2]),
             Scaling([0.0], [1.0]),
-            *[_PLAIN, _IMAGENET] * (channels == 3),
+            *(each for each in (_PLAIN, _IMAGENET) if channels == 3 and each != usual),
         ]
         samples, targets = some.read(), some.targets(classes)
         at_first, *losses = (_loss(ann.logits(each, samples), targets) for each in (usual, *others))
@@ -230,7 +231,7 @@ def score_conversion(
             "--set classes=... If these are new classes, learn them with `staer train --network`."
         )
     found += f" as an ANN, and {percent(after):.1f}% with spikes"
-    loss = AccuracyLoss(len(split), int((before & ~after).sum()), int((after & ~before).sum()))
+    loss = AccuracyLoss.between(before, after)
     if loss.exceeds(asked.max_quantization_loss):
         raise CheckFailed(
             f"{found}, so no bundle was written. {_more_spikes(origin.settings.reset)} To accept "

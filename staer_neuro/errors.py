@@ -1,9 +1,9 @@
-"""RunError, and the wording of the messages that users see in place of a traceback."""
+"""RunError, and the wording of the messages that several commands share."""
 
 import re
 
 from staer_datasets import DataError
-from staer_datasets.progress import first_few
+from staer_datasets.progress import first_few, log
 from staer_export import BundleError, CheckFailed, ExportError
 from staer_hardware import RuntimeFailure
 
@@ -56,6 +56,11 @@ def _how_to_install(package: str) -> str | None:
         f"This needs {package}, which is not installed.{built} In the staer-neuro source folder, "
         f'run: pip install ".[{_EXTRAS[package]}]"'
     )
+
+
+def warn_of_assumptions(*sentences: str) -> None:
+    for sentence in sentences:
+        log.warning(f"Assumed: {sentence}")
 
 
 def listed(labels: list[str]) -> str:

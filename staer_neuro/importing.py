@@ -30,6 +30,7 @@ from staer_hardware.target import Target
 from staer_hardware.targets import target_named
 from staer_hardware.teach.statistics import shift_for, trained_statistics
 
+from .errors import warn_of_assumptions
 from .exporting import export_network
 from .nir_conventions import NIR_SETTINGS, Candidate, check_above_chance, choose_conventions
 from .nir_input import InputSpec, calibration_samples
@@ -83,9 +84,8 @@ def import_and_score(
     else:
         imported = _from_onnx(path, data, asked, named)
     with replacing(Path(out), may_replace):
-        return _written(
-            Path(out), imported, asked, _description(path, imported, asked)
-        ), imported.score
+        bundle = _written(Path(out), imported, asked, _description(path, imported, asked))
+    return bundle, imported.score
 
 
 def _from_nir(
@@ -107,7 +107,7 @@ def _from_nir(
     classes = _classes(path, len(file.graph.head.weight), candidate.inputs.labels, stated)
     candidate, score, changes = choose_conventions(candidate, classes)
     assumed, found = [*changes, *candidate.assumed], None
-    _announce(assumed)
+    warn_of_assumptions(*assumed)
     if score:
         check_above_chance(score)
         found = {"accuracy": score.accuracy, "samples": len(score.samples), "on": score.split}
@@ -129,18 +129,13 @@ def _from_onnx(path: Path, data: Source, asked: Recipe, named: Any) -> Imported:
     classes, samples = _classes(path, ann.outputs, labels, named), calibration_samples(dataset)
     # Only training samples may decide a setting.
     scaling, assumed = choose_scaling(ann, asked, dataset.train, classes)
-    _announce(assumed)
+    warn_of_assumptions(*assumed)
     origin = converted(ann, asked, scaling, dataset.train or dataset.test)
     graph, score = origin.graph, score_conversion(ann, scaling, origin, classes, asked)
     how, rms = dataset.preprocessing, graph.input_rms
     inputs = InputSpec(how, graph.steps, *scaling, rms, labels, samples, assumed, dataset)
     settings = origin.settings.model_dump(include={"reset", "max_spikes", "floor"})
     return Imported(graph, inputs, settings, classes, assumed, score, None, origin.conversion)
-
-
-def _announce(assumed: list[str]) -> None:
-    for sentence in assumed:
-        log.warning(f"Assumed: {sentence}")
 
 
 def _description(path: Path, imported: Imported, asked: Recipe) -> Description:

@@ -31,7 +31,7 @@ def short_name(key: str, place: str) -> str:
     """The name that runs and bundles record, which is the same from any working directory."""
     if place in BUILT_IN_NAMES[key]:
         return place
-    prefix = TIMM if key == "network" and place.startswith(TIMM) else ""
+    prefix = TIMM if key == "network" and is_timm(place) else ""
     path = Path(os.path.normpath(Path(place.removeprefix(prefix)).absolute()))
     return _marked(prefix + path.name)
 
@@ -46,7 +46,7 @@ def located(settings: dict[str, Any], file: Path) -> dict[str, Any]:
     def path_of(key: str, place: str) -> Path | str:
         if is_stored:
             return file.parent / short_name(key, place)
-        if key == "network" and place.startswith(TIMM):
+        if key == "network" and is_timm(place):
             folder = file.parent / file_of(place)
             return f"{TIMM}{folder}" if folder.is_dir() else place
         return Path(place) if place.startswith("~") else file.parent / place
@@ -66,6 +66,10 @@ def is_path(network: str) -> bool:
 
 def is_module(network: str) -> bool:
     return ".py:" in network or short_name("network", network).startswith(IN_PYTHON)
+
+
+def is_timm(network: str) -> bool:
+    return network.startswith(TIMM)
 
 
 def is_onnx(network: str) -> bool:

@@ -304,7 +304,7 @@ class NetworkSettings(Settings):
         unused = _FOR_BUILDING | ({"init"} if self.init in FRESH_INITS else set())
         if is_module(self.network) and self.max_spikes is None:  # conversion always sets that
             return unused | {"dt", "library", *_FOR_NEURONS}
-        is_ann = network_names.is_onnx(self.network) or self.network.startswith(network_names.TIMM)
+        is_ann = network_names.is_onnx(self.network) or network_names.is_timm(self.network)
         return unused | {"dt", "library"} if is_ann or is_module(self.network) else unused
 
     def named_short(self) -> Self:

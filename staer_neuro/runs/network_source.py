@@ -22,7 +22,7 @@ def why_missing(asked: Recipe) -> str | None:
     """Return a message if the user's network can't be found, and otherwise None."""
     key, place = asked.origin
     path = network_names.file_of(place)
-    if run_that_names(asked) or (key == "network" and place.startswith(network_names.TIMM)):
+    if run_that_names(asked) or (key == "network" and network_names.is_timm(place)):
         return None
     if key == "init":
         cause = None if path.is_dir() else "there is no such folder"

@@ -21,7 +21,7 @@ from staer_export.errors import explain_invalid
 from staer_export.readers.nir import read_nir
 
 from ..converting import Ann, Scaling, ann_in_file, choose_scaling, converted, data_for_weights
-from ..errors import RunError, listed
+from ..errors import RunError, listed, warn_of_assumptions
 from ..learning import machine
 from ..methods.elastic import UNALIGNED_HEAD
 from ..networks.architectures import graph_for
@@ -179,7 +179,7 @@ def open_origin(
         origin = _from_folder(network_names.file_of(place))
         check_agrees(asked, origin.settings, origin.input)
         dataset = loaded or load_for(data, asked, origin)
-    elif network_names.is_module(place) or place.startswith(network_names.TIMM):
+    elif network_names.is_module(place) or network_names.is_timm(place):
         dataset, origin = _from_module(data, asked, module, loaded)
     elif network_names.is_onnx(place):
         ann = ann_in_file(network_names.file_of(place), data, asked, loaded)
@@ -228,7 +228,7 @@ def _from_module(
     from ..networks.tracing import trace  # this loads Norse
 
     usual = cache(lambda: load_dataset(data, asked, steps=asked.steps, event_steps=MODULE_STEPS))
-    if asked.network.startswith(network_names.TIMM):
+    if network_names.is_timm(asked.network):
         module = from_timm(asked.network)
     elif not isinstance(module, nn.Module):
         module = built(module, asked, (loaded or usual()).preprocessing.sample_shape[1:])
@@ -246,8 +246,7 @@ def _from_ann(ann: Ann, asked: Recipe) -> Origin:
     first, labels = _first_task(ann.dataset, asked), ann.dataset.train.classes
     classes = labels if len(labels) == ann.outputs else None
     scaling, assumed = choose_scaling(ann, asked, first, classes)
-    for sentence in assumed:
-        log.warning(f"Assumed: {sentence}")
+    warn_of_assumptions(*assumed)
     origin = converted(ann, asked, scaling, first)
     return replace(origin, graph=headless(origin.graph))
 
@@ -264,8 +263,7 @@ def _from_file(data: Source, asked: Recipe) -> tuple[Dataset, Origin]:
     # A score near chance is no failure here: the network may be meant to learn other classes.
     candidate, _, changes = choose_conventions(candidate, classes)
     file, inputs = candidate.file, candidate.inputs
-    for sentence in (*changes, *candidate.assumed, *naming):
-        log.warning(f"Assumed: {sentence}")
+    warn_of_assumptions(*changes, *candidate.assumed, *naming)
     settings = NetworkSettings(
         network=asked.network,
         library=file.library,

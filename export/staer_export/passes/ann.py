@@ -23,9 +23,8 @@ from ..graph import (
     Skip,
     Standardise,
 )
-from ..graph.base import pair
 from ..graph.graph import needed_by
-from .lowering import as_scale, drop_dropout, lower
+from .lowering import as_scale, drop_dropout, lower, padded_before
 
 _GRID_BITS = 8  # the grid is 1/256 to 1/512 of a typical weight
 
@@ -41,8 +40,7 @@ def simplified(graph: Graph) -> Graph:
             return as_scale(node)
         source = before.get(node.inputs[0])
         if isinstance(node, Conv) and isinstance(source, Pad):
-            rows, columns = np.add(node.window.padding, pair(source.padding)).tolist()
-            return replace(node, source=source.source, padding=(rows, columns))
+            return padded_before(node, source)
         if not isinstance(node, Neurons):
             return node
         rising: list[Node] = [node]  # none of these changes which of a window's values is largest

@@ -145,16 +145,20 @@ def fold_before_conv(graph: Graph) -> Graph:
         if not isinstance(node, Conv):
             return node
         match before.get(node.source):
-            case Pad(source=source, padding=more):
-                rows, columns = np.add(node.window.padding, pair(more)).tolist()
-                padding = rows if rows == columns else (rows, columns)
-                return rewrite(replace(node, source=source, padding=padding), before)
+            case Pad() as pad:
+                return rewrite(padded_before(node, pad), before)
             case Standardise() | Scale() as scaling:
                 if folded := scaled_before(node, as_scale(scaling), graph):
                     return rewrite(folded, before)
         return node
 
     return graph.rewritten(rewrite)
+
+
+def padded_before(conv: Conv, pad: Pad) -> Conv:
+    """Fold `pad` into the Conv that reads it."""
+    rows, columns = np.add(conv.window.padding, pair(pad.padding)).tolist()
+    return replace(conv, source=pad.source, padding=rows if rows == columns else (rows, columns))
 
 
 def as_scale(node: Norm | Standardise | Scale) -> Scale:

@@ -36,6 +36,11 @@ class AccuracyLoss:
     gained: int
     varied: "AccuracyLoss | None" = None  # the loss on altered samples, which must confirm it
 
+    @classmethod
+    def between(cls, before: np.ndarray, after: np.ndarray) -> Self:
+        """Compare two masks of the samples that were classified correctly."""
+        return cls(len(before), int((before & ~after).sum()), int((after & ~before).sum()))
+
     @property
     def points(self) -> float:
         return 100 * (self.lost - self.gained) / self.samples
@@ -98,8 +103,7 @@ class AccuracyCheck:
         self, samples: np.ndarray, expected: np.ndarray, logits_of: LogitsOf
     ) -> AccuracyLoss:
         right = np.where(self.targets < 0, expected, self.targets)
-        before, after = expected == right, self._answers(logits_of, samples) == right
-        return AccuracyLoss(len(before), int((before & ~after).sum()), int((after & ~before).sum()))
+        return AccuracyLoss.between(expected == right, self._answers(logits_of, samples) == right)
 
     def loss(self, logits_of: LogitsOf) -> AccuracyLoss:
         loss = self._loss_on(self.samples, self._expected, logits_of)
