@@ -11,7 +11,8 @@ from functools import partial
 
 import torch
 
-from staer_neuro.networks.kernels.convolution import Forms, cheapest_forms, products_of
+from staer_neuro.networks.kernels.convolution import products_of
+from staer_neuro.networks.kernels.forms import SPARSE_FORMS, Forms, forms_for
 from staer_neuro.networks.kernels.maps import packed
 
 from .trained import Trained
@@ -31,8 +32,9 @@ def inputs_of(network, samples):
 def calls_of(products, x, bits, weight):
     """By product, the call for each form that the shape allows."""
     gradient = torch.randn_like(products.forward(None, x, weight))
-    dense = (None, "winograd") if products.has_tiles else (None,)
-    sources = dict.fromkeys(dense, x) | {"sparse": bits}
+    forms = forms_for(products.window)
+    dense = [form for form in forms if form not in SPARSE_FORMS]
+    sources = {form: x if form in dense else bits for form in forms if form != "col2im"}
     return Forms(
         {form: partial(products.forward, form, each, weight) for form, each in sources.items()},
         {f: partial(products.weight_gradient, f, each, gradient) for f, each in sources.items()},
@@ -54,10 +56,9 @@ def main(options):
         products, cells = products_of(x, weight, module.window), []
         work = weight.numel() * math.prod(products.result[1:])
         tiled = math.prod(math.ceil(side / 4) * 6 / 3 / side for side in products.source[1:])
-        total.update(
-            work=work, spikes=rate * work, tiles=work * (tiled if products.has_tiles else 1)
-        )
-        both = cheapest_forms(products, rate), calls_of(products, x, bits, weight)
+        tiled = tiled if "winograd" in forms_for(module.window) else 1
+        total.update(work=work, spikes=rate * work, tiles=work * tiled)
+        both = products.cheapest_forms(rate), calls_of(products, x, bits, weight)
         for product, chosen, calls in zip(Forms._fields, *both, strict=True):
             times = {form: milliseconds(call) for form, call in calls.items()}
             total[product, "torch"] += times[None]

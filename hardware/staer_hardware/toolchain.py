@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,18 @@ from staer_files import new_file
 from .runtime import RuntimeFailure
 
 _FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-fPIC")
+GET_COMPILER = (
+    'Install a C compiler, or run `pip install ".[compiler]"` in the staer-neuro source folder.'
+)
 _CACHE_LINE = 64  # bytes
 
 
 def host_compiler() -> list[str]:
-    return [*shlex.split(os.environ.get("CC") or "cc"), "-O3", "-march=native"]
+    """Return the compiler that CC names, else the system's, else that of the extra `compiler`."""
+    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if command == ["cc"] and not shutil.which("cc") and find_spec("ziglang"):
+        command = [sys.executable, "-m", "ziglang", "cc"]
+    return [*command, "-O3", "-march=native"]
 
 
 def load_library(source: Path, *flags: str, header: Path | None = None) -> ctypes.CDLL | None:
@@ -55,7 +63,8 @@ def load_library(source: Path, *flags: str, header: Path | None = None) -> ctype
 def aligned_bytes(count: int) -> np.ndarray:
     """Allocate bytes that start on a cache line, so that no SIMD vector straddles two lines."""
     block = np.empty(count + _CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % _CACHE_LINE :][:count]
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _CACHE_LINE
+    return block[start : start + count]
 
 
 def _run(command: list[str]) -> bytes:

@@ -13,6 +13,7 @@ import torch
 
 from staer_datasets.progress import log
 from staer_export.graph import Graph
+from staer_hardware.toolchain import GET_COMPILER
 
 from ..networks.kernels import maps
 from ..recipe import Recipe, RecipeError, Resolved
@@ -42,6 +43,8 @@ def choose(recipe: Recipe, graph: Graph, samples: float) -> Recipe:
     if compiled is None:
         wanted = kernel == "fast" and device == "cpu" and neuron_updates >= _WORTH_COMPILING
         compiled = wanted and not recipe.ann and maps.are_available()
+        if wanted and not recipe.ann and not compiled:
+            log.info(f"Training would be several times as fast with the C kernels. {GET_COMPILER}")
     return Recipe.load(
         recipe,
         device=device,

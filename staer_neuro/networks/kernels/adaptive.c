@@ -15,7 +15,15 @@
 enum { SCALE, SHIFT, MEAN, ALPHA, BETA, COUPLING, JUMP, ROWS };
 enum { CONSTANTS = ROWS - ALPHA };
 
-typedef float Row[BLOCK];
+typedef float Row[BLOCK] ALIGNED;
+
+typedef struct {
+    const Layer *layer;
+    const float *drive, *folded, *constants;
+    float *result; /* the spikes, or the gradient of the input current */
+    const float *d_spikes;
+    double *norm_sums, *d_constants;
+} Pass;
 
 /* A tile's constants, or their gradients, are `[blocks][ROWS]` rows. */
 static long rows_in_tile(const Layer *l) { return (tile_size(l) + BLOCK - 1) / BLOCK * ROWS; }
@@ -43,7 +51,7 @@ INLINE void fetch(const Layer *l, const float *values, long at, long t) {
 /* Steps from the state in `u0` and `w0` to that in `u` and `w`. */
 INLINE void advance(const Row *k, long count, float threshold, const float *drive, const float *u0,
                     const float *w0, float *u, float *w) {
-    LANES {
+    EACH {
         const float alpha = k[ALPHA][i], beta = k[BETA][i], before = w0[i];
         const float v0 = u0[i] > threshold ? 0.f : u0[i];
         const float now = alpha * v0 + (1 - alpha) * (drive[i] * k[SCALE][i] + k[SHIFT][i] - before);
@@ -52,21 +60,25 @@ INLINE void advance(const Row *k, long count, float threshold, const float *driv
     }
 }
 
-static void fire(const Layer *l, const float *drive, const float *folded, const float *constants,
-                 float *spikes) {
+static int fire(const void *arguments, long part) {
+    const Pass *p = arguments;
+    const Layer *l = p->layer;
+    const float *drive = p->drive;
+    float *spikes = p->result;
     const long tile = tile_size(l);
     const float threshold = l->threshold;
     Row rows[rows_in_tile(l)], u, w;
-    repeat_rows(l, folded, constants, rows);
-    TILES(l->size) for (long first = 0, whole = count; first < whole; first += BLOCK) {
+    repeat_rows(l, p->folded, p->constants, rows);
+    TILES(part) for (long first = 0, whole = count; first < whole; first += BLOCK) {
         const long count = whole - first < BLOCK ? whole - first : BLOCK, start = at + first;
-        LANES u[i] = w[i] = 0;
+        EACH u[i] = w[i] = 0;
         for (long t = 0, here = start; t < l->steps; t++, here += l->size) {
             fetch(l, drive, start, t + AHEAD), fetch(l, spikes, start, t + AHEAD);
             advance(rows + first / BLOCK * ROWS, count, threshold, drive + here, u, w, u, w);
-            LANES spikes[here + i] = u[i] > threshold ? 1.f : 0.f;
+            EACH spikes[here + i] = u[i] > threshold ? 1.f : 0.f;
         }
     }
+    return 0;
 }
 
 void adaptive_forward(const Layer *l, const float *drive, const float *constants,
@@ -74,8 +86,7 @@ void adaptive_forward(const Layer *l, const float *drive, const float *constants
                       float *running_var, float *folded, float *spikes, int training,
                       float momentum, float eps) {
     fold_norm(l, drive, weight, bias, running_mean, running_var, folded, training, momentum, eps);
-#pragma omp parallel num_threads(l->threads)
-    fire(l, drive, folded, constants, spikes);
+    in_parts(fire, &(Pass){l, drive, folded, constants, spikes}, l);
 }
 
 /* Backpropagates one block through time. `us` and `ws` have a row for each step, and one more. */
@@ -83,7 +94,7 @@ INLINE void through_time(const Layer *l, const Row *k, long start, long count, c
                          const float *d_spikes, float *d_current, Row *sums, Row *us, Row *ws) {
     const float threshold = l->threshold;
     Row slopes, d_u, d_w;
-    LANES us[0][i] = ws[0][i] = d_u[i] = d_w[i] = 0;
+    EACH us[0][i] = ws[0][i] = d_u[i] = d_w[i] = 0;
     for (long t = 0; t < l->steps; t++) {
         fetch(l, drive, start, t + AHEAD);
         advance(k, count, threshold, drive + t * l->size + start, us[t], ws[t], us[t + 1], ws[t + 1]);
@@ -94,7 +105,7 @@ INLINE void through_time(const Layer *l, const Row *k, long start, long count, c
         fetch(l, drive, start, t - AHEAD);
         fetch(l, d_spikes, start, t - AHEAD), fetch(l, d_current, start, t - AHEAD);
         surrogate(l, u, slopes, count);
-        LANES {
+        EACH {
             const float alpha = k[ALPHA][i], beta = k[BETA][i];
             const float coupling = k[COUPLING][i], jump = k[JUMP][i];
             const float spike = u[i] > threshold ? 1.f : 0.f, v = u[i] - spike * u[i];
@@ -114,22 +125,25 @@ INLINE void through_time(const Layer *l, const Row *k, long start, long count, c
     }
 }
 
-static void through_tiles(const Layer *l, const float *drive, const float *folded,
-                          const float *constants, const float *d_spikes, float *d_current,
-                          double *norm_sums, double *d_constants, Row *history) {
-    const long tile = tile_size(l), thread = omp_get_thread_num();
+static int through_tiles(const void *arguments, long part) {
+    const Pass *p = arguments;
+    const Layer *l = p->layer;
+    const long tile = tile_size(l);
     Row rows[rows_in_tile(l)], sums[rows_in_tile(l)];
-    Row *us = history + 2 * (l->steps + 1) * thread, *ws = us + l->steps + 1;
-    repeat_rows(l, folded, constants, rows);
+    Row *us = (Row *)new_floats(2L * (l->steps + 1) * BLOCK);
+    if (!us) return 1;
+    repeat_rows(l, p->folded, p->constants, rows);
     memset(sums, 0, sizeof sums);
-    TILES(l->size) for (long first = 0; first < count; first += BLOCK) {
-        const long own = first / BLOCK * ROWS, size = count - first < BLOCK ? count - first : BLOCK;
-        through_time(l, rows + own, at + first, size, drive, d_spikes, d_current, sums + own, us, ws);
+    TILES(part) for (long first = 0; first < count; first += BLOCK) {
+        const long own = first / BLOCK * ROWS;
+        through_time(l, rows + own, at + first, LEAST(BLOCK, count - first), p->drive, p->d_spikes,
+                     p->result, sums + own, us, us + l->steps + 1);
     }
-    add_row(l, sums, SHIFT, norm_sums + 2 * thread * l->channels);
-    add_row(l, sums, SCALE, norm_sums + (2 * thread + 1) * l->channels);
+    add_row(l, sums, SHIFT, p->norm_sums + 2 * part * l->channels);
+    add_row(l, sums, SCALE, p->norm_sums + (2 * part + 1) * l->channels);
     for (int row = 0; row < CONSTANTS; row++)
-        add_row(l, sums, ALPHA + row, d_constants + (CONSTANTS * thread + row) * l->channels);
+        add_row(l, sums, ALPHA + row, p->d_constants + (CONSTANTS * part + row) * l->channels);
+    return free(us), 0;
 }
 
 /* `d_constants`, which must be zero, gets each thread's part of the constants' gradient.
@@ -138,12 +152,9 @@ int adaptive_backward(const Layer *l, const float *drive, const float *folded,
                       const float *constants, const float *d_spikes, float *d_drive,
                       double *d_constants, float *d_weight, float *d_bias, int training) {
     double sums[2L * l->channels * l->threads];
-    Row *history = malloc(2 * sizeof(Row) * (l->steps + 1) * l->threads);
-    if (!history) return 1;
     memset(sums, 0, sizeof sums);
-#pragma omp parallel num_threads(l->threads)
-    through_tiles(l, drive, folded, constants, d_spikes, d_drive, sums, d_constants, history);
-    free(history);
+    const Pass pass = {l, drive, folded, constants, d_drive, d_spikes, sums, d_constants};
+    if (in_parts(through_tiles, &pass, l)) return 1;
     norm_backward(l, drive, folded, sums, d_drive, d_drive, d_weight, d_bias, training);
     return 0;
 }

@@ -1,15 +1,14 @@
-"""A CPU convolution that picks the cheapest algorithm for each of its three products.
+"""A CPU convolution that computes each of its three products in the cheapest form.
 
-The products are the forward result, the weight gradient and the input gradient. Each is computed in
-one form: by `sparse.c`, by `winograd.c` or by torch. The choice depends only on the input's shape
-and firing rate. Nothing is timed or remembered, so a resumed run makes the same choices.
+The products are the forward result, the weight gradient and the input gradient.
 """
 
 import ctypes
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,17 +17,10 @@ from torch.nn import functional
 
 from staer_export.graph import Shape, Window
 
+from .forms import AVX2, AVX512, AVX512_BF16, SPARSE_FORMS, Costs, Form, Forms, cheapest_forms
 from .maps import WORD, addresses, dense, library, new_map, packed, unpacked
 
-BLOCK = 32  # as in sparse.c
-_SLAB = 64  # as in common.h
-Form = Literal["sparse", "winograd"] | None  # None is torch's; "sparse" takes its input as bits
-
-
-class Forms(NamedTuple):
-    forward: Form
-    weight_gradient: Form
-    input_gradient: Form
+_SLAB = 64  # as in convolution.h
 
 
 @dataclass(frozen=True)
@@ -41,11 +33,8 @@ class Products:
     window: Window
     dtype: torch.dtype
 
-    @property
-    def has_tiles(self) -> bool:
-        """Whether the Winograd kernel supports this convolution."""
-        size, stride, padding = self.window
-        return size == (3, 3) and stride == (1, 1) and max(padding) <= 2
+    def cheapest_forms(self, rate: float | None) -> Forms:
+        return cheapest_forms(self.source[0], self.result, self.window, rate, costs_of(self.dtype))
 
     def forward(self, form: Form, source: Tensor, weight: Tensor) -> Tensor:
         if form is None:
@@ -53,23 +42,17 @@ class Products:
         return self._call(library(form).forward, source, weight, self._new_map(self.result))
 
     def weight_gradient(self, form: Form, source: Tensor, d_result: Tensor) -> Tensor:
-        outputs, inputs, size = self.result[0], self.source[0], self.window.size
+        size = self.result[0], self.source[0], *self.window.size
         if form is None:
-            return self._by_torch(
-                1, d_result, source, new_map((outputs, inputs, *size), self.dtype)
-            )
-        parts = torch.empty((self._parts, outputs, *size, inputs), dtype=torch.float32)
-        self._call(library(form).weight_gradient, source, d_result, parts)
-        return (parts.sum(dim=0) if len(parts) > 1 else parts[0]).permute(0, 3, 1, 2)
+            return self._by_torch(1, d_result, source, new_map(size, self.dtype))
+        blank = new_map(size, torch.float32)
+        return self._call(library(form).weight_gradient, source, d_result, blank)
 
     def input_gradient(self, form: Form, d_result: Tensor, weight: Tensor) -> Tensor:
         blank = self._new_map(self.source)
         if form is None:
             return self._by_torch(0, d_result, blank, weight.to(self.dtype))
-        rows, columns = self.window.padding
-        window = self.window._replace(padding=(2 - rows, 2 - columns))
-        back = Products(self.frames, self.result, self.source, window, self.dtype)
-        return back._call(library(form).input_gradient, d_result, weight, blank)
+        return self._call(library(form).input_gradient, d_result, weight, blank, leads_back=True)
 
     def _by_torch(self, operand: int, d_result: Tensor, source: Tensor, weight: Tensor) -> Tensor:
         """Return one operand's gradient. Only that operand's shape is read, not its values."""
@@ -79,18 +62,24 @@ class Products:
     def _new_map(self, shape: Shape) -> Tensor:
         return new_map((self.frames, *shape), self.dtype)
 
-    @property
-    def _parts(self) -> int:
-        """The fewest ranges of positions that give every thread the same amount of work."""
-        threads, (slabs, rest) = torch.get_num_threads(), divmod(self.result[0], _SLAB)
-        return threads if rest else threads // math.gcd(threads, slabs)
-
-    def _call(self, product: Any, a: Tensor, b: Tensor, result: Tensor) -> Tensor:
-        fields = *self.source, *self.result, *chain(*self.window), self.frames
-        fields += self.dtype == torch.bfloat16, torch.get_num_threads(), self._parts
-        if product((ctypes.c_long * len(fields))(*fields), *addresses(a, b, result)):
+    def _call(
+        self, product: Any, a: Tensor, b: Tensor, result: Tensor, leads_back: bool = False
+    ) -> Tensor:
+        if product(_described(self, leads_back, torch.get_num_threads()), *addresses(a, b, result)):
             raise MemoryError
         return result
+
+
+@lru_cache(1024)
+def _described(products: Products, leads_back: bool, threads: int) -> ctypes.Array[ctypes.c_long]:
+    """Return the struct `Convolution` of convolution.h."""
+    source, result = (products.source, products.result)[:: -1 if leads_back else 1]
+    # These are the fewest parts that give every thread the same amount of work.
+    slabs, rest = divmod(result[0], _SLAB)
+    parts = threads if rest else threads // math.gcd(threads, slabs)
+    fields = *source, *result, *chain(*products.window), products.frames
+    fields += products.dtype == torch.bfloat16, threads, parts
+    return (ctypes.c_long * len(fields))(*fields)
 
 
 def can_take(weight: Tensor, groups: int, dtype: torch.dtype) -> bool:
@@ -103,7 +92,7 @@ def convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
     """Convolve with an fp32 `weight`. The result has the dtype of `x`."""
     x, weight = dense(x), dense(weight)
     products, (bits, rate) = products_of(x, weight, window), packed(x) or (None, None)
-    return _Convolution.apply(x, weight, bits, products, cheapest_forms(products, rate))
+    return _Convolution.apply(x, weight, bits, products, products.cheapest_forms(rate))
 
 
 def products_of(x: Tensor, weight: Tensor, window: Window) -> Products:
@@ -115,35 +104,11 @@ def products_of(x: Tensor, weight: Tensor, window: Window) -> Products:
     return Products(frames, source, (len(weight), *window.positions(source)), window, x.dtype)
 
 
-def cheapest_forms(products: Products, rate: float | None) -> Forms:
-    """Choose by estimated cost, relative to torch's forward product.
-
-    `rate` is the firing rate, or None if the input is not spikes. The costs were fitted on AVX2,
-    and `benchmarks.products` shows how well they choose on other processors.
-    """
-    (inputs, *_), (outputs, height, width) = products.source, products.result
-    winograd = forward = gradient = math.inf
-    if products.has_tiles:
-        transforms = 3.5 / math.sqrt(inputs * outputs)
-        winograd = _filled(height, 4) * _filled(width, 4) * (0.33 + transforms)
-    if rate is not None:
-        lists = 0.11 * _filled(inputs, BLOCK) * _filled(outputs, BLOCK)
-        rows = rate * _filled(outputs, BLOCK)
-        forward, gradient = lists + 1.55 * rows, lists + 2.85 * rows
-    return Forms(
-        _cheapest({None: 1, "winograd": winograd, "sparse": forward}),
-        _cheapest({None: 1.5, "winograd": 1.1 * winograd, "sparse": gradient}),
-        _cheapest({None: 1, "winograd": winograd}),
-    )
-
-
-def _cheapest(costs: dict[Form, float]) -> Form:
-    return min(costs, key=costs.__getitem__)
-
-
-def _filled(count: int, unit: int) -> float:
-    """Return the factor by which rounding `count` up to whole units increases the work."""
-    return math.ceil(count / unit) * unit / count
+def costs_of(dtype: torch.dtype) -> Costs:
+    """Return the costs for the instructions that the kernels were compiled to."""
+    if library("bits").vector_lanes() < 16:
+        return AVX2
+    return AVX512_BF16 if dtype == torch.bfloat16 and library("bits").has_bf16() else AVX512
 
 
 class _Convolution(torch.autograd.Function):
@@ -154,7 +119,7 @@ class _Convolution(torch.autograd.Function):
         ctx.products, ctx.forms, ctx.is_packed = products, forms, bits is not None
         kept = x if bits is None else bits
         ctx.save_for_backward(kept if ctx.needs_input_grad[1] else None, weight)
-        return products.forward(forms.forward, kept if forms.forward == "sparse" else x, weight)
+        return products.forward(forms.forward, kept if forms.forward in SPARSE_FORMS else x, weight)
 
     @staticmethod
     @once_differentiable
@@ -163,7 +128,7 @@ class _Convolution(torch.autograd.Function):
         gradient, d_x, d_weight = dense(gradient), None, None
         if ctx.needs_input_grad[1]:
             form = forms.weight_gradient
-            if ctx.is_packed and form != "sparse":
+            if ctx.is_packed and form not in SPARSE_FORMS:
                 x = unpacked(x, (products.frames, *products.source), products.dtype)
             d_weight = products.weight_gradient(form, x, gradient)
         if ctx.needs_input_grad[0]:

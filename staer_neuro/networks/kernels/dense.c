@@ -4,9 +4,7 @@
  * weight gradient adds a row of the result's gradient for each spike of an input column. Spikes
  * are bits, and inputs and outputs are multiples of 16.
  */
-#include <omp.h>
-
-#include "common.h"
+#include "vectors.h"
 
 #define ROWS 128 /* input rows whose spikes are listed at once */
 
@@ -35,14 +33,23 @@ INLINE void add_rows(const float *table, const int32_t *lists, const int32_t *le
         add_vectors(table + at, lists, lengths, room, count, sums + at, width, 16 / LANES, keeps);
 }
 
-INLINE int multiply(const Dense *d, const uint16_t *spikes, const float *table, float *sums,
-                    int backward) {
+typedef struct {
+    const Dense *sizes;
+    const uint16_t *spikes;
+    const float *table;
+    float *sums;
+} Product;
+
+INLINE int multiply(const Product *p, long part, int backward) {
+    const Dense *d = p->sizes;
+    const uint16_t *spikes = p->spikes;
+    const float *table = p->table;
+    float *sums = p->sums;
     const long inputs = d->inputs, outputs = d->outputs, words = inputs / 16;
     int32_t *lists = malloc(sizeof *lists * (ROWS * inputs + ROWS + inputs));
     if (lists) {
-        const long thread = omp_get_thread_num(), team = omp_get_num_threads();
         int32_t *lengths = lists + ROWS * inputs;
-        for (long first = thread * ROWS; first < d->rows; first += team * ROWS) {
+        for (long first = part * ROWS; first < d->rows; first += d->threads * ROWS) {
             const long count = LEAST(ROWS, d->rows - first);
             memset(lengths, 0, sizeof *lengths * inputs);
             for (long row = 0; row < count; row++) {
@@ -61,7 +68,7 @@ INLINE int multiply(const Dense *d, const uint16_t *spikes, const float *table, 
             }
             if (backward)
                 add_rows(table + first * outputs, lists, lengths, ROWS, inputs,
-                         sums + thread * inputs * outputs, outputs, 1);
+                         sums + part * inputs * outputs, outputs, 1);
             else add_rows(table, lists, lengths, inputs, count, sums + first * outputs, outputs, 0);
         }
     }
@@ -69,18 +76,15 @@ INLINE int multiply(const Dense *d, const uint16_t *spikes, const float *table, 
     return free(lists), failed;
 }
 
+static int forward_part(const void *product, long part) { return multiply(product, part, 0); }
+static int gradient_part(const void *product, long part) { return multiply(product, part, 1); }
+
 /* `weight` is `[inputs, outputs]`. Both functions return nonzero when out of memory. */
 int forward(const Dense *d, const uint16_t *spikes, const float *weight, float *result) {
-    int failed = 0;
-#pragma omp parallel num_threads(d->threads) reduction(| : failed)
-    failed |= multiply(d, spikes, weight, result, 0);
-    return failed;
+    return in_parallel(forward_part, &(Product){d, spikes, weight, result}, d->threads, d->threads);
 }
 
 /* `parts`, `[threads, inputs, outputs]`, must be zero. The caller adds them up. */
 int weight_gradient(const Dense *d, const uint16_t *spikes, const float *d_result, float *parts) {
-    int failed = 0;
-#pragma omp parallel num_threads(d->threads) reduction(| : failed)
-    failed |= multiply(d, spikes, d_result, parts, 1);
-    return failed;
+    return in_parallel(gradient_part, &(Product){d, spikes, d_result, parts}, d->threads, d->threads);
 }

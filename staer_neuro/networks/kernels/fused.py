@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .maps import addresses, dense, library, new_map, packed, unpacked
+from .maps import WORD, addresses, attach_bits, dense, library, new_map, packed
 from .neuron import SURROGATES, Kernel, Neuron, NeuronState, input_current
 
 # Above this decay a potential sums so many steps that bf16's 8 bits would lose small inputs.
@@ -101,14 +101,19 @@ class NativeKernel:
         norm = norm or identity_norm(drive.shape[1])
         # The C code does not check its arguments.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
-        bits = None
+        shortcut_bits, has_words = None, drive.shape[1] % WORD == 0 and len(drive) > 0
         if shortcut is not None:
             assert not static and (shortcut.shape, shortcut.dtype) == (drive.shape, drive.dtype)
             shortcut = dense(shortcut)
-            if torch.is_grad_enabled() and (found := packed(shortcut)):
-                bits, _ = found
+            if has_words and (found := packed(shortcut)):
+                shortcut_bits, _ = found
         layer = CLayer.of(neuron, drive, steps, static)
-        return _NormLif.apply(dense(drive), shortcut, norm.weight, norm.bias, bits, norm, layer)
+        bits = torch.empty(layer.size * steps // WORD, dtype=torch.int16) if has_words else None
+        tensors = dense(drive), shortcut, norm.weight, norm.bias, shortcut_bits, bits
+        spikes, count = _NormLif.apply(*tensors, norm, layer)
+        if bits is not None:
+            attach_bits(spikes, bits, count)
+        return spikes
 
 
 class CLayer(ctypes.Structure):
@@ -150,33 +155,35 @@ class _NormLif(torch.autograd.Function):
         shortcut: Tensor | None,
         weight: Tensor,
         bias: Tensor,
-        bits: Tensor | None,  # the shortcut packed as bits, if it consists of spikes
+        shortcut_bits: Tensor | None,  # read in place of the shortcut, if that consists of spikes
+        bits: Tensor | None,  # receives the spikes as bits, and then they are counted
         norm: nn.BatchNorm2d,
         layer: CLayer,
-    ) -> Tensor:
+    ) -> tuple[Tensor, int]:
         rows = len(drive) * layer.steps if layer.is_static else len(drive)
         spikes = new_map((rows, *drive.shape[1:]), drive.dtype)
         folded = torch.empty(4, layer.channels, dtype=torch.float32)
         ctx.layer, ctx.training = layer, norm.training and drive.numel() > layer.channels
-        tensors = drive, shortcut, weight, bias, norm.running_mean, norm.running_var, folded, spikes
+        inputs = drive, shortcut if shortcut_bits is None else None, shortcut_bits
+        tensors = *inputs, weight, bias, norm.running_mean, norm.running_var, folded, spikes, bits
         rest = ctx.training, ctypes.c_float(norm.momentum or 0.0), ctypes.c_float(norm.eps)
-        library("lif").lif_forward(ctypes.byref(layer), *addresses(*tensors), *rest)
-        ctx.save_for_backward(drive, shortcut if bits is None else None, bits, folded)
-        return spikes
+        forward = library("lif").lif_forward
+        forward.restype = ctypes.c_long
+        ctx.save_for_backward(*inputs, folded)
+        return spikes, forward(ctypes.byref(layer), *addresses(*tensors), *rest)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        drive, shortcut, bits, folded = ctx.saved_tensors
-        if bits is not None:
-            shortcut = unpacked(bits, drive.shape, drive.dtype)
+    def backward(ctx: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, ...]:
+        drive, *shortcut, folded = ctx.saved_tensors
+        has_shortcut = any(each is not None for each in shortcut)
         gradient, d_drive = dense(gradient), new_map(drive.shape, drive.dtype)
-        d_current = d_drive if shortcut is None else new_map(drive.shape, drive.dtype)
+        d_current = new_map(drive.shape, drive.dtype) if has_shortcut else d_drive
         d_weight, d_bias = torch.empty_like(folded[0]), torch.empty_like(folded[0])
-        tensors = drive, shortcut, folded, gradient, d_current, d_drive, d_weight, d_bias
+        tensors = drive, *shortcut, folded, gradient, d_current, d_drive, d_weight, d_bias
         if library("lif").lif_backward(ctypes.byref(ctx.layer), *addresses(*tensors), ctx.training):
             raise MemoryError
-        d_shortcut = None if shortcut is None else d_current
-        return d_drive, d_shortcut, d_weight, d_bias, None, None, None
+        d_shortcut = d_current if has_shortcut else None
+        return d_drive, d_shortcut, d_weight, d_bias, None, None, None, None
 
 
 @cache

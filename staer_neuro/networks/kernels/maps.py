@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,19 @@ WORD = 16  # the number of spikes that are packed into one word
 
 @cache
 def library(name: str) -> Any:
-    """Compile and load a kernel. With OpenMP, it reuses the threads that torch has started."""
-    return load_library(Path(__file__).with_name(f"{name}.c"), "-fopenmp")
+    """Compile and load a kernel, and lend it the threads that torch has started."""
+    loaded = load_library(Path(__file__).with_name(f"{name}.c"), "-fopenmp-simd")
+    # A symbol is also looked up in the libraries that torch links, its OpenMP runtime among them.
+    if loaded and (start := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)):
+        address = ctypes.cast(start, ctypes.c_void_p).value
+        ctypes.c_void_p.in_dll(loaded, "start_team").value = address
+    return loaded
 
 
 def are_available() -> bool:
-    names = "lif", "adaptive", "bits", "dense", "sparse", "winograd"
-    return all(library(name) is not None for name in names)
+    names = "lif", "adaptive", "bits", "col2im", "dense", "sparse", "sparse3x3", "winograd"
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # the first call compiles them
+        return None not in pool.map(library, names)
 
 
 def addresses(*tensors: Tensor | None) -> list[ctypes.c_void_p]:
@@ -36,14 +43,23 @@ def dense(tensor: Tensor) -> Tensor:
 
 def new_map(size: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Allocate through numpy, since glibc fails to reuse torch's freed aligned blocks."""
-    _, channels, height, width = size
-    block = torch.from_numpy(aligned_bytes(math.prod(size) * dtype.itemsize))
-    strides = height * width * channels, 1, width * channels, channels
-    return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), 0, size, strides)
+    frames, channels, height, width = size
+    block = aligned_bytes(math.prod(size) * dtype.itemsize).view(f"i{dtype.itemsize}")
+    # This tensor is no view of another, so autograd may add a second gradient to it in place.
+    laid_out = block.reshape(frames, height, width, channels).transpose(0, 3, 1, 2)
+    return torch.from_numpy(laid_out).view(dtype)
+
+
+def attach_bits(spikes: Tensor, bits: Tensor, count: int) -> None:
+    """Let `packed` return these bits for as long as nothing writes to the spikes."""
+    if not spikes.is_inference():  # such a tensor counts no writes
+        vars(spikes)["packed"] = spikes._version, (bits, count / spikes.numel())
 
 
 def packed(values: Tensor) -> tuple[Tensor, float] | None:
     """Return a map's bits and firing rate, or None unless it is whole words of only 0s and 1s."""
+    if (attached := vars(values).get("packed")) and attached[0] == values._version:
+        return attached[1]
     if values.numel() % WORD or not values.numel():
         return None
     bits, pack = torch.empty(values.numel() // WORD, dtype=torch.int16), library("bits").pack

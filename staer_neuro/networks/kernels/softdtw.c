@@ -8,9 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "threads.h"
+
 #define PAIRS 16
 #define EACH _Pragma("omp simd") for (int p = 0; p < PAIRS; p++)
-#define INLINE static inline __attribute__((always_inline))
 
 typedef struct {
     long pairs, rows, columns, classes, threads;
@@ -90,14 +91,25 @@ static int align_group(Sizes n, long count, const float *x, const float *y, doub
     return free(sums), free(xs), 0;
 }
 
+typedef struct {
+    Sizes n;
+    const float *x, *y;
+    double gamma, *values;
+    float *matches;
+} Alignment;
+
+static int align_job(const void *arguments, long job) {
+    const Alignment *a = arguments;
+    const Sizes n = a->n;
+    const long at = job * PAIRS;
+    return align_group(n, n.pairs - at < PAIRS ? n.pairs - at : PAIRS, a->x + at * n.rows * n.classes,
+                       a->y + at * n.columns * n.classes, a->gamma, a->values + at,
+                       a->matches ? a->matches + at * n.rows * n.columns : NULL);
+}
+
 /* `matches` may be null. Returns nonzero when out of memory. */
 int align(const Sizes *n, const float *x, const float *y, double gamma, double *values,
           float *matches) {
-    int failed = 0;
-#pragma omp parallel for num_threads(n->threads) reduction(| : failed)
-    for (long at = 0; at < n->pairs; at += PAIRS)
-        failed |= align_group(*n, n->pairs - at < PAIRS ? n->pairs - at : PAIRS,
-                              x + at * n->rows * n->classes, y + at * n->columns * n->classes, gamma,
-                              values + at, matches ? matches + at * n->rows * n->columns : NULL);
-    return failed;
+    const Alignment all = {*n, x, y, gamma, values, matches};
+    return in_parallel(align_job, &all, (n->pairs + PAIRS - 1) / PAIRS, n->threads);
 }

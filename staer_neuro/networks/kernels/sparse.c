@@ -5,7 +5,7 @@
  * are one run of the list. The forward product adds that run's rows of a table to the window's
  * sums, and the weight gradient adds the window's gradient to those rows.
  */
-#include "common.h"
+#include "convolution.h"
 
 #define BLOCK 32
 #define VECTORS (BLOCK / LANES)
@@ -100,11 +100,11 @@ INLINE void move_weights(const Convolution *c, Job job, float *weight, float *ta
         for (long output = 0; output < job.count; output += BLOCK, tables += table_size(c))
             for (long tap = 0; tap < taps; tap++) {
                 float *rows = tables + (tap % c->columns * c->rows + tap / c->columns) * BLOCK * BLOCK;
-                for (long o = 0; o < LEAST(BLOCK, job.count - output); o++) {
+                for (long o = 0; o < LEAST(BLOCK, job.count - output); o += 16) {
                     float *own = weight + ((job.first + output + o) * taps + tap) * inputs + input;
-                    for (long i = 0; i < LEAST(BLOCK, inputs - input); i++)
-                        if (backward) own[i] = rows[i * BLOCK + o];
-                        else rows[i * BLOCK + o] = own[i];
+                    for (long i = 0; i < LEAST(BLOCK, inputs - input); i += 16)
+                        if (backward) transpose(rows + i * BLOCK + o, BLOCK, own + i, taps * inputs);
+                        else transpose(own + i, taps * inputs, rows + i * BLOCK + o, BLOCK);
                 }
             }
 }
@@ -125,20 +125,20 @@ INLINE void move_values(const Convolution *c, Job job, Band band, void *map, flo
 INLINE int convolve(const Convolution *c, Job job, const uint16_t *spikes, float *weight, void *map,
                     int backward) {
     const long width = c->result.width, rows = c->frames * c->result.height;
-    const long most = groups_of(BAND, width), columns = most * padded_width(c);
+    const long most = LEAST(groups_of(BAND, width), turn_of(c, rows)), columns = most * padded_width(c);
     const long blocks = groups_of(job.count, BLOCK);
     const long weights = groups_of(c->source.channels, BLOCK) * blocks * table_size(c);
     const long listed = columns * c->rows * BLOCK + 8; /* whole vectors are stored in the list */
     float *tables = new_floats(weights + blocks * most * width * BLOCK);
-    Band band = {rows * job.part / c->parts, 0, malloc(sizeof(int32_t) * (listed + columns + 1))};
+    Band band = {job.part * most, 0, malloc(sizeof(int32_t) * (listed + columns + 1))};
     if (!tables || !band.listed) return free(tables), free(band.listed), 1;
     float *values = tables + weights;
     band.first = band.listed + listed;
 
     memset(tables, 0, sizeof(float) * weights);
     if (!backward) move_weights(c, job, weight, tables, 0);
-    for (const long end = rows * (job.part + 1) / c->parts; band.start < end; band.start += most) {
-        band.rows = LEAST(most, end - band.start);
+    for (; band.start < rows; band.start += c->parts * most) {
+        band.rows = LEAST(most, rows - band.start);
         const long size = band.rows * width * BLOCK;
         if (!backward || job.count % BLOCK) memset(values, 0, sizeof(float) * blocks * size);
         if (backward) move_values(c, job, band, map, values, 1);
@@ -160,15 +160,14 @@ static int forward_job(const Convolution *c, Job job, const void *spikes, const 
 }
 
 static int gradient_job(const Convolution *c, Job job, const void *spikes, const void *d_result,
-                        void *d_weights) {
-    const long size = c->result.channels * c->rows * c->columns * c->source.channels;
-    return convolve(c, job, spikes, (float *)d_weights + job.part * size, (void *)d_result, 1);
+                        void *d_weight) {
+    return convolve(c, job, spikes, d_weight, (void *)d_result, 1);
 }
 
 int forward(const Convolution *c, const void *spikes, const void *weight, void *result) {
     return run_jobs(forward_job, c, spikes, weight, result);
 }
 
-int weight_gradient(const Convolution *c, const void *spikes, const void *d_result, void *d_weights) {
-    return run_jobs(gradient_job, c, spikes, d_result, d_weights);
+int weight_gradient(const Convolution *c, const void *spikes, const void *d_result, void *d_weight) {
+    return run_gradient_jobs(gradient_job, c, spikes, d_result, d_weight);
 }

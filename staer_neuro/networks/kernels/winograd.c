@@ -4,8 +4,12 @@
  * and weights are transformed to 6×6 points, where each point is one matrix product over channels,
  * and the products are transformed back. The points are 0, ±A, ±B and infinity. These lose
  * fewer bits than the usual ±1 and ±2.
+ *
+ * The input gradient of bf16 maps uses bf16 dot products if there are any. Its points are then
+ * rounded to bf16, which adds a noise of about 1%, so the other products keep their points in fp32.
  */
-#include "common.h"
+#include "convolution.h"
+#include "matrices.h"
 
 #define A 0.70710678118654752f
 #define B 1.41421356237309505f
@@ -13,48 +17,6 @@
 #define OVER_B (1 / 6.f)
 #define POINTS 36
 #define TILES 48 /* tiles in one matrix product */
-#define PANEL 16 /* a product's right factor is stored in whole panels of this many columns */
-
-/* A matrix small enough for the cache. In a right factor, `across` is the stride of panels. */
-typedef struct {
-    float *values;
-    long down, across;
-} Matrix;
-
-/* Computes a block of a product in registers. Inlining makes the last three arguments constant. */
-INLINE void multiply_block(Matrix a, Matrix b, Matrix product, long depth, int rows, int vectors,
-                           int adds) {
-    Vector sums[6][2];
-    UNROLLED (int r = 0; r < rows; r++)
-        UNROLLED (int v = 0; v < vectors; v++)
-            sums[r][v] = adds ? AT(product.values + r * product.down + v * LANES) : (Vector){0};
-    for (long k = 0; k < depth; k++, a.values += a.across, b.values += b.down) {
-        Vector row[2];
-        UNROLLED (int v = 0; v < vectors; v++)
-            row[v] = AT(b.values + v * (LANES == PANEL ? b.across : LANES));
-        UNROLLED (int r = 0; r < rows; r++)
-            UNROLLED (int v = 0; v < vectors; v++) sums[r][v] += a.values[r * a.down] * row[v];
-    }
-    UNROLLED (int r = 0; r < rows; r++)
-        UNROLLED (int v = 0; v < vectors; v++)
-            AT(product.values + r * product.down + v * LANES) = sums[r][v];
-}
-
-INLINE void multiply_rows(Matrix a, Matrix b, Matrix product, long rows, long depth, int vectors,
-                          int adds) {
-    for (int done; rows; rows -= done, a.values += done * a.down, product.values += done * product.down)
-        if (rows >= 6 && rows != 8) multiply_block(a, b, product, depth, done = 6, vectors, adds);
-        else if (rows >= 4) multiply_block(a, b, product, depth, done = 4, vectors, adds);
-        else multiply_block(a, b, product, depth, done = 1, vectors, adds);
-}
-
-INLINE void multiply(Matrix a, Matrix b, Matrix product, long rows, long depth, long columns, int adds) {
-    for (long x = 0; x < columns; x += 2 * LANES, product.values += 2 * LANES) {
-        const Matrix own = {b.values + x / PANEL * b.across + x % PANEL, b.down, b.across};
-        if (LANES == PANEL && x + LANES == columns) multiply_rows(a, own, product, rows, depth, 1, adds);
-        else multiply_rows(a, own, product, rows, depth, 2, adds);
-    }
-}
 
 /* Each transform is along one axis, in place, on vectors that are `s` apart. */
 typedef void Transform(Vector *, int s);
@@ -110,7 +72,7 @@ INLINE Square whole(long corner, long down, long across) {
 
 /* Transforms a `side`×`side` square to 6×6 points, which are stored `apart` floats apart. */
 INLINE void to_points(Transform *transform, int side, const void *map, Square s, int bf16,
-                      float *points, long apart) {
+                      float *points, long apart, int in_pairs) {
     Vector x[POINTS];
     UNROLLED (int column = 0; column < side; column++) {
         UNROLLED (int row = 0; row < side; row++) {
@@ -121,15 +83,15 @@ INLINE void to_points(Transform *transform, int side, const void *map, Square s,
     }
     UNROLLED (int row = 0; row < POINTS; row += 6) {
         transform(x + row, 1);
-        UNROLLED (int i = row; i < row + 6; i++, points += apart) AT(points) = x[i];
+        UNROLLED (int i = row; i < row + 6; i++, points += apart) store(points, 0, x[i], in_pairs);
     }
 }
 
 INLINE void from_points(Transform *transform, int side, void *map, Square s, int bf16,
-                        const float *points, long apart) {
+                        const float *points, long apart, int in_pairs) {
     Vector x[POINTS];
     UNROLLED (int row = 0; row < POINTS; row += 6) {
-        UNROLLED (int i = row; i < row + 6; i++, points += apart) x[i] = AT(points);
+        UNROLLED (int i = row; i < row + 6; i++, points += apart) x[i] = load(points, 0, in_pairs);
         transform(x + row, 1);
     }
     UNROLLED (int column = 0; column < side; column++) {
@@ -160,89 +122,100 @@ typedef struct {
 } Points;
 
 /* Planes and long rows are padded by a cache line, so that they don't share the same cache sets. */
-static Points new_points(long first, long channels) {
-    const long row = channels + (channels > 64 ? 16 : 0), plane = TILES * row + 16;
+static Points new_points(long first, long channels, int in_pairs) {
+    const long floats = channels >> in_pairs, row = floats + (floats > 64 ? 16 : 0), plane = TILES * row + 16;
     return (Points){new_floats(POINTS * plane), first, channels, row, plane};
 }
 
 /* The loop is compiled for each number format, and again for tiles that touch no edge. */
-#define EACH_SQUARE(move, transform, side, shape, top, left)                                    \
+#define EACH_SQUARE(move, transform, side, shape, top, left, in_pairs)                          \
     for (long tile = start; tile < start + count; tile++, p.values += p.row) {                  \
         Square s = square_of(c, tile, shape, top, left);                                        \
         const int inside = has(s, 0, 0) && has(s, side - 1, side - 1), bf16 = c->is_bf16;       \
         s.corner += p.first;                                                                    \
         for (long i = 0; i < p.channels; i += LANES, s.corner += LANES) {                       \
             const Square all = whole(s.corner, s.down, s.across);                               \
-            if (bf16) move(transform, side, map, s, 1, p.values + i, p.plane);                  \
-            else if (inside) move(transform, side, map, all, 0, p.values + i, p.plane);         \
-            else move(transform, side, map, s, 0, p.values + i, p.plane);                       \
+            if (in_pairs) move(transform, side, map, s, 1, p.values + i / 2, p.plane, 1);       \
+            else if (bf16) move(transform, side, map, s, 1, p.values + i, p.plane, 0);          \
+            else if (inside) move(transform, side, map, all, 0, p.values + i, p.plane, 0);      \
+            else move(transform, side, map, s, 0, p.values + i, p.plane, 0);                    \
         }                                                                                       \
     }
 
 static void read_inputs(const Convolution *c, const void *map, long start, long count, Points p) {
-    EACH_SQUARE(to_points, inputs_to_points, 6, c->source, c->top, c->left)
+    EACH_SQUARE(to_points, inputs_to_points, 6, c->source, c->top, c->left, 0)
+}
+
+static void read_pairs(const Convolution *c, const void *map, long start, long count, Points p) {
+    EACH_SQUARE(to_points, inputs_to_points, 6, c->source, c->top, c->left, 1)
 }
 
 static void read_results(const Convolution *c, const void *map, long start, long count, Points p) {
-    EACH_SQUARE(to_points, results_to_points, 4, c->result, 0, 0)
+    EACH_SQUARE(to_points, results_to_points, 4, c->result, 0, 0, 0)
 }
 
 static void write_results(const Convolution *c, void *map, long start, long count, Points p) {
-    EACH_SQUARE(from_points, points_to_results, 4, c->result, 0, 0)
+    EACH_SQUARE(from_points, points_to_results, 4, c->result, 0, 0, 0)
 }
 
-/* Transforms the job's weights to `[point, output panel, input, output]`. */
-static void read_weights(const Convolution *c, Job job, const float *weight, int backward,
+/* Transforms the job's weights to `[point, output panel, input or pair of inputs, output]`. */
+static void read_weight(const Convolution *c, Job job, const float *weight, int backward, int in_pairs,
                          float *points, long plane) {
     const long inputs = c->source.channels, outputs = c->result.channels;
-    float own[9][16][PANEL] __attribute__((aligned(64)));
+    float own[9][16][PANEL] ALIGNED, two[POINTS][2][PANEL] ALIGNED;
     for (long output = job.first; output < job.first + job.count; output += PANEL)
         for (long input = 0; input < inputs; input += 16) {
             for (int tap = 0; tap < 9; tap++)
-                for (int a = 0; a < 16; a++)
-                    if (backward)
+                if (!backward) transpose(weight + (output * 9 + tap) * inputs + input, 9 * inputs, *own[tap], PANEL);
+                else
+                    for (int a = 0; a < 16; a++)
                         memcpy(own[8 - tap][a], weight + ((input + a) * 9 + tap) * outputs + output, 64);
-                    else
-                        for (int b = 0; b < 16; b++)
-                            own[tap][b][a] = weight[((output + a) * 9 + tap) * inputs + input + b];
-            for (int i = 0; i < 16 * PANEL; i += LANES, points += LANES)
-                to_points(weights_to_points, 3, own, whole(i, 48 * PANEL, 16 * PANEL), 0, points, plane);
+            for (int i = 0; i < 16 * PANEL; i += LANES) {
+                float *to = in_pairs ? **two + i % (2 * PANEL) : points;
+                to_points(weights_to_points, 3, own, whole(i, 48 * PANEL, 16 * PANEL), 0, to, in_pairs ? 2 * PANEL : plane, 0);
+                if (in_pairs && i / PANEL % 2 == 0) continue;
+                for (int point = 0; in_pairs && point < POINTS; point++)
+                    AT(points + point * plane) = paired(AT(two[point][0] + i % PANEL), AT(two[point][1] + i % PANEL));
+                points += LANES;
+            }
         }
 }
 
 INLINE int convolve(const Convolution *c, Job job, const void *source, const float *weight,
-                    void *result, int backward) {
-    const long inputs = c->source.channels, plane = inputs * job.count + 16;
+                    void *result, int backward, int in_pairs) {
+    const long depth = c->source.channels >> in_pairs, plane = depth * job.count + 16;
     const long end = tiles_in_all(c) * (job.part + 1) / c->parts;
-    const Points in = new_points(0, inputs), out = new_points(job.first, job.count);
+    const Points in = new_points(0, c->source.channels, in_pairs), out = new_points(job.first, job.count, 0);
     float *weights = new_floats(POINTS * plane);
     const int failed = !in.values || !out.values || !weights;
-    if (!failed) read_weights(c, job, weight, backward, weights, plane);
+    if (!failed) read_weight(c, job, weight, backward, in_pairs, weights, plane);
     for (long start = tiles_in_all(c) * job.part / c->parts; start < end && !failed; start += TILES) {
         const long count = LEAST(TILES, end - start);
-        read_inputs(c, source, start, count, in);
+        (in_pairs ? read_pairs : read_inputs)(c, source, start, count, in);
         for (int i = 0; i < POINTS; i++)
             multiply((Matrix){in.values + i * in.plane, in.row, 1},
-                     (Matrix){weights + i * plane, PANEL, inputs * PANEL},
-                     (Matrix){out.values + i * out.plane, out.row}, count, inputs, job.count, 0);
+                     (Matrix){weights + i * plane, PANEL, depth * PANEL},
+                     (Matrix){out.values + i * out.plane, out.row}, count, depth, job.count,
+                     in_pairs ? SETS_FROM_PAIRS : SETS);
         write_results(c, result, start, count, out);
     }
     return free(in.values), free(out.values), free(weights), failed;
 }
 
 static int forward_job(const Convolution *c, Job job, const void *source, const void *weight, void *result) {
-    return convolve(c, job, source, weight, result, 0);
+    return convolve(c, job, source, weight, result, 0, 0);
 }
 
 static int backward_job(const Convolution *c, Job job, const void *source, const void *weight, void *result) {
-    return convolve(c, job, source, weight, result, 1);
+    if (USES_PAIRS && c->is_bf16) return convolve(c, job, source, weight, result, 1, 1);
+    return convolve(c, job, source, weight, result, 1, 0);
 }
 
 static int gradient_job(const Convolution *c, Job job, const void *source, const void *d_result,
-                        void *d_weights) {
+                        void *d_weight) {
     const long inputs = c->source.channels, plane = inputs * job.count + 16;
     const long end = tiles_in_all(c) * (job.part + 1) / c->parts;
-    const Points in = new_points(0, inputs), out = new_points(job.first, job.count);
+    const Points in = new_points(0, inputs, 0), out = new_points(job.first, job.count, 0);
     float *sums = new_floats(POINTS * plane); /* [point, output, input] */
     if (!in.values || !out.values || !sums) return free(in.values), free(out.values), free(sums), 1;
     memset(sums, 0, sizeof(float) * POINTS * plane);
@@ -252,13 +225,13 @@ static int gradient_job(const Convolution *c, Job job, const void *source, const
         for (int i = 0; i < POINTS; i++)
             multiply((Matrix){out.values + i * out.plane, 1, out.row},
                      (Matrix){in.values + i * in.plane, in.row, PANEL},
-                     (Matrix){sums + i * plane, inputs}, job.count, count, inputs, 1);
+                     (Matrix){sums + i * plane, inputs}, job.count, count, inputs, ADDS);
     }
     for (long output = 0; output < job.count; output++)
         for (long input = 0; input < inputs; input += LANES) {
-            const long corner = (job.part * c->result.channels + job.first + output) * 9 * inputs + input;
-            from_points(points_to_weights, 3, d_weights, whole(corner, 3 * inputs, inputs), 0,
-                        sums + output * inputs + input, plane);
+            const long corner = (job.first + output) * 9 * inputs + input;
+            from_points(points_to_weights, 3, d_weight, whole(corner, 3 * inputs, inputs), 0,
+                        sums + output * inputs + input, plane, 0);
         }
     return free(in.values), free(out.values), free(sums), 0;
 }
@@ -267,11 +240,13 @@ int forward(const Convolution *c, const void *source, const void *weight, void *
     return run_jobs(forward_job, c, source, weight, result);
 }
 
-/* `c` describes the convolution that leads back, from the result's shape to the source's. */
+/* `c` has the convolution's own window, but leads back: its source is the result's gradient. */
 int input_gradient(const Convolution *c, const void *d_result, const void *weight, void *d_source) {
-    return run_jobs(backward_job, c, d_result, weight, d_source);
+    Convolution back = *c;
+    back.top = 2 - c->top, back.left = 2 - c->left;
+    return run_jobs(backward_job, &back, d_result, weight, d_source);
 }
 
-int weight_gradient(const Convolution *c, const void *source, const void *d_result, void *d_weights) {
-    return run_jobs(gradient_job, c, source, d_result, d_weights);
+int weight_gradient(const Convolution *c, const void *source, const void *d_result, void *d_weight) {
+    return run_gradient_jobs(gradient_job, c, source, d_result, d_weight);
 }

@@ -1,5 +1,8 @@
 """The compiled convolutions, held to torch's dense one in float64."""
 
+import ctypes
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -13,11 +16,15 @@ from staer_neuro.learning.learner import learn_task
 from staer_neuro.learning.machine import thread_count
 from staer_neuro.networks.build import weights_of
 from staer_neuro.networks.kernels import convolution, fused, maps
-from staer_neuro.networks.kernels.convolution import Forms, Products, cheapest_forms, convolve
+from staer_neuro.networks.kernels.convolution import convolve
+from staer_neuro.networks.kernels.forms import AVX2, AVX512, AVX512_BF16, Forms, cheapest_forms
+from staer_neuro.networks.kernels.neuron import Neuron
 from staer_neuro.networks.operators import module_for
 
-SPARSE, WINOGRAD = Forms("sparse", "sparse", None), Forms("winograd", "winograd", "winograd")
+SPARSE, WINOGRAD = Forms("sparse", "sparse", "col2im"), Forms("winograd", "winograd", "winograd")
+IN_REGISTERS = Forms("sparse3x3", "sparse3x3", "winograd")
 TORCH, SAME = Forms(None, None, None), Window.of(3, 1, 1)
+OURS = [SPARSE, IN_REGISTERS, WINOGRAD]
 RATES = (0, 1, 0.01, 0.1, 0.3, 0.6, 0.95)
 IMAGES = np.concatenate([patterns(8, kind, shape=(1, 1, 8, 8)) for kind in (0, 1)])
 
@@ -28,8 +35,8 @@ def random_case(seed, forms):
     def pair(low, high):
         return tuple(rng.integers(low, high + 1, 2).tolist())
 
-    window = Window((3, 3), (1, 1), pair(0, 2))
-    if forms != WINOGRAD:
+    window = SAME if forms == IN_REGISTERS else Window((3, 3), (1, 1), pair(0, 2))
+    if forms.input_gradient != "winograd":
         window = Window(pair(1, 5), pair(1, 3), pair(0, 3))
     sides = np.maximum(pair(1, 19), np.subtract(window.size, np.multiply(window.padding, 2)))
     inputs, outputs = rng.choice([16, 32, 48, 80, 144], 2)
@@ -64,22 +71,77 @@ def check(seed, forms, monkeypatch, dtype=torch.float32):
         assert_equals_dense(lambda *both: convolve(*both, window), x.to(dtype), weight, window)
 
 
-@pytest.mark.parametrize("forms", [SPARSE, WINOGRAD, TORCH], ids=["sparse", "winograd", "torch"])
+def assert_gradient_is_dense(network, monkeypatch, ann=False):
+    def gradient():
+        model = new_learner(network=network, ann=ann, width=16, compiled=True).network
+        model.grow_head(2, np.random.default_rng(0))
+        model(IMAGES[6:10]).square().sum().backward()
+        return torch.cat([each.grad.flatten() for each in model.parameters()])
+
+    def backward_only(*arguments):
+        """The last bit of a forward product could decide a spike, and with it the gradient."""
+        return cheapest_forms(*arguments)._replace(forward=None)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(convolution, "cheapest_forms", backward_only)
+        ours = gradient()
+        patch.setattr(convolution, "can_take", lambda *_: False)
+        patch.setattr(fused, "packed", lambda _: None)
+        dense = gradient()
+    assert 0 < (ours - dense).norm() < 1e-4 * dense.norm()
+
+
+@pytest.mark.parametrize("forms", [*OURS, TORCH], ids=lambda forms: forms.forward)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
 def test_each_form_gives_the_dense_products_at_any_shape_and_rate(forms, dtype, monkeypatch):
     for seed in range(21 if dtype == torch.float32 else 7):
         check(seed, forms, monkeypatch, dtype)
 
 
-@pytest.mark.parametrize("lanes", [4, 16], ids=["neon", "avx-512"])
-def test_the_vector_widths_of_other_processors_give_them_too(lanes, monkeypatch, request):
+@pytest.mark.parametrize("forms", OURS, ids=lambda forms: forms.forward)
+@pytest.mark.parametrize("size", [(1, 70, 65), (2, 3, 300), (90, 2, 3)], ids=str)
+def test_maps_that_take_several_bands_give_them_too(forms, size, monkeypatch):
+    generator, (frames, *sides) = torch.Generator().manual_seed(0), size
+    x = torch.rand(frames, 48, *sides, generator=generator).lt_(0.2)
+    weight = torch.randn(16, 48, 3, 3, generator=generator)
+    window = Window.of(3, 2, 1) if forms == SPARSE else SAME
+    monkeypatch.setattr(convolution, "cheapest_forms", lambda *_: forms)
+    for threads in (1, 2):
+        with thread_count(threads):
+            assert_equals_dense(lambda *both: convolve(*both, window), x, weight, window)
+
+
+@pytest.mark.parametrize(
+    ("flags", "costs"),
+    [("-DLANES=4", AVX2), ("-DLANES=8", AVX2), ("-DLANES=16 -DUSES_PAIRS=1", AVX512_BF16)],
+    ids=["neon", "avx2", "avx-512 with bf16"],
+)
+def test_the_instructions_of_other_processors_give_them_too(flags, costs, monkeypatch, request):
     # Optimising vectors that are wider than the processor's would take the compiler a minute.
-    monkeypatch.setenv("CC", f"""sh -c 'cc "$@" -O0' cc -DLANES={lanes}""")
+    monkeypatch.setenv("CC", f"""sh -c 'cc "$@" -O0' cc -DEMULATED {flags}""")
     maps.library.cache_clear()
     request.addfinalizer(maps.library.cache_clear)
-    for seed in range(7):
-        for forms in (SPARSE, WINOGRAD):
-            check(seed, forms, monkeypatch, torch.bfloat16 if seed == 3 else torch.float32)
+    assert convolution.costs_of(torch.bfloat16) == costs
+    assert_gradient_is_dense("resnet19", monkeypatch)
+    for seed in range(5):
+        for forms in OURS:
+            check(seed, forms, monkeypatch, torch.bfloat16 if seed >= 3 else torch.float32)
+
+
+def test_without_a_system_compiler_the_extra_builds_the_kernels(tmp_path, monkeypatch, request):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    maps.library.cache_clear()
+    request.addfinalizer(maps.library.cache_clear)
+    assert maps.are_available()
+    assert_gradient_is_dense("resnet19", monkeypatch)
+    for forms in OURS:
+        check(4, forms, monkeypatch, torch.bfloat16), check(5, forms, monkeypatch)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="torch has OpenMP there")
+def test_the_kernels_run_on_torchs_threads():
+    assert ctypes.c_void_p.in_dll(maps.library("lif"), "start_team").value
 
 
 @pytest.mark.parametrize("odd", [1, 2, 0.25, -1])
@@ -95,21 +157,35 @@ def test_a_layer_takes_any_values_a_bias_and_weights_not_its_own(odd, inputs, st
 
 
 @pytest.mark.parametrize(
-    ("window", "side", "rate", "expected"),
+    ("window", "side", "rate", "costs", "expected"),
     [
-        (SAME, 28, 0.05, Forms("sparse", "sparse", "winograd")),
-        (SAME, 28, 0.5, WINOGRAD),
-        (SAME, 28, None, WINOGRAD),
-        (SAME, 1, None, TORCH),
-        (Window.of(3, 1, 3), 28, None, TORCH),
-        (Window.of(5, 2, 2), 28, 0.2, SPARSE),
-        (Window.of(5, 2, 2), 28, 0.9, TORCH),
+        (SAME, 28, 0.05, AVX2, Forms("sparse", "sparse", "winograd")),
+        (SAME, 28, 0.05, AVX512, IN_REGISTERS),
+        (Window.of(3, 1, 0), 30, 0.05, AVX512, Forms("sparse", "sparse", "winograd")),
+        (SAME, 28, 0.5, AVX2, WINOGRAD),
+        (SAME, 28, 0.5, AVX512, WINOGRAD),
+        (SAME, 28, None, AVX2, WINOGRAD),
+        (SAME, 1, None, AVX2, TORCH),
+        (Window.of(3, 1, 3), 28, None, AVX2, TORCH),
+        (Window.of(5, 2, 2), 28, 0.2, AVX2, SPARSE),
+        (Window.of(5, 2, 2), 28, 0.9, AVX2, Forms(None, None, "col2im")),
+        (Window.of(5, 2, 2), 28, 0.35, AVX512_BF16, Forms(None, None, "col2im")),
     ],
 )
-def test_the_forms_follow_the_rate_and_the_shape(window, side, rate, expected):
-    source = 64, side, side
-    products = Products(8, source, (64, *window.positions(source)), window, torch.float32)
-    assert cheapest_forms(products, rate) == expected
+def test_the_forms_follow_the_rate_the_shape_and_the_processor(window, side, rate, costs, expected):
+    result = 64, *window.positions((64, side, side))
+    assert cheapest_forms(64, result, window, rate, costs) == expected
+
+
+def test_a_layers_bits_are_its_spikes_until_those_are_changed():
+    drive = torch.randn(4, 16, 3, 5, generator=torch.Generator().manual_seed(0))
+    spikes = fused.NativeKernel(Neuron())(drive, None, None, 2, False)
+    for _ in range(2):
+        bits, rate = maps.packed(spikes)
+        assert torch.equal(maps.unpacked(bits, spikes.shape, spikes.dtype), spikes)
+        assert 0 < rate == pytest.approx(spikes.mean().item())
+        spikes[:2] = 1 - spikes[:2]
+    assert maps.packed(spikes.mul_(2)) is None
 
 
 def test_nan_is_not_mistaken_for_a_spike_or_for_silence():
@@ -136,22 +212,7 @@ def test_a_pass_keeps_no_spikes_but_as_bits():
 @pytest.mark.parametrize("ann", [False, True])
 @pytest.mark.parametrize("network", ["resnet19", "convnet"])
 def test_a_whole_network_gets_the_gradient_of_the_dense_path(network, ann, monkeypatch):
-    def gradient():
-        model = new_learner(network=network, ann=ann, width=16, compiled=True).network
-        model.grow_head(2, np.random.default_rng(0))
-        model(IMAGES[6:10]).square().sum().backward()
-        return torch.cat([each.grad.flatten() for each in model.parameters()])
-
-    def backward_only(*arguments):
-        """The last bit of a forward product could decide a spike, and with it the gradient."""
-        return cheapest_forms(*arguments)._replace(forward=None)
-
-    monkeypatch.setattr(convolution, "cheapest_forms", backward_only)
-    ours = gradient()
-    monkeypatch.setattr(convolution, "can_take", lambda *_: False)
-    monkeypatch.setattr(fused, "packed", lambda _: None)
-    dense = gradient()
-    assert 0 < (ours - dense).norm() < 1e-4 * dense.norm()
+    assert_gradient_is_dense(network, monkeypatch, ann)
 
 
 def test_an_images_stem_is_convolved_once_for_all_steps():
@@ -175,4 +236,5 @@ def test_resuming_is_exact_although_the_forms_depend_on_the_spikes(monkeypatch):
     resumed.restore({name: array.copy() for name, array in whole.state().items()})
     assert list(steps) == list(learn_task(resumed, task, list("ab")))
     np.testing.assert_equal(weights_of(resumed.network), weights_of(whole.network))
-    assert {"sparse", "winograd"} <= {forms.forward for forms in chosen}
+    forward = {forms.forward for forms in chosen}
+    assert "winograd" in forward and forward & {"sparse", "sparse3x3"}

@@ -48,7 +48,7 @@ def test_the_soft_reset_gives_snntorchs_spikes():
 
 
 def test_the_c_kernel_compiles():
-    assert maps.are_available(), "The tests need a C compiler with OpenMP."
+    assert maps.are_available(), "The tests need a C compiler."
 
 
 @pytest.mark.parametrize("kernel", [PlainKernel, *FAST])
@@ -92,15 +92,17 @@ def test_surrogates_at_a_quarter_above_the_threshold(surrogate, expected):
 @pytest.mark.parametrize("kernel", FAST)
 @pytest.mark.parametrize("reset", ["hard", "soft"])
 @pytest.mark.parametrize("surrogate", SURROGATES)
-@pytest.mark.parametrize("form", ["static", "shortcut", "frozen"])
+@pytest.mark.parametrize("form", ["static", "shortcut", "spikes as shortcut", "frozen"])
 def test_fast_kernels_give_the_plain_kernels_spikes_and_gradients(kernel, reset, surrogate, form):
     neuron, steps = Neuron(0.6, 0.8, reset, surrogate, SURROGATES[surrogate]), 3
 
     def results(kind):
-        rng, norm = torch.Generator().manual_seed(1), nn.BatchNorm2d(5).train(form != "frozen")
-        drive = torch.randn(2 if form == "static" else 6, 5, 7, 3, generator=rng).requires_grad_()
-        shortcut = torch.rand(6, 5, 7, 3, generator=rng).requires_grad_()
-        given = shortcut if form == "shortcut" else None
+        rng, shape = torch.Generator().manual_seed(1), (48 if "spikes" in form else 5, 7, 3)
+        norm = nn.BatchNorm2d(shape[0]).train(form != "frozen")
+        drive = torch.randn(2 if form == "static" else 6, *shape, generator=rng).requires_grad_()
+        shortcut = torch.rand(6, *shape, generator=rng)
+        shortcut = (shortcut.round() if "spikes" in form else shortcut).requires_grad_()
+        given = shortcut if "shortcut" in form else None
         spikes = kind(neuron)(drive, norm, given, steps, form == "static")
         (spikes * torch.randn(spikes.shape, generator=rng)).sum().backward()
         return spikes, drive.grad, shortcut.grad, norm.weight.grad, norm.bias.grad, norm.running_var

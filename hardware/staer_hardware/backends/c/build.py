@@ -17,7 +17,7 @@ import numpy as np
 from staer_export.backends.c import CLibrary
 
 from ...runtime import RuntimeFailure
-from ...toolchain import host_compiler
+from ...toolchain import GET_COMPILER, host_compiler
 from .replay import Replay
 
 SETTING = "STAER_C_TARGET"  # the environment variable that chooses the machine
@@ -58,7 +58,7 @@ class Machine:
     compiler: tuple[str, ...]  # with its flags
     # The command that runs a program, given its path. If None, the library runs in this process.
     runner: tuple[str, ...] | None = None
-    remedy: str = "Install a C compiler, or name one in CC."  # if a tool is missing
+    remedy: str = GET_COMPILER  # if a tool is missing
 
     def load(self, model: CLibrary, files: Mapping[str, bytes]) -> "LoadedLibrary | Program":
         return (LoadedLibrary if self.runner is None else Program)(model, files, self)
