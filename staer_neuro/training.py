@@ -1,8 +1,10 @@
 """The loop of `train` and `learn`: plan, then learn, export and score each task, then report."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, SupportsFloat
 
 import numpy as np
 import torch
@@ -122,11 +124,25 @@ class TensorBoard:
         if self._writer:
             self._writer.close()
 
-    def log_losses(self, losses: Iterable[float], task: int, done: int) -> Iterator[float]:
-        for step, loss in enumerate(losses, done + 1):
-            if self._writer:
-                self._writer.add_scalar(f"loss/task-{task:02}", loss, step)
-            yield loss
+    def log_losses(
+        self, losses: Iterable[SupportsFloat], task: int, done: int
+    ) -> Generator[SupportsFloat, None, None]:
+        """Log each loss a step late, when a GPU has delivered it."""
+        unlogged: deque[tuple[int, SupportsFloat]] = deque()
+
+        def log_all_but(kept: int) -> None:
+            while len(unlogged) > kept:
+                step, loss = unlogged.popleft()
+                if self._writer:
+                    self._writer.add_scalar(f"loss/task-{task:02}", float(loss), step)
+
+        try:
+            for step, loss in enumerate(losses, done + 1):
+                unlogged.append((step, loss))
+                log_all_but(1)
+                yield loss
+        finally:
+            log_all_but(0)
 
     def log_scores(self, task: int) -> None:
         for name, results in self._run.metrics["runtimes"].items():
@@ -141,9 +157,9 @@ def _learn(
     classes, done = run.plan.classes(number), learner.step if learner.task == number else 0
     if learner.optimiser is None:
         _begin_task(learner, classes, run.known_rows)
-    steps = board.log_losses(learn_task(learner, train, classes), number, done)
     total = steps_in_task(learner.recipe, len(train))
-    run_with_checkpoints(run, learner, track(steps, f"Task {number} of {last}", total, done))
+    with closing(board.log_losses(learn_task(learner, train, classes), number, done)) as steps:
+        run_with_checkpoints(run, learner, track(steps, f"Task {number} of {last}", total, done))
     diagnostics.warn_of_unbalanced_head(learner, classes)
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 # Before numpy and torch load: test processes run side by side, on a thread each.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Before anything imports Triton: without a GPU, its interpreter runs the kernels.
+os.environ.setdefault("TRITON_INTERPRET", "0" if shutil.which("nvidia-smi") else "1")
 
 import pytest
 from filelock import FileLock

@@ -10,8 +10,11 @@ from staer_neuro.networks.architectures import graph_for
 from staer_neuro.recipe import Resolved
 
 
-def new_learner(**settings):
-    """What the data would decide is left neutral: one epoch, no scaling, no augmentation."""
+def new_learner(on=None, **settings):
+    """What the data would decide is left neutral: one epoch, no scaling, no augmentation.
+
+    `on` is a device that a recipe can't name.
+    """
     asked = Recipe.load(**{"device": "cpu", "precision": "fp32"} | settings)
     method = method_named(asked.method)
     neutral = {"steps": 1, "epochs": 1, "mean": [0], "std": [255], "deploy": []}
@@ -19,7 +22,8 @@ def new_learner(**settings):
     recipe = Recipe.load(**neutral | asked.stated())
     graph = graph_for(recipe, (1, 8, 8), recipe.seed)
     recipe = machine.choose(recipe, graph, samples=1)
-    return Learner(Resolved.of(recipe), graph, method)
+    resolved = Resolved.of(recipe)
+    return Learner(resolved.model_copy(update={"device": on}) if on else resolved, graph, method)
 
 
 def batch_of(samples, targets, rng, task, notes=None):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ..networks.build import Statistics
 from ..networks.executor import Network
+from ..networks.transfer import upload
 from ..recipe import Resolved
 
 Weights = dict[str, Tensor]  # keyed by the names of the network's parameters
@@ -69,7 +70,7 @@ def probed_traces(
 
 def losses_of(logits: Tensor, targets: np.ndarray) -> Tensor:
     """Return each sample's cross-entropy, given time-averaged logits."""
-    wanted = torch.from_numpy(targets).to(logits.device)
+    (wanted,) = upload(logits.device, targets)
     return functional.cross_entropy(logits, wanted, reduction="none")
 
 

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from enum import IntEnum
+from typing import SupportsFloat
 
 import numpy as np
 import torch
@@ -22,11 +23,12 @@ from ..networks.build import (
 )
 from ..networks.executor import Network, spike_costs
 from ..networks.quantization import QuantizedWeights, quantization_options
+from ..networks.transfer import LateNumber
 from ..recipe import Resolved
 from .drift import ClassStatistics
 from .errors import TrainingDiverged
 from .gradients import optimiser_for
-from .method import Batch, Course, FinishedTask, Method
+from .method import Batch, Course, FinishedTask, Loss, Method
 
 # Batch norm's statistics are estimated on the memory, or on the task if the memory is smaller than
 # this minimum.
@@ -62,6 +64,7 @@ class Learner:
         self.optimiser: torch.optim.Optimizer | None = None  # None between tasks
         self.task = 0  # counted from 1
         self.step = 0  # optimiser steps taken in this task
+        self._unchecked: tuple[SupportsFloat, int] | None = None  # a loss, and its step
 
     def rng(self, stream: RandomStream, index: int = 0) -> np.random.Generator:
         """Derive a generator from the seed and the position, so checkpoints store no RNG state."""
@@ -87,6 +90,7 @@ class Learner:
         self.method.begin_task()
 
     def end_task(self, train: Split, targets: np.ndarray) -> None:
+        self.check_loss()
         self.optimiser = None
         rng, memory = self.rng(RandomStream.END), self.method.memory
         finished = FinishedTask(self.task, train, targets, rng)
@@ -102,12 +106,29 @@ class Learner:
         )
         self.method.previous = None
 
+    def note_loss(self, loss: Loss) -> SupportsFloat:
+        """Check this step's loss. A GPU's is checked a step late, while the GPU has other work."""
+        self.check_loss()
+        if isinstance(loss, torch.Tensor) and not loss.is_cpu:
+            self._unchecked = (late := LateNumber(loss)), self.step
+            return late
+        self._unchecked = (value := float(loss)), self.step
+        self.check_loss()
+        return value
+
+    def check_loss(self) -> None:
+        """Wait for any loss that has not been checked, and raise if it isn't finite."""
+        unchecked, self._unchecked = self._unchecked, None
+        if unchecked and not math.isfinite(loss := float(unchecked[0])):
+            raise diverged(self, f"the loss is {loss}", unchecked[1])
+
     def is_finite(self) -> bool:
         tensors = [*self.network.state_dict().values(), *self.average.state_dict().values()]
         finite = all(np.isfinite(array).all() for array in self.readout.values())
         return finite and all(tensor.isfinite().all() for tensor in tensors)
 
     def state(self) -> Arrays:
+        self.check_loss()
         moments = {}
         if self.optimiser is not None:
             for name, parameter in self.network.named_parameters():
@@ -148,7 +169,7 @@ class Learner:
                     self.optimiser.state[parameter][key] = _laid_out_like(parameter, value)
 
 
-def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[float]:
+def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[SupportsFloat]:
     """Learn a task, or the rest of one, and yield the loss of each step.
 
     The learner can be checkpointed at each yield. `classes` lists every class seen so far,
@@ -180,9 +201,7 @@ def learn_task(learner: Learner, train: Split, classes: list[str]) -> Iterator[f
 
             dropout = learner.rng(RandomStream.DROPOUT, learner.step)
             with network.dropping_out(dropout), network.penalising(penalty):
-                loss = method.update(batch, optimiser)
-            if not math.isfinite(loss):
-                raise diverged(learner, f"the loss is {loss}")
+                loss = learner.note_loss(method.update(batch, optimiser))
             if recipe.average:
                 rate = averaging_rate(recipe.average, learner.step, steps, is_fresh)
                 update_average(learner.average, network, rate)
@@ -196,9 +215,10 @@ def steps_in_task(recipe: Resolved, samples: int) -> int:
     return math.prod(_epochs_and_batches(recipe, samples))
 
 
-def diverged(learner: Learner, symptom: str) -> TrainingDiverged:
+def diverged(learner: Learner, symptom: str, step: int | None = None) -> TrainingDiverged:
+    step = learner.step if step is None else step
     return TrainingDiverged(
-        f"Training diverged at step {learner.step + 1} of task {learner.task}: {symptom}. The last "
+        f"Training diverged at step {step + 1} of task {learner.task}: {symptom}. The last "
         "checkpoint is intact. Start over with a lower `learning_rate`."
     )
 

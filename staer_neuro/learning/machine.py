@@ -40,6 +40,8 @@ def choose(recipe: Recipe, graph: Graph, samples: float) -> Recipe:
     if precision == "auto":
         precision = "bf16" if kernel == "fast" and has_bf16(device) else "fp32"
     compiled = recipe.compiled
+    if compiled is None and device != "cpu":
+        compiled = kernel == "fast" and not recipe.ann
     if compiled is None:
         wanted = kernel == "fast" and device == "cpu" and neuron_updates >= _WORTH_COMPILING
         compiled = wanted and not recipe.ann and maps.are_available()

@@ -1,10 +1,15 @@
 """The replay memory, and the reservoir rules that choose which samples it keeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-Fields = dict[str, np.ndarray]
+from ..networks.transfer import upload
+
+Fields = dict[str, Any]  # arrays; only the fields that a memory keeps on a GPU are tensors
 
 
 class Memory:
@@ -15,6 +20,15 @@ class Memory:
         self.size = 0
         self.offered = np.zeros(0, np.int64)  # the count of samples offered so far, by class
         self._fields: Fields = {}
+        self._devices: dict[str, torch.device] = {}
+
+    def keep_on(self, device: torch.device, names: Iterable[str]) -> None:
+        """Keep these fields on a GPU that computes them, so that no step waits for their values.
+
+        Draws then give them as tensors, and `memory[name]` gives a copy on the host.
+        """
+        if device.type != "cpu":
+            self._devices |= dict.fromkeys(names, device)
 
     def __len__(self) -> int:
         return self.size
@@ -23,7 +37,8 @@ class Memory:
         return name in self._fields
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._fields[name][: self.size]
+        field = self._fields[name][: self.size]
+        return field.cpu().numpy() if name in self._devices else field
 
     def draw(self, count: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Fields:
         """Draw up to `count` different entries, only from those in the mask `among` if given."""
@@ -37,7 +52,12 @@ class Memory:
         return rng.choice(slots, min(count, len(slots)), replace=False)
 
     def at(self, slots: np.ndarray) -> Fields:
-        return {name: field[slots] for name, field in self._fields.items()}
+        return {
+            name: torch.cat([field[:0], *_rows(field, slots)])
+            if name in self._devices
+            else field[slots]
+            for name, field in self._fields.items()
+        }
 
     def from_before(self, task: int) -> np.ndarray:
         """Return a mask of the entries that came from tasks before `task`."""
@@ -45,10 +65,21 @@ class Memory:
 
     def put(self, slots: np.ndarray, entries: Fields) -> None:
         for name, values in entries.items():
+            if name in self._devices:
+                self._put_on_device(name, slots, values)
+                continue
             if name not in self._fields:
                 self._fields[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
             self._fields[name][slots] = values
         self.size = max(self.size, int(slots.max(initial=-1)) + 1)
+
+    def _put_on_device(self, name: str, slots: np.ndarray, values: np.ndarray | Tensor) -> None:
+        if isinstance(values, np.ndarray):
+            (values,) = upload(self._devices[name], values)
+        if name not in self._fields:
+            self._fields[name] = values.new_zeros(self.capacity, *values.shape[1:])
+        if len(slots):
+            torch._foreach_copy_(_rows(self._fields[name], slots), values.split(1))
 
     def replace(self, entries: Fields) -> None:
         self.size, self._fields = 0, {}
@@ -62,9 +93,14 @@ class Memory:
 
     def widen(self, name: str, classes: int) -> None:
         """Add a column of NaN to the stored logits for each new class."""
-        if name in self._fields:
-            field = self._fields[name]
-            widths = [(0, 0)] * (field.ndim - 1) + [(0, classes - field.shape[-1])]
+        if name not in self._fields:
+            return
+        field = self._fields[name]
+        new = 0, classes - field.shape[-1]
+        if name in self._devices:
+            self._fields[name] = torch.nn.functional.pad(field, new, value=np.nan)
+        else:
+            widths = [(0, 0)] * (field.ndim - 1) + [new]
             self._fields[name] = np.pad(field, widths, constant_values=np.nan)
 
     def state(self) -> Fields:
@@ -74,6 +110,11 @@ class Memory:
         entries = dict(state)
         self.offered = entries.pop("offered")
         self.replace(entries)
+
+
+def _rows(field: Tensor, slots: np.ndarray) -> list[Tensor]:
+    """Return views of the rows. Indexing with all slots at once would copy them to the device."""
+    return [field[slot : slot + 1] for slot in slots.tolist()]
 
 
 # A rule takes a full memory, new samples and their targets. It returns the replacements to make, as

@@ -16,6 +16,7 @@ from staer_datasets.settings import Settings
 from staer_export import Bundle
 
 from ..networks.executor import Network, Penalised
+from ..networks.transfer import upload
 from ..recipe import Recipe, Resolved
 from .augment import augment
 from .drift import ClassStatistics
@@ -23,6 +24,8 @@ from .gradients import probe
 from .heads import balanced_head, discriminant, statistics_after_task
 from .influence import InfluenceSelection
 from .memory import Fields, Memory, Selection, balanced, reservoir
+
+Loss = float | Tensor  # a step's loss; reading a tensor's value would wait for a GPU
 
 _TEMPERATURE = 2.0  # softens both networks' probabilities in distillation
 
@@ -118,14 +121,14 @@ class Method(ABC):
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         """Train on one batch, clear the gradients, and return the loss to log."""
         return self.step_on(self.loss(batch), batch, optimiser)
 
-    def step_on(self, loss: Tensor, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def step_on(self, loss: Tensor, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         loss.backward()
         self.take_step(batch, optimiser)
-        return loss.item()
+        return loss.detach()
 
     def take_step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
         """Take an optimiser step on the current gradients, and offer the batch to the memory."""
@@ -236,7 +239,7 @@ class Method(ABC):
         """Return logits for the replayed samples, from a pass with its own batch statistics."""
         return self.network(augment(replayed["samples"], self.recipe.augment, batch.rng, new=0))
 
-    def cross_entropy(self, logits: Tensor, *targets: np.ndarray) -> Tensor:
+    def cross_entropy(self, logits: Tensor, *targets: np.ndarray | Tensor) -> Tensor:
         """Return the function `cross_entropy` with the recipe's label smoothing."""
         return cross_entropy(logits, *targets, smoothing=self.recipe.label_smoothing or 0.0)
 
@@ -253,9 +256,11 @@ def _joined(batch: Batch, replayed: tuple[Fields, ...]) -> np.ndarray:
     return np.concatenate([batch.samples, *(draw["samples"] for draw in replayed)])
 
 
-def cross_entropy(logits: Tensor, *targets: np.ndarray, smoothing: float = 0.0) -> Tensor:
+def cross_entropy(logits: Tensor, *targets: np.ndarray | Tensor, smoothing: float = 0.0) -> Tensor:
     """Return the mean cross-entropy of logits `[B, T, classes]`, averaged over time first."""
-    wanted = torch.from_numpy(np.concatenate(targets)).to(logits.device)
+    wanted = targets[0]
+    if len(targets) > 1 or not (isinstance(wanted, Tensor) and wanted.device == logits.device):
+        (wanted,) = upload(logits.device, np.concatenate(targets))
     return functional.cross_entropy(logits.mean(dim=1), wanted, label_smoothing=smoothing)
 
 

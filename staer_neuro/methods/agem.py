@@ -5,14 +5,14 @@ from torch import Tensor
 
 from ..learning.gradients import gradient_of, set_gradient
 from ..learning.memory import Fields
-from ..learning.method import Batch, Method
+from ..learning.method import Batch, Loss, Method
 
 
 class AveragedGem(Method):
     def loss(self, batch: Batch) -> Tensor:
         return self.cross_entropy(self.respond(batch), batch.targets)
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         loss, weights = self.loss(batch), list(self.network.parameters())
         gradient = gradient_of(loss, weights)
         if self.memory.from_before(batch.task).any():
@@ -25,7 +25,7 @@ class AveragedGem(Method):
                 gradient = self.project(gradient, constraints)
         set_gradient(weights, gradient)
         self.take_step(batch, optimiser)
-        return loss.item()
+        return loss.detach()
 
     def references(self, batch: Batch) -> list[Fields]:
         """Draw the batches from the memory whose losses must not rise."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from staer_datasets.settings import Settings, setting
 
 from ..learning.augment import augment
-from ..learning.method import Batch, Method
+from ..learning.method import Batch, Loss, Method
 from ..networks.executor import Network
 from ..recipe import Recipe, RecipeError, Resolved
 
@@ -38,7 +38,7 @@ class Gdumb(Method):
         if not recipe.buffer:
             raise RecipeError("`gdumb` learns from the memory alone. Give a `buffer` above 0.")
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         if batch.course.step == 0:
             self.fill_memory(batch)
             self.network.load_state_dict(self.companions["untrained"].state_dict())

@@ -8,7 +8,7 @@ from staer_datasets.settings import Settings, setting
 
 from ..learning.gradients import Weights, losses_of, probe, trial_on
 from ..learning.memory import Fields
-from ..learning.method import Batch
+from ..learning.method import Batch, Loss
 from .er import Er
 
 
@@ -22,7 +22,7 @@ class GmedSettings(Settings):
 class Gmed(Er):
     settings: GmedSettings = GmedSettings()
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         if not len(self.memory):
             return super().update(batch, optimiser)
         ahead = trial_on(self.network, optimiser, self.augmented(batch), batch.targets)

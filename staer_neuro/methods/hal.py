@@ -22,7 +22,7 @@ from ..learning.gradients import (
     set_gradient,
     trial_step,
 )
-from ..learning.method import Batch, FinishedTask
+from ..learning.method import Batch, FinishedTask, Loss
 from ..networks.build import estimate_norms, latents_of
 from ..networks.executor import Network
 from .er import Er
@@ -43,7 +43,7 @@ class HalSettings(Settings):
 class Hal(Er):
     settings: HalSettings = HalSettings()
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         if "anchors" not in self.state:
             return super().update(batch, optimiser)
         network, replayed = self.network, self.replay(batch)
@@ -55,7 +55,7 @@ class Hal(Er):
             network.parameters(), gradient + self.anchor_gradient(samples, gradient, ahead)
         )
         self.take_step(batch, optimiser)
-        return loss.item()
+        return loss.detach()
 
     def anchor_gradient(self, samples: np.ndarray, gradient: Tensor, ahead: Weights) -> Tensor:
         """Return the term to add to a step's gradient, to limit drift in the anchors' logits."""

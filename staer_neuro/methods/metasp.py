@@ -16,7 +16,7 @@ from ..learning.gradients import (
     trial_on,
 )
 from ..learning.memory import Fields
-from ..learning.method import Batch
+from ..learning.method import Batch, Loss
 from ..networks.build import batch_statistics
 from .er import Er
 
@@ -33,7 +33,7 @@ class MetaSpSettings(Settings):
 class MetaSp(Er):
     settings: MetaSpSettings = MetaSpSettings()
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         course, is_old = batch.course, self.memory.from_before(batch.task)
         if course.step + 1 <= self.settings.start * course.steps or not is_old.any():
             return super().update(batch, optimiser)

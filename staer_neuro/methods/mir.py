@@ -7,7 +7,7 @@ from staer_datasets.settings import Settings, setting
 
 from ..learning.gradients import Weights, losses_of, probe, trial_on
 from ..learning.memory import Fields
-from ..learning.method import Batch
+from ..learning.method import Batch, Loss
 from .er import Er
 
 
@@ -18,7 +18,7 @@ class MirSettings(Settings):
 class Mir(Er):
     settings: MirSettings = MirSettings()
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> float:
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer) -> Loss:
         if not len(self.memory):
             return super().update(batch, optimiser)
         ahead = trial_on(self.network, optimiser, self.augmented(batch), batch.targets)

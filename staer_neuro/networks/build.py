@@ -13,25 +13,21 @@ from staer_export.graph.neurons import AdaptiveLif
 
 from ..recipe import NetworkSettings, Recipe
 from .executor import Network
-from .kernels import maps
-from .kernels.adaptive import AdaptiveNeurons, Form
-from .kernels.fused import FusedKernel, NativeKernel
+from .kernels.adaptive import AdaptiveNeurons
 from .kernels.neuron import SURROGATES, Kernel, Neuron
+from .kernels.table import PLAIN, Kernels, dtype_of, kernels_for
 
 Arrays = dict[str, np.ndarray]
 Statistics = dict[str, Tensor]  # keyed by the names of batch norm's buffers
+_RUNNING = "running_mean", "running_var"
 _LATENT_BATCH = 20  # samples in one pass of `latents_of`
 _NORM_BATCH = 50  # samples in one pass of `estimate_norms`
 
 
 def training_network(recipe: Recipe, graph: Graph, device: torch.device) -> Network:
-    form: Form = "fused"
-    if recipe.kernel == "plain":
-        form = "plain"
-    elif recipe.compiled and device.type == "cpu" and maps.are_available():
-        form = "native"
-    dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-    return Network(graph, partial(_kernel_for, form, recipe), dtype, form == "native").to(device)
+    kernels = kernels_for(recipe, device)
+    kernel_for = partial(_kernel_for, kernels, recipe)
+    return Network(graph, kernel_for, dtype_of(recipe), kernels.products_in_c).to(device)
 
 
 def reference_network(graph: Graph, weights: Arrays) -> Network:
@@ -44,28 +40,19 @@ def reference_network(graph: Graph, weights: Arrays) -> Network:
 
 def on_norse(graph: Graph) -> Network:
     """Return the reference network: Norse's cell, in fp32, with batch norm not folded."""
-    return Network(graph, partial(_kernel_for, "plain", NetworkSettings())).eval()
+    return Network(graph, partial(_kernel_for, PLAIN, NetworkSettings())).eval()
 
 
 def _kernel_for(
-    form: Form, settings: NetworkSettings, lif: Lif | AdaptiveLif, channels: int
+    kernels: Kernels, settings: NetworkSettings, lif: Lif | AdaptiveLif, channels: int
 ) -> Kernel:
     slope = settings.surrogate_slope or SURROGATES[settings.surrogate]
     # The slope is given for the settings' threshold, and is rescaled for a neuron with another one.
     unit = lif.threshold / settings.threshold
     if isinstance(lif, AdaptiveLif):
         spiking = Neuron.of(Lif(0.0, lif.threshold, "hard"), settings.surrogate, slope, unit)
-        return AdaptiveNeurons(lif, channels, spiking, form)
-    neuron = Neuron.of(lif, settings.surrogate, slope, unit)
-    if form == "plain":
-        return _plain_kernel(neuron)
-    return NativeKernel(neuron) if form == "native" else FusedKernel(neuron)
-
-
-def _plain_kernel(neuron: Neuron) -> Kernel:
-    from .kernels.plain import PlainKernel  # importing Norse takes seconds
-
-    return PlainKernel(neuron)
+        return AdaptiveNeurons(lif, channels, spiking, kernels.adaptive)
+    return kernels.lif(Neuron.of(lif, settings.surrogate, slope, unit))
 
 
 def weights_of(module: nn.Module) -> Arrays:
@@ -120,18 +107,19 @@ def estimate_norms(network: Network, samples: np.ndarray, rng: np.random.Generat
 @contextmanager
 def batch_statistics(network: nn.Module) -> Iterator[Statistics]:
     """Capture batch norm's statistics for the one training pass inside. They are filled on exit."""
-    running = {
-        f"{name}.{buffer}": (getattr(norm, buffer), norm.momentum or 1.0)
-        for name, norm in _norms(network).items()
-        for buffer in ("running_mean", "running_var")
-    }
-    before = {name: tensor.clone() for name, (tensor, _) in running.items()}
+    norms = _norms(network)
+    names = [f"{name}.{buffer}" for buffer in _RUNNING for name in norms]
+    running = [getattr(norm, buffer) for buffer in _RUNNING for norm in norms.values()]
+    # On a GPU, each `_foreach` is one launch for all layers.
+    before = torch._foreach_mul(running, 1) if norms else ()
     measured: Statistics = {}
     yield measured
-    # No kernel returns the batch's statistics, but the change of the running ones reveals them.
-    for name, (tensor, momentum) in running.items():
-        value = before[name].lerp(tensor, 1 / momentum)
-        measured[name] = value.clamp(min=0) if name.endswith("var") else value
+    if norms:
+        # No kernel returns the batch's statistics, but the change of the running ones reveals them.
+        (momentum,) = {norm.momentum or 1.0 for norm in norms.values()}
+        torch._foreach_lerp_(before, running, 1 / momentum)
+        torch._foreach_clamp_min_(before[len(norms) :], 0)
+        measured.update(zip(names, before, strict=True))
 
 
 def _norms(network: nn.Module) -> dict[str, nn.BatchNorm2d]:

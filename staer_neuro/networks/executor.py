@@ -38,6 +38,7 @@ from .kernels.adaptive import AdaptiveNeurons
 from .kernels.neuron import Kernel, ReadoutKernel, relu_kernel, residual_kernel
 from .operators import hold_statistics, module_for
 from .schedule import Forward, State, in_cycles, schedule
+from .transfer import upload
 
 # Features lie in memory by step. From this many steps on, copying them into the order of the
 # samples would take longer than the head's product.
@@ -172,6 +173,8 @@ class Network(nn.Module):
 
     def forward(self, samples: np.ndarray | Tensor, steps: int | None = None) -> Tensor:
         """Take raw samples as an array, or their `frames` as a (differentiable) tensor."""
+        if self._penalty and steps is None:  # so that the penalty's pass needs no copy of its own
+            samples = self._on_device(samples, self.steps)
         features = self.features(samples, steps)
         if self.steps < _LONG:
             logits = features @ self.head.T
@@ -204,9 +207,12 @@ class Network(nn.Module):
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the name and output, `[T·B, C, H, W]`, of each neuron layer and the last node."""
         steps = steps or self.steps
-        if isinstance(samples, np.ndarray):
-            samples = torch.from_numpy(self.frames(samples, steps))
-        return self.responses(samples, steps)
+        return self.responses(self._on_device(samples, steps), steps)
+
+    def _on_device(self, samples: np.ndarray | Tensor, steps: int) -> Tensor:
+        if isinstance(samples, Tensor):
+            return samples
+        return upload(self.head.device, self.frames(samples, steps))[0]
 
     def frames(self, samples: np.ndarray, steps: int | None = None) -> np.ndarray:
         """Return the input at each step. For other `steps`, a signal is played faster or slower."""

@@ -145,12 +145,14 @@ class _LevelNorm(_Norm):
         # The mean is copied, since another pass may update it before this pass's backward.
         slope, power, axes = self.running_mean.clone(), self.running_var, (0, 2, 3)
         # No statistics can be measured from a single value, or from an input of all zeros.
-        measures = self.training and level.numel() > 1 and bool(level.any())
+        # The latter is handled with `where`, since an `if` would wait for a GPU.
+        measures, is_lit = self.training and level.numel() > 1, level.any()
         if measures:
-            slope = (x * level).sum(axes) / level.square().sum()
+            fitted = (x * level).sum(axes) / (level.square().sum() + ~is_lit)
+            slope = fitted.where(is_lit, slope)
         rest = x - slope[:, None, None] * level
         if measures:
-            power = rest.square().mean(axes)
+            power = rest.square().mean(axes).where(is_lit, power)
             self.running_mean.lerp_(slope.detach(), self.momentum or 0.0)
             self.running_var.lerp_(power.detach(), self.momentum or 0.0)
         gain = self.weight * (power + self.eps).rsqrt()

@@ -23,7 +23,7 @@ def quantization_options(settings: NetworkSettings) -> QuantizationOptions:
     return QuantizationOptions(settings.weight_bits or 8, settings.round_by)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Folding:
     """The factors by which lowering multiplies a node's weights: a constant, and batch norms."""
 
@@ -32,7 +32,7 @@ class _Folding:
     norms: tuple[str, ...]
 
     def factor(self, network: Network) -> Tensor:
-        factor = self.fixed.to(network.head.device)
+        factor = self.fixed = self.fixed.to(network.head.device)  # copied once, not at each step
         for norm in (network.by_name[name] for name in self.norms):
             assert isinstance(norm, nn.BatchNorm2d) and norm.running_var is not None
             gain = norm.weight / (norm.running_var + norm.eps).sqrt()

@@ -76,9 +76,10 @@ class TorchRuntime(Runtime):
         self._output = trained.output
 
     def move_to(self, device: str) -> None:
-        """Run the layers on `device`, still in full fp32. The head stays on the CPU."""
+        """Run on `device`, still in full fp32. Only the logits and any wanted spikes come back."""
         if device != "cpu":
             self.network.to(device)
+            self.aligner = None if self.aligner is None else self.aligner.to(device)
             self.batch_size *= _GPU_BATCH_FACTOR
 
     @torch.no_grad()
@@ -98,10 +99,10 @@ class TorchRuntime(Runtime):
         return Output(logits, by_layer)
 
     def _logits(self, last: torch.Tensor, batch: int) -> np.ndarray:
-        latents = self.network.pool(last, batch).cpu()
+        latents = self.network.pool(last, batch)
         if self.aligner is not None:
             latents = self.aligner(latents)
-        return (latents @ self.network.head.cpu().T).numpy()
+        return (latents @ self.network.head.T).cpu().numpy()
 
 
 class FeatureHeadRuntime(TorchRuntime):

@@ -492,9 +492,9 @@ class RunningSettings(Settings):
     )
     compiled: bool | None = setting(
         None,
-        "Train with the C kernels",
+        "Train with the C kernels, or on a GPU with the Triton kernels",
         "chosen once",
-        chosen="true for long spiking runs on a CPU",
+        chosen="true for spiking runs that are long or on a GPU",
     )
     precision: Literal["auto", "fp32", "bf16"] = setting(
         "auto", "The number format for training", "chosen once"

@@ -45,7 +45,7 @@ def resume_learner(run: Run, recipe: Resolved, loaded: Learner | None) -> Learne
     return learner
 
 
-def run_with_checkpoints(run: Run, learner: Learner, steps: Iterable[float]) -> None:
+def run_with_checkpoints(run: Run, learner: Learner, steps: Iterable[object]) -> None:
     """Take a task's steps, saving every few minutes, on Ctrl-C, and at the end."""
     saved_at = time.monotonic()
     with _interrupts_deferred() as interrupted:

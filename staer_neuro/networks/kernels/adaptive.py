@@ -1,8 +1,9 @@
 """Adaptive neurons: the module that holds their learnt constants, and its fused kernels."""
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,11 @@ from .fused import CLayer, identity_norm
 from .maps import addresses, dense, library, new_map
 from .neuron import Neuron, NeuronState, input_current
 
-Form = Literal["plain", "fused", "native"]  # Norse's cell, torch's operators, or adaptive.c
+# Takes the drive, batch norm, the shortcut, the steps, the constants and the neuron. These neurons
+# integrate for tens of steps, for which bf16 is too coarse, so every kernel computes in fp32.
+AdaptiveKernel = Callable[
+    [Tensor, nn.BatchNorm2d | None, Tensor | None, int, Tensor, Neuron], Tensor
+]
 
 _MAX_DECAY = 0.99  # quantization divides the threshold by 1 − decay, so that must stay above 0
 
@@ -22,10 +27,12 @@ _MAX_DECAY = 0.99  # quantization divides the threshold by 1 − decay, so that 
 class AdaptiveNeurons(nn.Module):
     """A `Kernel` with parameters. The decays are learnt as logits, which keeps them in range."""
 
-    def __init__(self, node: AdaptiveLif, channels: int, neuron: Neuron, form: Form) -> None:
+    def __init__(
+        self, node: AdaptiveLif, channels: int, neuron: Neuron, kernel: AdaptiveKernel
+    ) -> None:
         """`neuron` gives the threshold and the surrogate gradient."""
         super().__init__()
-        self.node, self.neuron, self.form = node, neuron, form
+        self.node, self.neuron, self.kernel = node, neuron, kernel
         values = node.decay, node.adaptation_decay, node.coupling, node.jump
         rows = np.array([np.broadcast_to(each, (channels, 1, 1)) for each in values], np.float32)
         decays, adaptation = torch.from_numpy(rows).chunk(2)
@@ -53,24 +60,52 @@ class AdaptiveNeurons(nn.Module):
         static: bool,
         carried: NeuronState | None = None,
     ) -> Tensor:
-        # These neurons integrate for tens of steps, for which bf16 is too coarse.
-        drive, dtype, constants = drive.float(), drive.dtype, self.constants()
         drive = torch.cat([drive] * steps) if static else drive
-        if carried or self.form == "plain":
-            from .plain import adaptive_spikes  # importing Norse takes seconds
+        inputs = drive, norm, shortcut, steps, self.constants(), self.neuron
+        spikes = adaptive_on_norse(*inputs, carried) if carried else self.kernel(*inputs)
+        return spikes.to(drive.dtype)
 
-            currents = input_current(drive, norm, shortcut).chunk(steps)
-            spikes = adaptive_spikes(currents, constants, self.neuron, carried or NeuronState())
-        elif self.form == "native" and shortcut is None:
-            norm = norm or identity_norm(drive.shape[1])
-            layer = CLayer.of(self.neuron, drive, steps, static=False)
-            spikes = _NormAdaptive.apply(
-                dense(drive), constants, norm.weight, norm.bias, norm, layer
-            )
-        else:
-            current = input_current(drive, norm, shortcut).unflatten(0, (steps, -1))
-            spikes = _Adaptive.apply(current, constants, self.neuron).flatten(0, 1)
-        return spikes.to(dtype)
+
+def adaptive_on_norse(
+    drive: Tensor,
+    norm: nn.BatchNorm2d | None,
+    shortcut: Tensor | None,
+    steps: int,
+    constants: Tensor,
+    neuron: Neuron,
+    carried: NeuronState | None = None,
+) -> Tensor:
+    from .plain import adaptive_spikes  # importing Norse takes seconds
+
+    currents = input_current(drive.float(), norm, shortcut).chunk(steps)
+    return adaptive_spikes(currents, constants, neuron, carried or NeuronState())
+
+
+def adaptive_in_torch(
+    drive: Tensor,
+    norm: nn.BatchNorm2d | None,
+    shortcut: Tensor | None,
+    steps: int,
+    constants: Tensor,
+    neuron: Neuron,
+) -> Tensor:
+    current = input_current(drive.float(), norm, shortcut).unflatten(0, (steps, -1))
+    return _Adaptive.apply(current, constants, neuron).flatten(0, 1)
+
+
+def adaptive_in_c(
+    drive: Tensor,
+    norm: nn.BatchNorm2d | None,
+    shortcut: Tensor | None,
+    steps: int,
+    constants: Tensor,
+    neuron: Neuron,
+) -> Tensor:
+    if shortcut is not None:
+        return adaptive_in_torch(drive, norm, shortcut, steps, constants, neuron)
+    drive, norm = dense(drive.float()), norm or identity_norm(drive.shape[1])
+    layer = CLayer.of(neuron, drive, steps, static=False)
+    return _NormAdaptive.apply(drive, constants, norm.weight, norm.bias, norm, layer)
 
 
 class _Adaptive(torch.autograd.Function):

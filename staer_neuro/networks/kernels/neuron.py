@@ -152,7 +152,8 @@ class ReadoutKernel:
         carried: NeuronState | None = None,
     ) -> Tensor:
         inputs, carried = input_current(drive, norm, shortcut).float(), carried or NeuronState()
-        decay, current_decay = (
+        # They are kept on the device, so that only the first call copies them.
+        decay, current_decay = self._decay, self._current_decay = tuple(
             on_device(each, drive.device) for each in (self._decay, self._current_decay)
         )
         potentials = []

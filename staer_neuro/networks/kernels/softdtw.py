@@ -1,6 +1,7 @@
 """Soft-DTW and its divergence: in numpy, or for long traces in `softdtw.c`."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from .maps import library
+
+SoftDtw = Callable[[Tensor, Tensor, float], Tensor]  # `soft_dtw`, or its kernel for a GPU
 
 _VALUES_AT_ONCE = 1 << 20
 _LONG = 512  # pairs of steps; a smaller table costs too little to be worth compiling for
@@ -18,9 +21,9 @@ def soft_dtw(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
     return _SoftDtw.apply(x, y, gamma)
 
 
-def divergence(x: Tensor, y: Tensor, gamma: float = 1.0) -> Tensor:
+def divergence(x: Tensor, y: Tensor, gamma: float = 1.0, kernel: SoftDtw = soft_dtw) -> Tensor:
     """The Soft-DTW divergence (Blondel, Mensch and Vert, 2021): never negative, and 0 if x = y."""
-    return soft_dtw(x, y, gamma) - (soft_dtw(x, x, gamma) + soft_dtw(y, y, gamma)) / 2
+    return kernel(x, y, gamma) - (kernel(x, x, gamma) + kernel(y, y, gamma)) / 2
 
 
 def align(x: np.ndarray, y: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:

@@ -9,9 +9,10 @@ from staer_neuro.networks.executor import played_in
 from staer_neuro.networks.kernels import dense
 from staer_neuro.networks.kernels.adaptive import AdaptiveNeurons
 from staer_neuro.networks.kernels.neuron import Neuron, NeuronState
+from staer_neuro.networks.kernels.table import PLAIN, TORCH, C
 from staer_neuro.recipe import Recipe
 
-FORMS = ("plain", "fused", "native")
+FORMS = {"plain": PLAIN, "torch": TORCH, "c": C}
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available()
 
 
@@ -30,7 +31,7 @@ def signals(count, steps=20):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_steady_current_makes_a_neuron_fire_ever_more_slowly(form):
     # By hand: u is 1.5, 1.25, 1.0625, 0.921875, 1.373…, and w after them 0.5, 0.875, 1.156, 0.98.
-    neurons = AdaptiveNeurons(AdaptiveLif(0.5, 0.75, 0.5, 2.0), 1, Neuron(), form)
+    neurons = AdaptiveNeurons(AdaptiveLif(0.5, 0.75, 0.5, 2.0), 1, Neuron(), FORMS[form].adaptive)
     spikes = neurons(torch.full((5, 1, 1, 1), 3.0), None, None, 5, False)
     assert spikes.flatten().tolist() == [1, 1, 1, 0, 1]
     state = NeuronState()
@@ -40,7 +41,7 @@ def test_a_steady_current_makes_a_neuron_fire_ever_more_slowly(form):
 
 @pytest.mark.parametrize("surrogate", ["arctan", "triangle"])
 @pytest.mark.parametrize("width", [5, 32])
-@pytest.mark.parametrize(("device", "compiled"), [("cpu", True), *((d, False) for d in DEVICES)])
+@pytest.mark.parametrize(("device", "compiled"), [(d, c) for d in DEVICES for c in (True, False)])
 def test_the_fused_kernels_give_the_gradients_of_norses_cell(device, compiled, width, surrogate):
     def gradients(network):
         network(signals(32)).square().sum().backward()
@@ -102,7 +103,7 @@ def test_a_signal_is_played_faster_or_slower_at_the_same_level():
 
 @pytest.mark.parametrize("coupling", [-5.0, 40.0])
 def test_gradients_stay_bounded_whatever_adaptation_is_learnt(coupling):
-    neurons = AdaptiveNeurons(AdaptiveLif(0.3, 0.6, coupling, 30.0), 1, Neuron(), "fused")
+    neurons = AdaptiveNeurons(AdaptiveLif(0.3, 0.6, coupling, 30.0), 1, Neuron(), TORCH.adaptive)
     drive = torch.rand(200, 1, 1, 1, generator=torch.Generator().manual_seed(0)).requires_grad_()
     neurons(4 * drive, None, None, 200, False).sum().backward()
     assert 0 < drive.grad.abs().max() < 100
