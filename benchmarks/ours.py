@@ -19,7 +19,7 @@ OFFERED = 10_000
 
 def finished(device):
     if device != "cpu":
-        torch.cuda.synchronize()
+        torch.cuda.synchronize(device)
 
 
 def new_learner(shape=(1, 28, 28), **settings):
@@ -45,6 +45,9 @@ def variants(device):
     if device == "cpu":
         found["fp32, torch's convolutions"] = fp32 | {"torch_convolves": True}
         found["fp32, no compiler"] = fp32 | {"compiled": False}
+    else:
+        for name, settings in list(found.items()):
+            found[f"{name}, no Triton"] = settings | {"compiled": False}
     return found
 
 
@@ -64,7 +67,6 @@ def steps_of(learner, samples, targets):
 
     def step():
         with full_fp32(), repeatable():  # as in `train`
-            next(steps)
-        finished(learner.recipe.device)
+            next(steps)  # which waits for the step before, so a GPU can't fall further behind
 
     return step

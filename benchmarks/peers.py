@@ -41,7 +41,7 @@ class Norse(nn.Module):
 
 
 class SpikingJelly(nn.Module):
-    """It picks its own kernels: torch's on a CPU, and Triton's or CUDA's on a GPU."""
+    """It has only torch's operators for a CPU. For a GPU, see `passes.jelly_pass`."""
 
     def __init__(self):
         from spikingjelly.activation_based import neuron, surrogate

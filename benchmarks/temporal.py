@@ -84,6 +84,6 @@ def our_step(device, **settings):
 def main(options):
     device = options.device
     makers = {PLAIN: partial(plain_step, device), "ours": partial(our_step, device)}
-    if device == "cpu":
-        makers["ours, no compiler"] = partial(our_step, device, compiled=False)
+    missing = "compiler" if device == "cpu" else "Triton"
+    makers[f"ours, no {missing}"] = partial(our_step, device, compiled=False)
     show(f"A step of `temporal`: {BATCH} samples of {STEPS} steps", race(makers, 10), PLAIN)

@@ -6,6 +6,8 @@ import torch
 from torch.nn import functional
 
 from staer_neuro.networks.kernels.softdtw import divergence
+from staer_neuro.networks.kernels.table import kernels_for
+from staer_neuro.recipe import Recipe
 
 from .ours import finished, variants
 from .peers import ResNet19, Snntorch, standardised
@@ -21,6 +23,8 @@ def authors_step(trained, width, device):
     optimiser = torch.optim.Adam(network.parameters(), 3e-3)
     images = standardised(trained.samples(20)).to(device)
     labels = torch.arange(20, device=device) % 10
+    # The authors' Soft-DTW stays on a GPU, so they get our kernel for that.
+    soft_dtw = kernels_for(Recipe.load(compiled=device != "cpu"), images.device).soft_dtw
 
     def step():
         loss = functional.cross_entropy(network(images, 2).mean(dim=1), labels)
@@ -28,7 +32,7 @@ def authors_step(trained, width, device):
             short, same, long = (network(images[:10], steps) for steps in (1, 2, 4))
         whole, half = network(images[10:], 2), network(images[10:15], 2)
         for now, stored in ((whole, same), (half, short[:5]), (half, long[:5])):
-            loss = loss + 1e-4 * divergence(now, stored).mean()
+            loss = loss + 1e-4 * divergence(now, stored, kernel=soft_dtw).mean()
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
