@@ -12,7 +12,8 @@ from .neuron import Neuron
 Results = dict[str, Tensor]
 Draw = Callable[..., Tensor]  # takes a shape, and returns normal values that require a gradient
 
-# Several tiles each way, and the last ones partly filled.
+# Several tiles each way, and the last ones partly filled. With these sizes and the seed, no
+# potential is within 5·10⁻⁵ of its threshold, so rounding can't change a spike.
 _STEPS, _BATCH, _MAP = 3, 2, (48, 5, 4)
 
 

@@ -150,8 +150,9 @@ def checked(device, dtype=torch.float32):
     return table._checked_triton.__wrapped__(device, dtype)
 
 
-def test_the_self_check_passes_the_kernels_in_silence(kernels, device, caplog):
-    assert checked(device) == kernels and not caplog.text
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_self_check_passes_the_kernels_in_silence(kernels, device, dtype, caplog):
+    assert checked(device, dtype) == kernels and not caplog.text
 
 
 def test_a_wrong_kernel_is_replaced_by_torchs_with_a_note(kernels, device, monkeypatch, caplog):
