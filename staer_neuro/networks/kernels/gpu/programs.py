@@ -16,18 +16,19 @@ channels for each of α, β, a and b. With the input x and s = u > threshold, a 
 
 import triton
 import triton.language as tl
+from triton.language import tensor  # in a program, a pointer, a number or a tile of either
 
 ROWS, COLUMNS = tl.constexpr(32), tl.constexpr(32)  # of a tile
 
 
 @triton.jit
-def _columns(channels):
+def _columns(channels: tensor) -> tuple[tensor, tensor]:
     c = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     return c, c < channels
 
 
 @triton.jit
-def _tile(index, rows, channels):
+def _tile(index: tensor, rows: tensor, channels: tensor) -> tuple[tensor, tensor]:
     """Return a tile's offsets, in 64 bits since a map may have 2³¹ values, and its mask."""
     c, is_channel = _columns(channels)
     row = tl.cast(index, tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
@@ -35,12 +36,12 @@ def _tile(index, rows, channels):
 
 
 @triton.jit
-def _read(pointers, mask):
+def _read(pointers: tensor, mask: tensor) -> tensor:
     return tl.load(pointers, mask, other=0.0).to(tl.float32)
 
 
 @triton.jit
-def _four_rows(table, channels):
+def _four_rows(table: tensor, channels: tensor) -> tuple[tensor, tensor, tensor, tensor]:
     c, mask = _columns(channels)
     first, second = _read(table + c, mask), _read(table + channels + c, mask)
     return (
@@ -52,7 +53,7 @@ def _four_rows(table, channels):
 
 
 @triton.jit
-def _store_part(sums, which, tile, channels):
+def _store_part(sums: tensor, which: tensor, tile: tensor, channels: tensor) -> None:
     """`sums` is `[quantities, parts, channels]`."""
     c, mask = _columns(channels)
     row = which * tl.num_programs(0) + tl.program_id(0)
@@ -60,7 +61,7 @@ def _store_part(sums, which, tile, channels):
 
 
 @triton.jit
-def _sum_of_parts(sums, which, channels):
+def _sum_of_parts(sums: tensor, which: tensor, channels: tensor) -> tensor:
     parts, total = tl.num_programs(0), tl.zeros((ROWS, COLUMNS), tl.float32)
     for index in range(tl.cdiv(parts, ROWS)):
         at, mask = _tile(index, parts, channels)
@@ -69,7 +70,10 @@ def _sum_of_parts(sums, which, channels):
 
 
 @triton.jit
-def _advance(x, v, w, alpha, beta, a, b, threshold, ADAPTIVE: tl.constexpr):
+def _advance(
+    x: tensor, v: tensor, w: tensor, alpha: tensor, beta: tensor, a: tensor, b: tensor,
+    threshold: tensor, ADAPTIVE: tl.constexpr,
+) -> tuple[tensor, tensor, tensor]:  # fmt: skip
     if ADAPTIVE:
         u = alpha * v + (1 - alpha) * (x - w)
         v = tl.where(u > threshold, 0.0, u)
@@ -82,7 +86,7 @@ def _advance(x, v, w, alpha, beta, a, b, threshold, ADAPTIVE: tl.constexpr):
 
 
 @triton.jit
-def _surrogate(excess, kind, slope, height):
+def _surrogate(excess: tensor, kind: tensor, slope: tensor, height: tensor) -> tensor:
     """`kind` is a position in `SURROGATES`."""
     z = slope * excess
     if kind == 0:
@@ -98,7 +102,7 @@ def _surrogate(excess, kind, slope, height):
 
 
 @triton.jit(do_not_specialize=["rows"])
-def moments(drive, sums, rows, channels):
+def moments(drive: tensor, sums: tensor, rows: tensor, channels: tensor) -> None:
     """Sum x and x² relative to the first row, which keeps the variance accurate."""
     c, is_channel = _columns(channels)
     origin = _read(drive + c, is_channel)
@@ -114,10 +118,11 @@ def moments(drive, sums, rows, channels):
 
 @triton.jit(do_not_specialize=["rows", "pixels", "steps", "has_shortcut", "training"])
 def fire(
-    drive, shortcut, constants, weight, bias, running_mean, running_var, sums, folded, spikes,
-    rows, pixels, channels, steps, has_shortcut, threshold, training, momentum, eps,
-    ADAPTIVE: tl.constexpr,
-):  # fmt: skip
+    drive: tensor, shortcut: tensor, constants: tensor, weight: tensor, bias: tensor,
+    running_mean: tensor, running_var: tensor, sums: tensor, folded: tensor, spikes: tensor,
+    rows: tensor, pixels: tensor, channels: tensor, steps: tensor, has_shortcut: tensor,
+    threshold: tensor, training: tensor, momentum: tensor, eps: tensor, ADAPTIVE: tl.constexpr,
+) -> None:  # fmt: skip
     """`folded` receives four rows: batch norm's scale, shift, mean and 1/deviation.
 
     The drive is static if its `rows` are only the `pixels` of one step.
@@ -159,10 +164,11 @@ def fire(
 
 @triton.jit(do_not_specialize=["rows", "pixels", "steps", "has_shortcut", "keeps_w", "surrogate"])
 def through_time(
-    drive, shortcut, constants, folded, d_spikes, vs, ws, d_current, sums,
-    rows, pixels, channels, steps, has_shortcut, threshold, keeps_w, surrogate, slope, height,
-    ADAPTIVE: tl.constexpr,
-):  # fmt: skip
+    drive: tensor, shortcut: tensor, constants: tensor, folded: tensor, d_spikes: tensor,
+    vs: tensor, ws: tensor, d_current: tensor, sums: tensor, rows: tensor, pixels: tensor,
+    channels: tensor, steps: tensor, has_shortcut: tensor, threshold: tensor, keeps_w: tensor,
+    surrogate: tensor, slope: tensor, height: tensor, ADAPTIVE: tl.constexpr,
+) -> None:  # fmt: skip
     """Compute the states after each step again, in `vs` and `ws`, and backpropagate through them.
 
     The sums are of the current's gradient d, of d·(drive − mean), and of any constants' gradients.
@@ -226,8 +232,9 @@ def through_time(
 
 @triton.jit(do_not_specialize=["rows", "training"])
 def through_norm(
-    drive, folded, sums, d_current, d_drive, d_weight, d_bias, rows, channels, training
-):
+    drive: tensor, folded: tensor, sums: tensor, d_current: tensor, d_drive: tensor,
+    d_weight: tensor, d_bias: tensor, rows: tensor, channels: tensor, training: tensor,
+) -> None:  # fmt: skip
     """`d_drive` may be `d_current` itself."""
     c, is_channel = _columns(channels)
     scale, _, mean, inverse = _four_rows(folded, channels)

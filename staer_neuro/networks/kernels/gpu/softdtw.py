@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from triton.language import tensor
 
 _NEVER = tl.constexpr(-1e30)  # the logarithm of no path; −∞ would give NaN in a difference
 
@@ -54,8 +55,9 @@ def _lanes(rows: int) -> int:
 
 @triton.jit(do_not_specialize=["rows", "columns", "classes"])
 def sum_paths(
-    x, y, values, shares, rows, columns, classes, gamma, LANES: tl.constexpr, CLASSES: tl.constexpr
-):
+    x: tensor, y: tensor, values: tensor, shares: tensor, rows: tensor, columns: tensor,
+    classes: tensor, gamma: tensor, LANES: tl.constexpr, CLASSES: tl.constexpr,
+) -> None:  # fmt: skip
     pair, i = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
     # The logarithms of the sums over paths grow large, and only their differences matter.
     left = tl.full((LANES,), _NEVER, tl.float64)
@@ -86,7 +88,10 @@ def sum_paths(
 
 
 @triton.jit(do_not_specialize=["rows", "columns"])
-def hand_back(shares, gradient, weights, rows, columns, LANES: tl.constexpr):
+def hand_back(
+    shares: tensor, gradient: tensor, weights: tensor, rows: tensor, columns: tensor,
+    LANES: tl.constexpr,
+) -> None:  # fmt: skip
     """A cell's weight is the probability that its steps are matched, times the pair's gradient."""
     pair, i = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
     weight = tl.where(i == rows - 1, tl.load(gradient + pair), 0.0)
