@@ -1,7 +1,9 @@
 """The `integer` runtime's two kernels, and what `IntegerGraph` keeps from them."""
 
 import ctypes
+import os
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -118,14 +120,34 @@ def test_c_numpy_and_stepping_agree_on_rounded_networks(seed):
     assert_kernels_agree(round_graph(lower(network)), samples_for(network, seed, 3))
 
 
-def test_c_and_numpy_agree_with_the_narrow_vectors_of_arm_and_older_x86(monkeypatch, request):
-    monkeypatch.setenv("CC", "cc -U__AVX2__")
+def full_range_graph(inputs, outputs, size, peak):
+    """A readout, which shows every sum, of weights up to their limits."""
+    rng = np.random.default_rng(inputs)
+    weight = 2 * rng.integers(-127, 128, (outputs, inputs, size, size))
+    readout = layer(conv(weight, padding=size // 2), neuron=IntegerReadout(0), bias=[0] * outputs)
+    return graph_of((inputs, size + 1, size + 2), 2, readout, input_limit=peak)
+
+
+@pytest.mark.parametrize(
+    ("flags", "most_words"),
+    [("", 32), ("-U__AVX512BW__", 16), ("-U__AVX512BW__ -U__AVX2__", 8)],
+    ids=["widest", "avx2", "sse2-and-neon"],
+)
+def test_c_and_numpy_agree_at_each_vector_width(flags, most_words, monkeypatch, request):
+    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} {flags}")
     c_kernels._library.cache_clear()
     request.addfinalizer(c_kernels._library.cache_clear)
-    assert ctypes.c_int.in_dll(c_kernels._library(), "lanes").value == 8
+    assert ctypes.c_int.in_dll(c_kernels._library(), "vector_words").value <= most_words
     for seed in range(15):
         graph = wild_graph(seed)
         assert_kernels_agree(graph, random_samples(graph, seed, 2))
+    sizes = [(1, 5, 3), (3, 32, 3), (33, 70, 3), (67, 128, 1), (130, 270, 1), (90, 250, 3)]
+    for size, peak, rate in product(sizes, (1, 3, 255), (0.05, 0.9)):
+        graph, rng = full_range_graph(*size, peak), np.random.default_rng(0)
+        shape = 2, 2, *graph.input_shape
+        samples = rng.integers(1, 256, shape) * (rng.random(shape) < rate)
+        found, expected = (IntegerRuntime(graph, 1, c).activity(samples) for c in (True, False))
+        np.testing.assert_array_equal(found["a"], expected["a"], err_msg=f"{size}, {peak}")
 
 
 @pytest.mark.parametrize("seed", range(60))

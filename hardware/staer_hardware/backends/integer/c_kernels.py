@@ -29,7 +29,7 @@ class _Synapses(ctypes.Structure):
         ("places", c_void_p),
         ("source", _Shape),
         ("window", _Window),
-        *_integers("outputs groups gain graded is_residual"),
+        *_integers("units outputs length groups gain graded in_quads is_residual"),
     )
 
 
@@ -71,19 +71,19 @@ class CompiledLayer:
         neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
         self._shape, count = (height, width, channels), len(layer.synapses)
         c, wide = Constants.of(neuron), graph.is_wide(layer)
-        library = _library(True) if wide else _library()
-        self._run, self._lanes = library.run_layer, c_int.in_dll(library, "lanes").value
-        self._sum = np.int32 if wide else np.int16
+        self._library = _library(True) if wide else _library()
+        self._run, self._sum = self._library.run_layer, np.dtype(np.int32 if wide else np.int16)
         self._output_type = np.int32 if c.kind == Kind.READOUT else np.uint8
         self._inputs: Any = _Input * count
         arrays = c.arrays
         table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
         for place, array in enumerate(arrays):
             table[:, place] = array
-        self._arrays = [np.tile(layer.bias.astype(np.int32), width), table]  # kept alive for C
+        bias = _aligned(np.tile(layer.bias.astype(np.int32), width))
+        self._arrays = [bias, table]  # kept alive for C
         self._layer = _Layer(
             synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
-            bias=self._arrays[0].ctypes.data,
+            bias=bias.ctypes.data,
             constants=table.ctypes.data,
             constants_stride=table[0].size if len(table) > 1 else 0,
             shape=(channels, height, width),
@@ -102,17 +102,32 @@ class CompiledLayer:
             return _Synapses(source=source, gain=int(synapses.gain), is_residual=is_residual)
         (rows, _), (down, _), _ = synapses.window
         order = sorted(range(rows), key=lambda row: (row % down, -row))
-        weight = _pack_weights(synapses, order, np.dtype(self._sum), self._lanes)
+        graded = graph.max_values[synapses.source] > 1
+        in_quads = graded and synapses.groups == 1 and self._constant("has_quads")
+        packed = _by_input(synapses, order).astype(self._sum, order="C")
+        multiple = 1  # a unit's pairs are padded, so that no vector straddles two cache lines
+        if in_quads:
+            packed = _as_quads(packed)
+        elif synapses.groups == 1:
+            packed = _as_pairs(packed, self._constant("lanes"))
+            multiple = self._constant("vector_words")
+        weight = _aligned(_padded(packed.reshape(*packed.shape[:2], -1), 2, multiple))
         self._arrays += [weight, places := np.argsort(order).astype(np.int32)]
         return _Synapses(
             weight=weight.ctypes.data,
             places=places.ctypes.data,
             source=source,
             window=tuple(chain(*synapses.window)),
-            outputs=weight.shape[1],
+            units=packed.shape[1],
+            outputs=packed.shape[3],
+            length=weight.shape[2],
             groups=synapses.groups,
-            graded=graph.max_values[synapses.source] > 1,
+            graded=graded,
+            in_quads=in_quads,
         )
+
+    def _constant(self, name: str) -> int:
+        return c_int.in_dll(self._library, name).value
 
     def __call__(
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
@@ -143,15 +158,33 @@ def _address(array: np.ndarray) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
-def _pack_weights(conv: Conv, order: list[int], dtype: np.dtype, lanes: int) -> np.ndarray:
-    """Lay out weights as `Synapses.weight` in synapses.h, with the kernel's rows in `order`."""
-    outputs = len(conv.weight) // conv.groups
-    grouped = conv.weight[:, :, order].reshape(conv.groups, outputs, *conv.weight.shape[1:])
-    rows = grouped.transpose(4, 0, 2, 3, 1).reshape(-1, outputs).astype(dtype, order="C")
-    if conv.groups > 1:
-        return rows
-    raised = np.pad(rows, [(0, 0), (0, -outputs % (2 * lanes))]) // 2 + 128
+def _by_input(conv: Conv, order: list[int]) -> np.ndarray:
+    """Return the weights as `[columns, inputs, rows in order, outputs of a group]`."""
+    grouped = conv.weight[:, :, order].reshape(conv.groups, -1, *conv.weight.shape[1:])
+    moved = grouped.transpose(4, 0, 2, 3, 1)
+    return moved.reshape(len(moved), -1, *moved.shape[3:])
+
+
+def _as_pairs(weight: np.ndarray, lanes: int) -> np.ndarray:
+    """Put two outputs' weights in each word, as `lanes` in synapses.h describes."""
+    raised = (_padded(weight, 3, 2 * lanes) >> 1) + 128
     low, high = raised.reshape(-1, 2, lanes).swapaxes(0, 1)
-    aligned = aligned_bytes(low.nbytes).view(dtype)
-    aligned[:] = (high << 4 * dtype.itemsize | low).ravel()
-    return aligned.reshape(len(rows), -1)
+    return (high << 4 * weight.itemsize | low).reshape(*weight.shape[:3], -1)
+
+
+def _as_quads(weight: np.ndarray) -> np.ndarray:
+    """Put four inputs' weights side by side, as `has_quads` in synapses.h describes."""
+    halves = _padded(_padded((weight >> 1).astype(np.int8), 1, 4), 3, 16)
+    quads = np.moveaxis(halves.reshape(len(halves), -1, 4, *halves.shape[2:]), 2, 4)
+    return np.ascontiguousarray(quads).reshape(*quads.shape[:3], -1).view(weight.dtype)
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    aligned = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    aligned[:] = array
+    return aligned
+
+
+def _padded(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
+    widths = [(0, -size % multiple * (each == axis)) for each, size in enumerate(array.shape)]
+    return np.pad(array, widths) if widths[axis][1] else array

@@ -97,9 +97,13 @@ __attribute__((noinline)) static void fire(const Layer *l, int y, Span span, con
     }
 }
 
+INLINE long most_events(const Synapses *s) {
+    return (long)s->units * s->source.height * s->source.width + SPARE;
+}
+
 /* The number of 32-bit words that list one frame's events. */
 static long words_for(const Synapses *s) {
-    return s->weight ? size_of(s->source) + 8 + s->source.height * s->source.width + 1 : 0;
+    return s->weight ? (1 + s->in_quads) * most_events(s) + s->source.height * s->source.width + 1 : 0;
 }
 
 /* Fills `events`, `[synapses, steps]`, for sample `n`. Their lists are put in `words`. */
@@ -112,7 +116,12 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
         for (int t = 0; t < frames; t++, words += words_for(s)) {
             events[t].values = inputs[k].values + (n * frames + t) * bytes;
             if (!s->weight) continue;
-            events[t].active = words, events[t].first = words + size + 8;
+            events[t].active = words, events[t].quads = words + most_events(s);
+            events[t].first = words + (1 + s->in_quads) * most_events(s);
+#if HAS_AVX512
+            if (s->in_quads) list_quads(s->source, events + t);
+            else
+#endif
             if (s->graded) list_events(s->source, events + t, 1);
             else list_events(s->source, events + t, 0);
         }
@@ -139,6 +148,9 @@ INLINE void run_row(const Layer *l, int y, const Events *events, Ring rings, int
     }
 }
 
+/* Starts on a cache line, so that vectors don't straddle two. */
+static void *allocate(size_t bytes) { return aligned_alloc(64, (bytes + 63) / 64 * 64); }
+
 /* `state` may be NULL, to start at rest. Returns nonzero when out of memory. */
 int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int32_t *state,
               void *output) {
@@ -149,13 +161,14 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
     for (int k = 0; k < l->count; k++) {
         words += inputs[k].frames * words_for(l->synapses + k);
         frames = MOST(frames, inputs[k].frames);
-        rows = MOST(rows, LEAST(rows_reached(l->synapses + k), l->shape.height));
+        while (rows < LEAST(rows_reached(l->synapses + k), l->shape.height)) rows *= 2;
     }
     Events *events = malloc(sizeof(Events) * l->count * steps);
-    int32_t *scratch = malloc(sizeof(int32_t) * (planes * row + words));
+    int32_t *scratch = allocate(sizeof(int32_t) * (planes * row + words));
     const long apart = row + 2 * LANES, all = frames * rows;
-    const Ring rings = {calloc(all * apart, sizeof(Sum)), malloc(all * sizeof(Span)), rows, apart};
+    const Ring rings = {allocate(all * apart * sizeof(Sum)), malloc(all * sizeof(Span)), rows, apart};
     const int failed = !events || !scratch || !rings.sums || !rings.reached;
+    if (!failed) memset(rings.sums, 0, all * apart * sizeof(Sum));
     for (long i = 0; i < all && !failed; i++) rings.reached[i] = EMPTY;
 
     for (long n = 0; n < samples && !failed; n++) {

@@ -5,19 +5,22 @@
  * sums held in registers, for all the rows of the layer that it reaches at once.
  */
 #include <limits.h>
-#include <stdint.h>
-#include <string.h>
-/* AVX-512 also uses 32 bytes: a row of 32 outputs would leave half of a wider vector empty. */
-#ifdef __AVX2__
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "events are found eight bytes at a time, the lowest first"
-#endif
 
-#include "staer_arithmetic.h"
+#include "events.h"
+
+#ifdef __AVX2__
+#define BLOCK_BYTES 32
+#else
+#define BLOCK_BYTES 16
+#endif
+/* A row of 32 outputs fills half of an AVX-512 vector, so that takes two blocks, of any rows. */
+#define BLOCKS (1 + HAS_AVX512)
+/* GCC would load a vector again for each use, and loads are what limits `gather`. */
+#ifdef __AVX2__
+#define IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define IN_REGISTER(vector) ((void)0)
+#endif
 
 #if WIDE
 typedef int32_t Sum;
@@ -26,77 +29,28 @@ typedef uint32_t Word;
 typedef int16_t Sum;
 typedef uint16_t Word;
 #endif
-typedef Word Words __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Word)), may_alias));
-#define LANES (VECTOR_BYTES / (int)sizeof(Word))
+typedef Word Words __attribute__((vector_size(BLOCKS * BLOCK_BYTES), aligned(sizeof(Word)), may_alias));
+#define LANES (BLOCK_BYTES / (int)sizeof(Word))
 #define HALF (4 * (int)sizeof(Word)) /* bits */
 #define MOST_VECTORS 6                /* the most vectors of pairs whose sums fit in registers */
 
 /* Weights are even, so weight / 2 + 128 fits a byte. Without groups, a word holds a pair of these,
  * for two outputs that are `lanes` apart. Twice as many rows then stay in the cache. */
-const int lanes = LANES;
+const int lanes = LANES, vector_words = BLOCKS * LANES;
+/* With VNNI, counts are read in quads. A weight is then the four bytes weight / 2 of one output. */
+const int has_quads = HAS_AVX512;
 
 typedef struct {
-    const Sum *weight;     /* [columns, source's channels, rows, outputs]; NULL for a skip */
+    const Sum *weight;     /* [columns, units, rows, outputs]; NULL for a skip */
     const int32_t *places; /* each kernel row's index in `weight`; rows that one input meets are adjacent */
     Shape source;
     Window window;
-    int outputs; /* in words: one group's weights, or whole vectors of pairs */
-    int groups, gain, graded;
+    int units;   /* at one position of the source: its channels, or its quads */
+    int outputs; /* in words: one group's weights, whole blocks of pairs, or whole vectors of quads */
+    int length;  /* the words of one unit: its rows, and any padding */
+    int groups, gain, graded, in_quads;
     int is_residual; /* the source outputs 32-bit potentials, in 64ths of a weight */
 } Synapses;
-
-typedef struct {
-    const uint8_t *values;
-    int32_t *active; /* the offsets of the values that aren't zero */
-    int32_t *first;  /* for each position, where its part of `active` starts */
-} Events;
-
-INLINE int is_silent(const uint8_t *values, long count) {
-    uint8_t any = 0;
-    for (long i = 0; i < count; i++) any |= values[i];
-    return !any;
-}
-
-typedef int32_t Eight __attribute__((vector_size(32), aligned(4), may_alias));
-static Eight places_of_bits[256];
-
-__attribute__((constructor)) static void find_places_of_bits(void) {
-    for (int byte = 0; byte < 256; byte++)
-        for (int bit = 0, found = 0; bit < 8; bit++)
-            if (byte >> bit & 1) places_of_bits[byte][found++] = bit;
-}
-
-/* Returns a mask of which of eight values are nonzero. The product gathers it in the top byte. */
-INLINE int set_among(const uint8_t *values, int graded) {
-    const uint64_t lows = 0x7f7f7f7f7f7f7f7f;
-    uint64_t eight;
-    memcpy(&eight, values, 8);
-    if (graded) eight = ((((eight & lows) + lows) | eight) & ~lows) >> 7;
-    return eight * 0x0102040810204080 >> 56;
-}
-
-/* `active` has 8 words to spare, since whole vectors are stored in it. */
-INLINE void list_events(Shape source, const Events *events, int graded) {
-    const int positions = source.height * source.width, channels = source.channels;
-    const uint8_t *values = events->values;
-    int32_t *restrict active = events->active, *restrict first = events->first, n = 0;
-    for (int p = 0, next_row = 0, silent = 0; p < positions; p++) {
-        int i = p * channels, end = i + channels;
-        first[p] = n;
-        if (p == next_row) {
-            next_row += source.width;
-            silent = is_silent(values + i, source.width * channels);
-        }
-        if (silent) continue;
-        for (Eight offset = (Eight){0} + i; i + 8 <= end; i += 8, offset += 8) {
-            const int set = set_among(values + i, graded);
-            *(Eight *)(active + n) = places_of_bits[set] + offset;
-            n += __builtin_popcount(set);
-        }
-        for (; i < end; i++) active[n] = i, n += values[i] != 0;
-    }
-    first[positions] = n;
-}
 
 /* A range of offsets along a row. */
 typedef struct {
@@ -111,11 +65,11 @@ INLINE Span joined(Span a, Span b) { return (Span){LEAST(a.start, b.start), MOST
 typedef struct {
     Sum *sums;
     Span *reached; /* for each row, the span that may be nonzero */
-    long rows, apart;
+    long rows, apart; /* `rows` is a power of two */
 } Ring;
 
-INLINE Sum *sums_of(Ring ring, int y) { return ring.sums + y % ring.rows * ring.apart; }
-INLINE Span *reach_of(Ring ring, int y) { return ring.reached + y % ring.rows; }
+INLINE Sum *sums_of(Ring ring, int y) { return ring.sums + (y & (ring.rows - 1)) * ring.apart; }
+INLINE Span *reach_of(Ring ring, int y) { return ring.reached + (y & (ring.rows - 1)); }
 
 /* Returns a frame's ring. The rings of all frames lie one after another in memory. */
 INLINE Ring ring_of(Ring first, long frame) {
@@ -151,21 +105,32 @@ typedef struct {
 INLINE Run run_under(RowInput in, int x) {
     const Synapses *s = in.s;
     const Patch p = patch_at(&s->window, &s->source, 0, x);
-    const long start = (long)in.row * s->source.width, length = (long)s->window.rows * s->outputs;
+    const long start = (long)in.row * s->source.width, length = s->length;
     const int32_t *active = in.events->active, *first = in.events->first + start;
-    const Sum *weight = in.weight - (start + p.left) * s->source.channels * length;
+    const Sum *weight = in.weight - (start + p.left) * s->units * length;
+    __asm__("" : "+r"(weight)); /* or GCC would repeat the subtraction for each event */
     return (Run){active + first[p.x0], active + first[p.x1], weight, length};
 }
 
-/* Adds `vectors` vectors of weight pairs, from word `from` on. The last two arguments are constants
+/* Finds where `count` pieces of weights add their sums, at the first column. The pieces start at
+ * word `from` of a unit, and each has `words` words that hold the weights of `outputs` outputs. */
+INLINE void find_sums(RowInput in, Ring ring, int from, int count, int words, int outputs, Sum **sums) {
+    int y = in.y, at = from;
+    for (int i = 0; i < count; i++, at += words) {
+        for (; at >= in.s->outputs; at -= in.s->outputs) y++;
+        sums[i] = sums_of(ring, y) + at / words * outputs;
+    }
+}
+
+/* Adds `blocks` blocks of weight pairs, from word `from` on. The last two arguments are constants
  * once inlined. Whole words and their high halves are summed apart, and the difference gives the
- * low halves. A vector may reach past a position's channels, where the weights are zero. */
-INLINE void gather(RowInput in, Ring ring, int from, int vectors, int graded) {
-    Sum *sums[MOST_VECTORS];
-    for (int v = 0, at = from, outputs = in.s->outputs; v < vectors; v++, at += LANES)
-        sums[v] = sums_of(ring, in.y + at / outputs) + at % outputs * 2;
+ * low halves. A block may reach past a position's channels, where the weights are zero. */
+INLINE void gather(RowInput in, Ring ring, int from, int blocks, int graded) {
+    const int vectors = (blocks + BLOCKS - 1) / BLOCKS;
+    Sum *sums[BLOCKS * MOST_VECTORS];
+    find_sums(in, ring, from, blocks, LANES, 2 * LANES, sums);
     in.weight += from;
-    for (int x = in.x0; x < in.x1; x++) {
+    for (long x = in.x0; x < in.x1; x++) {
         Run run = run_under(in, x);
         Words whole[MOST_VECTORS] = {0}, high[MOST_VECTORS] = {0};
         Word count = graded ? 0 : run.end - run.next;
@@ -173,26 +138,77 @@ INLINE void gather(RowInput in, Ring ring, int from, int vectors, int graded) {
         for (; run.next < run.end; run.next++) {
             const Words *pairs = (const Words *)(run.weight + *run.next * run.length);
             const Word value = graded ? in.events->values[*run.next] : 1;
-            for (int v = 0; v < vectors; v++)
-                whole[v] += pairs[v] * value, high[v] += (pairs[v] >> HALF) * value;
+            for (int v = 0; v < vectors; v++) {
+                Words pair = pairs[v];
+                IN_REGISTER(pair);
+                whole[v] += pair * value, high[v] += (pair >> HALF) * value;
+            }
             if (graded) count += value;
         }
         const Word raised = 128 * count;
         for (int v = 0; v < vectors; v++) {
-            Words *own = (Words *)(sums[v] + (long)x * in.channels);
-            own[0] += 2 * (whole[v] - (high[v] << HALF) - raised), own[1] += 2 * (high[v] - raised);
+            const Words lows = 2 * (whole[v] - (high[v] << HALF) - raised), highs = 2 * (high[v] - raised);
+            Words *own = (Words *)(sums[BLOCKS * v] + x * in.channels);
+#if HAS_AVX512
+            *own += (Words)_mm512_shuffle_i64x2((__m512i)lows, (__m512i)highs, 0x44);
+            if (2 * v + 1 == blocks) break;
+            own = (Words *)(sums[2 * v + 1] + x * in.channels);
+            *own += (Words)_mm512_shuffle_i64x2((__m512i)lows, (__m512i)highs, 0xee);
+#else
+            own[0] += lows, own[1] += highs;
+#endif
         }
     }
 }
 
 INLINE void gather_all(RowInput in, Ring ring, int rows, int graded) {
     for (int from = 0, left = rows * in.s->outputs / LANES, done; left; left -= done, from += done * LANES)
-        if (left >= MOST_VECTORS) gather(in, ring, from, done = MOST_VECTORS, graded);
+        if (left >= BLOCKS * MOST_VECTORS) gather(in, ring, from, done = BLOCKS * MOST_VECTORS, graded);
+        else if (BLOCKS > 1 && left == 8) gather(in, ring, from, done = 8, graded);
+        else if (BLOCKS > 1 && left >= 6) gather(in, ring, from, done = 6, graded);
         else if (left == 4) gather(in, ring, from, done = 4, graded);
         else if (left >= 3) gather(in, ring, from, done = 3, graded);
         else if (left == 2) gather(in, ring, from, done = 2, graded);
         else gather(in, ring, from, done = 1, graded);
 }
+
+#if HAS_AVX512
+#define QUAD_WORDS (64 / (int)sizeof(Word)) /* a vector: four weights for each of 16 outputs */
+#define MOST_QUAD_VECTORS 12
+typedef Word Sixteen __attribute__((vector_size(16 * sizeof(Word)), aligned(sizeof(Word)), may_alias));
+
+/* Like `gather`, but one instruction multiplies the four counts of an event, for 16 outputs. */
+INLINE void multiply(RowInput in, Ring ring, int from, int vectors) {
+    Sum *sums[MOST_QUAD_VECTORS];
+    find_sums(in, ring, from, vectors, QUAD_WORDS, 16, sums);
+    in.weight += from;
+    for (long x = in.x0; x < in.x1; x++) {
+        Run run = run_under(in, x);
+        const int32_t *quad = in.events->quads + (run.next - in.events->active);
+        Ints halves[MOST_QUAD_VECTORS] = {0};
+        if (run.next == run.end) continue;
+        for (; run.next < run.end; run.next++) {
+            const __m512i *weights = (const __m512i *)(run.weight + *run.next * run.length);
+            const __m512i counts = _mm512_set1_epi32(*quad++);
+            for (int v = 0; v < vectors; v++)
+                halves[v] = (Ints)_mm512_dpbusd_epi32((__m512i)halves[v], counts, weights[v]);
+        }
+        for (int v = 0; v < vectors; v++)
+            *(Sixteen *)(sums[v] + x * in.channels) += 2 * __builtin_convertvector(halves[v], Sixteen);
+    }
+}
+
+static void multiply_all(RowInput in, Ring ring, int rows) {
+    int left = rows * in.s->outputs / QUAD_WORDS;
+    for (int from = 0, done; left; left -= done, from += done * QUAD_WORDS)
+        if (left >= MOST_QUAD_VECTORS) multiply(in, ring, from, done = MOST_QUAD_VECTORS);
+        else if (left >= 6) multiply(in, ring, from, done = 6);
+        else if (left == 4) multiply(in, ring, from, done = 4);
+        else if (left >= 3) multiply(in, ring, from, done = 3);
+        else if (left == 2) multiply(in, ring, from, done = 2);
+        else multiply(in, ring, from, done = 1);
+}
+#endif
 
 /* With groups, each event reaches only its own group's sums. */
 static void scatter(RowInput in, Ring ring, int rows) {
@@ -214,9 +230,9 @@ static void add_row(const Synapses *s, const Events *events, int row, Shape shap
     const int32_t *first = events->first + row * s->source.width, *end = first + s->source.width;
     if (*first == *end) return;
     /* In padded columns, from its first event to its last. */
-    const int shift = w.left - row * s->source.width, channels = s->source.channels;
-    const int left = events->active[*first] / channels + shift;
-    const int right = events->active[*end - 1] / channels + shift;
+    const int shift = w.left - row * s->source.width;
+    const int left = events->active[*first] / s->units + shift;
+    const int right = events->active[*end - 1] / s->units + shift;
     const int x0 = left < w.columns ? 0 : (left - w.columns) / w.across + 1;
     const int x1 = LEAST(right / w.across + 1, shape.width), tap = row + w.top - y * w.down;
     const int rows = LEAST(tap / w.down + 1, shape.height - y);
@@ -224,14 +240,18 @@ static void add_row(const Synapses *s, const Events *events, int row, Shape shap
     const RowInput in = {s, events, weight, row, y, x0, x1, shape.channels};
     if (x0 >= x1) return;
     if (s->groups > 1) scatter(in, ring, rows);
+#if HAS_AVX512
+    else if (s->in_quads) multiply_all(in, ring, rows);
+#else
     else if (s->graded) gather_all(in, ring, rows, 1);
+#endif
     else gather_all(in, ring, rows, 0);
     const Span span = {x0 * shape.channels, x1 * shape.channels};
     for (int i = y; i < y + rows; i++) *reach_of(ring, i) = joined(*reach_of(ring, i), span);
 }
 
 /* Adds the input from one source that row `y` of a layer has not received yet. */
-static void add_input(const Synapses *s, const Events *events, Shape shape, int y, Ring ring) {
+INLINE void add_input(const Synapses *s, const Events *events, Shape shape, int y, Ring ring) {
     if (s->weight) {
         const Patch p = patch_at(&s->window, &s->source, y, 0);
         const int added = y ? p.top + s->window.rows - s->window.down : 0;
