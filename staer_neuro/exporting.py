@@ -25,7 +25,7 @@ from staer_export.quantize import QuantizationOptions
 from staer_files import recover
 from staer_hardware.backends.integer import INTEGER
 from staer_hardware.calibration import Quantized, quantize_on_samples
-from staer_hardware.calibration.accuracy import AccuracyCheck, integer_logits, quantize_and_check
+from staer_hardware.calibration.accuracy import AccuracyCheck, quantize_and_check
 from staer_hardware.detect.detector import detector_of
 from staer_hardware.exporting import (
     TargetGraphs,
@@ -56,6 +56,7 @@ def export_network(
     max_loss: float = MAX_QUANTIZATION_LOSS,
     stored: Quantized | None = None,
     dt: float | None = None,
+    threads: int = 1,
     statistics_of: Callable[[IntegerGraph], Statistics | None],
     deploys_lda: Callable[[], bool] = lambda: False,
     detector_for: Callable[[IntegerGraph, IntegerGraph | None], Detector | None] = lambda *_: None,
@@ -70,7 +71,9 @@ def export_network(
     the head that it would have once it is taught.
     """
     graph, classes = reference.graph, description.classes
-    check = AccuracyCheck.on(samples, classes, reference, graph, max_loss) if samples else None
+    check = None
+    if samples:
+        check = AccuracyCheck.on(samples, classes, reference, graph, max_loss, threads)
     lower = partial(lower_for_targets, names=formats, samples=check.samples if check else None)
     # The quantizer lowers each candidate to see if the targets accept it, so keep the results.
     lower_trained = cache(lambda quantized, graph=graph: lower(graph, quantized=quantized))
@@ -94,7 +97,7 @@ def export_network(
         description = description.model_copy(update={"teaching": record})
         if check:
             check = replace(check, reference=reference)
-            loss = check.loss(integer_logits(integer))
+            loss = check.integer_loss(integer)
             check.require(loss, INTEGER.name, 'With `head = "lda"`, try another `head_grid`.')
     else:
         graphs = lower_trained(quantized)

@@ -147,7 +147,7 @@ class IntegerGraph(Topology):
                 yield "its kind", isinstance(part, Skip) and np.ndim(part.gain) == 0
             weight = np.asarray(part.weight if isinstance(part, Conv) else part.gain)
             yield "weights", _within(weight, MAX_WEIGHT)
-            yield "even weights", not np.any(weight % 2)
+            yield "even weights", np.array_equal(weight, weight.astype(np.int16) & -2)
         yield "summed input", largest_input(node, self.max_values) <= MAX_WIDE_SUM
         yield "bias", _within(node.bias, max_bias_of(node.neuron)) and not np.any(node.bias % 1)
         if isinstance(node.neuron, IntegerReadout):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from staer_datasets import Split
 from staer_datasets.preprocessing import ImageInput
@@ -84,7 +85,8 @@ def export_task(
         previous=_hash_of(run.bundle(task - 1)),
         conversion=plan.conversion,
     )
-    teaching = TaskTeaching(run, task, memory, train)
+    threads = torch.get_num_threads()  # while a run trains, this is its setting
+    teaching = TaskTeaching(run, task, memory, train, threads)
     samples = _calibration_samples(memory, description.classes, train)
     options = quantization_options(recipe)
     stored = _stored_integers(run.bundle(task)) if train is None else None
@@ -102,6 +104,7 @@ def export_task(
         max_loss=recipe.max_quantization_loss if max_loss is None else max_loss,
         stored=stored,
         dt=dt,
+        threads=threads,
         statistics_of=teaching.statistics,
         deploys_lda=teaching.deploys_lda,
         detector_for=partial(_detector, run, task, samples, train is None, false_alarms_per_hour),
@@ -213,6 +216,7 @@ class TaskTeaching:
     task: int
     memory: Arrays
     train: Split | None  # the task's samples, which are gone once it has been deployed
+    threads: int
 
     @property
     def _recipe(self) -> Recipe:
@@ -240,7 +244,9 @@ class TaskTeaching:
         vary = None
         if method_named(recipe.method).trains_weights:
             vary = partial(augment, settings=settings, rng=np.random.default_rng(0))
-        return trained_statistics(graph, feature_layer, shift, samples, vary) if samples else None
+        if not samples:
+            return None
+        return trained_statistics(graph, feature_layer, shift, samples, vary, self.threads)
 
     def deploys_lda(self) -> bool:
         if self._recipe.head != "lda":

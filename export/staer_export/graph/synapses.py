@@ -1,6 +1,7 @@
 """Nodes with weights: convolutions, dense layers, and the layers that lowering fuses them into."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -26,7 +27,7 @@ class Conv(Unary):
         require(divides, f"{len(self.weight)} channels don't make {self.groups} groups")
         self.window  # noqa: B018
 
-    @property
+    @cached_property
     def window(self) -> Window:
         _, _, rows, columns = self.weight.shape
         return Window.of((rows, columns), self.stride, self.padding)

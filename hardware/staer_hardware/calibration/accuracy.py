@@ -60,16 +60,23 @@ class AccuracyCheck:
     samples: np.ndarray
     targets: np.ndarray  # class indices; with −1 (unknown), the reference's answer counts as right
     max_loss: float  # in points of accuracy
+    threads: int = 1  # for the `integer` runtime
 
     @classmethod
     def on(
-        cls, split: Split, classes: list[str], reference: Runtime, graph: Graph, max_loss: float
+        cls,
+        split: Split,
+        classes: list[str],
+        reference: Runtime,
+        graph: Graph,
+        max_loss: float,
+        threads: int = 1,
     ) -> Self:
         """Make a check from as many of the split's samples as are quick to run."""
         split = split.select(spaced_indices(len(split), graph, *_TO_CHECK))
         rows = {label: row for row, label in enumerate(classes)}
         targets = np.array([rows.get(label, -1) for label in split.labels])
-        return cls(reference, split.read(), targets, max_loss)
+        return cls(reference, split.read(), targets, max_loss, threads)
 
     @cached_property
     def _varied(self) -> np.ndarray:
@@ -111,6 +118,10 @@ class AccuracyCheck:
             return loss
         varied = self._loss_on(self._varied, self._float_answers(self._varied), logits_of)
         return replace(loss, varied=varied)
+
+    def integer_loss(self, graph: IntegerGraph) -> AccuracyLoss:
+        runtime = IntegerRuntime(graph, self.threads)
+        return self.loss(lambda samples: runtime.run(samples).logits)
 
     def require(self, loss: AccuracyLoss, target: str, cause: str) -> None:
         """Raise CheckFailed above `max_loss`, and warn of a smaller loss that is significant."""
@@ -154,7 +165,7 @@ def quantize_and_check(
 
     tried: list[tuple[AccuracyLoss, Quantized]] = []
     for quantized in candidates():
-        tried.append((check.loss(integer_logits(quantized.graph)), quantized))
+        tried.append((check.integer_loss(quantized.graph), quantized))
         if not tried[-1][0].exceeds(_NOTICED):
             return quantized
     if stored and not tried.pop(0)[0].exceeds(check.max_loss):
@@ -162,11 +173,6 @@ def quantize_and_check(
     loss, best = min(tried, key=lambda each: each[0].points)
     check.require(loss, "integer", _cause(best.costs, options, len(tried) > 1))
     return best
-
-
-def integer_logits(graph: IntegerGraph) -> LogitsOf:
-    runtime = IntegerRuntime(graph, threads=1)
-    return lambda samples: runtime.run(samples).logits
 
 
 def _cause(costs: list[dict[str, Any]], options: QuantizationOptions, tried_more: bool) -> str:

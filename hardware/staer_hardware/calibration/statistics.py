@@ -18,6 +18,7 @@ from ..runtime import CHUNK_STEPS, chunks
 
 _BLOCK = 512  # inputs per block of second moments; memory grows with the square of this
 _PATCHES = 8192  # the approximate number of input patches that are sampled for a convolution
+_EXACT_IN_FLOAT32 = 2**24
 _RESTING = 0.25  # a vector is a signal if less than this share of its values equals the background
 
 
@@ -89,28 +90,42 @@ class _InputMoments:
 
     def __init__(self, conv: Conv, span: int, level: np.ndarray | int) -> None:
         self.conv, self._span, self._count = conv, span, 0
-        self._level = np.reshape(level, (-1, 1, 1)).astype(np.int16)
-        size = conv.weight[0].size
-        self._blocks = np.array_split(np.arange(size), math.ceil(size / _BLOCK))
-        self._sums = [np.zeros((conv.groups, len(each), len(each))) for each in self._blocks]
+        self._level = np.asarray(level, np.int16)
+        size, area = conv.weight[0].size, conv.window.area
+        blocks = np.array_split(np.arange(size), math.ceil(size / _BLOCK))
+        # Patches are quickest to gather with channels last. So the products are summed in that
+        # order, over the whole channels that a block touches, and are put in order at the end.
+        self._channels = [range(each[0] // area, each[-1] // area + 1) for each in blocks]
+        self._places = [
+            block % area * len(channels) + block // area - channels.start
+            for block, channels in zip(blocks, self._channels, strict=True)
+        ]
+        self._sums = [np.zeros((conv.groups, *[area * len(each)] * 2)) for each in self._channels]
 
     def add(self, values: np.ndarray, unit: float, most: int, rng: np.random.Generator) -> None:
         """Add up to `most` random patches of `values`, which has the shape `[N, T, C, H, W]`."""
-        span = min(self._span, values.shape[1])
-        spans = values[:, : values.shape[1] // span * span].reshape(-1, span, *values.shape[2:])
+        span, groups = min(self._span, values.shape[1]), self.conv.groups
+        whole = np.moveaxis(values[:, : values.shape[1] // span * span], 2, 4)
+        spans = whole.reshape(-1, span, *whole.shape[2:])
         size, (down, across), (rows, columns) = self.conv.window
-        padding = (0, 0), (0, 0), (rows, rows), (columns, columns)
-        maps = np.pad(spans.sum(axis=1, dtype=np.int16), padding) - span * self._level
-        windows = sliding_window_view(maps, size, axis=(2, 3))[:, :, ::down, ::across]
-        places = len(maps), *windows.shape[2:4]
+        padding = (0, 0), (rows, rows), (columns, columns), (0, 0)
+        maps = np.pad(spans.sum(axis=1, dtype=np.int16), padding)
+        if self._level.any():
+            maps -= span * self._level
+        windows = sliding_window_view(maps, size, axis=(1, 2))[:, ::down, ::across]
+        places = windows.shape[:3]
         drawn = rng.choice(math.prod(places), min(most, math.prod(places)), replace=False)
-        n, y, x = np.unravel_index(drawn, places)
-        patches = windows[n, :, y, x].reshape(len(n), self.conv.groups, -1).swapaxes(0, 1)
-        for total, block in zip(self._sums, self._blocks, strict=True):
-            # Products of whole numbers are exact, whatever order the threads add them in.
-            part = patches[:, :, block[0] : block[-1] + 1].astype(np.float64)
-            total += part.swapaxes(1, 2) @ part * (unit / span) ** 2
-        self._count += len(n)
+        patches = np.moveaxis(windows, 3, 5)[np.unravel_index(drawn, places)]
+        by_group = np.moveaxis(patches.reshape(len(drawn), math.prod(size), groups, -1), 2, 0)
+        # Products of whole numbers are exact, whatever order the threads add them in.
+        largest = len(drawn) * max(int(patches.max()), -int(patches.min())) ** 2
+        dtype = np.float32 if largest <= _EXACT_IN_FLOAT32 else np.float64
+        for total, channels in zip(self._sums, self._channels, strict=True):
+            part = by_group[..., channels.start : channels.stop].astype(dtype, order="C")
+            part = part.reshape(groups, len(drawn), -1)
+            total += np.multiply(part.swapaxes(1, 2) @ part, (unit / span) ** 2, dtype=np.float64)
+        self._count += len(drawn)
 
     def moments(self) -> list[np.ndarray]:
-        return [total / self._count for total in self._sums]
+        pairs = zip(self._sums, self._places, strict=True)
+        return [total.take(places, 1).take(places, 2) / self._count for total, places in pairs]

@@ -43,22 +43,26 @@ def shift_for(training_shift: int) -> int:
 class Features:
     """Extracts features: the feature layer's spikes in each grid cell, summed over the steps."""
 
-    def __init__(self, graph: IntegerGraph, layer: FeatureLayer, shift: int = 0) -> None:
-        self._runtime = IntegerRuntime(features_graph(graph, layer), threads=1)
+    def __init__(
+        self, graph: IntegerGraph, layer: FeatureLayer, shift: int = 0, threads: int | None = 1
+    ) -> None:
+        self._runtime = IntegerRuntime(features_graph(graph, layer), threads)
         # The augmentations are fixed, not random, so the order of teaching can't affect them.
         self._shifts = [(shift * y, shift * x) for y, x in SHIFTS[: augmentation_count(shift)]]
 
     def of(self, split: Split) -> np.ndarray:
         """Return `[N, augmentations, features]`. The first augmentation is the plain sample."""
-        parts = [
-            np.stack([self._counts(_shifted(batch, *move)) for move in self._shifts], axis=1)
-            for batch in batches(split, self._runtime.batch_size, "Reading spikes")
-        ]
-        return np.concatenate(parts)
+        parts = batches(split, self._runtime.batch_size, "Reading spikes")
+        return np.concatenate([self._of_batch(batch) for batch in parts])
 
-    def _counts(self, samples: np.ndarray) -> np.ndarray:
-        output, chunks = self._runtime.graph.output, self._runtime.activity_in_chunks(samples)
-        return np.sum([each[output].sum(axis=(1, 3, 4), dtype=np.int32) for _, each in chunks], 0)
+    def plain(self, samples: np.ndarray) -> np.ndarray:
+        """Return `[N, features]`, without augmentations."""
+        size = self._runtime.batch_size
+        starts = range(0, len(samples), size)
+        return np.concatenate([self._runtime.counts(samples[at : at + size]) for at in starts])
+
+    def _of_batch(self, batch: np.ndarray) -> np.ndarray:
+        return np.stack([self.plain(_shifted(batch, *move)) for move in self._shifts], axis=1)
 
 
 def _shifted(samples: np.ndarray, down: int, right: int) -> np.ndarray:
@@ -75,27 +79,30 @@ def trained_statistics(
     shift: int,
     split: Split,
     augment: Callable[[np.ndarray], np.ndarray] | None = None,
+    threads: int | None = 1,
 ) -> Statistics:
     """Compute the statistics of the classes that the network knows, and fit the rule to them.
 
     `augment` varies samples as training did, which shows the rule more of what to ignore.
     """
-    shifted, plain, by_class = Features(graph, layer, shift), Features(graph, layer), {}
+    extract, by_class = Features(graph, layer, shift, threads), {}
     covariance, varied_covariance = np.zeros((2, *[layer.features(graph)] * 2))
     scatters: list[float] = []
+    # Features come first, since numpy's threads spin after a product and hold up the runtime's.
+    extracted = []
     for label in split.classes:
-        samples = split.of_classes([label])
-        features = shifted.of(samples)
+        samples, copies = split.of_classes([label]), []
+        if augment:
+            some = samples.spread(_VARIED_SAMPLES).read()
+            copies = [extract.plain(np.concatenate([augment(some) for _ in range(_VARIED_COPIES)]))]
+        extracted.append((label, samples, extract.of(samples), copies))
+    for label, samples, features, copies in extracted:
         sums = Sums(len(samples), features.sum(axis=(0, 1), dtype=np.int64))
         by_class[label] = ClassFeatures(sums, folds_of(samples, features))
         scatters += [features[:, 0].var(axis=0, ddof=1).sum()] if len(samples) > 1 else []
         rows = features.reshape(-1, features.shape[2])
         covariance += _covariance(rows) / len(split.classes)
-        if augment:
-            some = samples.spread(_VARIED_SAMPLES).read()
-            copies = np.concatenate([augment(some) for _ in range(_VARIED_COPIES)])
-            rows = np.concatenate([rows, plain.of(Split.of(copies, [label] * len(copies)))[:, 0]])
-        varied_covariance += _covariance(rows) / len(split.classes)
+        varied_covariance += _covariance(np.concatenate([rows, *copies])) / len(split.classes)
     trained = {label: each.sums for label, each in by_class.items()}
     means = [trained_examples(sums, shift) for sums in trained.values()]
     rule = Rule.fitted(varied_covariance, means, float(np.mean(scatters or 0)), layer.peak(graph))

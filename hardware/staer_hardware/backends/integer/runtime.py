@@ -1,7 +1,7 @@
 """Runs the 8-bit network on this machine's processor, fast enough for whole test sets."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,19 +51,30 @@ class IntegerRuntime(StreamingRuntime):
                 for name, kept in output.spikes.items():
                     kept[part, start:stop] = _channels_first(outputs[name].view(kept.dtype))
 
-        count = min(self._threads, len(samples))
-        parts = [
-            slice(i * len(samples) // count, (i + 1) * len(samples) // count) for i in range(count)
-        ]
-        list((map if count == 1 else self._pool.map)(run_part, parts))
+        self._in_parts(run_part, len(samples))
         return output
+
+    def counts(self, samples: np.ndarray) -> np.ndarray:
+        """The last node's outputs, summed over all steps and positions: int64 `[N, channels]`."""
+        samples, output = self._checked(samples), self.graph.output
+        counts = np.zeros((len(samples), self.graph.shapes[output][0]), np.int64)
+
+        def count_part(part: slice) -> None:
+            for _, _, outputs in self._chunks(samples[part], keeps_all=False):
+                counts[part] += outputs[output].sum(axis=(1, 2, 3), dtype=np.int64)
+
+        self._in_parts(count_part, len(samples))
+        return counts
 
     def sums(self, samples: np.ndarray) -> np.ndarray:
         """The head's exact sums over all steps, int64 `[N, classes]`, as firmware has them."""
-        counts = np.zeros((len(samples), self.graph.head.weight.shape[1]), np.int64)
-        for _, _, outputs in self._chunks(self._checked(samples), keeps_all=False):
-            counts += outputs[self.graph.output].sum(axis=(1, 2, 3), dtype=np.int64)
-        return counts @ self.graph.head.weight.T.astype(np.int64)
+        return self.counts(samples) @ self.graph.head.weight.T.astype(np.int64)
+
+    def _in_parts(self, work: Callable[[slice], None], samples: int) -> None:
+        """Give each thread an equal part of the samples."""
+        count = min(self._threads, samples)
+        parts = [slice(i * samples // count, (i + 1) * samples // count) for i in range(count)]
+        list((map if count == 1 else self._pool.map)(work, parts))
 
     def initial_state(self, batch: int = 1) -> State:
         return {name: np.zeros((batch, *shape), dtype) for name, shape, dtype in self._states}

@@ -181,11 +181,11 @@ def _place(name: str, shape: Shape, reads: list[tuple[Conv, Shape]], chip: Chip)
     if problem := exceeded((1, 1, 1)):
         return LayerFit(name, neurons, synapses, shape[0] * weights, None, problem)
     sides = [{math.ceil(side / parts) for parts in range(1, side + 1)} for side in shape]
-    cores, channels = min(
-        (math.prod(math.ceil(a / b) for a, b in zip(shape, block, strict=True)), block[0])
+    by_cores = sorted(
+        (math.prod(math.ceil(a / b) for a, b in zip(shape, block, strict=True)), block)
         for block in product(*sides)
-        if not exceeded(block)
     )
+    cores, channels = next((cores, block[0]) for cores, block in by_cores if not exceeded(block))
     memory = cores * channels * weights + neurons * chip.bytes_per_neuron
     return LayerFit(name, neurons, synapses, memory, cores)
 
