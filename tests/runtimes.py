@@ -35,6 +35,7 @@ def assert_kernels_agree(graph, samples):
     output, expected = (runtime.run(samples, spikes=True) for runtime in runtimes)
     assert_same(output, expected)
     assert list(output.spikes) == graph.firing
+    np.testing.assert_array_equal(runtimes[0].run(samples).logits, expected.logits)
     frames, states = (
         steps_between(samples, graph.steps, 0, graph.steps),
         [r.initial_state(len(samples)) for r in runtimes],

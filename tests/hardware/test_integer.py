@@ -196,6 +196,21 @@ def test_leaving_out_neurons_with_no_input_changes_nothing(seed):
     assert_kernels_agree(graph_of((2, 6, 7), 36, *nodes), samples)
 
 
+@pytest.mark.parametrize("frames", [1, 3], ids=["images", "recordings"])
+def test_chained_layers_keep_each_shortcut_and_each_sample_apart(frames):
+    rng, nodes = np.random.default_rng(0), []
+    for name, source, shortcut in ("aii", "bai", "cba", "dcc", "eda", "fee"):
+        source, shortcut = (INPUT if each == "i" else each for each in (source, shortcut))
+        weight = 2 * rng.integers(-20, 21, (5, 5, 3, 3))
+        synapses = conv(weight, source, padding=1), Skip(shortcut, 8)
+        nodes.append(layer(*synapses, bias=[0] * 5, name=name))
+    graph, samples = graph_of((5, 4, 6), 3, *nodes), rng.integers(0, 256, (19, frames, 5, 4, 6))
+    assert [graph.is_wide(each) for each in nodes] == [True] + [False] * 5
+    expected = IntegerRuntime(graph, compiled=False).sums(samples)
+    assert len(np.unique(expected, axis=0)) == len(samples)
+    np.testing.assert_array_equal(IntegerRuntime(graph, threads=2).sums(samples), expected)
+
+
 def test_a_frame_for_each_step_is_taken_as_it_is():
     graph = graph_of((1, 1, 1), 3, Flatten("a", INPUT))
     frames = np.array([1, 0, 200]).reshape(1, 3, 1, 1, 1)

@@ -1,7 +1,8 @@
 """Runs layers and pools through `kernels.c`. The ctypes structures mirror the C ones."""
 
 import ctypes
-from ctypes import POINTER, c_int, c_long, c_void_p
+import math
+from ctypes import POINTER, c_int, c_long, c_void_p, pointer
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from staer_export.arithmetic import Constants, Kind, rests
 from staer_export.backends.c import LIBRARY
-from staer_export.graph import Conv, Layer, Pool, Skip
+from staer_export.graph import INPUT, Conv, Layer, Pool, Skip
 from staer_export.integer import IntegerGraph, neuron_of
 
 from ...toolchain import aligned_bytes, load_library
@@ -48,6 +49,23 @@ class _Input(ctypes.Structure):
     _fields_ = (("values", c_void_p), ("frames", c_int))
 
 
+class _Link(ctypes.Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("layer", POINTER(_Layer)),
+        ("sources", POINTER(c_int)),
+        ("slot", c_int),
+    )
+
+
+class _Chain(ctypes.Structure):
+    _fields_ = (
+        ("links", POINTER(_Link)),
+        *((name, c_long) for name in ("input_bytes", "slot_bytes", "output_bytes")),
+        *_integers("count slots most_sources"),
+    )
+
+
 class _Pool(ctypes.Structure):
     _fields_ = (("source", _Shape), ("shape", _Shape), ("window", _Window), ("is_max", c_int))
 
@@ -58,6 +76,7 @@ def _library(wide: bool = False) -> Any:
     library = load_library(source, f"-DWIDE={wide:d}", header=header)
     if library is not None:
         library.run_layer.argtypes = POINTER(_Layer), c_void_p, c_long, c_int, c_void_p, c_void_p
+        library.run_chain.argtypes = POINTER(_Chain), c_void_p, c_int, c_long, c_int, c_void_p
         library.run_pool.argtypes = POINTER(_Pool), c_void_p, c_long, c_void_p
     return library
 
@@ -69,11 +88,11 @@ def is_available() -> bool:
 class CompiledLayer:
     def __init__(self, layer: Layer, graph: IntegerGraph) -> None:
         neuron, (channels, height, width) = neuron_of(layer), graph.shapes[layer.name]
-        self._shape, count = (height, width, channels), len(layer.synapses)
+        self.shape, count = (height, width, channels), len(layer.synapses)
         c, wide = Constants.of(neuron), graph.is_wide(layer)
         self._library = _library(True) if wide else _library()
-        self._run, self._sum = self._library.run_layer, np.dtype(np.int32 if wide else np.int16)
-        self._output_type = np.int32 if c.kind == Kind.READOUT else np.uint8
+        self.run, self._sum = self._library.run_layer, np.dtype(np.int32 if wide else np.int16)
+        self.output_type = np.dtype(np.int32 if c.kind == Kind.READOUT else np.uint8)
         self._inputs: Any = _Input * count
         arrays = c.arrays
         table = np.empty((max(map(len, arrays)), len(arrays), width, channels), np.int32)
@@ -81,7 +100,7 @@ class CompiledLayer:
             table[:, place] = array
         bias = _aligned(np.tile(layer.bias.astype(np.int32), width))
         self._arrays = [bias, table]  # kept alive for C
-        self._layer = _Layer(
+        self.layer = _Layer(
             synapses=(_Synapses * count)(*(self._entry(each, graph) for each in layer.synapses)),
             bias=bias.ctypes.data,
             constants=table.ctypes.data,
@@ -133,9 +152,42 @@ class CompiledLayer:
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
     ) -> np.ndarray:
         inputs = self._inputs(*[(_address(source), source.shape[1]) for source in sources])
-        output = np.empty((len(sources[0]), steps, *self._shape), self._output_type)
+        output = np.empty((len(sources[0]), steps, *self.shape), self.output_type)
         address = None if state is None else _address(state)
-        if self._run(self._layer, inputs, len(output), steps, address, _address(output)):
+        if self.run(self.layer, inputs, len(output), steps, address, _address(output)):
+            raise MemoryError
+        return output
+
+
+class CompiledChain:
+    """Runs a graph's first layers from rest in one call, without Python between them."""
+
+    def __init__(self, kernels: dict[str, CompiledLayer], graph: IntegerGraph) -> None:
+        last_readers = {source: name for name in kernels for source in graph.by_name[name].inputs}
+        slots, links = {INPUT: -1}, []
+        for name, kernel in kernels.items():
+            sources = [slots[source] for source in graph.by_name[name].inputs]
+            slots[name] = min(set(range(len(slots) + 1)) - set(slots.values()))
+            run, reads = ctypes.cast(kernel.run, c_void_p), (c_int * len(sources))(*sources)
+            links.append(_Link(run, pointer(kernel.layer), reads, slots[name]))
+            slots = {each: slot for each, slot in slots.items() if last_readers.get(each) != name}
+        sizes = [math.prod(graph.shapes[n]) * k.output_type.itemsize for n, k in kernels.items()]
+        *_, self._last = kernels.values()
+        self._kernels = kernels  # kept alive for C
+        self._chain = _Chain(
+            links=(_Link * len(links))(*links),
+            input_bytes=math.prod(graph.input_shape),
+            slot_bytes=max(sizes),
+            output_bytes=sizes[-1],
+            count=len(links),
+            slots=1 + max(link.slot for link in links),
+            most_sources=max(kernel.layer.count for kernel in kernels.values()),
+        )
+
+    def __call__(self, frames: np.ndarray, steps: int) -> np.ndarray:
+        output = np.empty((len(frames), steps, *self._last.shape), self._last.output_type)
+        sizes = frames.shape[1], len(frames), steps
+        if _library().run_chain(self._chain, _address(frames), *sizes, _address(output)):
             raise MemoryError
         return output
 

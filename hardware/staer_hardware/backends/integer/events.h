@@ -39,7 +39,7 @@ INLINE __m512i up_to_64(const uint8_t *values, int count) {
     return _mm512_maskz_loadu_epi8(count < 64 ? (1ull << count) - 1 : -1, values);
 }
 
-/* Takes 64 values at a time, whichever positions they belong to. */
+/* Takes 64 values at a time, whichever positions they belong to. Counts need no special care. */
 INLINE void list_events(Shape source, const Events *events, int graded) {
     const int channels = source.channels, size = channels * source.height * source.width;
     const __m512i places = (__m512i)(PLACES * 0x04040404 + 0x03020100); /* the bytes 0 to 63 */

@@ -33,10 +33,12 @@ INLINE int32_t spikes_at(int32_t u, int32_t threshold, int32_t max_spikes) {
 }
 
 /* Runs one step of the neurons in `span` of row `y`, as staer_export/arithmetic.py defines it. The
- * last three arguments are compile-time constants once this is inlined. */
+ * last four arguments are compile-time constants once this is inlined. `from_rest` says that `v`
+ * is all zero, which spares its leak. */
 INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
                    int32_t *restrict v, int32_t *restrict r, int32_t *restrict current,
-                   uint8_t *restrict spikes, int kind, int keeps_current, int plain) {
+                   uint8_t *restrict spikes, int kind, int keeps_current, int plain,
+                   int from_rest) {
     const long row = (long)l->shape.width * l->shape.channels;
     const int32_t *restrict bias = l->bias, *restrict c = l->constants + y * l->constants_stride;
     const int32_t max_spikes = l->max_spikes;
@@ -48,7 +50,7 @@ INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
         if (keeps_current) drive += leaked(current[i], CONSTANT(CURRENT_KEEP));
         if (keeps_current || WIDE) drive = saturated(drive);
         if (keeps_current) current[i] = drive;
-        int32_t u = charged(kind, v[i], drive, keep);
+        int32_t u = charged(kind, from_rest ? 0 : v[i], drive, keep);
         int32_t n = kind == ATRLIF ? fires_on_credit(u, threshold, r + i) : u > threshold;
         if (kind < ATRLIF && !plain) n = spikes_at(u, threshold, max_spikes);
         u = discharged(kind, u, n, plain ? (n ? threshold : 0) : n * threshold, keep, reset_to);
@@ -59,11 +61,13 @@ INLINE void update(const Layer *l, int y, Span span, const Sum *restrict sums,
 
 /* `state` is a row of v. The rows of r and of the synaptic current follow, `plane` apart. */
 INLINE void update_kind(const Layer *l, int y, Span span, const Sum *sums, int32_t *state,
-                        long plane, uint8_t *spikes, int kind) {
+                        long plane, uint8_t *spikes, int from_rest, int kind) {
     int32_t *r = state + plane;
-    if (l->keeps_current) update(l, y, span, sums, state, r, r + plane, spikes, kind, 1, 0);
-    else if (l->plain && !WIDE) update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 1);
-    else update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 0);
+    const int plain = l->plain && !WIDE;
+    if (l->keeps_current) update(l, y, span, sums, state, r, r + plane, spikes, kind, 1, 0, 0);
+    else if (plain && from_rest) update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 1, 1);
+    else if (plain) update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 1, 0);
+    else update(l, y, span, sums, state, r, NULL, spikes, kind, 0, 0, 0);
 }
 
 /* The same for adaptive neurons, whose `w` is in the place of the synaptic current. */
@@ -82,17 +86,17 @@ INLINE void update_adaptive(const Layer *l, int y, Span span, const Sum *restric
 }
 
 /* Inlining this function would double the compile time. */
-__attribute__((noinline)) static void fire(const Layer *l, int y, Span span, const Sum *sums,
-                                           int32_t *state, long plane, void *output, long at) {
+NOINLINE void fire(const Layer *l, int y, Span span, const Sum *sums, int32_t *state, long plane,
+                   void *output, long at, int from_rest) {
     uint8_t *spikes = (uint8_t *)output + at;
     switch (l->kind) {
-    case HARD: update_kind(l, y, span, sums, state, plane, spikes, HARD); break;
-    case SUBTRACT: update_kind(l, y, span, sums, state, plane, spikes, SUBTRACT); break;
-    case SOFT: update_kind(l, y, span, sums, state, plane, spikes, SOFT); break;
-    case ATRLIF: update_kind(l, y, span, sums, state, plane, spikes, ATRLIF); break;
+    case HARD: update_kind(l, y, span, sums, state, plane, spikes, from_rest, HARD); break;
+    case SUBTRACT: update_kind(l, y, span, sums, state, plane, spikes, from_rest, SUBTRACT); break;
+    case SOFT: update_kind(l, y, span, sums, state, plane, spikes, from_rest, SOFT); break;
+    case ATRLIF: update_kind(l, y, span, sums, state, plane, spikes, from_rest, ATRLIF); break;
     case ADAPTIVE: update_adaptive(l, y, span, sums, state, state + 2 * plane, spikes); break;
     case READOUT:
-        update_kind(l, y, span, sums, state, plane, NULL, READOUT);
+        update_kind(l, y, span, sums, state, plane, NULL, 0, READOUT);
         memcpy((int32_t *)output + at, state, sizeof(int32_t) * l->shape.width * l->shape.channels);
     }
 }
@@ -120,9 +124,9 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
             events[t].first = words + (1 + s->in_quads) * most_events(s);
 #if HAS_AVX512
             if (s->in_quads) list_quads(s->source, events + t);
-            else
-#endif
+#else
             if (s->graded) list_events(s->source, events + t, 1);
+#endif
             else list_events(s->source, events + t, 0);
         }
         for (int t = frames; t < steps; t++) events[t] = events[0];
@@ -132,17 +136,17 @@ static void list_sample(const Layer *l, const Input *inputs, long n, int steps, 
 /* Runs all steps of row `y` of one sample. `events` and `rings` hold `frames` frames, and a single
  * frame serves every step. `at` is the offset of the row's first output. */
 INLINE void run_row(const Layer *l, int y, const Events *events, Ring rings, int frames, int steps,
-                    int32_t *state, long plane, void *output, long at) {
+                    int32_t *state, long plane, void *output, long at, int from_rest) {
     const long row = (long)l->shape.width * l->shape.channels;
     Span due = {0, row};
     for (int t = 0; t < steps; t++, at += size_of(l->shape)) {
         const Ring ring = ring_of(rings, LEAST(t, frames - 1));
         for (long k = 0; k < l->count && t < frames; k++)
-            add_input(l->synapses + k, events + k * steps + t, l->shape, y, ring);
+            add_input(l->synapses + k, events + k * steps + t, l->shape, y, &rings, t);
         uint8_t *spikes = (uint8_t *)output + at;
         if (l->rests) memset(spikes, 0, row);
         due = joined(due, *reach_of(ring, y));
-        if (due.stop) fire(l, y, due, sums_of(ring, y), state, plane, output, at);
+        if (due.stop) fire(l, y, due, sums_of(ring, y), state, plane, output, at, from_rest && !t);
         if (l->rests && !memchr(spikes, l->max_spikes, row)) due = EMPTY;
         if (frames > 1 || t == steps - 1) clear_row(ring, y);
     }
@@ -177,10 +181,47 @@ int run_layer(const Layer *l, const Input *inputs, long samples, int steps, int3
             int32_t *kept = state ? state + n * planes * neurons + y * row : scratch;
             if (!state) memset(scratch, 0, sizeof(int32_t) * used * row);
             run_row(l, y, events, rings, frames, steps, kept, state ? neurons : row, output,
-                    n * steps * neurons + y * row);
+                    n * steps * neurons + y * row, !state);
         }
     }
     free(events), free(scratch), free(rings.sums), free(rings.reached);
+    return failed;
+}
+
+/* A layer in a chain. Activations lie in numbered slots, and the chain's input is in slot −1. */
+typedef struct {
+    __typeof__(run_layer) *run; /* of this build, or of the one with WIDE */
+    const Layer *layer;
+    const int32_t *sources; /* each synapse's slot */
+    int slot;               /* the last layer writes the chain's output instead */
+} Link;
+
+typedef struct {
+    const Link *links;
+    long input_bytes, slot_bytes, output_bytes; /* for one frame */
+    int count, slots, most_sources;
+} Chain;
+
+/* Samples that pass a chain together. They share the cached weights, and their slots fit the cache. */
+#define TOGETHER 4
+
+/* Runs layers from rest, and keeps only the last one's output. Returns nonzero when out of memory. */
+int run_chain(const Chain *c, const uint8_t *input, int frames, long samples, int steps, uint8_t *output) {
+    const long apart = (LEAST(samples, TOGETHER) * steps * c->slot_bytes + 63) / 64 * 64;
+    uint8_t *slots = allocate(c->slots * apart);
+    Input *inputs = malloc(sizeof(Input) * c->most_sources);
+    int failed = !slots || !inputs;
+    for (long n = 0; n < samples; n += TOGETHER)
+        for (int i = 0; i < c->count && !failed; i++) {
+            const Link link = c->links[i];
+            for (int k = 0; k < link.layer->count; k++)
+                inputs[k] = link.sources[k] < 0 ? (Input){input + n * frames * c->input_bytes, frames}
+                                                : (Input){slots + link.sources[k] * apart, steps};
+            uint8_t *to = slots + link.slot * apart;
+            if (i == c->count - 1) to = output + n * steps * c->output_bytes;
+            failed = link.run(link.layer, inputs, LEAST(samples - n, TOGETHER), steps, NULL, to);
+        }
+    free(slots), free(inputs);
     return failed;
 }
 

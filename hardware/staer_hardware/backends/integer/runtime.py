@@ -30,6 +30,7 @@ class IntegerRuntime(StreamingRuntime):
         self._stretches = [_Stretch(nodes, graph, compiled) for nodes in graph.stretches]
         readers = {name: each for each in self._stretches for name in each.outside - {graph.output}}
         self._last_uses = [[n for n in s.outside if readers.get(n) is s] for s in self._stretches]
+        self._chained, self._chain = _chain(self._stretches, graph)
         self._states = list(_states(graph))
         # numpy's matrix product has threads of its own.
         self._threads = (threads or os.cpu_count() or 1) if compiled else 1
@@ -112,7 +113,11 @@ class IntegerRuntime(StreamingRuntime):
     ) -> Activations:
         """Run `steps` steps. Without `keeps_all`, outputs are freed early to reuse the cache."""
         outputs = {INPUT: _channels_last(self.graph.quantize_input(frames))}
-        for stretch, last_uses in zip(self._stretches, self._last_uses, strict=True):
+        done = 0
+        if self._chain and not (keeps_all or state):
+            done = self._chained
+            outputs[self._stretches[done - 1].names[0]] = self._chain(outputs[INPUT], steps)
+        for stretch, last_uses in zip(self._stretches[done:], self._last_uses[done:], strict=True):
             stretch.advance(outputs, steps, state)
             for name in () if keeps_all else last_uses:
                 del outputs[name]
@@ -130,10 +135,10 @@ class _Stretch:
         delays = (node for node in nodes if isinstance(node, Delay))
         self._closing = [d for d in delays if places.get(d.source, -1) >= places[d.name]]
         self._stride = min((delay.steps for delay in self._closing), default=0)
-        self._names = list(places)
+        self.names = list(places)
         self.outside = {name for node in nodes for name in node.inputs} - set(places)
         others = (node for node in nodes if not any(node is delay for delay in self._closing))
-        self._kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in others]
+        self.kernels = [(n.name, n.inputs, _kernel(n, graph, compiled)) for n in others]
 
     def advance(self, outputs: Activations, steps: int, state: State) -> None:
         """Run the next `steps` steps, and add these nodes' activations to `outputs`."""
@@ -149,13 +154,30 @@ class _Stretch:
             for delay in self._closing:
                 numpy_kernels.delay([part[delay.source]], count, state[delay.name])
             parts.append((count, part))
-        for name in self._names:
+        for name in self.names:
             spread = [p[name] if p[name].shape[1] == n else p[name].repeat(n, 1) for n, p in parts]
             outputs[name] = np.concatenate(spread, axis=1)
 
     def _pass(self, outputs: Activations, steps: int, state: State) -> None:
-        for name, sources, kernel in self._kernels:
+        for name, sources, kernel in self.kernels:
             outputs[name] = kernel([outputs[source] for source in sources], steps, state.get(name))
+
+
+def _chain(
+    stretches: list[_Stretch], graph: IntegerGraph
+) -> tuple[int, c_kernels.CompiledChain | None]:
+    """Chain the most leading compiled layers of which only the last is read afterwards."""
+    kernels: dict[str, c_kernels.CompiledLayer] = {}
+    chained: dict[str, c_kernels.CompiledLayer] = {}
+    for count, stretch in enumerate(stretches if not graph.delays else (), 1):
+        [(name, _, kernel)] = stretch.kernels
+        if not isinstance(kernel, c_kernels.CompiledLayer):
+            break
+        needed = {graph.output}.union(*(each.outside for each in stretches[count:]))
+        is_cut = needed.isdisjoint(kernels)
+        kernels[name] = kernel
+        chained = dict(kernels) if is_cut else chained
+    return len(chained), c_kernels.CompiledChain(chained, graph) if chained else None
 
 
 def _states(graph: IntegerGraph) -> Iterator[tuple[str, tuple[int, ...], type]]:

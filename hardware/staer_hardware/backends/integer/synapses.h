@@ -98,8 +98,8 @@ typedef struct {
 /* The events under one row of a window. An event's offset times `length` leads to its weights. */
 typedef struct {
     const int32_t *next, *end;
-    const Sum *weight;
-    long length;
+    const char *weight;
+    long length; /* in bytes */
 } Run;
 
 INLINE Run run_under(RowInput in, int x) {
@@ -109,7 +109,7 @@ INLINE Run run_under(RowInput in, int x) {
     const int32_t *active = in.events->active, *first = in.events->first + start;
     const Sum *weight = in.weight - (start + p.left) * s->units * length;
     __asm__("" : "+r"(weight)); /* or GCC would repeat the subtraction for each event */
-    return (Run){active + first[p.x0], active + first[p.x1], weight, length};
+    return (Run){active + first[p.x0], active + first[p.x1], (const char *)weight, length * sizeof(Sum)};
 }
 
 /* Finds where `count` pieces of weights add their sums, at the first column. The pieces start at
@@ -217,7 +217,7 @@ static void scatter(RowInput in, Ring ring, int rows) {
     for (int y = in.y; y < in.y + rows; y++, in.weight += outputs)
         for (int x = in.x0; x < in.x1; x++)
             for (Run run = run_under(in, x); run.next < run.end; run.next++) {
-                const Sum *weight = run.weight + *run.next * run.length;
+                const Sum *weight = (const Sum *)(run.weight + *run.next * run.length);
                 const long first = (long)x * in.channels + *run.next % channels / inputs * outputs;
                 Sum *restrict sums = sums_of(ring, y) + first;
                 for (int c = 0; c < outputs; c++) sums[c] += weight[c] * in.events->values[*run.next];
@@ -225,7 +225,7 @@ static void scatter(RowInput in, Ring ring, int rows) {
 }
 
 /* Adds a row of the source to all the rows of the layer that read it, of which `y` is the first. */
-static void add_row(const Synapses *s, const Events *events, int row, Shape shape, int y, Ring ring) {
+INLINE void add_row(const Synapses *s, const Events *events, int row, Shape shape, int y, Ring ring) {
     const Window w = s->window;
     const int32_t *first = events->first + row * s->source.width, *end = first + s->source.width;
     if (*first == *end) return;
@@ -250,8 +250,10 @@ static void add_row(const Synapses *s, const Events *events, int row, Shape shap
     for (int i = y; i < y + rows; i++) *reach_of(ring, i) = joined(*reach_of(ring, i), span);
 }
 
-/* Adds the input from one source that row `y` of a layer has not received yet. */
-INLINE void add_input(const Synapses *s, const Events *events, Shape shape, int y, Ring ring) {
+/* Adds the input from one source that row `y` of a layer has not received yet, in one frame. */
+NOINLINE void add_input(const Synapses *s, const Events *events, Shape shape, int y, const Ring *rings,
+                        int frame) {
+    const Ring ring = ring_of(*rings, frame);
     if (s->weight) {
         const Patch p = patch_at(&s->window, &s->source, y, 0);
         const int added = y ? p.top + s->window.rows - s->window.down : 0;
