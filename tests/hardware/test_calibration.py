@@ -4,17 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from staer_datasets import Split
 from staer_export import CheckFailed, ExportError
-from staer_export.graph import INPUT, Conv, Dense, Graph, Lif, LinearHead, Neurons, Readout
+from staer_export.graph import INPUT, Conv, Dense, Graph, Layer, Lif, LinearHead, Neurons, Readout
 from staer_export.passes import lower, round_graph
-from staer_export.quantize import QuantizationOptions
+from staer_export.quantize import NumberFormat, QuantizationOptions, quantize
 from staer_hardware import Output, Runtime
 from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.calibration import quantize_on_samples, with_corrected_biases
 from staer_hardware.calibration.accuracy import AccuracyCheck, quantize_and_check
 from staer_hardware.calibration.report import quantization_report
+from staer_hardware.calibration.statistics import activation_statistics
 from stepwise import simulate
 from unrounded import quantization_of
 
@@ -95,6 +97,25 @@ def grouped():
 def test_calibration_at_least_halves_the_error(graph, options):
     plain, tuned = errors(graph, options)
     assert tuned < plain / 2 and tuned < 0.1
+
+
+@pytest.mark.parametrize(("channels", "groups", "peak"), [(115, 1, 1), (6, 2, 255)])
+def test_second_moments_are_exact_and_in_the_order_of_the_weights(channels, groups, peak):
+    """1,035 inputs make three blocks that split channels, and 255 is too much for float32."""
+    rng = np.random.default_rng(0)
+    weight = rng.normal(size=(2, channels // groups, 3, 3))
+    synapses = Conv("conv", INPUT, weight, groups=groups)
+    layer = Layer("a", (synapses,), np.zeros(2), Lif(0.0, 99.0, "hard"))
+    graph = Graph((channels, 20, 20), 1, (layer,), LinearHead(np.eye(2)), 1.0)
+    samples = rng.integers(0, peak + 1, (4, 1, *graph.input_shape), np.uint8)
+    quantization = quantize(graph, [NumberFormat()], QuantizationOptions(input=(peak, 0)))
+    moments, _ = activation_statistics(quantization, graph, samples, np.zeros(channels, int))
+
+    windows = sliding_window_view(samples[:, 0].astype(np.float64), (3, 3), axis=(2, 3))
+    patches = windows.transpose(0, 2, 3, 1, 4, 5).reshape(-1, groups, weight[0].size)
+    blocks = np.array_split(patches.swapaxes(0, 1), len(moments["a"][0]), axis=2)
+    for found, block in zip(moments["a"][0], blocks, strict=True):
+        np.testing.assert_array_equal(found, block.swapaxes(1, 2) @ block / len(patches))
 
 
 def test_calibration_is_repeatable():

@@ -119,7 +119,7 @@ class _InputMoments:
         by_group = np.moveaxis(patches.reshape(len(drawn), math.prod(size), groups, -1), 2, 0)
         # Products of whole numbers are exact, whatever order the threads add them in.
         largest = len(drawn) * max(int(patches.max()), -int(patches.min())) ** 2
-        dtype = np.float32 if largest <= _EXACT_IN_FLOAT32 else np.float64
+        dtype: type[np.floating] = np.float32 if largest <= _EXACT_IN_FLOAT32 else np.float64
         for total, channels in zip(self._sums, self._channels, strict=True):
             part = by_group[..., channels.start : channels.stop].astype(dtype, order="C")
             part = part.reshape(groups, len(drawn), -1)

@@ -1,6 +1,6 @@
 """Extracts the head's features from samples, and sums them into each class's statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -25,6 +25,7 @@ from .leave_one_out import Fold, folds_of
 
 # Training's own augmentation gives this many copies of this many samples of each class.
 _VARIED_COPIES, _VARIED_SAMPLES = 4, 40
+_HELD_FEATURES = 1 << 20  # samples times features, each about 70 bytes with its augmentations
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,20 @@ def trained_statistics(
     extract, by_class = Features(graph, layer, shift, threads), {}
     covariance, varied_covariance = np.zeros((2, *[layer.features(graph)] * 2))
     scatters: list[float] = []
-    # Features come first, since numpy's threads spin after a product and hold up the runtime's.
-    extracted = []
-    for label in split.classes:
+
+    def features_of(label: str) -> tuple[str, Split, np.ndarray, list[np.ndarray]]:
         samples, copies = split.of_classes([label]), []
         if augment:
             some = samples.spread(_VARIED_SAMPLES).read()
-            copies = [extract.plain(np.concatenate([augment(some) for _ in range(_VARIED_COPIES)]))]
-        extracted.append((label, samples, extract.of(samples), copies))
+            copies = [extract.plain(augment(some)) for _ in range(_VARIED_COPIES)]
+        return label, samples, extract.of(samples), copies
+
+    # After a product, numpy's threads spin and hold up the runtime's. So all features come first,
+    # if they take little memory.
+    extracted: Iterable[tuple[str, Split, np.ndarray, list[np.ndarray]]]
+    extracted = map(features_of, split.classes)
+    if len(split) * len(covariance) <= _HELD_FEATURES:
+        extracted = list(extracted)
     for label, samples, features, copies in extracted:
         sums = Sums(len(samples), features.sum(axis=(0, 1), dtype=np.int64))
         by_class[label] = ClassFeatures(sums, folds_of(samples, features))
