@@ -1,4 +1,4 @@
-"""A whole run at width 32, from the data to the report, and where its time goes."""
+"""Whole runs, from the data to the report, and where their time goes."""
 
 import tempfile
 import time
@@ -9,6 +9,7 @@ from staer_neuro import training
 
 from .trained import SETTINGS
 
+RUNS = {"A short run at width 32": {"width": 32, **SETTINGS}, "A run with the defaults": {}}
 STAGES = {"_learn": "training", "_deploy": "exporting and scoring", "write_report": "the report"}
 
 
@@ -33,9 +34,10 @@ def timed_run(data, run, **settings):
 
 
 def main(options):
-    with tempfile.TemporaryDirectory() as run:
-        _, seconds = timed_run(options.data, run, width=32, device=options.device, **SETTINGS)
-    whole = seconds.total()
-    print(f"\nA whole run: {whole:.0f} s\n| | s | share |\n|---|---|---|")
-    for stage, spent in seconds.items():
-        print(f"| {stage} | {spent:.1f} | {spent / whole:.0%} |")
+    for title, settings in RUNS.items():
+        with tempfile.TemporaryDirectory() as run:
+            _, seconds = timed_run(options.data, run, device=options.device, **settings)
+        whole = seconds.total()
+        print(f"\n{title}: {whole:.0f} s\n| | s | share |\n|---|---|---|")
+        for stage, spent in seconds.items():
+            print(f"| {stage} | {spent:.1f} | {spent / whole:.0%} |", flush=True)

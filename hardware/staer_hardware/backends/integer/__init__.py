@@ -13,6 +13,7 @@ from staer_export.support import refused_by_integer
 
 from ...runtime import Runtime
 from ...target import SAME_ACCURACY, Readiness, Target
+from ...toolchain import GET_COMPILER
 from . import c_kernels
 from .runtime import IntegerRuntime, from_bundle
 
@@ -30,7 +31,7 @@ def runs_like_integer(start: Callable[[IntegerGraph], Runtime]) -> bool:
 def _readiness() -> Readiness:
     if c_kernels.is_available():
         return Readiness("ready", "compiled kernel")
-    return Readiness("ready", "numpy", "A C compiler on PATH would make it several times as fast.")
+    return Readiness("ready", "numpy", f"Its C kernel is many times as fast. {GET_COMPILER}")
 
 
 INTEGER = Target(

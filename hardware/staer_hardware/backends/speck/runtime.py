@@ -15,10 +15,10 @@ from staer_export.backends.speck import SPECK_MODEL, read_speck
 from staer_export.backends.speck.cores import Chain, Core
 
 from ...runtime import CHUNK_STEPS, EventRuntime, Output, RuntimeFailure, batch_size_for, chunks
-from ...toolchain import load_library
+from ...toolchain import GET_COMPILER, load_library
 from ..integer.numpy_kernels import windows_of
 
-NO_COMPILER = "One event at a time needs a C compiler. Put one on PATH, or name it in CC."
+NO_COMPILER = f"One event at a time needs a C compiler. {GET_COMPILER}"
 
 
 class _Core(ctypes.Structure):
