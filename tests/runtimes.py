@@ -11,8 +11,9 @@ from staer_hardware.backends.integer.runtime import IntegerRuntime
 from staer_hardware.backends.onnx.runtime import OnnxRuntime
 
 
-def on_onnx(graph):
-    return OnnxRuntime(*(m(graph).SerializeToString() for m in (sequence_model, step_model)), graph)
+def on_onnx(graph, threads=None):
+    models = (model(graph).SerializeToString() for model in (sequence_model, step_model))
+    return OnnxRuntime(*models, graph, threads)
 
 
 class Altered(Runtime):

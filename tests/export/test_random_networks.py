@@ -36,6 +36,14 @@ def test_onnx_gives_torchs_spikes_and_logits(seed, tmp_path):
         np.testing.assert_allclose(logits, expected.logits[:, t], atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_onnx_keeps_the_order_of_a_batch_that_its_threads_share(seed):
+    samples = samples_for(graph := random_network(seed), seed, 14)
+    expected = TorchRuntime(on_norse(graph)).run(samples).logits
+    found = on_onnx(lower(graph), threads=3).run(samples).logits
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_integer_differs_from_torch_by_its_rounding_alone(seed, tmp_path):
     lowered = lower(random_network(seed))

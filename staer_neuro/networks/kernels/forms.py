@@ -22,18 +22,22 @@ class Forms(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """Times as shares of that of torch's forward product in fp32. A pair is `a + b·x`."""
+    """Times as shares of that of torch's forward product in fp32. A pair is `a + b·x`.
 
-    winograd: tuple[float, float]  # x is 1/√(inputs·outputs), for the transforms
+    Moving values weighs more where channels are few, by the factor 1/√(inputs·outputs).
+    """
+
+    winograd: tuple[float, float]  # x is that factor
     sparse: tuple[tuple[float, float], tuple[float, float]]  # x is the rate; forward, then gradient
     sparse3x3: tuple[tuple[float, float], tuple[float, float]] | None
     torch_gradient: float  # that of the weights
+    torch_moves: float = 0  # times that factor
     dense_share: float = 1  # what bf16 dot products leave of a dense product's time
 
 
 AVX2 = Costs((0.33, 3.5), ((0.11, 1.55), (0.11, 2.85)), None, 1.5)
-AVX512 = Costs((0.28, 4.0), ((0.12, 1.65), (0.11, 3.5)), ((0.07, 1.15), (0.08, 1.25)), 1.15)
-AVX512_BF16 = AVX512._replace(torch_gradient=1.5, dense_share=0.55)
+AVX512 = Costs((0.28, 4.0), ((0.12, 1.65), (0.11, 3.5)), ((0.07, 1.15), (0.08, 1.25)), 1.1, 4)
+AVX512_BF16 = AVX512._replace(torch_gradient=1.4, dense_share=0.5)
 
 
 def forms_for(window: Window) -> tuple[Form, ...]:
@@ -49,16 +53,18 @@ def cheapest_forms(
 ) -> Forms:
     """`rate` is the firing rate, or None if the input is not spikes."""
     (outputs, height, width), forms, dense = result, forms_for(window), costs.dense_share
-    forward: dict[Form, float] = {None: dense}
-    weight_gradient: dict[Form, float] = {None: dense * costs.torch_gradient}
+    moves = 1 / math.sqrt(inputs * outputs)
+    by_torch = dense + costs.torch_moves * moves
+    forward: dict[Form, float] = {None: by_torch}
+    weight_gradient: dict[Form, float] = {None: by_torch * costs.torch_gradient}
     # With a stride, torch takes longer for the input gradient, and a short sum slows `col2im`.
     input_gradient: dict[Form, float] = {
-        None: dense * (1 if window.stride == (1, 1) else 1.5),
+        None: by_torch * (1 if window.stride == (1, 1) else 1.5),
         "col2im": dense * (1 + 16 / outputs),
     }
     if "winograd" in forms:
         tiles = _filled(height, 4) * _filled(width, 4)
-        products, transforms = costs.winograd[0], costs.winograd[1] / math.sqrt(inputs * outputs)
+        products, transforms = costs.winograd[0], costs.winograd[1] * moves
         forward["winograd"] = tiles * (products + transforms)
         weight_gradient["winograd"] = 1.1 * forward["winograd"]
         input_gradient["winograd"] = tiles * (dense * products + transforms)

@@ -1,5 +1,7 @@
 """Runs a bundle's `model.onnx`, `step.onnx` and `front_end.onnx` on ONNX Runtime."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +23,8 @@ from ...runtime import (
     empty_spikes,
 )
 from ...signals import signal_input_of
+
+_LEAST_PART = 4  # samples that are worth a thread of their own
 
 
 def start_session(model: bytes, threads: int | None) -> onnxruntime.InferenceSession:
@@ -47,22 +51,34 @@ class OnnxRuntime(StreamingRuntime):
         self._graph, self._states = graph, graph.state_shapes
         self.steps, self.input_shape = graph.steps, graph.input_shape
         self.batch_size = batch_size_for(graph.shapes.values(), graph.steps)
-        self._sessions: dict[bool, onnxruntime.InferenceSession] = {}
+        self._sessions: dict[tuple[bool, int | None], onnxruntime.InferenceSession] = {}
+        self._workers = threads or os.cpu_count() or 1
+        self._pool = ThreadPoolExecutor(self._workers)
 
-    def _session(self, spikes: bool) -> onnxruntime.InferenceSession:
-        if spikes not in self._sessions:
+    def _session(self, spikes: bool, threads: int | None) -> onnxruntime.InferenceSession:
+        if (spikes, threads) not in self._sessions:
             model = self._model
             if spikes or self.steps > CHUNK_STEPS:
                 model = with_state_and_spike_ports(model, self._graph, spikes)
-            self._sessions[spikes] = start_session(model, self._threads)
-        return self._sessions[spikes]
+            self._sessions[spikes, threads] = start_session(model, threads)
+        return self._sessions[spikes, threads]
 
     @cached_property
     def _step_session(self) -> onnxruntime.InferenceSession:
         return start_session(self._step_model, self._threads)
 
     def _run(self, samples: np.ndarray, spikes: bool) -> Output:
-        session, count = self._session(spikes), len(samples)
+        if spikes or not 1 < self._workers <= len(samples) // _LEAST_PART:
+            return self._run_on(self._session(spikes, self._threads), samples, spikes)
+        # A thread with samples of its own keeps them in its cache, and never waits for the others.
+        session, parts = self._session(False, 1), np.array_split(samples, self._workers)
+        logits = self._pool.map(lambda part: self._run_on(session, part, False).logits, parts)
+        return Output(np.concatenate(list(logits)))
+
+    def _run_on(
+        self, session: onnxruntime.InferenceSession, samples: np.ndarray, spikes: bool
+    ) -> Output:
+        count = len(samples)
         is_loop = session.get_inputs()[0].shape[1] != self.steps
         carried = [f"first_state.{name}" for name in self._states] if is_loop else []
         by_layer = empty_spikes(self._graph, count, self.steps) if spikes else {}
