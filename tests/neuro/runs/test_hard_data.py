@@ -78,7 +78,7 @@ def test_a_run_that_quantization_would_ruin_fails_whole_and_can_go_on(mnist, tmp
     (x, y), (x_test, y_test) = six_digits(mnist)
     np.savez(data := tmp_path / "six.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
     run, coarse = tmp_path / "run", ["--set", "weight_bits=2", "--set", "round_by=layer"]
-    train = ["train", "--data", data, "--out", run, "--width", 4, "--epochs", 3, *coarse]
+    train = ["train", "--data", data, "--out", run, "--width", 2, "--epochs", 3, *coarse]
     train += ["--set", "classes_per_task=6"]
     failed = cli(*train)
     assert failed.status == 1 and "raise `weight_bits`" in failed.err
