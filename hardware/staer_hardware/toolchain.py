@@ -60,10 +60,15 @@ def load_library(source: Path, *flags: str, header: Path | None = None) -> ctype
         return None
 
 
+def address_of(array: np.ndarray) -> int:
+    """Return the array's address. `array.ctypes.data` is noticeably slower at batch size 1."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+
+
 def aligned_bytes(count: int) -> np.ndarray:
     """Allocate bytes that start on a cache line, so that no SIMD vector straddles two lines."""
     block = np.empty(count + _CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _CACHE_LINE
+    start = -address_of(block) % _CACHE_LINE
     return block[start : start + count]
 
 

@@ -40,13 +40,12 @@ def choose(recipe: Recipe, graph: Graph, samples: float) -> Recipe:
     if precision == "auto":
         precision = "bf16" if kernel == "fast" and has_bf16(device) else "fp32"
     compiled = recipe.compiled
-    if compiled is None and device != "cpu":
-        compiled = kernel == "fast" and not recipe.ann
     if compiled is None:
-        wanted = kernel == "fast" and device == "cpu" and neuron_updates >= _WORTH_COMPILING
-        compiled = wanted and not recipe.ann and maps.are_available()
-        if wanted and not recipe.ann and not compiled:
-            log.info(f"Training would be several times as fast with the C kernels. {GET_COMPILER}")
+        is_worth_it = device != "cpu" or neuron_updates >= _WORTH_COMPILING
+        compiled = kernel == "fast" and not recipe.ann and is_worth_it
+        if compiled and device == "cpu" and not maps.are_available():
+            compiled = False
+            log.info(f"Training would be about twice as fast with the C kernels. {GET_COMPILER}")
     return Recipe.load(
         recipe,
         device=device,

@@ -103,7 +103,7 @@ def adaptive_in_c(
 ) -> Tensor:
     if shortcut is not None:
         return adaptive_in_torch(drive, norm, shortcut, steps, constants, neuron)
-    drive, norm = dense(drive.float()), norm or identity_norm(drive.shape[1])
+    drive, norm = dense(drive.float()), norm or identity_norm(drive.shape[1], drive.device)
     layer = CLayer.of(neuron, drive, steps, static=False)
     return _NormAdaptive.apply(drive, constants, norm.weight, norm.bias, norm, layer)
 

@@ -71,9 +71,8 @@ def cheapest_forms(
     for form in SPARSE_FORMS:
         if rate is not None and form in forms and (lines := getattr(costs, form)):
             for found, (lists, rows) in zip((forward, weight_gradient), lines, strict=True):
-                found[form] = (lists * _filled(inputs, BLOCK) + rows * rate) * _filled(
-                    outputs, BLOCK
-                )
+                per_block = lists * _filled(inputs, BLOCK) + rows * rate
+                found[form] = per_block * _filled(outputs, BLOCK)
     return Forms(*map(_cheapest, (forward, weight_gradient, input_gradient)))
 
 

@@ -98,7 +98,7 @@ class NativeKernel:
         neuron = self.neuron
         if carried or not neuron.is_fusable:
             return self._fused(drive, norm, shortcut, steps, static, carried)
-        norm = norm or identity_norm(drive.shape[1])
+        norm = norm or identity_norm(drive.shape[1], drive.device)
         # The C code does not check its arguments.
         assert drive.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
         shortcut_bits, has_words = None, drive.shape[1] % WORD == 0 and len(drive) > 0
@@ -187,6 +187,6 @@ class _NormLif(torch.autograd.Function):
 
 
 @cache
-def identity_norm(channels: int) -> nn.BatchNorm2d:
+def identity_norm(channels: int, device: torch.device) -> nn.BatchNorm2d:
     """Return a batch norm that changes nothing, for layers that have none."""
-    return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False)
+    return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False).to(device)

@@ -15,7 +15,7 @@ from staer_export.backends.c import LIBRARY
 from staer_export.graph import INPUT, Conv, Layer, Pool, Skip
 from staer_export.integer import IntegerGraph, neuron_of
 
-from ...toolchain import aligned_bytes, load_library
+from ...toolchain import address_of, aligned_bytes, load_library
 
 _Shape, _Window = c_int * 3, c_int * 6
 
@@ -151,10 +151,10 @@ class CompiledLayer:
     def __call__(
         self, sources: list[np.ndarray], steps: int, state: np.ndarray | None
     ) -> np.ndarray:
-        inputs = self._inputs(*[(_address(source), source.shape[1]) for source in sources])
+        inputs = self._inputs(*[(address_of(source), source.shape[1]) for source in sources])
         output = np.empty((len(sources[0]), steps, *self.shape), self.output_type)
-        address = None if state is None else _address(state)
-        if self.run(self.layer, inputs, len(output), steps, address, _address(output)):
+        address = None if state is None else address_of(state)
+        if self.run(self.layer, inputs, len(output), steps, address, address_of(output)):
             raise MemoryError
         return output
 
@@ -187,7 +187,7 @@ class CompiledChain:
     def __call__(self, frames: np.ndarray, steps: int) -> np.ndarray:
         output = np.empty((len(frames), steps, *self._last.shape), self._last.output_type)
         sizes = frames.shape[1], len(frames), steps
-        if _library().run_chain(self._chain, _address(frames), *sizes, _address(output)):
+        if _library().run_chain(self._chain, address_of(frames), *sizes, address_of(output)):
             raise MemoryError
         return output
 
@@ -201,13 +201,10 @@ class CompiledPool:
     def __call__(self, sources: list[np.ndarray], *_: object) -> np.ndarray:
         samples, frames = sources[0].shape[:2]
         output = np.empty((samples, frames, *self._shape), np.uint8)
-        _library().run_pool(self._pool, _address(sources[0]), samples * frames, _address(output))
+        _library().run_pool(
+            self._pool, address_of(sources[0]), samples * frames, address_of(output)
+        )
         return output
-
-
-def _address(array: np.ndarray) -> int:
-    """Return the array's address. `array.ctypes.data` is noticeably slower at batch size 1."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def _by_input(conv: Conv, order: list[int]) -> np.ndarray:

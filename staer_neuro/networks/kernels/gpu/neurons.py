@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from triton import cdiv
 
-from ..fused import FusedKernel
+from ..fused import FusedKernel, identity_norm
 from ..maps import dense
 from ..neuron import SURROGATES, Neuron, NeuronState
 from . import programs
@@ -66,7 +66,7 @@ def _spikes(
     constants: Tensor,
     layer: _Layer,
 ) -> Tensor:
-    norm = norm or _identity_norm(drive.shape[1], drive.device)
+    norm = norm or identity_norm(drive.shape[1], drive.device)
     # The programs do not check their arguments.
     assert constants.is_contiguous() and len(norm.weight) == constants.shape[1] == drive.shape[1]
     if shortcut is not None:
@@ -148,8 +148,3 @@ def _map_like(drive: Tensor, length: int) -> Tensor:
 @cache
 def _by_channel(values: tuple[float, ...], channels: int, device: torch.device) -> Tensor:
     return torch.stack([torch.full((channels,), float(each), device=device) for each in values])
-
-
-@cache
-def _identity_norm(channels: int, device: torch.device) -> nn.BatchNorm2d:
-    return nn.BatchNorm2d(channels, eps=0).eval().requires_grad_(False).to(device)
